@@ -1,0 +1,4 @@
+//! What every other module rests on.
+
+pub(crate) mod error;
+pub(crate) mod process;

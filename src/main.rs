@@ -1,0 +1,4 @@
+//! `ofi`: inspect and measure libfabric networks.
+#![forbid(unsafe_code)]
+
+fn main() {}
