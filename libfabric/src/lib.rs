@@ -2,6 +2,8 @@
 #![deny(unsafe_code)]
 
 mod base;
+#[cfg(feature = "job")]
+pub mod job;
 
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::process::first_call;

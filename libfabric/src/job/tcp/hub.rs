@@ -1,0 +1,155 @@
+//! Rank 0's side of a collective: hear from every rank, then answer them all.
+
+use super::door::{Door, duplicate};
+use super::frame::{Frame, MAX_ENTRY_LEN};
+use crate::job::link::{Link, Next};
+use crate::job::roll_call::{name_ranks, timed_out};
+use crate::job::{Exchange, table, wait::Wait};
+use crate::{Error, ErrorKind, Result};
+use std::{collections::BTreeMap, time::Duration};
+
+pub(super) struct Hub {
+    /// Open until the first collective is over; then the port is free for others.
+    door: Option<Door>,
+    links: BTreeMap<usize, Link>,
+    size: usize,
+}
+
+/// Who has arrived at one collective.
+struct Round {
+    is_gather: bool,
+    entries: Vec<Option<Vec<u8>>>,
+    arrived: usize,
+    /// The timeout of a rank that has stopped waiting.
+    overdue: Option<Duration>,
+}
+
+impl Round {
+    /// Takes in all that `rank` has sent.
+    fn hear(&mut self, rank: usize, link: &mut Link) -> Result<()> {
+        // In one round a rank sends at most a late `Overdue`, its arrival, and an `Overdue`.
+        for _ in 0..4 {
+            let next = link.try_next(|bytes| Frame::parse(bytes, MAX_ENTRY_LEN));
+            let arrived = self.entries[rank].is_some();
+            let entry = match next.map_err(|error| error.context(format!("rank {rank}")))? {
+                Next::NotYet => return Ok(()),
+                Next::Closed => return Err(Error::new(ErrorKind::Unreachable, format!("rank {rank} has gone"))),
+                Next::Message(Frame::Overdue { waited_ms }) => {
+                    // Before its arrival, this crossed our answer to the round before.
+                    if arrived {
+                        self.overdue = Some(Duration::from_millis(waited_ms));
+                    }
+                    continue;
+                }
+                Next::Message(Frame::Barrier) if !arrived && !self.is_gather => Vec::new(),
+                Next::Message(Frame::Entry(bytes)) if !arrived && self.is_gather => bytes,
+                Next::Message(_) => break,
+            };
+            self.entries[rank] = Some(entry);
+            self.arrived += 1;
+        }
+        Err(Error::invalid(format!("rank {rank} is not in the same collective as rank 0")))
+    }
+
+    fn missing(&self) -> Vec<usize> {
+        (0..self.entries.len()).filter(|&rank| self.entries[rank].is_none()).collect()
+    }
+}
+
+impl Hub {
+    pub(super) fn open(door: Door, size: usize) -> Self {
+        Self { door: Some(door), links: BTreeMap::new(), size }
+    }
+
+    /// A barrier has no entry.
+    fn collective(&mut self, entry: Option<&[u8]>, wait: &mut Wait<'_>) -> Result<Vec<Vec<u8>>> {
+        let entries = self.collect(entry, wait).inspect_err(|error| self.announce(error))?;
+        self.door = None;
+        let answer = Frame::Table(if entry.is_some() { table::pack(&entries) } else { Vec::new() }).encode();
+        self.links.values_mut().for_each(|link| link.send(answer.clone()));
+        self.flush(wait).map(|()| entries)
+    }
+
+    fn collect(&mut self, entry: Option<&[u8]>, wait: &mut Wait<'_>) -> Result<Vec<Vec<u8>>> {
+        let mut round = Round { is_gather: entry.is_some(), entries: vec![None; self.size], arrived: 1, overdue: None };
+        round.entries[0] = Some(entry.unwrap_or_default().to_vec());
+        for (&rank, link) in self.links.iter_mut().filter(|(_, link)| link.has_unparsed()) {
+            round.hear(rank, link)?;
+        }
+        while round.arrived < self.size {
+            let expired = wait.expired();
+            self.listen(&mut round, wait)?;
+            if let Some(timeout) = round.overdue.or(expired.then_some(wait.deadline()))
+                && round.arrived < self.size
+            {
+                return Err(timed_out(&round.missing(), timeout));
+            }
+        }
+        Ok(round.entries.into_iter().flatten().collect())
+    }
+
+    /// Waits for something to happen, and deals with it.
+    fn listen(&mut self, round: &mut Round, wait: &mut Wait<'_>) -> Result<()> {
+        let mut watches: Vec<_> = self.links.values().map(|link| link.watch(true)).collect();
+        watches.extend(self.door.iter().flat_map(Door::watches));
+        wait.poll(&mut watches, wait.after(self.door.as_ref().map_or(Duration::MAX, Door::recheck)))?;
+
+        let (of_ranks, of_door) = watches.split_at(self.links.len());
+        for ((&rank, link), _) in self.links.iter_mut().zip(of_ranks).filter(|(_, watch)| watch.is_ready()) {
+            round.hear(rank, link)?;
+        }
+        let Some(door) = &mut self.door else { return Ok(()) };
+        // Everyone is let in before an error is returned, so that everyone is told of it.
+        let mut outcome = Ok(());
+        for (rank, mut link) in door.admit(of_door)? {
+            if rank == 0 || self.links.contains_key(&rank) {
+                link.send(Frame::failure(&duplicate(rank)).encode());
+                outcome = Err(duplicate(rank));
+            } else {
+                outcome = outcome.and_then(|()| round.hear(rank, &mut link));
+                self.links.insert(rank, link);
+            }
+        }
+        outcome
+    }
+
+    fn flush(&mut self, wait: &mut Wait<'_>) -> Result<()> {
+        loop {
+            let mut sending: Vec<_> = self.links.iter_mut().filter(|(_, link)| link.is_sending()).collect();
+            if sending.is_empty() {
+                return Ok(());
+            }
+            if wait.now() >= wait.end_of_grace() {
+                let ranks = name_ranks(&sending.iter().map(|(rank, _)| **rank).collect::<Vec<_>>());
+                let message = format!("{ranks} did not take the result within {:?}", wait.deadline());
+                return Err(Error::new(ErrorKind::TimedOut, message));
+            }
+            let mut watches: Vec<_> = sending.iter().map(|(_, link)| link.watch(false)).collect();
+            wait.poll(&mut watches, wait.end_of_grace())?;
+            sending
+                .iter_mut()
+                .zip(watches)
+                .filter(|(_, watch)| watch.is_ready())
+                .for_each(|((_, link), _)| link.flush());
+        }
+    }
+
+    /// The frame is short and follows a complete flush, so each socket takes it at once.
+    fn announce(&mut self, error: &Error) {
+        let failure = Frame::failure(error);
+        self.links.values_mut().for_each(|link| link.send(failure.encode()));
+        if let Some(door) = self.door.take() {
+            door.dismiss(&failure);
+        }
+    }
+}
+
+impl Exchange for Hub {
+    fn barrier(&mut self, wait: &mut Wait<'_>) -> Result<()> {
+        self.collective(None, wait).map(drop)
+    }
+
+    fn all_gather(&mut self, bytes: &[u8], wait: &mut Wait<'_>) -> Result<Vec<Vec<u8>>> {
+        self.collective(Some(bytes), wait)
+    }
+}

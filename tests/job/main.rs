@@ -1,0 +1,7 @@
+//! `libfabric::job`, with real processes under real launchers.
+
+mod collectives;
+mod environment;
+mod faults;
+mod launch;
+mod rendezvous;
