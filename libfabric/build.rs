@@ -2,7 +2,7 @@
 
 use std::env;
 
-const VERSIONS: [(u32, u32); 7] = [(1, 18), (1, 19), (1, 20), (1, 21), (1, 22), (2, 0), (2, 1)];
+const VERSIONS: [(u32, u32); 8] = [(1, 18), (1, 19), (1, 20), (1, 21), (1, 22), (2, 0), (2, 1), (2, 5)];
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

@@ -1,0 +1,128 @@
+//! `ofi info`: what libfabric offers on this machine.
+
+use crate::Outcome;
+use libfabric::{Caps, EndpointType, Hints, Info};
+use std::io::{self, Write};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Only this provider, such as tcp, shm, efa or "tcp;ofi_rxm"
+    #[arg(short, long)]
+    provider: Option<String>,
+    /// Only this type of endpoint: rdm, msg or dgram
+    #[arg(short = 't', long = "type", value_name = "TYPE")]
+    endpoint_type: Option<EndpointType>,
+    /// Only what has these capabilities, such as tagged,rma or "FI_TAGGED|FI_RMA"
+    #[arg(short, long)]
+    caps: Vec<Caps>,
+    /// Only this fabric
+    #[arg(short, long)]
+    fabric: Option<String>,
+    /// Only this device or network interface
+    #[arg(short, long)]
+    domain: Option<String>,
+    /// Only what stays on this host
+    #[arg(long)]
+    loopback: bool,
+    /// List the providers that libfabric has loaded instead
+    #[arg(short, long, conflicts_with_all = ["env", "provider", "endpoint_type", "caps", "fabric", "domain", "loopback"])]
+    list: bool,
+    /// List the environment variables that libfabric reads instead
+    #[arg(short, long, conflicts_with_all = ["provider", "endpoint_type", "caps", "fabric", "domain", "loopback"])]
+    env: bool,
+    /// Show every attribute
+    #[arg(short, long)]
+    verbose: bool,
+    /// Print a JSON array, with every attribute
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let text = match arguments {
+        Arguments { list: true, json: true, .. } => serde_json::to_string_pretty(&libfabric::providers()?)?,
+        Arguments { env: true, json: true, .. } => serde_json::to_string_pretty(&libfabric::parameters()?)?,
+        Arguments { json: true, .. } => serde_json::to_string_pretty(&arguments.hints().query()?)?,
+        Arguments { list: true, .. } => providers()?,
+        Arguments { env: true, .. } => parameters()?,
+        Arguments { verbose: true, .. } => details(&arguments.hints().query()?),
+        _ => summary(&arguments.hints().query()?),
+    };
+    match writeln!(io::stdout(), "{text}") {
+        // The reader has seen enough, as in `ofi info | head`.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => Ok(outcome?),
+    }
+}
+
+impl Arguments {
+    fn hints(&self) -> Hints {
+        let mut hints = if self.loopback { Hints::new().loopback() } else { Hints::new() };
+        hints = self.provider.as_deref().into_iter().fold(hints, Hints::provider);
+        hints = self.endpoint_type.into_iter().fold(hints, Hints::endpoint_type);
+        hints = self.caps.iter().copied().fold(hints, Hints::caps);
+        hints = self.fabric.as_deref().into_iter().fold(hints, Hints::fabric);
+        self.domain.as_deref().into_iter().fold(hints, Hints::domain)
+    }
+}
+
+fn summary(found: &[Info]) -> String {
+    let main_caps =
+        Caps::MSG | Caps::TAGGED | Caps::RMA | Caps::ATOMIC | Caps::COLLECTIVE | Caps::MULTICAST | Caps::HMEM;
+    let mut rows = Vec::new();
+    for info in found {
+        let caps: Vec<&str> = (info.caps() & main_caps).iter_names().map(|(name, _)| name).collect();
+        let row = [
+            info.provider().into(),
+            info.endpoint_type().to_string().trim_start_matches("FI_EP_").to_lowercase(),
+            info.domain_name().into(),
+            info.fabric_name().into(),
+            size(info.max_message_size()),
+            size(info.inject_size()),
+            caps.join(",").to_lowercase(),
+        ];
+        // Providers list variants that differ only in what the table leaves out.
+        if !rows.contains(&row) {
+            rows.push(row);
+        }
+    }
+    table(["PROVIDER", "TYPE", "DOMAIN", "FABRIC", "MAX MESSAGE", "INJECT", "CAPABILITIES"], rows)
+}
+
+fn details(found: &[Info]) -> String {
+    found.iter().map(|info| format!("{info}\n{info:#?}")).collect::<Vec<_>>().join("\n\n")
+}
+
+fn providers() -> Outcome<String> {
+    let providers = libfabric::providers()?;
+    let rows = providers.iter().map(|provider| [provider.name().into(), provider.version().to_string()]);
+    Ok(table(["PROVIDER", "VERSION"], rows.collect()))
+}
+
+fn parameters() -> Outcome<String> {
+    let entries = libfabric::parameters()?.into_iter().map(|parameter| {
+        let value = parameter.value().map(|value| format!(" = {value:?}")).unwrap_or_default();
+        format!("{}{value}\n    {}", parameter.name(), parameter.help().trim_end().replace('\n', "\n    "))
+    });
+    Ok(entries.collect::<Vec<_>>().join("\n"))
+}
+
+fn size(bytes: usize) -> String {
+    let unit = [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|(shift, _)| bytes.is_multiple_of(1 << shift));
+    match unit {
+        // Providers write "no limit" as the largest number, less their header.
+        _ if bytes >= usize::MAX / 4 => "unlimited".into(),
+        Some((shift, unit)) if bytes > 0 => format!("{} {unit}", bytes >> shift),
+        _ => format!("{bytes} B"),
+    }
+}
+
+fn table<const N: usize>(header: [&str; N], mut rows: Vec<[String; N]>) -> String {
+    rows.insert(0, header.map(String::from));
+    let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let lines = rows.iter().map(|row| {
+        let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        line.trim_end().to_owned()
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
