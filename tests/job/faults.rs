@@ -63,6 +63,24 @@ fn ranks_that_miss_a_collective_are_named_by_the_deadline_and_the_error_stays() 
 }
 
 #[test]
+fn a_rank_that_leaves_early_is_named() {
+    ranks(|| {
+        let mut job = Job::from_env()?;
+        if job.rank() == 1 {
+            drop(job);
+            process::exit(0);
+        }
+        job.set_timeout(TIMEOUT);
+        job.barrier().map(|()| "passed".into())
+    });
+    for (launcher, run) in LAUNCHERS.map(|launcher| (launcher, Run::expecting(2).launch(launcher, 3))) {
+        for report in run.reports() {
+            assert!(report.contains("barrier: rank 1 "), "{launcher:?}: {report}");
+        }
+    }
+}
+
+#[test]
 fn a_dead_rank_is_named_at_once() {
     ranks(|| {
         let job = Job::from_env()?;

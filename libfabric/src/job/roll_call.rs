@@ -4,7 +4,8 @@
 //! service answers at any time. So a rank that has waited long publishes a name, and at the deadline looks up the
 //! others'. A fence that ends in good time pays nothing.
 
-use super::{Place, wait::Wait};
+use super::Place;
+use super::wait::{GRACE, Wait};
 use crate::{Error, ErrorKind, Result};
 use std::time::Duration;
 
@@ -24,27 +25,69 @@ pub(super) trait Fenced {
 
 /// Waits for the end of the job's fence number `fence`.
 pub(super) fn await_fence(launcher: &mut impl Fenced, fence: u64, place: Place, wait: &mut Wait<'_>) -> Result<()> {
-    let name = |rank| format!("ofi-waiting-{fence}-{rank}");
-    let (patience, deadline, end) = (wait.after(wait.deadline() / 4), wait.deadline(), wait.end_of_grace());
-    if launcher.fence_is_over(wait, patience)? {
-        return Ok(());
+    let mut roll = RollCall { launcher, fence, place, answered: false };
+    match roll.await_fence(wait) {
+        Err(error) if error.kind() == ErrorKind::Unreachable => match roll.among_survivors(wait) {
+            Ok(gone) if !gone.is_empty() => Err(error.context(format!("{} has gone", name_ranks(&gone)))),
+            _ => Err(error),
+        },
+        result => result,
     }
-    let has_names = launcher.publish(&name(place.rank), wait, deadline)?;
-    if launcher.fence_is_over(wait, deadline)? {
-        return Ok(());
-    }
-    let mut missing = Vec::new();
-    for rank in (0..place.size).filter(|&rank| has_names && rank != place.rank) {
-        match launcher.is_published(&name(rank), wait, end)? {
-            Some(true) => {}
-            Some(false) => missing.push(rank),
-            None => break,
+}
+
+struct RollCall<'a, L> {
+    launcher: &'a mut L,
+    fence: u64,
+    place: Place,
+    /// The launcher has accepted this rank's name, and so has a name service.
+    answered: bool,
+}
+
+impl<L: Fenced> RollCall<'_, L> {
+    fn await_fence(&mut self, wait: &mut Wait<'_>) -> Result<()> {
+        let deadline = wait.deadline();
+        if self.launcher.fence_is_over(wait, wait.after(deadline / 4))? {
+            return Ok(());
         }
-        if missing.len() > MAX_NAMED || wait.now() >= end {
-            break;
+        self.answer(wait, deadline)?;
+        if self.launcher.fence_is_over(wait, deadline)? {
+            return Ok(());
         }
+        let missing = self.missing(wait, wait.end_of_grace())?;
+        if self.launcher.fence_is_over(wait, Duration::ZERO)? { Ok(()) } else { Err(timed_out(&missing, deadline)) }
     }
-    if launcher.fence_is_over(wait, Duration::ZERO)? { Ok(()) } else { Err(timed_out(&missing, deadline)) }
+
+    /// A fence that has lost a rank fails for all the others at once. They get half of the grace to answer.
+    fn among_survivors(&mut self, wait: &mut Wait<'_>) -> Result<Vec<usize>> {
+        let (half_way, end) = (wait.now() + GRACE / 2, wait.now() + GRACE);
+        self.answer(wait, half_way)?;
+        while self.answered && wait.now() < half_way {
+            wait.poll(&mut [], half_way)?;
+        }
+        self.missing(wait, end)
+    }
+
+    fn answer(&mut self, wait: &mut Wait<'_>, until: Duration) -> Result<()> {
+        self.answered = self.answered || self.launcher.publish(&self.name(self.place.rank), wait, until)?;
+        Ok(())
+    }
+
+    fn missing(&mut self, wait: &mut Wait<'_>, until: Duration) -> Result<Vec<usize>> {
+        let mut missing = Vec::new();
+        for rank in 0..self.place.size {
+            if !self.answered || missing.len() > MAX_NAMED || wait.now() >= until {
+                break;
+            }
+            if self.launcher.is_published(&self.name(rank), wait, until)? == Some(false) {
+                missing.push(rank);
+            }
+        }
+        Ok(missing)
+    }
+
+    fn name(&self, rank: usize) -> String {
+        format!("ofi-waiting-{}-{rank}", self.fence)
+    }
 }
 
 pub(super) fn timed_out(missing: &[usize], timeout: Duration) -> Error {

@@ -1,4 +1,4 @@
-//! The progress closure, which only this crate can pass.
+//! What needs a job's insides: above all the progress closure, which only this crate can pass.
 
 use super::*;
 use std::io::{BufRead, BufReader, Write};
@@ -52,4 +52,13 @@ fn a_blocking_call_does_not_stop_progress() {
     };
     let timeout = Duration::from_secs(20);
     assert_eq!(task.result(&mut Wait::new(timeout, &mut progress), timeout).unwrap(), Some(50));
+}
+
+#[test]
+fn a_job_from_another_process_leaves_the_launcher_alone() {
+    let (mut job, launcher) = job_and_launcher();
+    job.process += 1;
+    assert_eq!(job.barrier().unwrap_err().kind(), ErrorKind::Forked);
+    drop(job);
+    assert_eq!(BufReader::new(launcher).lines().last().unwrap().unwrap(), "cmd=get_maxes");
 }

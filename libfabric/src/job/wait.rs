@@ -15,7 +15,7 @@ pub(super) fn no_progress() -> Result<Duration> {
 }
 
 /// How long after a timeout we go on asking who is missing.
-const GRACE: Duration = Duration::from_secs(1);
+pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 /// One collective's clock. Moments are measured from its start, so that no timeout can overflow an `Instant`.
 pub(super) struct Wait<'a> {

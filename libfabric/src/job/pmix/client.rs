@@ -18,6 +18,10 @@ const TYPE_UINT32: u16 = 14;
 const TYPE_BYTE_OBJECT: u16 = 27;
 
 type Status = c_int;
+const ERR_TIMEOUT: Status = -24;
+const ERR_UNREACH: Status = -25;
+const ERR_PARTIAL_SUCCESS: Status = -52;
+const ERR_LOST_CONNECTION: Status = -61;
 
 /// `pmix_key_t`; always terminated.
 #[repr(transparent)]
@@ -251,8 +255,9 @@ impl Client {
     fn check(&self, call: &str, status: Status) -> Result<()> {
         let kind = match status {
             0 => return Ok(()),
-            -24 => ErrorKind::TimedOut,
-            -25 => ErrorKind::Unreachable,
+            ERR_TIMEOUT => ErrorKind::TimedOut,
+            // A fence succeeds in part when a rank has gone.
+            ERR_UNREACH | ERR_LOST_CONNECTION | ERR_PARTIAL_SUCCESS => ErrorKind::Unreachable,
             _ => ErrorKind::Other,
         };
         // SAFETY: for any status, the function returns a terminated string that lives as long as the library.
