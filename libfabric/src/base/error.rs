@@ -125,6 +125,16 @@ impl Error {
         Self::new(ErrorKind::Unsupported, message)
     }
 
+    #[cold]
+    pub(crate) fn closed() -> Self {
+        Self::new(ErrorKind::Closed, "the endpoint was closed")
+    }
+
+    #[cold]
+    pub(crate) fn timed_out(what: &str, timeout: std::time::Duration) -> Self {
+        Self::new(ErrorKind::TimedOut, format!("{what} within {timeout:?}"))
+    }
+
     /// The calling thread's last system error.
     #[cold]
     pub(crate) fn last_os_error(call: &'static str) -> Self {

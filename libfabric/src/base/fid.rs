@@ -1,0 +1,146 @@
+//! The one owner of a libfabric object.
+#![allow(unsafe_code)]
+
+use super::{
+    error::{Error, Result, check},
+    lock::{Exclusive, Locks},
+    process::Process,
+    threading::contain,
+};
+use libfabric_sys as sys;
+use parking_lot::Mutex;
+use std::{
+    any::Any,
+    ptr::{self, NonNull},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+/// Something that must outlive a libfabric object.
+pub(crate) type Kept = Arc<dyn Any + Send + Sync>;
+
+/// Which of the domain's locks opening and closing an object takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Locking {
+    Control,
+    Exclusive,
+}
+
+/// Closes on drop, then lets go of what it kept. If it cannot close, all of that is leaked with it.
+///
+/// Never drop one under a lock of its domain.
+pub(crate) struct Fid {
+    raw: NonNull<sys::fid>,
+    process: Process,
+    locks: Arc<Locks>,
+    locking: Locking,
+    closed: AtomicBool,
+    kept: Mutex<Vec<Kept>>,
+}
+
+// SAFETY: libfabric's objects belong to no thread, and every call on one is made under its domain's locks. A `Local`
+// domain's objects reach another thread only through `neighbours`, after that domain's last handle has gone.
+unsafe impl Send for Fid {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Fid {}
+
+impl Fid {
+    /// Opens an object that has no parent in libfabric, or that starts a new set of locks.
+    ///
+    /// # Safety
+    /// If `open` returns 0, it has stored a new object that begins with a `fid`.
+    pub(crate) unsafe fn open_root<T>(
+        call: &'static str,
+        locks: Arc<Locks>,
+        locking: Locking,
+        open: impl FnOnce(*mut *mut T) -> i32,
+    ) -> Result<Self> {
+        let process = Process::current()?;
+        let _call = process.control_call()?;
+        let mut raw = ptr::null_mut();
+        check(call, with_locks(&locks, locking, || open(&mut raw)))?;
+        let raw = NonNull::new(raw.cast()).ok_or_else(|| Error::from_code(call, libc::EIO))?;
+        Ok(Self { raw, process, locks, locking, closed: AtomicBool::new(false), kept: Mutex::default() })
+    }
+
+    /// Opens an object that shares this one's locks, and keeps it alive.
+    ///
+    /// # Safety
+    /// As `open_root`.
+    pub(crate) unsafe fn open<T>(
+        self: &Arc<Self>,
+        call: &'static str,
+        locking: Locking,
+        open: impl FnOnce(*mut *mut T) -> i32,
+    ) -> Result<Self> {
+        let _call = self.process.control_call()?;
+        // SAFETY: the caller's contract.
+        let child = unsafe { Self::open_root(call, self.locks.clone(), locking, open) }?;
+        child.keep(self.clone());
+        Ok(child)
+    }
+
+    #[inline(always)]
+    pub(crate) fn raw<T>(&self) -> *mut T {
+        self.raw.as_ptr().cast()
+    }
+
+    pub(crate) fn locks(&self) -> &Locks {
+        &self.locks
+    }
+
+    pub(crate) fn keep(&self, kept: Kept) {
+        self.kept.lock().push(kept);
+    }
+
+    /// Stable while any of the domain's locks is held.
+    pub(crate) fn is_open(&self) -> bool {
+        !self.closed.load(Relaxed)
+    }
+
+    /// Runs control calls on this object, with no other thread inside its domain.
+    pub(crate) fn exclusively<R>(&self, run: impl FnOnce(&mut Exclusive) -> Result<R>) -> Result<R> {
+        let _call = self.process.control_call()?;
+        let mut exclusive = self.locks.exclusive();
+        if !self.is_open() {
+            return Err(Error::closed());
+        }
+        run(&mut exclusive)
+    }
+
+    /// Closes the object now, if it is open. What it kept is the caller's to drop.
+    pub(crate) fn close(&self) -> Result<Vec<Kept>> {
+        let _call = self.process.control_call()?;
+        with_locks(&self.locks, self.locking, || {
+            if self.is_open() {
+                // SAFETY: the object is open, and the locks keep every other call on it out.
+                check("fi_close", unsafe { sys::fi_close(self.raw()) })?;
+                self.closed.store(true, Relaxed);
+            }
+            Ok(std::mem::take(&mut *self.kept.lock()))
+        })
+    }
+}
+
+fn with_locks<R>(locks: &Locks, locking: Locking, run: impl FnOnce() -> R) -> R {
+    let _control = (locking == Locking::Control).then(|| locks.control());
+    let _exclusive = (locking == Locking::Exclusive).then(|| locks.exclusive());
+    run()
+}
+
+impl Drop for Fid {
+    fn drop(&mut self) {
+        match self.close() {
+            // Last kept, first dropped: the parent goes last.
+            Ok(kept) => kept.into_iter().rev().for_each(drop),
+            Err(error) => {
+                std::mem::forget(std::mem::take(self.kept.get_mut()));
+                if error.call().is_some() {
+                    contain(|| log::debug!("leaking an object that would not close: {error}"));
+                }
+            }
+        }
+    }
+}

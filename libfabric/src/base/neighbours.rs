@@ -1,0 +1,188 @@
+//! Endpoints of one process that use each other's shared memory.
+//!
+//! The shm provider lends a neighbour its own mapping, and unmaps it on close. So an endpoint that a neighbour knows
+//! is *parked* instead, and closed once nothing can progress any endpoint of its circle. A circle is a set of address
+//! vectors, linked by holding the names of each other's endpoints.
+
+use super::{
+    error::Result,
+    fid::Fid,
+    process::{PerProcess, Process},
+};
+use parking_lot::Mutex;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+static REGISTRY: PerProcess<Mutex<Registry>> = PerProcess::new();
+
+type Name = Box<[u8]>;
+
+/// Lives as long as users can reach some object. Its holder drops it last.
+pub(crate) struct Tether(Process);
+
+/// A `Local` domain, whose objects another thread may close only after its last handle has gone.
+#[derive(Clone)]
+pub(crate) struct Confinement {
+    thread: libc::pthread_t,
+    domain: Weak<Tether>,
+}
+
+#[derive(Default)]
+struct Registry {
+    vectors: HashMap<u64, Vector>,
+    /// Each endpoint that is open or parked, and its vector.
+    endpoints: HashMap<Name, u64>,
+    parked: Vec<Parked>,
+}
+
+struct Vector {
+    tether: Weak<Tether>,
+    holds: HashSet<Name>,
+}
+
+struct Parked {
+    fid: Arc<Fid>,
+    member: Member,
+}
+
+/// An endpoint's entry.
+#[derive(Clone)]
+pub(crate) struct Member {
+    pub(crate) name: Name,
+    pub(crate) vector: u64,
+    /// The queues and counters whose reads progress it.
+    pub(crate) drivers: Vec<Weak<Tether>>,
+    pub(crate) confinement: Option<Confinement>,
+}
+
+impl Tether {
+    pub(crate) fn new(process: Process) -> Arc<Self> {
+        Arc::new(Self(process))
+    }
+}
+
+impl Drop for Tether {
+    fn drop(&mut self) {
+        if self.0.is_usable() {
+            sweep();
+        }
+    }
+}
+
+// Rust's own thread handle is gone by the time thread-local destructors run. An id can be reused, but only after the
+// thread that had it, and so every use of its domain, has ended.
+#[allow(unsafe_code)]
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: no preconditions.
+    unsafe { libc::pthread_self() }
+}
+
+impl Confinement {
+    pub(crate) fn to_this_thread(domain: &Arc<Tether>) -> Self {
+        Self { thread: this_thread(), domain: Arc::downgrade(domain) }
+    }
+}
+
+fn is_alive(tether: &Weak<Tether>) -> bool {
+    let alive = tether.strong_count() > 0;
+    // Pairs with the release of the last count, so that its holder's calls happen before ours.
+    std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+    alive
+}
+
+pub(crate) fn add_vector(id: u64, tether: &Arc<Tether>) -> Result<()> {
+    REGISTRY.get()?.lock().vectors.insert(id, Vector { tether: Arc::downgrade(tether), holds: HashSet::new() });
+    Ok(())
+}
+
+pub(crate) fn add_endpoint(member: &Member) -> Result<()> {
+    REGISTRY.get()?.lock().endpoints.insert(member.name.clone(), member.vector);
+    Ok(())
+}
+
+/// Runs `insert`, which puts `name` into a vector, while no neighbour is closing.
+pub(crate) fn inserting<R>(vector: u64, name: &[u8], insert: impl FnOnce() -> Result<R>) -> Result<R> {
+    let mut registry = REGISTRY.get()?.lock();
+    let result = insert()?;
+    if let Some(vector) = registry.vectors.get_mut(&vector) {
+        vector.holds.insert(name.into());
+    }
+    Ok(result)
+}
+
+/// Closes the endpoint and returns true, or parks it.
+pub(crate) fn close_or_park(fid: &Arc<Fid>, member: &Member) -> Result<bool> {
+    let mut registry = REGISTRY.get()?.lock();
+    let is_known = registry.vectors.values().any(|vector| vector.holds.contains(&member.name));
+    let own = registry.vectors.get(&member.vector);
+    let knows_others = own.is_some_and(|own| own.holds.iter().any(|name| registry.endpoints.contains_key(name)));
+    if is_known || knows_others {
+        registry.parked.push(Parked { fid: fid.clone(), member: member.clone() });
+        return Ok(false);
+    }
+    let kept = fid.close()?;
+    registry.endpoints.remove(&member.name);
+    drop(registry);
+    drop(kept);
+    Ok(true)
+}
+
+fn sweep() {
+    let Ok(registry) = REGISTRY.get() else { return };
+    let mut registry = registry.lock();
+    let active = if registry.parked.is_empty() { HashSet::new() } else { registry.active_vectors() };
+    let is_due = |parked: &mut Parked| {
+        let confinement = parked.member.confinement.as_ref();
+        !active.contains(&parked.member.vector)
+            && confinement.is_none_or(|local| local.thread == this_thread() || !is_alive(&local.domain))
+    };
+    let due: Vec<_> = registry.parked.extract_if(.., is_due).collect();
+    let mut kept = Vec::new();
+    for parked in &due {
+        if let Ok(more) = parked.fid.close() {
+            registry.endpoints.remove(&parked.member.name);
+            kept.push(more);
+        }
+    }
+    let in_use: HashSet<u64> = registry.endpoints.values().copied().collect();
+    registry.vectors.retain(|id, vector| in_use.contains(id) || is_alive(&vector.tether));
+    // Letting go of memory runs users' code.
+    drop(registry);
+}
+
+impl Registry {
+    /// The vectors of every circle in which something can still be progressed.
+    fn active_vectors(&self) -> HashSet<u64> {
+        let mut links: HashMap<u64, Vec<u64>> = HashMap::new();
+        for (&id, vector) in &self.vectors {
+            for &other in vector.holds.iter().filter_map(|name| self.endpoints.get(name)) {
+                links.entry(id).or_default().push(other);
+                links.entry(other).or_default().push(id);
+            }
+        }
+        let held = self.vectors.iter().filter(|(_, vector)| is_alive(&vector.tether)).map(|(&id, _)| id);
+        let driven = self.parked.iter().filter(|parked| parked.member.drivers.iter().any(is_alive));
+        let mut unvisited: Vec<u64> = held.chain(driven.map(|parked| parked.member.vector)).collect();
+        let mut active = HashSet::new();
+        while let Some(id) = unvisited.pop() {
+            if active.insert(id) {
+                unvisited.extend(links.remove(&id).unwrap_or_default());
+            }
+        }
+        active
+    }
+}
+
+/// At exit, removes the files of the endpoints that will never be closed.
+pub(crate) fn remove_files() {
+    let Some(registry) = REGISTRY.get().ok().and_then(|lock| lock.try_lock_for(Duration::from_secs(1))) else { return };
+    for name in registry.endpoints.keys() {
+        let name = str::from_utf8(name).unwrap_or_default().trim_end_matches('\0');
+        if let Some((_, file)) = name.split_once("://").filter(|(_, file)| !file.contains('/')) {
+            let _ = std::fs::remove_file(format!("/dev/shm/{file}"));
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! A fabric: the network that domains attach to.
+#![allow(unsafe_code)]
+
+use crate::{
+    base::{
+        error::Result,
+        fid::{Fid, Locking},
+        lock::{Locks, Width},
+        process,
+    },
+    discovery::Info,
+};
+use libfabric_sys as sys;
+use std::{fmt, ptr, sync::Arc};
+
+/// One provider's view of one network.
+///
+/// [`Domain::open`](crate::Domain::open) opens a fabric of its own. Open one yourself to put several domains on it,
+/// with [`Domain::open_on`](crate::Domain::open_on).
+#[doc(alias = "fid_fabric")]
+#[derive(Clone)]
+pub struct Fabric {
+    pub(crate) fid: Arc<Fid>,
+    info: Info,
+}
+
+impl Fabric {
+    /// Opens the fabric that `info` describes.
+    #[doc(alias = "fi_fabric")]
+    #[track_caller]
+    pub fn open(info: &Info) -> Result<Self> {
+        let open = |out| {
+            // SAFETY: `info` came from `fi_getinfo`, and its attributes are only read.
+            unsafe { sys::fi_fabric(info.raw().fabric_attr, out, ptr::null_mut()) }
+        };
+        // SAFETY: `fi_fabric` stores a new fabric when it succeeds.
+        let fid = process::enter(|| unsafe { Fid::open_root("fi_fabric", Locks::new(Width::Domain), Locking::Control, open) })?;
+        Ok(Self { fid: Arc::new(fid), info: info.clone() })
+    }
+
+    /// What the fabric was opened from.
+    pub fn info(&self) -> &Info {
+        &self.info
+    }
+
+    /// The C object, valid while this handle lives. Do not close it.
+    pub fn as_raw(&self) -> *mut sys::fid_fabric {
+        self.fid.raw()
+    }
+}
+
+impl fmt::Debug for Fabric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fabric").field("provider", &self.info.provider()).field("name", &self.info.fabric_name()).finish()
+    }
+}

@@ -1,0 +1,12 @@
+//! Fabrics and domains, and how a wait keeps a domain moving.
+
+mod fabric;
+mod open;
+pub(crate) mod progress;
+pub(crate) mod sleep;
+pub(crate) mod wait;
+
+pub use fabric::Fabric;
+pub(crate) use open::{DomainInner, unique_id};
+pub use open::{Domain, Waiting};
+pub use progress::ProgressThread;

@@ -1,0 +1,227 @@
+//! A domain: one network interface, and the locks over everything opened on it.
+#![allow(unsafe_code)]
+
+use super::{fabric::Fabric, progress::Drivers};
+use crate::{
+    base::{
+        error::{Error, Result},
+        fid::{Fid, Locking},
+        lock::{Locks, Width},
+        neighbours::Tether,
+        process::Process,
+        quarantine::Quarantine,
+        quirks::Quirks,
+        threading::{Handle, Shared, Threading, clone_handle},
+    },
+    discovery::{Info, ThreadingModel},
+};
+use libfabric_sys as sys;
+use std::{
+    fmt,
+    panic::Location,
+    ptr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+};
+
+/// One network interface, on which endpoints, queues and memory regions are opened.
+///
+/// Those keep their domain alive, so handles can be dropped in any order.
+///
+/// ```
+/// use libfabric::{Domain, Hints, Local};
+///
+/// let info = Hints::rdm().provider("tcp").loopback().first()?;
+/// let for_all_threads = Domain::open(&info)?;
+/// let for_this_thread = Domain::open_as::<Local>(&info)?;
+/// assert_eq!(for_all_threads.info().domain_name(), for_this_thread.info().domain_name());
+/// # Ok::<(), libfabric::Error>(())
+/// ```
+#[doc(alias = "fid_domain")]
+pub struct Domain<M: Threading = Shared>(pub(crate) Handle<DomainInner, M>);
+clone_handle!(Domain);
+
+/// What a blocking wait does while nothing happens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Waiting {
+    /// Spin briefly, then sleep: on the provider's descriptor if it has one, otherwise for up to a millisecond.
+    #[default]
+    Sleep,
+    /// Only spin: the lowest latency, for a thread that has a core to itself.
+    Spin,
+}
+
+pub(crate) struct DomainInner {
+    pub(crate) id: u64,
+    pub(crate) process: Process,
+    /// As given to `fi_domain`.
+    pub(crate) info: Info,
+    pub(crate) drivers: Drivers,
+    pub(crate) quarantine: Arc<Quarantine>,
+    pub(crate) keys_used: AtomicU64,
+    pub(crate) fid: Arc<Fid>,
+    pub(crate) fabric: Fabric,
+    spins: AtomicBool,
+    opened: &'static Location<'static>,
+    pub(crate) tether: Option<Arc<Tether>>,
+}
+
+/// A number that nothing else in this process has: never 0.
+pub(crate) fn unique_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+impl Domain<Shared> {
+    /// Opens a domain whose handles any thread may use.
+    #[doc(alias = "fi_domain")]
+    #[track_caller]
+    pub fn open(info: &Info) -> Result<Self> {
+        Self::open_as(info)
+    }
+
+    /// Opens a domain in the threading mode `M`.
+    #[track_caller]
+    pub fn open_as<M: Threading>(info: &Info) -> Result<Domain<M>> {
+        Self::open_on(&Fabric::open(info)?, info)
+    }
+
+    /// Opens a domain on a fabric that is already open.
+    #[track_caller]
+    pub fn open_on<M: Threading>(fabric: &Fabric, info: &Info) -> Result<Domain<M>> {
+        if (fabric.info().provider(), fabric.info().fabric_name()) != (info.provider(), info.fabric_name()) {
+            let (domain, provider) = (info.domain_name(), info.provider());
+            return Err(Error::invalid(format!("domain {domain} of provider {provider} is not on {fabric:?}")));
+        }
+        let width = match info.threading() {
+            _ if !M::SHARED => Width::Domain,
+            ThreadingModel::Safe => Width::Queue,
+            ThreadingModel::Completion | ThreadingModel::Fid | ThreadingModel::Endpoint => Width::Joined,
+            _ => Width::Domain,
+        };
+        let info = if width == Width::Domain { serialized(info)? } else { info.clone() };
+        let fid = fabric.fid.exclusively(|_| {
+            // SAFETY: the fabric is open and of this provider; `fi_domain` only reads `info`, which the domain keeps.
+            let open = |out| unsafe { sys::fi_domain(fabric.as_raw(), info.as_raw().cast_mut(), out, ptr::null_mut()) };
+            // SAFETY: `fi_domain` stores a new domain when it succeeds.
+            unsafe { Fid::open_root("fi_domain", Locks::new(width), Locking::Control, open) }
+        })?;
+        fid.keep(fabric.fid.clone());
+        fid.keep(Arc::new(info.clone()));
+        let process = Process::current()?;
+        Ok(Domain(Handle::new(DomainInner {
+            id: unique_id(),
+            process,
+            drivers: Drivers::default(),
+            quarantine: Arc::default(),
+            keys_used: AtomicU64::new(0),
+            fid: Arc::new(fid),
+            fabric: fabric.clone(),
+            spins: AtomicBool::new(false),
+            opened: Location::caller(),
+            tether: info.quirks().lends_mappings.then(|| Tether::new(process)),
+            info,
+        })))
+    }
+}
+
+/// Tells the provider that one thread at a time calls it, control calls included, so that it can drop its locks.
+fn serialized(info: &Info) -> Result<Info> {
+    let mut copy = info.duplicate()?;
+    // SAFETY: the copy is ours, and `fi_dupinfo` gives it domain attributes.
+    let domain = unsafe { &mut *(*copy.as_mut_ptr()).domain_attr };
+    // A provider's own progress thread needs its locks.
+    if !info.quirks().keeps_own_locks {
+        domain.threading = sys::FI_THREAD_DOMAIN;
+        if crate::version() >= crate::Version::new(1, 22) && info.quirks().unifies_control_progress {
+            const FI_PROGRESS_CONTROL_UNIFIED: u32 = 3;
+            domain.control_progress = FI_PROGRESS_CONTROL_UNIFIED;
+        }
+    }
+    Ok(info.with_raw(copy))
+}
+
+impl<M: Threading> Domain<M> {
+    /// What the domain was opened with.
+    pub fn info(&self) -> &Info {
+        &self.0.info
+    }
+
+    /// The fabric that the domain is on.
+    pub fn fabric(&self) -> &Fabric {
+        &self.0.fabric
+    }
+
+    /// Chooses what waits do. Call it before opening endpoints: queues opened for spinning have no descriptor to
+    /// maintain, which makes them faster.
+    pub fn set_waiting(&self, waiting: Waiting) {
+        self.0.spins.store(waiting == Waiting::Spin, Relaxed);
+    }
+
+    /// Polls every queue once, for a process that is only the target of others.
+    pub fn progress(&self) -> Result<()> {
+        self.0.check()?;
+        self.0.drivers.progress_all();
+        Ok(())
+    }
+
+    /// The C object, valid while this handle lives. Do not close it, and serialize your calls with this crate's.
+    pub fn as_raw(&self) -> *mut sys::fid_domain {
+        self.0.fid.raw()
+    }
+}
+
+impl DomainInner {
+    /// Fails in a child of `fork`. Call it before taking any lock.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.process.is_usable() { Ok(()) } else { Err(self.process.refusal(Some(self.opened))) }
+    }
+
+    /// Fails unless `what`, an object of `other`, may be bound to something of this domain.
+    pub(crate) fn check_owns(&self, what: &str, other: &Self) -> Result<()> {
+        if self.id == other.id {
+            return Ok(());
+        }
+        Err(Error::invalid(format!("the {what} belongs to {other}, not to {self}")))
+    }
+
+    pub(crate) fn quirks(&self) -> &Quirks {
+        self.info.quirks()
+    }
+
+    pub(crate) fn attributes(&self) -> &sys::fi_domain_attr {
+        // SAFETY: an `Info` always has domain attributes, and never changes them.
+        unsafe { &*self.info.raw().domain_attr }
+    }
+
+    /// Whether registration has one of the `FI_MR_*` modes.
+    pub(crate) fn mr_mode(&self, mode: impl TryInto<u64>) -> bool {
+        mode.try_into().is_ok_and(|mode| self.attributes().mr_mode as u64 & mode != 0)
+    }
+
+    pub(crate) fn spins(&self) -> bool {
+        self.spins.load(Relaxed)
+    }
+
+    /// For an object through which endpoints can be progressed or addressed.
+    pub(crate) fn new_tether(&self) -> Option<Arc<Tether>> {
+        self.tether.as_ref().map(|_| Tether::new(self.process))
+    }
+}
+
+impl fmt::Display for DomainInner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, provider) = (self.info.domain_name(), self.info.provider());
+        write!(f, "domain #{} ({name}, {provider}, opened at {})", self.id, self.opened)
+    }
+}
+
+impl<M: Threading> fmt::Debug for Domain<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&*self.0, f)
+    }
+}

@@ -1,0 +1,176 @@
+//! The queues of a domain, as things to keep moving.
+
+use super::{Domain, sleep::Sleep, wait::Wait};
+use crate::base::{
+    error::{Error, ErrorKind, Result},
+    threading::Shared,
+};
+use parking_lot::Mutex;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::*},
+    },
+    task::{Context, Waker},
+    thread::JoinHandle,
+};
+
+/// Implemented by queues, in higher rows; the domain holds them weakly. Neither call waits for a lock.
+pub(crate) trait Progress {
+    /// True if anything moved.
+    fn try_progress(&self) -> bool;
+    /// Says how to sleep until there may be more to do.
+    fn try_arm(&self, sleep: &mut Sleep);
+}
+
+/// How many threads are blocked on a queue, and so are polling it themselves.
+#[derive(Default)]
+pub(crate) struct Attendance(AtomicUsize);
+
+pub(crate) struct Attending<'a>(&'a Attendance);
+
+impl Attendance {
+    pub(crate) fn attend(&self) -> Attending<'_> {
+        self.0.fetch_add(1, Relaxed);
+        Attending(self)
+    }
+
+    fn is_attended(&self) -> bool {
+        self.0.load(Relaxed) > 0
+    }
+}
+
+impl Drop for Attending<'_> {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Relaxed);
+    }
+}
+
+struct Driver {
+    attendance: Arc<Attendance>,
+    progress: Box<dyn Progress>,
+}
+
+#[derive(Default)]
+pub(crate) struct Drivers {
+    /// Copied on write, so that no lock is held while a queue is polled.
+    list: Mutex<Arc<Vec<Arc<Driver>>>>,
+    count: AtomicUsize,
+}
+
+impl Drivers {
+    #[expect(clippy::arc_with_non_send_sync, reason = "only the domain's handle crosses threads, in `Shared` mode")]
+    pub(crate) fn add(&self, attendance: &Arc<Attendance>, progress: impl Progress + 'static) {
+        let driver = Arc::new(Driver { attendance: attendance.clone(), progress: Box::new(progress) });
+        self.edit(|list| list.push(driver));
+    }
+
+    pub(crate) fn remove(&self, attendance: &Arc<Attendance>) {
+        self.edit(|list| list.retain(|driver| !Arc::ptr_eq(&driver.attendance, attendance)));
+    }
+
+    fn edit(&self, change: impl FnOnce(&mut Vec<Arc<Driver>>)) {
+        let mut list = self.list.lock();
+        change(Arc::make_mut(&mut list));
+        self.count.store(list.len(), Relaxed);
+    }
+
+    fn snapshot(&self) -> Arc<Vec<Arc<Driver>>> {
+        self.list.lock().clone()
+    }
+
+    pub(crate) fn progress_all(&self) -> bool {
+        self.snapshot().iter().fold(false, |moved, driver| driver.progress.try_progress() | moved)
+    }
+
+    /// Polls the queues that nobody is polling; `own` is one that the caller polls.
+    #[inline]
+    pub(crate) fn progress_others(&self, own: Option<&Attendance>) -> bool {
+        self.count.load(Relaxed) > usize::from(own.is_some()) && self.progress_unattended(own)
+    }
+
+    fn progress_unattended(&self, own: Option<&Attendance>) -> bool {
+        let list = self.snapshot();
+        let others = list.iter().filter(|driver| !driver.is(own) && !driver.attendance.is_attended());
+        others.fold(false, |moved, driver| driver.progress.try_progress() | moved)
+    }
+
+    /// Arms `own`, and the queues that nobody is polling.
+    pub(crate) fn arm(&self, own: Option<&Attendance>, sleep: &mut Sleep) {
+        for driver in self.snapshot().iter() {
+            if driver.is(own) || !driver.attendance.is_attended() {
+                driver.progress.try_arm(sleep);
+            }
+        }
+    }
+
+    /// Sees to it that a future that is about to return `Pending` is polled again.
+    pub(crate) fn keep_polling(&self, context: &Context<'_>) {
+        context.waker().wake_by_ref();
+    }
+}
+
+impl Driver {
+    fn is(&self, attendance: Option<&Attendance>) -> bool {
+        attendance.is_some_and(|attendance| std::ptr::eq(attendance, &*self.attendance))
+    }
+}
+
+/// A thread that keeps a domain moving, until this guard is dropped.
+#[derive(Debug)]
+#[must_use = "the thread stops when this is dropped"]
+pub struct ProgressThread {
+    domain: Domain,
+    stop: Arc<Stop>,
+    thread: Option<JoinHandle<()>>,
+}
+
+#[derive(Debug, Default)]
+struct Stop {
+    asked: AtomicBool,
+    sleeper: Mutex<Option<Waker>>,
+}
+
+impl Domain<Shared> {
+    /// Starts a thread that polls this domain, so that peers' reads, writes and atomics are served while this process
+    /// computes.
+    pub fn progress_thread(&self) -> Result<ProgressThread> {
+        self.0.check()?;
+        let (domain, stop) = (self.clone(), Arc::<Stop>::default());
+        let run = {
+            let stop = stop.clone();
+            move || {
+                let mut wait = Wait::new(None);
+                loop {
+                    if let Some(waker) = wait.waker() {
+                        *stop.sleeper.lock() = Some(waker.clone());
+                    }
+                    if stop.asked.load(SeqCst) {
+                        return;
+                    }
+                    wait.idle(false, [(&*domain.0, None)]);
+                }
+            }
+        };
+        let thread = std::thread::Builder::new().name("ofi-progress".into()).spawn(run);
+        let thread = thread.map_err(|error| Error::new(ErrorKind::Exhausted, format!("cannot start a thread: {error}")))?;
+        Ok(ProgressThread { domain: self.clone(), stop, thread: Some(thread) })
+    }
+}
+
+impl Drop for ProgressThread {
+    fn drop(&mut self) {
+        let Some(thread) = self.thread.take() else { return };
+        if !self.domain.0.process.is_current() {
+            return std::mem::forget(thread);
+        }
+        self.stop.asked.store(true, SeqCst);
+        if let Some(sleeper) = self.stop.sleeper.lock().take() {
+            sleeper.wake();
+        }
+        // A buffer that the thread itself releases could own this guard.
+        if self.domain.0.process.is_usable() && thread.thread().id() != std::thread::current().id() {
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Sleeping on descriptors, and waking a sleeper from another thread.
+#![allow(unsafe_code)]
+
+use crate::base::process::Process;
+use std::{
+    cell::RefCell,
+    os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
+    ptr,
+    sync::Arc,
+    task::{Wake, Waker},
+    time::Duration,
+};
+
+/// What the queues of a domain allow a sleeper to do.
+#[derive(Default)]
+pub(crate) struct Sleep {
+    /// These become readable when there is work.
+    pub(crate) descriptors: Vec<RawFd>,
+    /// Some work gives no sign, so the sleep must be short.
+    pub(crate) needs_timer: bool,
+    /// There is work now.
+    pub(crate) is_busy: bool,
+}
+
+/// Ends its thread's sleep.
+pub(crate) struct Alarm {
+    descriptor: OwnedFd,
+    process: Process,
+}
+
+thread_local!(static ALARM: RefCell<Option<Arc<Alarm>>> = const { RefCell::new(None) });
+
+impl Alarm {
+    /// `None` if descriptors have run out; the sleeper then relies on its timer.
+    pub(crate) fn of_this_thread() -> Option<Arc<Self>> {
+        let cached = ALARM.try_with(|cached| {
+            let mut cached = cached.borrow_mut();
+            if !cached.as_ref().is_some_and(|alarm| alarm.process.is_current()) {
+                // A child of `fork` may have closed the old descriptor and reused its number.
+                std::mem::forget(std::mem::replace(&mut *cached, Self::new()));
+            }
+            cached.clone()
+        });
+        cached.unwrap_or_else(|_| Self::new())
+    }
+
+    fn new() -> Option<Arc<Self>> {
+        let process = Process::current().ok()?;
+        // SAFETY: no preconditions.
+        let descriptor = unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) };
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        (descriptor >= 0).then(|| Arc::new(Self { descriptor: unsafe { OwnedFd::from_raw_fd(descriptor) }, process }))
+    }
+
+    pub(crate) fn waker(self: &Arc<Self>) -> Waker {
+        self.clone().into()
+    }
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        // SAFETY: the descriptor is open.
+        unsafe { libc::eventfd_write(self.descriptor.as_raw_fd(), 1) };
+    }
+}
+
+impl Sleep {
+    /// Returns early on a signal.
+    pub(crate) fn sleep(&self, alarm: Option<&Alarm>, longest: Duration) {
+        let alarm = alarm.map(|alarm| alarm.descriptor.as_raw_fd());
+        let watch = |fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+        // `poll` skips a negative descriptor.
+        let mut watched: Vec<_> = [alarm.unwrap_or(-1)].iter().chain(&self.descriptors).copied().map(watch).collect();
+        let timeout = libc::timespec { tv_sec: longest.as_secs() as _, tv_nsec: longest.subsec_nanos() as _ };
+        // SAFETY: the array and the timeout outlive the call. A descriptor closed meanwhile only ends it early.
+        unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, &timeout, ptr::null()) };
+        if watched[0].revents != 0 {
+            // SAFETY: the alarm's descriptor is open, and the count has room.
+            unsafe { libc::eventfd_read(watched[0].fd, &mut 0) };
+        }
+    }
+}
