@@ -2,16 +2,17 @@
 # Sourced by the scripts that run a command under one of the preload libraries in tests/.
 
 # preload NAME [COMPILER_FLAG...]
-# Builds tests/NAME/*.c, unless that was done before, and appends the library to LD_PRELOAD.
+# Builds the C files in tests/NAME, from there, unless that was done before, and appends the
+# library to LD_PRELOAD.
 preload() {
   local name=$1 root directory digest library
   shift
   root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
-  local compile=("${CC:-cc}" -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror
+  local compile=("${CC:-cc}" -std=gnu11 -D_GNU_SOURCE -O1 -g -Wall -Wextra -Werror
     -fPIC -fvisibility=hidden -fno-strict-aliasing -pthread -shared "$@")
 
   # The name holds a digest of the inputs, so a library that is in use is never rewritten.
-  digest=$({ echo "${compile[*]}" && cat "$root/tests/$name"/*.[ch]; } | cksum)
+  digest=$({ echo "${compile[*]}" && cat "$root/tests/$name"/*; } | cksum)
   directory=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}/preload")
   library=$directory/$name-${digest%% *}.so
   if [[ $library == *[\ :]* ]]; then
@@ -20,7 +21,7 @@ preload() {
   fi
   if [[ ! -e $library ]]; then
     mkdir -p "$directory"
-    if ! "${compile[@]}" "$root/tests/$name"/*.c -o "$library.$$"; then
+    if ! (cd "$root/tests/$name" && "${compile[@]}" ./*.c -o "$library.$$"); then
       echo "cannot build tests/$name; its README.md lists what it needs" >&2
       return 125
     fi
