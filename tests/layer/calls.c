@@ -53,11 +53,27 @@ static void compare(const struct call *entering, const struct call *inside)
     }
 }
 
+/* A hash rather than a generator, so that the number of polls in between changes nothing. */
+bool chance(long percent, uint64_t occasion)
+{
+    const uint64_t golden_ratio = UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t mixed = (knobs.seed + UINT64_C(1)) * golden_ratio + occasion;
+    for (int round = 0; round < 3; round++)
+        mixed = (mixed ^ mixed >> 32) * golden_ratio;
+    return (long)((mixed >> 32) % 100) < percent;
+}
+
 static int due_fault(enum function function)
 {
     int code = labs(knobs.fail[function]);
     if (code == 0)
         return 0;
+    if (knobs.fail_percent[function] > 0) {
+        uint64_t occasion = knobs.calls[function] * FUNCTION_COUNT + function;
+        bool fails = chance(knobs.fail_percent[function], occasion);
+        knobs.faults += fails;
+        return fails ? -code : 0;
+    }
     if (knobs.fail_at[function] > 1) {
         knobs.fail_at[function]--;
         return 0;
@@ -83,6 +99,7 @@ int call_enter(struct call *call, enum function function, struct fid *const *fid
     *call = (struct call){.function = function, .fids = fids, .count = count};
     layer_lock();
     knobs.calls[function]++;
+    knobs.calls[CALL_ANY_POST] += function >= FIRST_POST;
     knobs.calls[CALL_ANY]++;
     const struct call *inside;
     LIST_FOREACH(inside, &calls_inside, link)
@@ -90,8 +107,10 @@ int call_enter(struct call *call, enum function function, struct fid *const *fid
     LIST_INSERT_HEAD(&calls_inside, call, link);
     int fault = 0;
     bool returns_a_count = function == CALL_fi_cntr_read || function == CALL_fi_cntr_readerr;
-    if (!returns_a_count && !(fault = due_fault(function)))
-        fault = due_fault(CALL_ANY);
+    if (!returns_a_count)
+        fault = due_fault(function)
+                    ?: (function >= FIRST_POST ? due_fault(CALL_ANY_POST) : 0)
+                    ?: due_fault(CALL_ANY);
     long linger_us = knobs.linger_us;
     layer_unlock();
     if (linger_us > 0)

@@ -77,6 +77,8 @@ void demands_show(struct fi_info *info)
     info->domain_attr->mr_mode |= added.mr_mode;
     if (added.mode & FI_MSG_PREFIX)
         info->ep_attr->msg_prefix_size = knobs.demand.msg_prefix;
+    if (knobs.threading)
+        info->domain_attr->threading = knobs.threading;
     lower(&info->ep_attr->max_msg_size, knobs.demand.max_msg_size);
     lower(&info->tx_attr->inject_size, knobs.demand.max_msg_size);
     lower(&info->domain_attr->cq_data_size, knobs.demand.cq_data_size);
@@ -101,6 +103,8 @@ struct fi_info *info_for_provider(const struct fi_info *info, struct emulated *e
     void *references[] = {&handle, &domain, &fabric};
     const struct object *object;
     layer_lock();
+    /* Whichever model the application is shown, the provider must be able to bear it. */
+    bool forces_threading = knobs.threading != 0;
     LIST_FOREACH(object, &objects, link) {
         for (size_t index = 0; index < COUNT_OF(references); index++) {
             struct fid **reference = references[index];
@@ -111,7 +115,7 @@ struct fi_info *info_for_provider(const struct fi_info *info, struct emulated *e
         }
     }
     layer_unlock();
-    if (!differs)
+    if (!differs && !forces_threading)
         return NULL;
 
     struct fi_info *copy = info_duplicate(info);
@@ -128,6 +132,8 @@ struct fi_info *info_for_provider(const struct fi_info *info, struct emulated *e
     if (copy->domain_attr) {
         copy->domain_attr->domain = domain;
         copy->domain_attr->mr_mode &= ~added.mr_mode;
+        if (forces_threading)
+            copy->domain_attr->threading = FI_THREAD_SAFE;
     }
     return copy;
 }

@@ -123,7 +123,7 @@ static int poll_set(struct fid_poll *set, void **contexts, int count)
 static int poll_add(struct fid_poll *set, struct fid *member, uint64_t flags)
 {
     int result = FORWARD(fi_poll_add, set, ops, poll_add, unwrap(member), flags);
-    if (result == 0 && is_stand_in(member))
+    if (result == 0 && is_stand_in(member) && object_of(set)->threading == FI_THREAD_COMPLETION)
         join_groups(object_of(set), object_of(member));
     return result;
 }

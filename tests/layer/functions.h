@@ -77,4 +77,9 @@
 /* clang-format on */
 
 #define AS_ENUMERATOR(name, ...) CALL_##name,
-enum function { FUNCTIONS(AS_ENUMERATOR, AS_ENUMERATOR) CALL_ANY, FUNCTION_COUNT };
+enum function {
+    FUNCTIONS(AS_ENUMERATOR, AS_ENUMERATOR) CALL_ANY_POST,
+    CALL_ANY,
+    FUNCTION_COUNT,
+    FIRST_POST = CALL_fi_recv
+};

@@ -13,7 +13,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool active;
 
 #define AS_NAME(name, ...) #name,
-static const char *const function_names[] = {FUNCTIONS(AS_NAME, AS_NAME) "any"};
+static const char *const function_names[] = {FUNCTIONS(AS_NAME, AS_NAME) "post", "any"};
 static const char *const kind_names[KIND_COUNT] = {"fabric", "domain", "av",  "cq", "cntr",
                                                    "eq",     "mr",     "pep", "ep", "poll"};
 static const char *const origin_names[ORIGIN_COUNT] = {"executable", "libfabric", "other"};
@@ -26,15 +26,16 @@ static const struct {
     const char *name;
     long *value;
 } plain_knobs[] = {
+    KNOB(threading),
     KNOB(linger_us),
     KNOB(abort_on_violation),
     KNOB(overlaps),
     {"overlaps.in_domain", &knobs.overlaps_in_domain},
+    KNOB(seed),
     KNOB(faults),
     {"more.closed", &knobs.more_closed},
     KNOB(eagain.next),
     KNOB(eagain.percent),
-    KNOB(eagain.seed),
     KNOB(eagain.peer),
     KNOB(cq.fail),
     KNOB(cq.fail_at),
@@ -122,6 +123,8 @@ static long *stored_value(const char *name)
         return &knobs.fail_at[index];
     if ((index = FIND(name, "fail_times.", function_names)) >= 0)
         return &knobs.fail_times[index];
+    if ((index = FIND(name, "fail_percent.", function_names)) >= 0)
+        return &knobs.fail_percent[index];
     if ((index = FIND(name, "violations.", violation_names)) >= 0)
         return &knobs.violations[index];
     return NULL;

@@ -51,12 +51,13 @@ enum direction { TRANSMIT, RECEIVE };
 
 /* Everything that a test can set or get; README.md describes each. The lock guards it. */
 struct knobs {
-    long linger_us, abort_on_violation, overlaps, overlaps_in_domain, faults, more_closed;
+    long threading, linger_us, abort_on_violation, overlaps, overlaps_in_domain;
+    long seed, faults, more_closed;
     long violations[VIOLATION_COUNT];
     long calls[FUNCTION_COUNT], fail[FUNCTION_COUNT], fail_at[FUNCTION_COUNT],
-        fail_times[FUNCTION_COUNT];
+        fail_times[FUNCTION_COUNT], fail_percent[FUNCTION_COUNT];
     struct {
-        long next, percent, seed, peer;
+        long next, percent, peer;
     } eagain;
     struct {
         long fail, fail_at, fail_flags, null, null_error, repeat, repeat_error, replay,
@@ -164,6 +165,7 @@ void info_free(struct fi_info *info);
 int call_enter(struct call *call, enum function function, struct fid *const *fids, int count);
 void call_leave(struct call *call);
 void calls_forget(void);
+bool chance(long percent, uint64_t occasion);
 
 /* Evaluates `expression` as a call of `function` on some objects, unless a fault is due. */
 #define GUARD_ALL(function, fids, count, expression)                                               \

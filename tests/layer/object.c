@@ -79,7 +79,10 @@ static int close_object(struct fid *fid)
 
 static void note_bind(struct object *object, const struct object *target, uint64_t flags)
 {
-    join_groups(object, target);
+    /* A shared context serves its endpoints as a queue does; FI_THREAD_FID joins nothing. */
+    if (object->threading == FI_THREAD_COMPLETION ||
+        (object->threading == FI_THREAD_ENDPOINT && target->kind == KIND_EP))
+        join_groups(object, target);
     layer_lock();
     if (target->kind == KIND_EQ)
         object->eq_id = target->id;

@@ -67,11 +67,7 @@ static bool storm_refuses(const struct post *post)
     } else if (knobs.eagain.peer != -1 && post->peer == (fi_addr_t)knobs.eagain.peer) {
         refuses = !(post->flags & FI_RECV);
     }
-    if (!refuses && knobs.eagain.percent > 0) {
-        unsigned state = knobs.eagain.seed;
-        refuses = rand_r(&state) % 100 < knobs.eagain.percent;
-        knobs.eagain.seed = state;
-    }
+    refuses |= chance(knobs.eagain.percent, -knobs.calls[CALL_ANY_POST]);
     knobs.faults += refuses;
     return refuses;
 }
