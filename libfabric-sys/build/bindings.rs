@@ -62,6 +62,7 @@ fn declarations(header: &Path, include_dir: &Path, out_dir: &Path) -> Result<Str
         .header(header.to_string_lossy())
         .clang_arg(format!("-I{}", include_dir.display()))
         .allowlist_file(r".*/rdma/(fabric|(providers/)?fi_\w+)\.h")
+        .rust_target(bindgen::RustTarget::stable(85, 0).unwrap_or_default())
         .rust_edition(bindgen::RustEdition::Edition2024)
         .use_core()
         .prepend_enum_name(false)

@@ -9,7 +9,7 @@ use std::{
 pub const SONAME: &str = "libfabric.so.1";
 
 const OLDEST: (u32, u32) = (1, 17);
-const EFA_PREFIX: &str = "/opt/amazon/efa";
+const PREFIXES: [&str; 3] = ["opt/amazon/efa", "usr/local", "usr"];
 const INSTALL: &str = "Install it with `apt install libfabric-dev` or `dnf install libfabric-devel`, \
                        or set LIBFABRIC_DIR to the prefix that holds its include/ and lib/.";
 
@@ -23,8 +23,9 @@ pub struct Installation {
 pub fn find() -> Result<Installation, String> {
     let (include_dir, lib_dir) = match path_variable("LIBFABRIC_DIR") {
         Some(prefix) => {
-            let lib_dir = lib_dir_in(&prefix)
-                .ok_or_else(|| format!("LIBFABRIC_DIR is {}, which has no lib/{SONAME}.", prefix.display()))?;
+            let lib_dir = lib_dir_in(&prefix).ok_or_else(|| {
+                format!("LIBFABRIC_DIR is {}, which has no lib/{SONAME}. {INSTALL}", prefix.display())
+            })?;
             // A prefix without headers is built against the installed ones.
             (include_dir_in(&prefix).or_else(|| Some(installed()?.0)), lib_dir)
         }
@@ -63,11 +64,13 @@ fn path_variable(name: &str) -> Option<PathBuf> {
 /// The include and library folders of the libfabric that this machine offers.
 fn installed() -> Option<(PathBuf, PathBuf)> {
     let variable = |name| pkg_config::get_variable("libfabric", name).ok().map(PathBuf::from);
-    let in_prefix = |prefix| Some((include_dir_in(Path::new(prefix))?, lib_dir_in(Path::new(prefix))?));
+    // A build for another system must not fall back on this one's library.
+    let root = path_variable("PKG_CONFIG_SYSROOT_DIR").unwrap_or_else(|| "/".into());
+    let in_prefix = |prefix| Some((include_dir_in(&root.join(prefix))?, lib_dir_in(&root.join(prefix))?));
     variable("includedir")
         .zip(variable("libdir"))
         .filter(|(_, lib_dir)| lib_dir.join(SONAME).exists())
-        .or_else(|| [EFA_PREFIX, "/usr/local", "/usr"].into_iter().find_map(in_prefix))
+        .or_else(|| PREFIXES.into_iter().find_map(in_prefix))
 }
 
 fn include_dir_in(prefix: &Path) -> Option<PathBuf> {
