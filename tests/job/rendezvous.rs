@@ -1,9 +1,10 @@
 //! Meeting at `MASTER_ADDR` and `MASTER_PORT`.
 
-use crate::launch::{Run, eventually, ranks};
+use crate::launch::{Launcher, Run, eventually, launched_rank, ranks};
 use libfabric::job::Job;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::{self, Command};
 use std::{thread, time::Duration};
 
 fn ranks_gather_their_numbers() {
@@ -123,4 +124,17 @@ fn both_ports_taken_is_an_error_that_names_them() {
     run.start_rank(0, 2, &[]);
     let report = run.reports().concat();
     assert!(ports.iter().all(|port| report.contains(&format!("port {port}: Address already in use"))), "{report}");
+}
+
+#[test]
+fn too_few_descriptors_at_rank_0_is_an_error_that_says_what_to_do() {
+    ranks(|| {
+        if launched_rank() == 0 {
+            let limited = Command::new("prlimit").args(["--nofile=8", "--pid", &process::id().to_string()]).status();
+            assert!(limited.unwrap().success());
+        }
+        Job::from_env_within(Duration::from_secs(3)).map(|job| format!("{job:?}"))
+    });
+    let reports = Run::expecting(8).launch(Launcher::Variables, 8).reports();
+    assert!(reports[0].starts_with("Exhausted: ") && reports[0].ends_with("raise `ulimit -n`"), "{reports:?}");
 }

@@ -256,13 +256,13 @@ impl Client {
         let kind = match status {
             0 => return Ok(()),
             ERR_TIMEOUT => ErrorKind::TimedOut,
-            // A fence succeeds in part when a rank has gone.
             ERR_UNREACH | ERR_LOST_CONNECTION | ERR_PARTIAL_SUCCESS => ErrorKind::Unreachable,
             _ => ErrorKind::Other,
         };
         // SAFETY: for any status, the function returns a terminated string that lives as long as the library.
         let text = unsafe { CStr::from_ptr((self.functions.error_string)(status)) }.to_string_lossy();
-        Err(Error::new(kind, format!("{call}: {text} (PMIx status {status})")))
+        let error = Error::new(kind, format!("{call}: {text} (PMIx status {status})"));
+        Err(if status == ERR_PARTIAL_SUCCESS { error.with_note("a rank left the job before it") } else { error })
     }
 }
 
