@@ -11,7 +11,6 @@ use crate::sys;
 use log::{Level, Metadata, Record};
 use std::{
     ffi::{c_char, c_int},
-    panic::catch_unwind,
     sync::OnceLock,
 };
 
@@ -19,8 +18,8 @@ use std::{
 ///
 /// The target is `libfabric::provider::NAME`, where `NAME` is a provider or `core`. libfabric's levels `warn`,
 /// `trace`, `info` and `debug` become `Warn`, `Info`, `Debug` and `Trace`, which keeps their order of verbosity. The
-/// logger's filter replaces `FI_LOG_LEVEL` and `FI_LOG_SUBSYS`. The logger is called from inside libfabric, so it
-/// must not use this crate.
+/// logger's filter replaces `FI_LOG_LEVEL` and `FI_LOG_SUBSYS`. The logger is called from inside libfabric: if it
+/// uses this crate it gets an error, and if it panics the record is lost.
 ///
 /// Call it before other threads use libfabric. Calling it again does nothing.
 ///
@@ -78,9 +77,9 @@ unsafe extern "C" fn enabled(
     }
     // SAFETY: libfabric passed `provider`.
     let target = unsafe { target_of(provider) };
-    // A panic must not unwind into C. A logger may well panic at exit, when its thread-locals have gone.
-    let wanted = catch_unwind(|| log::logger().enabled(&Metadata::builder().level(level).target(&target).build()));
-    wanted.unwrap_or(false).into()
+    let mut wanted = false;
+    process::callback(|| wanted = log::logger().enabled(&Metadata::builder().level(level).target(&target).build()));
+    wanted.into()
 }
 
 unsafe extern "C" fn write(
@@ -94,7 +93,7 @@ unsafe extern "C" fn write(
     // SAFETY: libfabric passed `provider`, and both strings are terminated.
     let (target, function, message) = unsafe { (target_of(provider), c_text::copy(function), c_text::copy(message)) };
     let (function, message) = (function.unwrap_or_default(), message.unwrap_or_default());
-    let _ = catch_unwind(|| {
+    process::callback(|| {
         let mut record = Record::builder();
         record.level(level_of(level)).target(&target).line(line.try_into().ok());
         log::logger().log(&record.args(format_args!("{function}: {}", message.trim_end())).build());
