@@ -113,14 +113,22 @@ impl Fid {
     /// Closes the object now, if it is open. What it kept is the caller's to drop.
     pub(crate) fn close(&self) -> Result<Vec<Kept>> {
         let _call = self.process.control_call()?;
-        with_locks(&self.locks, self.locking, || {
-            if self.is_open() {
-                // SAFETY: the object is open, and the locks keep every other call on it out.
-                check("fi_close", unsafe { sys::fi_close(self.raw()) })?;
-                self.closed.store(true, Relaxed);
-            }
-            Ok(std::mem::take(&mut *self.kept.lock()))
-        })
+        with_locks(&self.locks, self.locking, || self.close_locked())?;
+        Ok(std::mem::take(&mut *self.kept.lock()))
+    }
+
+    /// Runs `set_up` exclusively. If it fails, the object is closed before another thread can meet it half made.
+    pub(crate) fn set_up<R>(&self, set_up: impl FnOnce() -> Result<R>) -> Result<R> {
+        self.exclusively(|_| set_up().inspect_err(|_| drop(self.close_locked())))
+    }
+
+    fn close_locked(&self) -> Result<()> {
+        if self.is_open() {
+            // SAFETY: the object is open, and the callers' locks keep every other call on it out.
+            check("fi_close", unsafe { sys::fi_close(self.raw()) })?;
+            self.closed.store(true, Relaxed);
+        }
+        Ok(())
     }
 }
 

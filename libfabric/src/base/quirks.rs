@@ -5,23 +5,106 @@ use super::version::Version;
 /// What to expect of one provider, in one version of libfabric. The default is a provider that follows the manual.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Quirks {
+    // Discovery and domains.
     /// It reaches only processes on this host.
     pub(crate) host_only: bool,
     /// Offered `FI_MR_VIRT_ADDR`, it lets peers access memory without checking key or bounds.
     pub(crate) unchecked_virtual_addresses: bool,
     /// libfabric lists this fabric first, but another of the same provider suits more programs.
     pub(crate) second_choice: bool,
+    /// Its automatic progress is a thread, which needs the provider's locks.
+    pub(crate) has_progress_thread: bool,
+    /// It drops the address vector's lock under `FI_PROGRESS_CONTROL_UNIFIED`.
+    pub(crate) unifies_control_progress: bool,
+
+    // Addresses.
+    /// It gives an unknown sender the first address in the vector.
+    pub(crate) blames_first_peer: bool,
+    /// Its source addresses are wrong.
+    pub(crate) misreports_sources: bool,
+    /// With more peers than this, closing the vector hangs.
+    pub(crate) most_peers: Option<usize>,
+
+    // Queues and counters.
+    /// It has no descriptor that a wait can sleep on.
+    pub(crate) has_no_descriptor: bool,
+    /// A small completion queue loses nothing.
+    pub(crate) survives_full_queue: bool,
+    /// It aborts on an error that belongs to no operation, unless an event queue is bound.
+    pub(crate) needs_event_queue: bool,
+    /// Its counters miss remote accesses that carry no immediate data.
+    pub(crate) miscounts_remote_access: bool,
+
+    // Operations.
+    /// Injecting is as good as sending: the message is at the peer when the call returns.
+    pub(crate) injects_at_once: bool,
+    /// A message longer than its buffer hangs it, breaks later messages, or is cut without notice.
+    pub(crate) mishandles_truncation: bool,
+    /// It says `FI_ENOMEM` when its receive queue is full.
+    pub(crate) full_is_out_of_memory: bool,
+    /// An untagged receive takes a message from any peer, whichever it names.
+    pub(crate) ignores_untagged_source: bool,
+    /// A tagged message on a connection crashes the receiver.
+    pub(crate) has_no_tags_on_connections: bool,
+    /// It accepts `FI_MATCH_COMPLETE`, and completes earlier.
+    pub(crate) ignores_match_complete: bool,
+    /// A read of no bytes never completes.
+    pub(crate) loses_empty_reads: bool,
+    /// It reports the first packet that failed while others still use the buffer.
+    pub(crate) errors_precede_release: bool,
+    /// The usual reason why a peer cannot be reached.
+    pub(crate) unreachable_hint: Option<&'static str>,
+
+    // Closing.
+    /// Endpoints of one process use each other's mappings; see `neighbours`.
+    pub(crate) lends_mappings: bool,
+    /// With a send, write or atomic unfinished, closing hangs, or leaves the buffer in the peer's reach.
+    pub(crate) cannot_close_on_transmit: bool,
+    /// With a receive or read unfinished, closing crashes, or leaves the buffer in the peer's reach.
+    pub(crate) cannot_close_on_receive: bool,
 }
 
 impl Quirks {
     /// `provider` is the full name, such as `tcp;ofi_rxm`; `version` is the library's.
-    pub(crate) fn of(provider: &str, fabric: &str, _version: Version) -> Self {
-        let core = provider.split(';').next().unwrap_or(provider);
-        let shared_memory = matches!(core, "shm" | "sm2");
+    pub(crate) fn of(provider: &str, fabric: &str, version: Version) -> Self {
+        let (core, layer) = provider.split_once(';').unwrap_or((provider, ""));
+        let before = |major, minor| version < Version::new(major, minor);
+        let (shm, tcp) = (matches!(core, "shm" | "sm2"), matches!(core, "tcp" | "net"));
+        let (sockets, udp, efa) = (core == "sockets", core == "udp", core == "efa");
+        let (rxm, rxd) = (layer.contains("ofi_rxm"), layer.contains("ofi_rxd"));
+        let efa_direct = efa && fabric == "efa-direct";
+        let software = shm || tcp || sockets || udp;
         Self {
-            host_only: shared_memory,
-            unchecked_virtual_addresses: shared_memory,
-            second_choice: core == "efa" && fabric == "efa-direct",
+            host_only: shm,
+            unchecked_virtual_addresses: shm,
+            second_choice: efa_direct,
+            has_progress_thread: !(shm || udp || efa || (tcp && !rxm)),
+            unifies_control_progress: (shm || efa) && !before(2, 0),
+
+            blames_first_peer: shm && before(1, 22),
+            misreports_sources: rxd,
+            most_peers: rxd.then_some(1024),
+
+            has_no_descriptor: shm || rxd || (efa && !efa_direct),
+            survives_full_queue: software,
+            needs_event_queue: efa,
+            miscounts_remote_access: tcp || rxm,
+
+            injects_at_once: shm,
+            mishandles_truncation: shm || rxm || rxd || udp || (tcp && before(1, 18)),
+            full_is_out_of_memory: shm && before(1, 22),
+            ignores_untagged_source: tcp && !rxm,
+            has_no_tags_on_connections: tcp,
+            ignores_match_complete: software || efa || rxm || rxd,
+            loses_empty_reads: rxd,
+            errors_precede_release: efa && !efa_direct,
+            unreachable_hint: efa.then_some(
+                "on EFA, the usual cause is a security group that does not allow all traffic to and from itself",
+            ),
+
+            lends_mappings: shm,
+            cannot_close_on_transmit: shm || (efa && !efa_direct && before(2, 6)),
+            cannot_close_on_receive: shm || (tcp && before(1, 22)),
         }
     }
 }

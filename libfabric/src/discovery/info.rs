@@ -265,6 +265,11 @@ impl Info {
         Self::new(owned, false)
     }
 
+    /// This one, with the attributes of an edited `duplicate`.
+    pub(crate) fn with_raw(&self, owned: OwnedInfo) -> Self {
+        Self::new(owned, self.is_loopback())
+    }
+
     pub(super) fn new(mut owned: OwnedInfo, loopback: bool) -> Self {
         owned.forget_objects();
         let [provider, fabric, domain] = owned.names();

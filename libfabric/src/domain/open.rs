@@ -13,7 +13,7 @@ use crate::{
         quirks::Quirks,
         threading::{Handle, Shared, Threading, clone_handle},
     },
-    discovery::{Info, ThreadingModel},
+    discovery::{Info, MrMode, ProgressModel, ThreadingModel},
 };
 use libfabric_sys as sys;
 use std::{
@@ -134,11 +134,10 @@ fn serialized(info: &Info) -> Result<Info> {
     // SAFETY: the copy is ours, and `fi_dupinfo` gives it domain attributes.
     let domain = unsafe { &mut *(*copy.as_mut_ptr()).domain_attr };
     // A provider's own progress thread needs its locks.
-    if !info.quirks().keeps_own_locks {
+    if !(info.quirks().has_progress_thread && info.data_progress() == Some(ProgressModel::Auto)) {
         domain.threading = sys::FI_THREAD_DOMAIN;
-        if crate::version() >= crate::Version::new(1, 22) && info.quirks().unifies_control_progress {
-            const FI_PROGRESS_CONTROL_UNIFIED: u32 = 3;
-            domain.control_progress = FI_PROGRESS_CONTROL_UNIFIED;
+        if info.quirks().unifies_control_progress {
+            domain.control_progress = ProgressModel::ControlUnified as _;
         }
     }
     Ok(info.with_raw(copy))
@@ -193,14 +192,8 @@ impl DomainInner {
         self.info.quirks()
     }
 
-    pub(crate) fn attributes(&self) -> &sys::fi_domain_attr {
-        // SAFETY: an `Info` always has domain attributes, and never changes them.
-        unsafe { &*self.info.raw().domain_attr }
-    }
-
-    /// Whether registration has one of the `FI_MR_*` modes.
-    pub(crate) fn mr_mode(&self, mode: impl TryInto<u64>) -> bool {
-        mode.try_into().is_ok_and(|mode| self.attributes().mr_mode as u64 & mode != 0)
+    pub(crate) fn has_mr_mode(&self, mode: MrMode) -> bool {
+        self.info.mr_mode().intersects(mode)
     }
 
     pub(crate) fn spins(&self) -> bool {
