@@ -202,3 +202,15 @@ flag_set! {
         MATCH_COMPLETE = 31,
     }
 }
+
+impl Caps {
+    /// With the directions that are implied by naming none.
+    pub(crate) fn with_directions(mut self) -> Self {
+        for directions in [Self::SEND | Self::RECV, Self::READ | Self::WRITE | Self::REMOTE_READ | Self::REMOTE_WRITE] {
+            if !self.intersects(directions) {
+                self |= directions;
+            }
+        }
+        self
+    }
+}

@@ -56,6 +56,8 @@ pub enum Waiting {
 
 pub(crate) struct DomainInner {
     pub(crate) id: u64,
+    /// Tells it from every other, in messages.
+    pub(crate) name: Arc<str>,
     pub(crate) process: Process,
     /// As given to `fi_domain`.
     pub(crate) info: Info,
@@ -112,8 +114,10 @@ impl Domain<Shared> {
         fid.keep(fabric.fid.clone());
         fid.keep(Arc::new(info.clone()));
         let process = Process::current()?;
+        let (id, opened) = (unique_id(), Location::caller());
         Ok(Domain(Handle::new(DomainInner {
-            id: unique_id(),
+            id,
+            name: format!("domain #{id} ({}, {}, opened at {opened})", info.domain_name(), info.provider()).into(),
             process,
             drivers: Drivers::default(),
             quarantine: Arc::default(),
@@ -121,7 +125,7 @@ impl Domain<Shared> {
             fid: Arc::new(fid),
             fabric: fabric.clone(),
             spins: AtomicBool::new(false),
-            opened: Location::caller(),
+            opened,
             tether: info.quirks().lends_mappings.then(|| Tether::new(process)),
             info,
         })))
@@ -208,8 +212,7 @@ impl DomainInner {
 
 impl fmt::Display for DomainInner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, provider) = (self.info.domain_name(), self.info.provider());
-        write!(f, "domain #{} ({name}, {provider}, opened at {})", self.id, self.opened)
+        f.write_str(&self.name)
     }
 }
 

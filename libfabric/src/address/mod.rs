@@ -1,0 +1,11 @@
+//! Who an endpoint can talk to.
+
+mod name;
+mod peer;
+mod text;
+mod vector;
+
+pub use name::Address;
+pub use peer::Peer;
+pub(crate) use peer::PeerTable;
+pub use vector::AddressVector;

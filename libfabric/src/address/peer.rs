@@ -1,0 +1,116 @@
+//! Peers, and the table that turns them into the provider's numbers and back.
+
+use super::Address;
+use crate::{
+    base::{
+        error::{Error, Result},
+        hash::IntMap,
+        lock::ReadMostly,
+    },
+    domain::unique_id,
+};
+use libfabric_sys::fi_addr_t;
+use std::{collections::HashMap, fmt, num::NonZeroU64};
+
+/// An address that was inserted into an address vector. It is checked at each use: with another vector, or after its
+/// removal, it gives an error.
+#[doc(alias = "fi_addr_t")]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Peer {
+    index: u32,
+    /// No other insertion in this process has it.
+    stamp: NonZeroU64,
+}
+
+impl Peer {
+    /// How many different addresses were inserted before this one: its rank, if they were inserted in rank order.
+    pub fn index(self) -> usize {
+        self.index as usize
+    }
+}
+
+impl fmt::Debug for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Peer({})", self.index)
+    }
+}
+
+pub(crate) type PeerTable = ReadMostly<Peers>;
+
+#[derive(Default)]
+pub(crate) struct Peers {
+    routes: Vec<Route>,
+    records: Vec<Record>,
+    by_raw: IntMap<u32>,
+    by_address: HashMap<Address, u32>,
+}
+
+/// The part of an entry that each operation reads.
+struct Route {
+    stamp: Option<NonZeroU64>,
+    raw: fi_addr_t,
+}
+
+struct Record {
+    address: Address,
+    insertions: usize,
+}
+
+impl Peers {
+    #[inline(always)]
+    pub(crate) fn route(&self, peer: Peer) -> Option<fi_addr_t> {
+        self.routes.get(peer.index()).filter(|route| route.stamp == Some(peer.stamp)).map(|route| route.raw)
+    }
+
+    pub(crate) fn checked_route(&self, peer: Peer) -> Result<fi_addr_t> {
+        let stranger = || Error::invalid(format!("{peer:?} belongs to another address vector, or has been removed"));
+        self.route(peer).ok_or_else(stranger)
+    }
+
+    pub(crate) fn peer_at(&self, raw: fi_addr_t) -> Option<Peer> {
+        let index = *self.by_raw.get(&raw)?;
+        Some(Peer { index, stamp: self.routes[index as usize].stamp? })
+    }
+
+    pub(crate) fn address_at(&self, raw: fi_addr_t) -> Option<&Address> {
+        self.by_raw.get(&raw).map(|&index| &self.records[index as usize].address)
+    }
+
+    pub(super) fn address(&self, peer: Peer) -> Result<&Address> {
+        self.checked_route(peer).map(|_| &self.records[peer.index()].address)
+    }
+
+    /// How many addresses the provider has been given.
+    pub(super) fn known(&self) -> usize {
+        self.routes.len()
+    }
+
+    /// Calls `announce` only for an address that the provider has not been given.
+    pub(super) fn insert(&mut self, address: &Address, announce: impl FnOnce() -> Result<fi_addr_t>) -> Result<Peer> {
+        let index = match self.by_address.get(address) {
+            Some(&index) => index,
+            None => {
+                let index = u32::try_from(self.known()).map_err(|_| Error::from_code("fi_av_insert", libc::ENOSPC))?;
+                let raw = announce()?;
+                self.routes.push(Route { stamp: None, raw });
+                self.records.push(Record { address: address.clone(), insertions: 0 });
+                self.by_raw.insert(raw, index);
+                self.by_address.insert(address.clone(), index);
+                index
+            }
+        };
+        self.records[index as usize].insertions += 1;
+        let stamp = &mut self.routes[index as usize].stamp;
+        Ok(Peer { index, stamp: *stamp.get_or_insert_with(|| NonZeroU64::MIN.saturating_add(unique_id())) })
+    }
+
+    pub(super) fn remove(&mut self, peer: Peer) -> Result<()> {
+        self.checked_route(peer)?;
+        let record = &mut self.records[peer.index()];
+        record.insertions -= 1;
+        if record.insertions == 0 {
+            self.routes[peer.index()].stamp = None;
+        }
+        Ok(())
+    }
+}

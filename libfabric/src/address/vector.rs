@@ -1,0 +1,181 @@
+//! The address vector.
+#![allow(unsafe_code)]
+
+use super::{
+    Address, Peer,
+    peer::{PeerTable, Peers},
+};
+use crate::{
+    base::{
+        error::{Error, ErrorKind, Result},
+        fid::{Fid, Locking},
+        neighbours::{self, Tether},
+        threading::{Handle, Shared, Threading, clone_handle},
+    },
+    discovery::{AddressFormat, Caps, Info},
+    domain::{Domain, unique_id},
+};
+use libfabric_sys as sys;
+use std::{fmt, ptr, sync::Arc};
+
+/// The peers that one or more endpoints can talk to.
+///
+/// [`Endpoint::open`](crate::Endpoint::open) makes one of its own. Share one so that a [`Peer`] is good on several
+/// endpoints.
+///
+/// ```
+/// use libfabric::{AddressVector, Domain, Endpoint, Hints};
+///
+/// let domain = Domain::open(&Hints::rdm().provider("tcp").loopback().first()?)?;
+/// let peers = AddressVector::open(&domain)?;
+/// let endpoint = Endpoint::builder(&domain).address_vector(&peers).open()?;
+/// let itself = peers.insert(&endpoint.address()?)?;
+/// assert_eq!(peers.address(itself)?, endpoint.address()?);
+/// # Ok::<(), libfabric::Error>(())
+/// ```
+#[doc(alias = "fid_av")]
+pub struct AddressVector<M: Threading = Shared>(pub(crate) Handle<VectorInner<M>, M>);
+clone_handle!(AddressVector);
+
+pub(crate) struct VectorInner<M: Threading> {
+    pub(crate) id: u64,
+    pub(crate) peers: Arc<PeerTable>,
+    pub(crate) fid: Arc<Fid>,
+    tether: Option<Arc<Tether>>,
+    pub(crate) domain: Domain<M>,
+}
+
+impl<M: Threading> AddressVector<M> {
+    /// Opens an empty vector of the provider's default size, which `FI_UNIVERSE_SIZE` sets.
+    #[doc(alias = "fi_av_open")]
+    pub fn open(domain: &Domain<M>) -> Result<Self> {
+        Self::with_capacity(domain, 0)
+    }
+
+    /// Opens an empty vector that expects this many peers.
+    pub fn with_capacity(domain: &Domain<M>, peers: usize) -> Result<Self> {
+        Self::open_with(domain, sys::fi_av_attr { count: peers, ..Default::default() })
+    }
+
+    pub(crate) fn open_with(domain: &Domain<M>, mut attributes: sys::fi_av_attr) -> Result<Self> {
+        const MOST: usize = 1 << 24;
+        domain.0.check()?;
+        if attributes.count > MOST {
+            return Err(Error::invalid(format!("a vector expects at most {MOST} peers, not {}", attributes.count)));
+        }
+        attributes.type_ = domain.info().address_vector_type().map_or(sys::FI_AV_TABLE, |kind| kind as _);
+        // SAFETY: the domain is open, and `fi_av_open` stores a new vector when it succeeds.
+        let fid = unsafe {
+            let open = |out| sys::fi_av_open(domain.as_raw(), &mut attributes, out, ptr::null_mut());
+            domain.0.fid.open("fi_av_open", Locking::Exclusive, open)
+        }?;
+        let (id, tether) = (unique_id(), domain.0.new_tether());
+        if let Some(tether) = &tether {
+            neighbours::add_vector(id, tether)?;
+        }
+        let inner = VectorInner { id, peers: Arc::default(), fid: Arc::new(fid), tether, domain: domain.clone() };
+        if domain.0.quirks().blames_first_peer && domain.info().caps().contains(Caps::SOURCE) {
+            let nobody = Address::from_raw_bytes(AddressFormat::STR, b"fi_shm://nobody\0")?;
+            inner.fid.exclusively(|_| inner.announce(&nobody))?;
+        }
+        Ok(Self(Handle::new(inner)))
+    }
+
+    /// Makes `address` a peer. Nothing is sent yet. Inserting it again gives the same peer.
+    #[doc(alias = "fi_av_insert")]
+    pub fn insert(&self, address: &Address) -> Result<Peer> {
+        let vector = &*self.0;
+        vector.domain.0.check()?;
+        check_reachable(vector.domain.info(), address)?;
+        let insert = || {
+            self.edit(|peers| {
+                let most = vector.domain.0.quirks().most_peers.filter(|&most| peers.known() >= most);
+                peers.insert(address, || match most {
+                    Some(most) => Err(Error::new(ErrorKind::Exhausted, format!("the provider takes {most} peers"))),
+                    None => vector.announce(address),
+                })
+            })
+        };
+        match vector.tether {
+            Some(_) => neighbours::inserting(vector.id, address.as_raw_bytes(), insert),
+            None => insert(),
+        }
+    }
+
+    /// Undoes one [`insert`](Self::insert). After the last, `peer` is refused, even if its address is inserted again.
+    ///
+    /// Operations under way go on. The provider keeps its entry until the vector closes, because several crash or lose
+    /// completions when one is removed.
+    #[doc(alias = "fi_av_remove")]
+    pub fn remove(&self, peer: Peer) -> Result<()> {
+        self.edit(|peers| peers.remove(peer))
+    }
+
+    /// The address that `peer` stands for.
+    #[doc(alias = "fi_av_lookup")]
+    pub fn address(&self, peer: Peer) -> Result<Address> {
+        self.read(|peers| peers.address(peer).cloned())
+    }
+
+    /// The provider's number for `peer`, for calls through `as_raw`.
+    pub fn raw_peer(&self, peer: Peer) -> Result<sys::fi_addr_t> {
+        self.read(|peers| peers.checked_route(peer))
+    }
+
+    /// The C object, valid while this handle lives. Do not close it, and serialize your calls with this crate's.
+    pub fn as_raw(&self) -> *mut sys::fid_av {
+        self.0.fid.raw()
+    }
+
+    fn read<R>(&self, read: impl FnOnce(&Peers) -> Result<R>) -> Result<R> {
+        self.0.domain.0.check()?;
+        let _held = self.0.fid.locks().control();
+        // SAFETY: the domain's control lock is held.
+        read(unsafe { self.0.peers.read() })
+    }
+
+    fn edit<R>(&self, edit: impl FnOnce(&mut Peers) -> Result<R>) -> Result<R> {
+        self.0.domain.0.check()?;
+        // SAFETY: the locks are those of the table's domain.
+        self.0.fid.exclusively(|exclusive| edit(unsafe { self.0.peers.write(exclusive) }))
+    }
+}
+
+impl<M: Threading> VectorInner<M> {
+    /// Call it exclusively.
+    fn announce(&self, address: &Address) -> Result<sys::fi_addr_t> {
+        let (padded, mut raw) = (address.padded(), sys::FI_ADDR_NOTAVAIL);
+        // SAFETY: the vector is open and ours alone; the address is valid for its format, with zeros after it.
+        let count = unsafe { sys::fi_av_insert(self.fid.raw(), padded.as_ptr().cast(), 1, &mut raw, 0, ptr::null_mut()) };
+        match count {
+            1 if raw != sys::FI_ADDR_NOTAVAIL => Ok(raw),
+            ..0 => Err(Error::from_code("fi_av_insert", count).context(address)),
+            _ => Err(Error::from_code("fi_av_insert", libc::ENOSPC)
+                .context(address)
+                .with_note("the address vector is full, or the provider does not accept the address")),
+        }
+    }
+}
+
+/// Fails unless an endpoint opened from `info` could talk to `address`.
+pub(crate) fn check_reachable(info: &Info, address: &Address) -> Result<()> {
+    let own = info.source_socket_address().map_or(info.address_format(), |own| Address::from(own).format());
+    let is_either = own.is_ip() && !matches!(own, AddressFormat::SOCKADDR_IN | AddressFormat::SOCKADDR_IN6);
+    let has_own_length = info.source_bytes().is_none_or(|own| own.len() == address.as_raw_bytes().len());
+    let problem = match address.socket_address() {
+        _ if address.format() != own && !(is_either && address.format().is_ip()) => {
+            format!("{} uses {own} addresses", info.provider())
+        }
+        Some(socket) if socket.port() == 0 || socket.ip().is_unspecified() => "it names no host or no port".into(),
+        Some(socket) if info.is_loopback() && !socket.ip().is_loopback() => "the hints asked for loopback".into(),
+        None if own != AddressFormat::STR && !has_own_length => "it has the wrong length".into(),
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(format!("{address} cannot be a peer: {problem}")))
+}
+
+impl<M: Threading> fmt::Debug for AddressVector<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AddressVector").field("id", &self.0.id).field("domain", &self.0.domain).finish()
+    }
+}

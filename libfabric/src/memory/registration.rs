@@ -1,0 +1,265 @@
+//! One call of `fi_mr_regattr`, in every registration mode.
+#![allow(unsafe_code)]
+
+pub(crate) use super::device::Extent;
+use crate::{
+    base::{
+        error::{Error, ErrorKind, Result, check},
+        fid::{Fid, Kept, Locking},
+        process::Process,
+        quarantine::Quarantine,
+        threading::Threading,
+        version::{Version, api_version},
+    },
+    discovery::{Caps, Limit, MrMode},
+    domain::{Domain, DomainInner},
+};
+use libfabric_sys as sys;
+use std::{
+    ffi::c_void,
+    hash::{BuildHasher, RandomState},
+    ptr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+bitflags::bitflags! {
+    /// What peers may do to a region. Its own process may always send from it and receive into it.
+    #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+    pub struct Access: u64 {
+        /// Read it. An atomic that fetches needs this too.
+        const REMOTE_READ = 1 << 12;
+        /// Write it. An atomic that changes it needs this too.
+        const REMOTE_WRITE = 1 << 13;
+    }
+}
+
+/// What memory can be registered on: an endpoint, or a [`Domain`] unless the provider ties memory to endpoints
+/// (`FI_MR_ENDPOINT`).
+pub trait Registrar<M: Threading>: sealed::Sealed<M> {}
+
+pub(crate) mod sealed {
+    use super::*;
+
+    pub trait Sealed<M: Threading> {
+        fn site(&self) -> Site<'_>;
+    }
+
+    /// Where a registration is made.
+    #[derive(Clone, Copy)]
+    #[expect(missing_debug_implementations, reason = "users cannot name it")]
+    pub struct Site<'a> {
+        pub(crate) domain: &'a DomainInner,
+        pub(crate) endpoint: Option<(u64, &'a Arc<Fid>)>,
+    }
+}
+pub(crate) use sealed::Site;
+
+impl<M: Threading> Registrar<M> for Domain<M> {}
+
+impl<M: Threading> sealed::Sealed<M> for Domain<M> {
+    fn site(&self) -> Site<'_> {
+        Site { domain: &self.0, endpoint: None }
+    }
+}
+
+/// What peers get of a registration.
+#[derive(Default)]
+pub(crate) struct Exposure<'a> {
+    pub(crate) access: Access,
+    /// Keeps the memory's addresses valid.
+    pub(crate) owner: Option<&'a Kept>,
+    pub(crate) counter: Option<&'a Arc<Fid>>,
+}
+
+pub(crate) struct Registration {
+    /// Equals a port's `scope` if that port may use the memory with no further check.
+    pub(crate) plain_scope: u64,
+    /// Null unless the provider needs it.
+    pub(crate) descriptor: *mut c_void,
+    /// The id of the domain, or of the endpoint under `FI_MR_ENDPOINT`.
+    pub(crate) scope: u64,
+    pub(crate) is_on_device: bool,
+    pub(super) key: u64,
+    /// What peers call the first byte.
+    pub(super) remote_base: u64,
+    pub(crate) domain_name: Arc<str>,
+    /// Keeps the memory too, if that has an owner.
+    pub(crate) fid: Arc<Fid>,
+    endpoint: Option<Arc<Fid>>,
+    quarantined: Option<(Arc<Quarantine>, Kept)>,
+    process: Process,
+}
+
+// SAFETY: the descriptor is only handed to the provider.
+unsafe impl Send for Registration {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Registration {}
+
+/// `fi_mr_attr` as of 2.6, so that older headers can reach the newer fields.
+#[repr(C)]
+struct Attributes {
+    source: *const c_void,
+    source_count: usize,
+    access: u64,
+    offset: u64,
+    requested_key: u64,
+    context_and_auth_key: [usize; 3],
+    interface: u32,
+    device: [i32; 2],
+    later: [usize; 8],
+}
+
+#[repr(C)]
+struct Dmabuf {
+    descriptor: i32,
+    offset: u64,
+    len: usize,
+    base: *mut u8,
+}
+
+const FI_MR_DMABUF: u64 = 1 << 40;
+
+impl Registration {
+    /// # Safety
+    /// `extent` stays valid until the result is dropped and, if peers get access, until `exposure.owner` is.
+    pub(crate) unsafe fn new(site: Site<'_>, extent: Extent, exposure: Exposure<'_>) -> Result<Self> {
+        let domain = site.domain;
+        domain.check()?;
+        check_supported(domain, extent, exposure.access)?;
+        let endpoint = site.endpoint.filter(|_| domain.has_mr_mode(MrMode::ENDPOINT));
+        if endpoint.is_none() && domain.has_mr_mode(MrMode::ENDPOINT) {
+            return Err(Error::invalid("this provider ties memory to endpoints: register it on one, not on the domain"));
+        }
+
+        // SAFETY: the caller's contract.
+        let fid = Arc::new(unsafe { register(domain, extent, &exposure) }?);
+        exposure.owner.into_iter().for_each(|owner| fid.keep(owner.clone()));
+        exposure.counter.into_iter().for_each(|counter| fid.keep(counter.clone()));
+        if exposure.counter.is_some() || endpoint.is_some() {
+            fid.set_up(|| bind(&fid, exposure.counter, endpoint.map(|(_, endpoint)| endpoint)))?;
+        }
+        // SAFETY: the region is open and enabled, so these fields are final.
+        let (descriptor, key) = unsafe { (sys::fi_mr_desc(fid.raw()), sys::fi_mr_key(fid.raw())) };
+
+        let is_on_device = extent.device.is_some();
+        let scope = endpoint.map_or(domain.id, |(id, _)| id);
+        let needs_descriptor = is_on_device || domain.has_mr_mode(MrMode::LOCAL | MrMode::HMEM);
+        let reachable = exposure.owner.filter(|_| !exposure.access.is_empty());
+        Ok(Self {
+            plain_scope: if is_on_device { 0 } else { scope },
+            descriptor: if needs_descriptor { descriptor } else { ptr::null_mut() },
+            scope,
+            is_on_device,
+            key,
+            remote_base: if domain.has_mr_mode(MrMode::VIRT_ADDR) { extent.start.addr() as u64 } else { 0 },
+            domain_name: domain.name.clone(),
+            fid,
+            endpoint: endpoint.map(|(_, endpoint)| endpoint.clone()),
+            quarantined: reachable.map(|owner| (domain.quarantine.clone(), owner.clone())),
+            process: domain.process,
+        })
+    }
+}
+
+fn check_supported(domain: &DomainInner, extent: Extent, access: Access) -> Result<()> {
+    let (caps, provider) = (domain.info.caps(), domain.info.provider());
+    if Access::from_bits(access.bits()).is_none() {
+        return Err(Error::invalid(format!("{access:?} has unknown bits")));
+    }
+    let wanted = Caps::from_bits_retain(access.bits());
+    if !access.is_empty() && !(caps.intersects(Caps::RMA | Caps::ATOMIC) && caps.with_directions().contains(wanted)) {
+        return Err(Error::unsupported(format!("remote access needs FI_RMA or FI_ATOMIC, with {wanted}, in the hints")));
+    }
+    if let Some(device) = extent.device.filter(|_| !caps.contains(Caps::HMEM)) {
+        return Err(Error::unsupported(format!("memory on {device:?} needs FI_HMEM, which this {provider} domain lacks")));
+    }
+    if extent.dmabuf.is_some() && api_version() < Version::new(1, 20) {
+        return Err(Error::unsupported("a dma-buf needs libfabric 1.20, both its headers and its library"));
+    }
+    Ok(())
+}
+
+/// # Safety
+/// As `Registration::new`.
+unsafe fn register(domain: &DomainInner, extent: Extent, exposure: &Exposure<'_>) -> Result<Fid> {
+    let range = libc::iovec { iov_base: extent.start.cast(), iov_len: extent.len };
+    let dmabuf = extent.dmabuf.map(|(descriptor, offset)| {
+        let base = extent.start.wrapping_sub(offset as usize);
+        Dmabuf { descriptor, offset, len: extent.len, base }
+    });
+    let (interface, device) = extent.device.map_or((sys::FI_HMEM_SYSTEM, 0), |device| device.raw());
+    let attributes = Attributes {
+        source: dmabuf.as_ref().map_or(ptr::from_ref(&range).cast(), |dmabuf| ptr::from_ref(dmabuf).cast()),
+        source_count: 1,
+        access: sys::FI_SEND | sys::FI_RECV | sys::FI_READ | sys::FI_WRITE | exposure.access.bits(),
+        offset: 0,
+        requested_key: fresh_key(domain)?,
+        context_and_auth_key: [0; 3],
+        interface,
+        // The C union is aligned to 8 bytes.
+        device: [0, device],
+        later: [0; 8],
+    };
+    let flags = if dmabuf.is_some() { FI_MR_DMABUF } else { 0 } | exposure.counter.map_or(0, |_| sys::FI_RMA_EVENT);
+    // SAFETY: the attributes have C's layout and describe valid memory; success stores a new region.
+    let opened = unsafe {
+        let open = |out| sys::fi_mr_regattr(domain.fid.raw(), ptr::from_ref(&attributes).cast(), flags, out);
+        domain.fid.open("fi_mr_regattr", Locking::Control, open)
+    };
+    opened.map_err(|error| match (extent.device, error.kind()) {
+        (Some(device), ErrorKind::Unsupported) => {
+            error.with_note(format_args!("this libfabric was built without {device:?}, or cannot load its driver"))
+        }
+        (None, ErrorKind::Exhausted) => error.with_note("the limit on locked memory (`ulimit -l`) may be too low"),
+        _ => error,
+    })
+}
+
+/// Never repeats within a domain. Where keys are wide enough, a ticket of another domain is unlikely to match one.
+fn fresh_key(domain: &DomainInner) -> Result<u64> {
+    if domain.has_mr_mode(MrMode::PROV_KEY) {
+        return Ok(0);
+    }
+    let serial = domain.keys_used.fetch_add(1, Relaxed);
+    match domain.info.limit(Limit::KeySize) {
+        bytes @ 1..8 if serial >> (8 * bytes) != 0 => {
+            Err(Error::new(ErrorKind::Exhausted, format!("every key of {bytes} bytes has been used in this domain")))
+        }
+        0..8 => Ok(serial),
+        _ => Ok((RandomState::new().hash_one(domain.id) >> 41 | 1) << 40 | serial),
+    }
+}
+
+/// Call it exclusively.
+fn bind(region: &Fid, counter: Option<&Arc<Fid>>, endpoint: Option<&Arc<Fid>>) -> Result<()> {
+    if let Some(counter) = counter {
+        // SAFETY: both are open, and of one domain.
+        check("fi_mr_bind", unsafe { sys::fi_mr_bind(region.raw(), counter.raw(), sys::FI_REMOTE_WRITE) })?;
+    }
+    let Some(endpoint) = endpoint else { return Ok(()) };
+    if !endpoint.is_open() {
+        return Err(Error::closed());
+    }
+    // SAFETY: both are open, and of one domain.
+    unsafe {
+        check("fi_mr_bind", sys::fi_mr_bind(region.raw(), endpoint.raw(), 0))?;
+        check("fi_mr_enable", sys::fi_mr_enable(region.raw()))
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if !self.process.is_usable() {
+            return std::mem::forget((self.quarantined.take(), self.fid.clone()));
+        }
+        let closed = self.fid.close();
+        // After the close, so that every endpoint that could have begun a transfer is counted.
+        if let Some((quarantine, owner)) = &self.quarantined {
+            quarantine.hold(owner);
+        }
+        // Some providers close a region only after its endpoint.
+        if let (Err(_), Some(endpoint)) = (&closed, &self.endpoint) {
+            endpoint.keep(self.fid.clone());
+        }
+    }
+}
