@@ -22,6 +22,12 @@ const HEADERS: [&str; 15] = [
     "providers/fi_peer.h",
 ];
 
+/// What the headers use without defining it. 2.0 removed `container_of`, which `fi_profile.h` still needs.
+const PRELUDE: &str = "#include <stdbool.h>
+#include <stddef.h>
+#define container_of(ptr, type, field) ((type *)((char *)(ptr) - offsetof(type, field)))
+";
+
 /// Anonymous enums, each named by a member, and the type of the parameter or field that takes its values.
 const ANONYMOUS_ENUMS: [(&str, &str); 6] = [
     ("FI_EOTHER", "i32"),
@@ -34,7 +40,7 @@ const ANONYMOUS_ENUMS: [(&str, &str); 6] = [
 
 /// Writes `bindings.rs`, `libfabric.h` and `inline.c` into `out_dir`.
 pub fn generate(include_dir: &Path, out_dir: &Path) -> Result<(), String> {
-    let mut includes = String::from("#include <stdbool.h>\n");
+    let mut includes = String::from(PRELUDE);
     for name in HEADERS {
         let path = include_dir.join("rdma").join(name);
         if path.exists() {
@@ -53,6 +59,10 @@ pub fn generate(include_dir: &Path, out_dir: &Path) -> Result<(), String> {
     let mut source = generated.map_err(|error| format!("libfabric's headers could not be read: {error}"))?;
     for (member, integer) in ANONYMOUS_ENUMS {
         source = retype(&source, member, integer).ok_or_else(|| format!("libfabric's headers lack {member}."))?;
+    }
+    // Newer headers make this member of an enum a macro for another, which bindgen cannot evaluate.
+    if !source.contains("FI_EP_SOCK_STREAM") {
+        source += "\npub const FI_EP_SOCK_STREAM: fi_ep_type = FI_EP_UNSPEC;\n";
     }
     write(&out_dir.join("bindings.rs"), &source)
 }
