@@ -1,0 +1,16 @@
+//! Waiting for operations, and for what peers do.
+
+mod counter;
+mod op;
+mod outcome;
+mod queue;
+mod scope;
+mod set;
+
+pub use counter::{Counted, Counter};
+pub use op::Op;
+pub use outcome::{OpResult, Outcome, Received};
+pub use queue::CompletionQueue;
+pub use scope::{Scope, scope};
+pub use set::OpSet;
+pub(crate) use outcome::sealed::Sealed as OutcomeInternals;

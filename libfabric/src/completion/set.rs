@@ -1,0 +1,245 @@
+//! Many operations, taken in the order in which they end.
+
+use super::{Op, OpResult, Outcome};
+use crate::{
+    base::threading::{Handle, Shared, Threading},
+    domain::wait::Wait,
+    engine::Queue,
+};
+use std::{
+    collections::VecDeque,
+    fmt,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+/// Operations under way, each with a key, that are taken as they end. The cost of taking one does not depend on how
+/// many there are. They may be on different endpoints, queues and domains.
+///
+/// ```
+/// use libfabric::{Domain, Endpoint, Hints, OpSet};
+///
+/// let endpoint = Endpoint::open(&Domain::open(&Hints::rdm().provider("tcp").loopback().first()?)?)?;
+/// let itself = endpoint.insert(&endpoint.address()?)?;
+/// let mut receives = OpSet::new();
+/// for tag in 0..3 {
+///     receives.insert(tag, endpoint.recv(vec![0u8; 8]).tag(tag).post()?);
+/// }
+/// endpoint.send(itself, b"second").tag(1).wait()?;
+/// let (key, received) = receives.wait_next().expect("the set is not empty");
+/// assert_eq!((key, received?.message()), (1, &b"second"[..]));
+/// # Ok::<(), libfabric::Error>(())
+/// ```
+pub struct OpSet<T, K = (), M: Threading = Shared> {
+    /// Dropped before `queues`, which must outlive every mention of their lists.
+    entries: Vec<Option<(K, Op<T, M>)>>,
+    vacant: Vec<u32>,
+    ready: VecDeque<u32>,
+    queues: Vec<Membership<M>>,
+    /// Whose turn it is, so that one busy queue does not starve the rest.
+    turn: usize,
+}
+
+/// The set's list in one queue.
+struct Membership<M: Threading> {
+    queue: Handle<Queue<M>, M>,
+    list: u32,
+    /// Operations that the list has yet to yield.
+    awaited: usize,
+}
+
+impl<M: Threading> Drop for Membership<M> {
+    fn drop(&mut self) {
+        if self.queue.process.is_usable() {
+            self.queue.with(|state| state.close_set(self.list));
+        }
+    }
+}
+
+impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
+    /// An empty set.
+    pub fn new() -> Self {
+        Self { entries: Vec::new(), vacant: Vec::new(), ready: VecDeque::new(), queues: Vec::new(), turn: 0 }
+    }
+
+    /// The number of operations whose results have not been taken.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.entries.len() - self.vacant.len()
+    }
+
+    /// Whether there are none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Adds an operation. Keys need not differ.
+    #[inline]
+    pub fn insert(&mut self, key: K, op: Op<T, M>) {
+        let entry = self.vacant.pop().unwrap_or_else(|| {
+            self.entries.push(None);
+            self.entries.len() as u32 - 1
+        });
+        let is_listed = op.pending().filter(|(queue, _)| queue.process.is_usable()).is_some_and(|(queue, token)| {
+            let known = self.queues.iter().position(|member| member.queue.is(queue));
+            let place = known.unwrap_or_else(|| self.add_queue(queue));
+            let member = &mut self.queues[place];
+            let is_listed = queue.with(|state| state.join_set(token, member.list, entry));
+            member.awaited += usize::from(is_listed);
+            is_listed
+        });
+        if !is_listed {
+            self.ready.push_back(entry);
+        }
+        // The entry is vacant, so there is nothing to drop.
+        std::mem::forget(self.entries[entry as usize].replace((key, op)));
+    }
+
+    #[cold]
+    fn add_queue(&mut self, queue: &Handle<Queue<M>, M>) -> usize {
+        const MOST_IDLE: usize = 32;
+        if self.queues.iter().filter(|member| member.awaited == 0).count() >= MOST_IDLE {
+            self.queues.retain(|member| member.awaited > 0);
+        }
+        self.queues.push(Membership { queue: queue.clone(), list: queue.briefly(|state| state.open_set()), awaited: 0 });
+        self.queues.len() - 1
+    }
+
+    /// Blocks until an operation is over, and gives its key and result. `None` if the set is empty.
+    #[inline]
+    pub fn wait_next(&mut self) -> Option<(K, OpResult<T>)> {
+        if self.ready.is_empty() {
+            self.wait_until_ready(None);
+        }
+        self.take_ready()
+    }
+
+    /// Like [`wait_next`](Self::wait_next), but `None` at the deadline too. No operation is cancelled.
+    pub fn wait_next_timeout(&mut self, timeout: Duration) -> Option<(K, OpResult<T>)> {
+        if self.ready.is_empty() {
+            self.wait_until_ready(Some(timeout));
+        }
+        self.take_ready()
+    }
+
+    /// Polls once; `None` if no operation is over.
+    #[inline]
+    pub fn try_next(&mut self) -> Option<(K, OpResult<T>)> {
+        if self.ready.is_empty() && !self.collect(None) {
+            for member in self.awaited() {
+                member.queue.domain.0.drivers.progress_others(Some(&member.queue.attendance));
+            }
+        }
+        self.take_ready()
+    }
+
+    /// Awaits the next operation that is over; `None` if the set is empty. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Option<(K, OpResult<T>)> {
+        std::future::poll_fn(|context| self.poll_next(context)).await
+    }
+
+    pub(crate) fn poll_next(&mut self, context: &Context<'_>) -> Poll<Option<(K, OpResult<T>)>> {
+        let next = self.try_next();
+        if next.is_some() || self.is_empty() {
+            return Poll::Ready(next);
+        }
+        for member in self.awaited() {
+            let waker = context.waker().clone();
+            member.queue.with(|state| state.watch_set(member.list, waker));
+            member.queue.domain.0.drivers.keep_polling(context);
+        }
+        Poll::Pending
+    }
+
+    /// [Cancels](Op::cancel) the operations whose keys `select` takes. Their results still come from the set.
+    pub fn cancel(&self, mut select: impl FnMut(&K) -> bool) {
+        self.entries.iter().flatten().filter(|(key, _)| select(key)).for_each(|(_, op)| op.cancel());
+    }
+
+    fn awaited(&self) -> impl Iterator<Item = &Membership<M>> + Clone {
+        self.queues.iter().filter(|member| member.awaited > 0)
+    }
+
+    #[inline(always)]
+    fn take_ready(&mut self) -> Option<(K, OpResult<T>)> {
+        let entry = self.ready.pop_front()?;
+        let (key, op) = self.entries[entry as usize].take()?;
+        self.vacant.push(entry);
+        Some((key, op.take_success(false).or_else(|op| op.wait_slowly(None))))
+    }
+
+    /// Fills `ready`, which is empty, from the first queue that has anything. True if anything moved.
+    #[inline(never)]
+    fn collect(&mut self, alarm: Option<&Waker>) -> bool {
+        let mut moved = false;
+        for _ in 0..self.queues.len() {
+            self.turn = if self.turn + 1 < self.queues.len() { self.turn + 1 } else { 0 };
+            let Membership { queue, list, awaited } = &mut self.queues[self.turn];
+            if *awaited == 0 {
+                continue;
+            }
+            if !queue.process.is_usable() {
+                // Each gives the reason when it is taken.
+                let is_stuck = |op: &Op<T, M>| op.pending().is_some_and(|(other, _)| other.is(queue));
+                let stuck = (0..).zip(&self.entries).filter(|(_, entry)| entry.as_ref().is_some_and(|(_, op)| is_stuck(op)));
+                self.ready.extend(stuck.map(|(entry, _)| entry));
+                *awaited = 0;
+                return true;
+            }
+            moved |= queue.with(|state| {
+                let moved = state.take_ready(*list, &mut self.ready) || {
+                    let moved = state.poll();
+                    state.take_ready(*list, &mut self.ready) || moved
+                };
+                alarm.filter(|_| !moved).inspect(|&alarm| state.add_sleeper(alarm.clone()));
+                moved
+            });
+            if !self.ready.is_empty() {
+                *awaited -= self.ready.len();
+                break;
+            }
+        }
+        moved
+    }
+
+    #[inline(never)]
+    fn wait_until_ready(&mut self, timeout: Option<Duration>) {
+        let mut wait = Wait::new(timeout);
+        while !self.is_empty() {
+            let moved = self.collect(wait.waker());
+            let watched = self.awaited().map(|member| (&*member.queue.domain.0, Some(&*member.queue.attendance)));
+            if !self.ready.is_empty() || !wait.idle(moved, watched) {
+                return;
+            }
+        }
+    }
+}
+
+impl<T: Outcome, K, M: Threading> Default for OpSet<T, K, M> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T: Outcome, K, M: Threading> Extend<(K, Op<T, M>)> for OpSet<T, K, M> {
+    fn extend<I: IntoIterator<Item = (K, Op<T, M>)>>(&mut self, ops: I) {
+        ops.into_iter().for_each(|(key, op)| self.insert(key, op));
+    }
+}
+
+impl<T: Outcome, K, M: Threading> FromIterator<(K, Op<T, M>)> for OpSet<T, K, M> {
+    fn from_iter<I: IntoIterator<Item = (K, Op<T, M>)>>(ops: I) -> Self {
+        let mut set = Self::new();
+        set.extend(ops);
+        set
+    }
+}
+
+impl<T, K, M: Threading> Unpin for OpSet<T, K, M> {}
+
+impl<T: Outcome, K, M: Threading> fmt::Debug for OpSet<T, K, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OpSet").field("len", &self.len()).finish()
+    }
+}

@@ -1,0 +1,105 @@
+//! One direction of one endpoint, as its completion queue knows it.
+#![allow(unsafe_code)]
+
+use super::{
+    backlog::Line,
+    request::Request,
+    slot::{Block, Token},
+};
+use crate::{
+    address::{Peer, PeerTable},
+    base::{
+        error::{Error, Result},
+        fid::{Fid, Kept},
+        hash::IntMap,
+    },
+    discovery::Info,
+};
+use libc::iovec;
+use libfabric_sys as sys;
+use std::{any::Any, sync::Arc};
+
+/// What a lane is told when its endpoint opens.
+pub(crate) struct LaneSetup {
+    pub(crate) ep: *mut sys::fid_ep,
+    pub(crate) info: Info,
+    /// Takes what a receive's buffer has no room for.
+    pub(crate) sink: Option<&'static crate::base::pages::Mapping>,
+    pub(crate) peers: Option<Arc<PeerTable>>,
+    pub(crate) reports_sources: bool,
+    pub(crate) needs_real_contexts: bool,
+    pub(crate) immediates_use_receives: bool,
+    /// Read only for errors that belong to no operation.
+    pub(crate) event_queue: Option<Arc<Fid>>,
+}
+
+pub(crate) struct Lane {
+    pub(super) setup: LaneSetup,
+    pub(super) sink: iovec,
+    /// Why nothing more can be posted.
+    pub(super) refusal: Option<Error>,
+    /// The provider's endpoint has closed, or may be closed at any moment: no call is made on it.
+    pub(super) is_dead: bool,
+    /// The backlog, by peer; receives have one line.
+    pub(super) lines: IntMap<Line>,
+    /// Marked `.more()`, and kept back until the next operation is in hand.
+    pub(super) held: Option<(Token, Request)>,
+    pub(crate) blocks: Vec<Block>,
+    /// Regions that operations without a completion may be reading, by the address of their registration.
+    pub(crate) pinned: IntMap<Kept>,
+    /// Contexts that failed, and may be reported again.
+    pub(super) retired: Vec<u32>,
+    /// Closes the endpoint for a wait that cannot end otherwise.
+    pub(crate) closer: Option<Arc<dyn Fn()>>,
+    pub(super) lingering: usize,
+    /// Keeps the endpoint open while operations linger.
+    pub(super) remains: Option<Box<dyn Any>>,
+    /// Its port and its endpoint: it is removed when both have gone.
+    pub(super) owners: u8,
+}
+
+impl Lane {
+    pub(super) fn new(setup: LaneSetup, sink: iovec) -> Self {
+        Self {
+            setup,
+            sink,
+            refusal: None,
+            is_dead: false,
+            lines: IntMap::default(),
+            held: None,
+            blocks: Vec::new(),
+            pinned: IntMap::default(),
+            retired: Vec::new(),
+            closer: None,
+            lingering: 0,
+            remains: None,
+            owners: 2,
+        }
+    }
+
+    /// The endpoint, unless nothing may be posted on it.
+    pub(crate) fn usable_endpoint(&self) -> Result<*mut sys::fid_ep> {
+        self.refusal.clone().map_or(Ok(self.setup.ep), Err)
+    }
+
+    /// The provider's number for `peer`.
+    pub(crate) fn route(&self, peer: Option<Peer>) -> Result<sys::fi_addr_t> {
+        match (peer, &self.setup.peers) {
+            (None, _) => Ok(sys::FI_ADDR_UNSPEC),
+            // SAFETY: a lane is reached only under its queue's lock, which is one of the table's domain.
+            (Some(peer), Some(peers)) => unsafe { peers.read() }.checked_route(peer),
+            (Some(_), None) => Err(Error::invalid("a connected endpoint takes no peer")),
+        }
+    }
+
+    pub(super) fn source(&self, raw: sys::fi_addr_t) -> Option<Peer> {
+        // SAFETY: as in `route`.
+        unsafe { self.setup.peers.as_ref().filter(|_| self.setup.reports_sources)?.read() }.peer_at(raw)
+    }
+
+    pub(super) fn describe(&self, raw: sys::fi_addr_t) -> String {
+        // SAFETY: as in `route`.
+        let address = self.setup.peers.as_ref().and_then(|peers| unsafe { peers.read() }.address_at(raw));
+        address.map_or("this endpoint's queue".into(), ToString::to_string)
+    }
+}

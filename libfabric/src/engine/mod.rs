@@ -1,0 +1,23 @@
+//! The record of operations under way, which one lock per completion queue covers.
+//!
+//! Each operation has a *slot*. Each direction of an endpoint is a *lane* into a queue, with a backlog of what the
+//! provider had no room for. Nothing here runs users' code: what would is deferred until the lock is free.
+
+mod backlog;
+mod closing;
+mod contexts;
+pub(crate) mod events;
+pub(crate) mod lane;
+mod queue;
+mod reap;
+pub(crate) mod request;
+mod sets;
+mod settle;
+pub(crate) mod slot;
+mod state;
+mod submit;
+
+pub(crate) use queue::Queue;
+pub(crate) use settle::Verdict;
+pub(crate) use state::{Deferred, State};
+pub(crate) use submit::Patience;

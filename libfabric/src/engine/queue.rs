@@ -1,0 +1,213 @@
+//! A completion queue: its lock, and waiting on it.
+#![allow(unsafe_code)]
+
+use super::{Deferred, State};
+use crate::{
+    base::{
+        error::{Error, Result},
+        fid::{Fid, Locking},
+        lock::{Group, Guard, Guarded},
+        neighbours::Tether,
+        process::Process,
+        threading::{Handle, Threading, WeakHandle},
+    },
+    discovery::{Caps, Limit},
+    domain::{
+        Domain,
+        progress::{Attendance, Progress},
+        sleep::Sleep,
+        wait::Wait,
+    },
+};
+use libfabric_sys as sys;
+use std::{mem::ManuallyDrop, os::fd::RawFd, ptr, sync::Arc, time::Duration};
+
+pub(crate) struct Queue<M: Threading> {
+    /// Leaked in a child of `fork`, where it may be half changed.
+    state: ManuallyDrop<Guarded<State, M>>,
+    pub(crate) process: Process,
+    pub(crate) attendance: Arc<Attendance>,
+    descriptor: Option<RawFd>,
+    pub(crate) has_tags: bool,
+    pub(crate) fid: Arc<Fid>,
+    pub(crate) tether: Option<Arc<Tether>>,
+    pub(crate) domain: Domain<M>,
+}
+
+impl<M: Threading> Queue<M> {
+    /// A `capacity` of 0 means enough for one endpoint.
+    pub(crate) fn open(domain: &Domain<M>, capacity: usize) -> Result<Handle<Self, M>> {
+        const MOST: usize = 1 << 24;
+        domain.0.check()?;
+        if capacity > MOST {
+            return Err(Error::invalid(format!("a queue holds at most {MOST} completions, not {capacity}")));
+        }
+        let (info, quirks) = (domain.info(), domain.0.quirks());
+        let size = match capacity {
+            0 if quirks.survives_full_queue => 0,
+            0 => info.limit(Limit::TransmitQueueSize).saturating_add(info.limit(Limit::ReceiveQueueSize)).min(1 << 16),
+            _ => capacity,
+        };
+        let has_tags = info.caps().contains(Caps::TAGGED);
+        let (format, entry_size) = match has_tags {
+            true => (sys::FI_CQ_FORMAT_TAGGED, size_of::<sys::fi_cq_tagged_entry>()),
+            false => (sys::FI_CQ_FORMAT_DATA, size_of::<sys::fi_cq_data_entry>()),
+        };
+        let open = |wait_obj| {
+            let mut attributes = sys::fi_cq_attr { size, format, wait_obj, ..Default::default() };
+            // SAFETY: the domain is open, and `fi_cq_open` stores a new queue when it succeeds.
+            unsafe {
+                let open = |out| sys::fi_cq_open(domain.as_raw(), &mut attributes, out, ptr::null_mut());
+                domain.0.fid.open("fi_cq_open", Locking::Exclusive, open)
+            }
+        };
+        let may_sleep = !quirks.has_no_descriptor && !domain.0.spins();
+        let (fid, descriptor) = match may_sleep.then(|| open(sys::FI_WAIT_FD).ok()).flatten() {
+            Some(fid) => {
+                let descriptor = descriptor_of(&fid)?;
+                (Arc::new(fid), descriptor)
+            }
+            None => (Arc::new(open(sys::FI_WAIT_NONE)?), None),
+        };
+        let queue = Handle::new(Self {
+            state: ManuallyDrop::new(Guarded::new(fid.locks(), State::new(fid.clone(), entry_size))),
+            process: domain.0.process,
+            attendance: Arc::default(),
+            descriptor,
+            has_tags,
+            fid,
+            tether: domain.0.new_tether(),
+            domain: domain.clone(),
+        });
+        domain.0.drivers.add(&queue.attendance, queue.downgrade());
+        Ok(queue)
+    }
+
+    pub(crate) fn group(&self) -> &Group {
+        self.state.group()
+    }
+
+    /// Runs `work` under the lock, then what it deferred. The process must be usable.
+    #[inline(always)]
+    pub(crate) fn with<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
+        self.finish(self.state.lock(), work)
+    }
+
+    /// For `work` that defers nothing.
+    #[inline(always)]
+    pub(crate) fn briefly<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
+        work(&mut self.state.lock())
+    }
+
+    #[inline(always)]
+    fn finish<R>(&self, mut state: Guard<'_, State, M>, work: impl FnOnce(&mut State) -> R) -> R {
+        let result = work(&mut state);
+        if !state.deferred.is_empty() {
+            self.run_deferred(state);
+        }
+        result
+    }
+
+    #[inline(never)]
+    fn run_deferred(&self, mut state: Guard<'_, State, M>) {
+        if state.deferred.len() == 1 {
+            let only = state.deferred.pop();
+            drop(state);
+            return only.into_iter().for_each(Deferred::run);
+        }
+        let mut all = std::mem::take(&mut state.deferred);
+        drop(state);
+        all.drain(..).for_each(Deferred::run);
+        // Hands the allocation back.
+        if let Some(mut state) = self.state.try_lock().filter(|state| state.deferred.capacity() == 0) {
+            state.deferred = all;
+        }
+    }
+
+    /// Polls this queue once and, if `look` still finds nothing, the rest of the domain.
+    pub(crate) fn try_for<R>(&self, mut look: impl FnMut(&mut State) -> Option<R>) -> Result<Option<R>> {
+        self.domain.0.check()?;
+        let (moved, found) = self.with(|state| state.poll_for(&mut look));
+        if found.is_none() && !moved {
+            self.domain.0.drivers.progress_others(Some(&self.attendance));
+        }
+        Ok(found)
+    }
+
+    /// Keeps the domain moving until `look` finds something; `None` at the deadline.
+    pub(crate) fn wait_for<R>(
+        &self,
+        timeout: Option<Duration>,
+        mut look: impl FnMut(&mut State) -> Option<R>,
+    ) -> Result<Option<R>> {
+        self.domain.0.check()?;
+        let _attending = M::SHARED.then(|| self.attendance.attend());
+        let mut wait = Wait::new(timeout);
+        loop {
+            let (moved, found) = self.with(|state| {
+                let (moved, found) = state.poll_for(&mut look);
+                if let Some(alarm) = wait.waker().filter(|_| found.is_none()) {
+                    state.add_sleeper(alarm.clone());
+                }
+                (moved, found)
+            });
+            if found.is_some() || !wait.idle(moved, [(&*self.domain.0, Some(&*self.attendance))]) {
+                return Ok(found);
+            }
+        }
+    }
+}
+
+impl State {
+    /// Polls, unless `look` finds something without. Also says whether anything moved.
+    #[inline(always)]
+    fn poll_for<R>(&mut self, look: &mut impl FnMut(&mut Self) -> Option<R>) -> (bool, Option<R>) {
+        match look(self) {
+            Some(found) => (false, Some(found)),
+            None if self.poll() => (true, look(self)),
+            None => (false, None),
+        }
+    }
+}
+
+fn descriptor_of(fid: &Fid) -> Result<Option<RawFd>> {
+    let mut descriptor: RawFd = -1;
+    // SAFETY: the queue is open, and was opened with `FI_WAIT_FD`, for which this stores an `int`.
+    let code = fid.exclusively(|_| Ok(unsafe { sys::fi_control(fid.raw(), sys::FI_GETWAIT, (&raw mut descriptor).cast()) }))?;
+    Ok((code == 0 && descriptor >= 0).then_some(descriptor))
+}
+
+impl<M: Threading> Progress for WeakHandle<Queue<M>, M> {
+    fn try_progress(&self) -> bool {
+        let Some(queue) = self.upgrade() else { return false };
+        queue.state.try_lock().is_some_and(|state| queue.finish(state, State::poll))
+    }
+
+    fn try_arm(&self, sleep: &mut Sleep) {
+        let Some(queue) = self.upgrade() else { return };
+        let Some(state) = queue.state.try_lock() else { return sleep.needs_timer = true };
+        if state.lanes.iter().all(Option::is_none) {
+            return;
+        }
+        sleep.is_busy |= !state.holding.is_empty();
+        sleep.needs_timer |= !state.stalled.is_empty();
+        let Some(descriptor) = queue.descriptor else { return sleep.needs_timer = true };
+        let mut fids = [queue.fid.raw::<sys::fid>()];
+        // SAFETY: the queue is open and serialized, belongs to this fabric, and has a descriptor.
+        match -unsafe { sys::fi_trywait(queue.domain.fabric().as_raw(), fids.as_mut_ptr(), 1) } {
+            0 => sleep.descriptors.push(descriptor),
+            sys::FI_EAGAIN => sleep.is_busy = true,
+            _ => sleep.needs_timer = true,
+        }
+    }
+}
+
+impl<M: Threading> Drop for Queue<M> {
+    fn drop(&mut self) {
+        if self.process.is_usable() {
+            self.domain.0.drivers.remove(&self.attendance);
+            // SAFETY: it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.state) };
+        }
+    }
+}

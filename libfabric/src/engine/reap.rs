@@ -1,0 +1,257 @@
+//! Reading completions. A context is never followed as a pointer: it may be null, repeated or late.
+#![allow(unsafe_code)]
+
+use super::{
+    Patience, State,
+    events::Event,
+    request::Verb,
+    slot::{Marks, Phase, Token, Waiter},
+};
+use crate::{
+    address::Peer,
+    base::{
+        c_text,
+        error::{Error, ErrorKind},
+    },
+};
+use libfabric_sys as sys;
+use std::{ffi::c_char, mem::MaybeUninit, ptr};
+
+const BATCH: usize = 32;
+
+/// The part that every entry format in use begins with.
+type Entry = sys::fi_cq_data_entry;
+
+impl State {
+    /// Gives the backlog a turn, and records a batch of completions. True if anything moved.
+    #[inline]
+    pub(crate) fn poll(&mut self) -> bool {
+        let advanced = !self.is_clear() && self.advance_backlog();
+        if self.reports_sources { self.read_with_sources() | advanced } else { self.read::<false>() | advanced }
+    }
+
+    /// For the operations that nobody waits for, so that their completions do not pile up.
+    pub(crate) fn poll_now_and_then(&mut self) {
+        self.unattended = (self.unattended + 1) % (BATCH as u8 / 2);
+        if self.unattended == 0 {
+            self.poll();
+        }
+    }
+
+    #[inline(never)]
+    fn read_with_sources(&mut self) -> bool {
+        self.read::<true>()
+    }
+
+    #[inline(always)]
+    fn read<const SOURCES: bool>(&mut self) -> bool {
+        let mut entries = MaybeUninit::<[sys::fi_cq_tagged_entry; BATCH]>::uninit();
+        let mut sources = [sys::FI_ADDR_NOTAVAIL; BATCH];
+        let mut entry = entries.as_mut_ptr().cast::<Entry>();
+        // SAFETY: the queue is open and serialized; both arrays have room for a batch.
+        let count = unsafe {
+            let calls = &*(*self.cq).ops;
+            match SOURCES {
+                true => calls.readfrom.unwrap_unchecked()(self.cq, entry.cast(), BATCH, sources.as_mut_ptr()),
+                false => calls.read.unwrap_unchecked()(self.cq, entry.cast(), BATCH),
+            }
+        };
+        if count <= 0 {
+            return count != -sys::FI_EAGAIN as isize && count != 0 && self.read_error(count);
+        }
+        for place in 0..count as usize {
+            // SAFETY: the provider wrote `count` entries of `entry_size` bytes.
+            unsafe { self.complete(entry, if SOURCES { Some(sources[place]) } else { None }) };
+            entry = entry.wrapping_byte_add(self.entry_size);
+        }
+        self.wake_sleepers();
+        true
+    }
+
+    /// # Safety
+    /// `raw` is an entry in this queue's format, which has a tag if any endpoint has tagged receives.
+    #[inline(always)]
+    unsafe fn complete(&mut self, raw: *const Entry, source: Option<sys::fi_addr_t>) {
+        // SAFETY: the caller's contract.
+        let entry = unsafe { &*raw };
+        let token = Token(entry.op_context.addr() as u64);
+        let slot = self.slots.get_mut(token.index() as usize).filter(|slot| {
+            slot.token == token && slot.phase == Phase::Submitted && slot.marks.is_empty()
+        });
+        let Some(slot) = slot else {
+            // SAFETY: the caller's contract.
+            return unsafe { self.complete_slowly(raw, source) };
+        };
+        if slot.verb.is_receive() {
+            if entry.len > slot.report.len {
+                // SAFETY: the caller's contract.
+                return unsafe { self.complete_slowly(raw, source) };
+            }
+            (slot.report.len, slot.report.data, slot.report.flags) = (entry.len, entry.data, entry.flags);
+            // SAFETY: the caller's contract.
+            slot.report.tag = unsafe { tag_of(raw, slot.verb) };
+            if let Some(source) = source {
+                slot.report.source = self.lanes[slot.lane as usize].as_ref().and_then(|lane| lane.source(source));
+            }
+        }
+        slot.phase = Phase::Released;
+        if !matches!(slot.waiter, Waiter::Nobody) {
+            self.notify(token.index());
+        }
+    }
+
+    /// # Safety
+    /// As `complete`.
+    #[inline(never)]
+    unsafe fn complete_slowly(&mut self, raw: *const Entry, source: Option<sys::fi_addr_t>) {
+        // SAFETY: the caller's contract.
+        let entry = unsafe { &*raw };
+        let found = self.find(entry.op_context.addr());
+        let is_immediate = entry.flags & sys::FI_REMOTE_CQ_DATA != 0;
+        let Some(index) = found else {
+            let is_outgoing = entry.flags & (sys::FI_SEND | sys::FI_WRITE) != 0;
+            if is_immediate && (entry.flags & sys::FI_REMOTE_WRITE != 0 || entry.op_context.is_null() && !is_outgoing) {
+                let source = source.and_then(|source| self.source_without_lane(source));
+                self.events.push(Event::RemoteWrite { data: entry.data, source });
+            }
+            return;
+        };
+        let (verb, lane) = (self.slot(index).verb, self.slot(index).lane);
+        if !verb.is_receive() {
+            return self.settle(index, Phase::Released, None);
+        }
+        let source = source.and_then(|source| self.lane(lane).source(source));
+        if is_immediate && entry.flags & sys::FI_REMOTE_WRITE != 0 && self.lane(lane).setup.immediates_use_receives {
+            self.events.push(Event::RemoteWrite { data: entry.data, source });
+            return self.receive_again(index);
+        }
+        let slot = self.slot(index);
+        let prefix = slot.extra.as_ref().map_or(0, |extra| extra.copy_back.prefix);
+        let (room, len) = (slot.report.len - prefix, entry.len.saturating_sub(prefix));
+        (slot.report.len, slot.report.data, slot.report.flags) = (len.min(room), entry.data, entry.flags);
+        // SAFETY: the caller's contract.
+        (slot.report.tag, slot.report.source) = (unsafe { tag_of(raw, verb) }, source);
+        let error = (len > room).then(|| {
+            self.lane(lane).setup.sink.inspect(|sink| sink.discard());
+            truncation(verb, room, Some(len))
+        });
+        self.settle(index, Phase::Released, error);
+    }
+
+    /// The slot of an operation that the provider still owes a completion.
+    fn find(&mut self, context: usize) -> Option<u32> {
+        let token = if context & 1 == 1 { Token(context as u64) } else { self.contexts.owner(context)? };
+        let is_owed = matches!(self.phase(token), Phase::Submitted | Phase::Lingering);
+        (is_owed && !self.slot(token.index()).marks.contains(Marks::WHOLE)).then_some(token.index())
+    }
+
+    /// The entry does not name its endpoint, so all of them must agree.
+    fn source_without_lane(&self, raw: sys::fi_addr_t) -> Option<Peer> {
+        let mut sources = self.lanes.iter().flatten().map(|lane| lane.source(raw));
+        let first = sources.next()??;
+        sources.all(|other| other == Some(first)).then_some(first)
+    }
+
+    fn receive_again(&mut self, index: u32) {
+        let slot = self.slot(index);
+        let is_wanted = slot.phase == Phase::Submitted && !slot.marks.contains(Marks::CANCELLED);
+        let launched = match slot.extra().again.filter(|_| is_wanted) {
+            Some(request) => {
+                slot.phase = Phase::Queued;
+                self.launch(index, request, Patience::Queue, 0)
+            }
+            None => Err(self.cancellation(index)),
+        };
+        if let Err(error) = launched {
+            self.settle(index, Phase::Released, Some(error));
+        }
+    }
+
+    #[cold]
+    fn read_error(&mut self, code: isize) -> bool {
+        let mut details = [0_u64; 64];
+        let mut entry = sys::fi_cq_err_entry {
+            err_data: details.as_mut_ptr().cast(),
+            // The last word stays zero, for providers that read the details as a string.
+            err_data_size: size_of_val(&details) - 8,
+            ..Default::default()
+        };
+        if code != -sys::FI_EAVAIL as isize {
+            self.events.push_once(Error::from_code("fi_cq_read", code as i32));
+            return false;
+        }
+        // SAFETY: the queue is open and serialized, and the entry is as long as the interface version asked for needs.
+        if unsafe { sys::fi_cq_readerr(self.cq, &mut entry, 0) } <= 0 {
+            return false;
+        }
+        let found = self.find(entry.op_context.addr());
+        let call = found.map_or("fi_cq_readerr", |index| self.slot(index).verb.call());
+        let error = self.with_provider_text(Error::from_code(call, entry.err), &entry);
+        match found {
+            Some(index) => self.fail(index, error, &entry),
+            None if entry.op_context.is_null() => self.events.push(Event::Error(error)),
+            // A repeat, or one whose endpoint has closed: its operation has had its result.
+            None => {}
+        }
+        self.wake_sleepers();
+        true
+    }
+
+    fn with_provider_text(&self, error: Error, entry: &sys::fi_cq_err_entry) -> Error {
+        if entry.prov_errno == 0 {
+            return error;
+        }
+        let details = if entry.err_data_size == 0 { ptr::null() } else { entry.err_data.cast_const() };
+        let mut text = [0 as c_char; 512];
+        // SAFETY: the queue is open and serialized, the arguments are its last error's, and the text stays terminated.
+        let text = unsafe {
+            c_text::copy(sys::fi_cq_strerror(self.cq, entry.prov_errno, details, text.as_mut_ptr(), text.len() - 1))
+        };
+        error.with_provider_text(entry.prov_errno, text.as_deref().unwrap_or("no text").trim())
+    }
+
+    fn fail(&mut self, index: u32, error: Error, entry: &sys::fi_cq_err_entry) {
+        let slot = self.slot(index);
+        let (verb, len, lane) = (slot.verb, slot.report.len, slot.lane);
+        let info = &self.lane(lane).setup.info;
+        let is_one_packet = len <= info.inject_size();
+        let is_final = matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Truncated) && verb.is_receive();
+        let is_trusted = !info.quirks().errors_precede_release || is_one_packet || is_final;
+        let error = match error.kind() {
+            ErrorKind::Truncated if verb.is_receive() => truncation(verb, len, (entry.olen > 0).then(|| len + entry.olen)),
+            _ => self.explain(index, error),
+        };
+        self.settle(index, if is_trusted { Phase::Released } else { Phase::Ended }, Some(error));
+    }
+
+    /// Makes a provider's error for an operation read as it does on the others.
+    pub(super) fn explain(&mut self, index: u32, error: Error) -> Error {
+        let (lane, marks) = (self.slot(index).lane, self.slot(index).marks);
+        let is_expected = marks.contains(Marks::CANCELLED) || self.lane(lane).refusal.is_some();
+        let error = match error.code().unwrap_or(0) {
+            sys::FI_ECANCELED if is_expected => return self.cancellation(index),
+            sys::FI_ECANCELED => error
+                .with_kind(ErrorKind::Unreachable)
+                .with_note("the connection broke, or the peer refused the key, the range or the kind of access"),
+            sys::FI_ENOENT => error.with_kind(ErrorKind::Unreachable),
+            _ => error,
+        };
+        match self.lane(lane).setup.info.quirks().unreachable_hint {
+            Some(hint) if error.kind() == ErrorKind::Unreachable => error.with_note(hint),
+            _ => error,
+        }
+    }
+}
+
+/// # Safety
+/// As `State::complete`.
+#[inline(always)]
+unsafe fn tag_of(raw: *const Entry, verb: Verb) -> u64 {
+    // SAFETY: a queue with tagged receives has the tagged format.
+    if verb == Verb::TaggedReceive { unsafe { (*raw.cast::<sys::fi_cq_tagged_entry>()).tag } } else { 0 }
+}
+
+fn truncation(verb: Verb, room: usize, len: Option<usize>) -> Error {
+    let error = Error::from_code(verb.call(), sys::FI_ETRUNC).with_note(format_args!("the buffer has {room} bytes"));
+    len.into_iter().fold(error, |error, len| error.with_note(format_args!("the message had {len}")))
+}

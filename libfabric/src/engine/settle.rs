@@ -1,0 +1,276 @@
+//! How operations end, and who learns of it.
+#![allow(unsafe_code)]
+
+use super::{
+    Deferred, State,
+    events::Event,
+    slot::{Marks, NONE, Orphan, Phase, Report, Token, Waiter},
+};
+use crate::base::{
+    error::{Error, ErrorKind, Result},
+    pages::copy_shared,
+};
+use libfabric_sys as sys;
+use std::{sync::Arc, task::Waker};
+
+/// What the owner of a slot is told. After `Done` and `Failed`, the slot is free and the buffer is the owner's.
+pub(crate) enum Verdict {
+    Pending,
+    Done(Report),
+    Failed(Error),
+    /// Failed, and the provider may still touch the buffer.
+    Withheld(Error),
+}
+
+impl Verdict {
+    pub(super) fn into_result(self) -> Result<()> {
+        match self {
+            Self::Pending | Self::Done(_) => Ok(()),
+            Self::Failed(error) | Self::Withheld(error) => Err(error),
+        }
+    }
+}
+
+impl State {
+    /// Moves a slot to a phase that is over.
+    pub(super) fn settle(&mut self, index: u32, phase: Phase, error: Option<Error>) {
+        let slot = self.slot(index);
+        let (before, marks, lane) = (std::mem::replace(&mut slot.phase, phase), slot.marks, slot.lane);
+        // An operation that completes while it lingers has its true result after all.
+        if before != Phase::Ended && (error.is_some() || slot.extra.is_some()) {
+            slot.extra().error.clone_from(&error);
+        }
+        if before == Phase::Lingering && !marks.contains(Marks::WHOLE) {
+            self.stop_lingering(lane);
+        }
+        if phase == Phase::Released {
+            self.return_resources(index, before, error.as_ref());
+        }
+        if marks.contains(Marks::PART) {
+            return self.settle_part(index, phase, error);
+        }
+        self.notify(index);
+        self.wake_sleepers();
+        if marks.contains(Marks::ORPHAN) {
+            if !before.is_over() {
+                self.report_unclaimed(error);
+            }
+            if phase == Phase::Released && !marks.contains(Marks::SCOPED) {
+                self.free_slot(index);
+            }
+        }
+    }
+
+    fn return_resources(&mut self, index: u32, before: Phase, error: Option<&Error>) {
+        let slot = self.slot(index);
+        let (lane, context) = (slot.lane, std::mem::replace(&mut slot.context, NONE));
+        let mut block = None;
+        if let Some(extra) = &mut slot.extra {
+            block = extra.block.take();
+            let (mut from, mut left) = (extra.copy_back.from, if extra.error.is_none() { slot.report.len } else { 0 });
+            for to in &extra.copy_back.to {
+                let len = to.iov_len.min(left);
+                // SAFETY: the buffer is still lent to the operation, and what stood in for it is as long.
+                unsafe { copy_shared(from, to.iov_base.cast(), len) };
+                (from, left) = (from.wrapping_add(len), left - len);
+            }
+        }
+        self.lane(lane).blocks.extend(block);
+        if context != NONE {
+            self.contexts.disown(context);
+            match error.filter(|error| before != Phase::Queued && error.kind() != ErrorKind::Cancelled) {
+                Some(_) => self.lane(lane).retired.push(context),
+                None => self.contexts.give_back(context),
+            }
+        }
+    }
+
+    fn settle_part(&mut self, index: u32, phase: Phase, error: Option<Error>) {
+        let whole = self.slot(index).link;
+        if let Some(error) = error {
+            self.slot(whole).extra().error.get_or_insert(error);
+        }
+        if phase == Phase::Released {
+            self.free_slot(index);
+            self.release_part_of(whole);
+        } else if !self.slot(whole).phase.is_over() {
+            let error = self.slot(whole).extra().error.clone();
+            self.settle(whole, Phase::Ended, error);
+        }
+    }
+
+    pub(super) fn release_part_of(&mut self, whole: u32) {
+        if self.whole(whole).unreleased == 1
+            && self.slot(whole).extra().error.is_none()
+            && let Some(last) = self.whole(whole).last.take()
+        {
+            self.add_part(whole, last);
+        }
+        self.whole(whole).unreleased -= 1;
+        if self.whole(whole).unreleased == 0 {
+            let error = self.slot(whole).extra().error.clone();
+            self.settle(whole, Phase::Released, error);
+        }
+    }
+
+    #[inline]
+    pub(super) fn notify(&mut self, index: u32) {
+        match std::mem::take(&mut self.slot(index).waiter) {
+            Waiter::Nobody => {}
+            Waiter::Set { set, entry } => self.sets.announce(set, entry, &mut self.deferred),
+            Waiter::Task(waker) => self.defer(Deferred::Wake(waker)),
+        }
+    }
+
+    fn report_unclaimed(&mut self, error: Option<Error>) {
+        if let Some(error) = error.filter(|error| !matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Closed)) {
+            self.events.push(Event::Error(error.context("an operation failed after its `Op` was dropped")));
+            self.wake_sleepers();
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_over(&self, token: Token) -> bool {
+        self.slots[token.index() as usize].phase.is_over()
+    }
+
+    /// The short way to `conclude`: frees the slot of an operation that simply succeeded.
+    #[inline(always)]
+    pub(crate) fn take_success(&mut self, token: Token) -> Option<&Report> {
+        let slot = self.slots.get(token.index() as usize)?;
+        if slot.phase != Phase::Released || !slot.marks.is_empty() {
+            return None;
+        }
+        self.free_plain_slot(token.index());
+        Some(&self.slots[token.index() as usize].report)
+    }
+
+    pub(crate) fn verdict(&mut self, token: Token) -> Verdict {
+        self.conclude(token.index())
+    }
+
+    pub(super) fn conclude(&mut self, index: u32) -> Verdict {
+        let slot = self.slot(index);
+        let error = slot.extra.as_ref().and_then(|extra| extra.error.clone());
+        match slot.phase {
+            Phase::Released => {
+                let report = slot.report;
+                self.free_slot(index);
+                error.map_or(Verdict::Done(report), Verdict::Failed)
+            }
+            phase if phase.is_over() => Verdict::Withheld(error.unwrap_or_else(Error::closed)),
+            _ => Verdict::Pending,
+        }
+    }
+
+    /// Whether `waker` would be woken already. This is for asking before cloning one, which is users' code.
+    pub(crate) fn is_watched_by(&mut self, token: Token, waker: &Waker) -> bool {
+        matches!(&self.slot(token.index()).waiter, Waiter::Task(known) if known.will_wake(waker))
+    }
+
+    pub(crate) fn watch(&mut self, token: Token, waker: Waker) {
+        match self.is_over(token) {
+            true => self.defer(Deferred::Wake(waker)),
+            false => self.set_waiter(token.index(), Waiter::Task(waker)),
+        }
+    }
+
+    pub(super) fn cancellation(&mut self, index: u32) -> Error {
+        let (lane, marks) = (self.slot(index).lane, self.slot(index).marks);
+        let refusal = self.lane(lane).refusal.clone().filter(|_| !marks.contains(Marks::CANCELLED));
+        refusal.unwrap_or_else(|| Error::from_code(self.slot(index).verb.call(), sys::FI_ECANCELED))
+    }
+
+    /// Ends the operation if the provider has not seen it, and asks the provider to end a receive.
+    pub(crate) fn cancel(&mut self, token: Token) {
+        let index = token.index();
+        if matches!(self.phase(token), Phase::Queued) {
+            let lane = self.slot(index).lane;
+            // The operation before it was promised another call.
+            if self.lane(lane).held.is_some_and(|(held, _)| held == token) {
+                self.release_held(lane, false);
+            }
+        }
+        if !matches!(self.phase(token), Phase::Queued | Phase::Submitted) {
+            return;
+        }
+        let slot = self.slot(index);
+        if slot.marks.contains(Marks::CANCELLED) {
+            return;
+        }
+        slot.marks |= Marks::CANCELLED;
+        if slot.phase == Phase::Queued {
+            let error = self.cancellation(index);
+            self.settle(index, Phase::Released, Some(error));
+        } else if slot.marks.contains(Marks::WHOLE) {
+            if self.whole(index).last.take().is_some() {
+                let error = self.cancellation(index);
+                self.slot(index).extra().error.get_or_insert(error);
+            }
+            std::mem::take(&mut self.whole(index).parts).into_iter().for_each(|part| self.cancel(part));
+        } else {
+            self.ask_to_cancel(index);
+        }
+    }
+
+    pub(super) fn ask_to_cancel(&mut self, index: u32) {
+        let (context, lane) = (self.context_of(index), self.slot(index).lane);
+        if self.slot(index).verb.is_receive() && !self.lane(lane).is_dead {
+            // SAFETY: the endpoint is open and serialized. The outcome, if any, comes as a completion.
+            unsafe { sys::fi_cancel(self.lane(lane).setup.ep.cast(), context) };
+        }
+    }
+
+    /// Takes over from an `Op` that is being dropped, with its buffer.
+    pub(crate) fn adopt(&mut self, token: Token, orphan: Option<Orphan>, is_reported: bool) {
+        let index = token.index();
+        self.set_waiter(index, Waiter::Nobody);
+        let slot = self.slot(index);
+        slot.marks |= Marks::ORPHAN;
+        if orphan.is_some() {
+            slot.extra().orphan = orphan;
+        }
+        if slot.phase.is_over() {
+            let error = slot.extra.as_ref().and_then(|extra| extra.error.clone());
+            self.report_unclaimed(error.filter(|_| !is_reported));
+        } else if slot.verb.is_receive() {
+            self.cancel(token);
+        }
+        self.poll_now_and_then();
+    }
+
+    /// Frees the slot of a released operation whose result nobody will take.
+    pub(crate) fn dismiss(&mut self, token: Token, is_reported: bool) {
+        let result = self.verdict(token).into_result();
+        self.report_unclaimed(result.err().filter(|_| !is_reported));
+    }
+
+    pub(crate) fn mark_scoped(&mut self, token: Token) {
+        self.slot(token.index()).marks |= Marks::SCOPED;
+    }
+
+    /// For a scope: true once the operation is released. An orphaned buffer is then dropped as the lock is freed.
+    pub(crate) fn leave_scope(&mut self, token: Token) -> bool {
+        match self.phase(token) {
+            Phase::Released if self.slot(token.index()).marks.contains(Marks::ORPHAN) => self.free_slot(token.index()),
+            Phase::Released | Phase::Free => {}
+            _ => return false,
+        }
+        true
+    }
+
+    pub(crate) fn is_receive(&mut self, token: Token) -> bool {
+        self.slot(token.index()).verb.is_receive()
+    }
+
+    pub(crate) fn is_cancelled(&mut self, token: Token) -> bool {
+        self.slot(token.index()).marks.contains(Marks::CANCELLED)
+    }
+
+    /// What closes the endpoint of an operation that is not released.
+    pub(crate) fn closer(&mut self, token: Token) -> Option<Arc<dyn Fn()>> {
+        let is_unreleased = !matches!(self.phase(token), Phase::Free | Phase::Released);
+        let lane = is_unreleased.then(|| self.slot(token.index()).lane)?;
+        self.lane(lane).closer.clone()
+    }
+}

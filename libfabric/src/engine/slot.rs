@@ -1,0 +1,213 @@
+//! The record of one operation.
+#![allow(unsafe_code)]
+
+use super::request::{Request, Vectors, Verb};
+use crate::{address::Peer, base::error::Error};
+use libc::iovec;
+use std::{any::Any, ffi::c_void, mem::MaybeUninit, task::Waker};
+
+/// Stands for no slot, set or context.
+pub(super) const NONE: u32 = u32::MAX;
+
+/// A generation, a slot's index, and a set bit that no context's address has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Token(pub(super) u64);
+
+impl Token {
+    pub(super) fn first(index: u32) -> Self {
+        Self(u64::from(index) << 1 | 1)
+    }
+
+    #[inline(always)]
+    pub(super) fn next(self) -> Self {
+        Self(self.0.wrapping_add(1 << 32))
+    }
+
+    #[inline(always)]
+    pub(crate) fn index(self) -> u32 {
+        self.0 as u32 >> 1
+    }
+
+    #[inline(always)]
+    pub(super) fn as_context(self) -> *mut c_void {
+        std::ptr::without_provenance_mut(self.0 as usize)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Free,
+    /// In a backlog: the provider has not seen it.
+    Queued,
+    Submitted,
+    /// Reported as closed, but its endpoint stays open until it completes.
+    Lingering,
+    /// Failed, and the provider may touch the buffer until its endpoint has closed.
+    Ended,
+    Released,
+}
+
+impl Phase {
+    /// Whether there is a result to report.
+    #[inline(always)]
+    pub(crate) fn is_over(self) -> bool {
+        self >= Self::Lingering
+    }
+}
+
+bitflags::bitflags! {
+    /// A slot with none of these takes the short way through completion.
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    pub(super) struct Marks: u8 {
+        /// It has an `Extra`, or a context of real memory.
+        const DETAILED = 1;
+        const CANCELLED = 1 << 1;
+        /// Its `Op` has gone.
+        const ORPHAN = 1 << 2;
+        /// It borrows from a scope, which alone may drop its orphaned buffer.
+        const SCOPED = 1 << 3;
+        /// It stands for several parts, and is not itself given to the provider.
+        const WHOLE = 1 << 4;
+        /// `link` is the slot of its whole.
+        const PART = 1 << 5;
+    }
+}
+
+/// What a receive learns from its completion.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Report {
+    /// Until the operation is over, the length of its buffer.
+    pub(crate) len: usize,
+    pub(crate) tag: u64,
+    pub(crate) data: u64,
+    pub(crate) flags: u64,
+    pub(crate) source: Option<Peer>,
+}
+
+#[derive(Default)]
+pub(super) enum Waiter {
+    #[default]
+    Nobody,
+    Set {
+        set: u32,
+        entry: u32,
+    },
+    Task(Waker),
+}
+
+pub(crate) struct Slot {
+    pub(super) token: Token,
+    pub(super) phase: Phase,
+    pub(super) marks: Marks,
+    pub(super) verb: Verb,
+    pub(super) lane: u32,
+    /// The next free slot, or a part's whole.
+    pub(super) link: u32,
+    pub(super) context: u32,
+    pub(super) report: Report,
+    pub(super) waiter: Waiter,
+    pub(super) extra: Option<Box<Extra>>,
+}
+
+impl Slot {
+    pub(super) fn new(index: u32) -> Self {
+        Self {
+            token: Token::first(index),
+            phase: Phase::Free,
+            marks: Marks::empty(),
+            verb: Verb::default(),
+            lane: 0,
+            link: NONE,
+            context: NONE,
+            report: Report::default(),
+            waiter: Waiter::Nobody,
+            extra: None,
+        }
+    }
+
+    pub(super) fn extra(&mut self) -> &mut Extra {
+        self.marks |= Marks::DETAILED;
+        self.extra.get_or_insert_default()
+    }
+}
+
+/// What few operations need. The fields drop in order: registrations end before their buffer goes.
+#[derive(Default)]
+pub(crate) struct Extra {
+    pub(crate) vectors: Vectors,
+    /// Borrowed from the lane.
+    pub(crate) block: Option<Block>,
+    pub(crate) copy_back: CopyBack,
+    /// Temporary registrations, then memory that stands in for the buffer.
+    pub(crate) kept: Vec<Box<dyn Any>>,
+    pub(super) error: Option<Error>,
+    pub(super) whole: Option<Box<Whole>>,
+    /// A receive, to post again if a write's immediate data uses it up.
+    pub(super) again: Option<Request>,
+    pub(super) orphan: Option<Orphan>,
+}
+
+/// A piece of a lane's own memory, registered if the provider needs that.
+#[derive(Clone, Copy)]
+pub(crate) struct Block {
+    pub(crate) start: *mut u8,
+    pub(crate) descriptor: *mut c_void,
+}
+
+/// How to fill the buffer from the memory that stood in for it.
+#[derive(Default)]
+pub(crate) struct CopyBack {
+    pub(crate) from: *const u8,
+    pub(crate) to: Vec<iovec>,
+    /// The bytes of a received length that are the provider's prefix.
+    pub(crate) prefix: usize,
+}
+
+/// A transfer that goes in parts.
+pub(super) struct Whole {
+    pub(super) parts: Vec<Token>,
+    pub(super) unreleased: usize,
+    /// Sent once the other parts have been delivered.
+    pub(super) last: Option<Request>,
+}
+
+impl Extra {
+    /// Empties it for another operation. False, and nothing done, if that would run code that needs the lock free.
+    pub(super) fn clear(&mut self) -> bool {
+        if !self.kept.is_empty() || self.orphan.is_some() {
+            return false;
+        }
+        self.vectors.local.clear();
+        self.vectors.descriptors.clear();
+        self.vectors.remote.clear();
+        self.copy_back.to.clear();
+        self.copy_back.prefix = 0;
+        (self.error, self.whole, self.again) = (None, None, None);
+        true
+    }
+}
+
+/// The buffer of an operation whose `Op` has gone.
+pub(crate) struct Orphan {
+    value: *mut (),
+    drop: unsafe fn(*mut ()),
+}
+
+impl Orphan {
+    /// # Safety
+    /// `value` is initialised. The result is dropped only while `T` is valid, on a thread that may drop a `T`.
+    pub(crate) unsafe fn new<T>(value: MaybeUninit<T>) -> Option<Self> {
+        unsafe fn drop_box<T>(value: *mut ()) {
+            // SAFETY: it is the box that was leaked below, and holds an initialised `T`.
+            drop(unsafe { Box::from_raw(value.cast::<T>()) });
+        }
+        std::mem::needs_drop::<T>().then(|| Self { value: Box::into_raw(Box::new(value)).cast(), drop: drop_box::<T> })
+    }
+}
+
+impl Drop for Orphan {
+    fn drop(&mut self) {
+        // SAFETY: `new`'s contract, and this runs once.
+        unsafe { (self.drop)(self.value) };
+    }
+}

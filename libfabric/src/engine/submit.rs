@@ -1,0 +1,219 @@
+//! Giving operations to the provider.
+#![allow(unsafe_code)]
+
+use super::{
+    State,
+    request::Request,
+    slot::{Extra, Marks, NONE, Phase, Token, Whole},
+};
+use crate::base::error::{Error, Result};
+use libc::iovec;
+use libfabric_sys as sys;
+
+/// What to do if the provider has no room.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    Queue,
+    Refuse,
+}
+
+pub(super) enum Answer {
+    Taken,
+    NoRoom,
+    Failed(Error),
+}
+
+impl State {
+    /// Whether no backlog, open batch or closed lane stands in the way of a plain call.
+    #[inline(always)]
+    pub(crate) fn is_clear(&self) -> bool {
+        self.detours == 0
+    }
+
+    /// The short way, for when `is_clear`. The error is the provider's answer, or 0 if it was not asked.
+    ///
+    /// # Safety
+    /// As `Request::submit`; `ep` and `sink` are the lane's, which needs no real contexts.
+    #[inline(always)]
+    pub(crate) unsafe fn post_plainly(
+        &mut self,
+        lane: u32,
+        ep: *mut sys::fid_ep,
+        sink: &iovec,
+        request: &Request,
+    ) -> Result<Token, isize> {
+        let slot = self.slots.get_mut(self.first_free as usize).ok_or(0_isize)?;
+        // SAFETY: the caller's contract.
+        match unsafe { request.submit(ep, sink, slot.token.as_context()) } {
+            0 => {
+                (slot.phase, slot.verb, slot.lane, slot.report.len) = (Phase::Submitted, request.verb, lane, request.len);
+                self.first_free = slot.link;
+                Ok(slot.token)
+            }
+            code => Err(code),
+        }
+    }
+
+    /// Starts an operation; `None` if it is already over. `answer`, unless 0, is what the provider just said to it.
+    ///
+    /// # Safety
+    /// The request suits the lane's endpoint, and its memory stays valid until the slot is released.
+    pub(crate) unsafe fn post(
+        &mut self,
+        lane: u32,
+        request: Request,
+        extra: Option<Box<Extra>>,
+        patience: Patience,
+        answer: isize,
+    ) -> Result<Option<Token>> {
+        let index = self.occupy(lane, &request, extra)?;
+        let launched = self.give_context(index).and_then(|()| self.launch(index, request, patience, answer));
+        if launched.is_err() {
+            self.settle(index, Phase::Released, launched.clone().err());
+        }
+        if self.slot(index).phase == Phase::Released {
+            return self.conclude(index).into_result().map(|_| None);
+        }
+        Ok(Some(self.slot(index).token))
+    }
+
+    /// Starts a transfer in parts, which completes as one. `last` follows once all the others are over.
+    ///
+    /// # Safety
+    /// As `post`, for each request; there is at least one part, and all are transmits to one peer.
+    pub(crate) unsafe fn post_parts(
+        &mut self,
+        lane: u32,
+        parts: &[Request],
+        last: Option<Request>,
+        extra: Option<Box<Extra>>,
+        patience: Patience,
+    ) -> Result<Option<Token>> {
+        if patience == Patience::Refuse && self.lane(lane).lines.contains_key(&parts[0].peer) {
+            self.discard(lane, extra);
+            return Err(Error::would_block());
+        }
+        let whole = self.occupy(lane, &parts[0], extra)?;
+        let slot = self.slot(whole);
+        // One more than there are, so that it cannot end while parts are being added.
+        slot.extra().whole = Some(Box::new(Whole { parts: Vec::new(), unreleased: 1, last }));
+        (slot.phase, slot.marks) = (Phase::Submitted, slot.marks | Marks::WHOLE);
+        let token = slot.token;
+        for &part in parts {
+            if self.slot(whole).extra().error.is_none() {
+                self.add_part(whole, part);
+            }
+        }
+        self.release_part_of(whole);
+        Ok(Some(token))
+    }
+
+    pub(super) fn whole(&mut self, index: u32) -> &mut Whole {
+        self.slot(index).extra().whole.as_mut().expect("a slot marked whole has parts")
+    }
+
+    pub(super) fn add_part(&mut self, whole: u32, request: Request) {
+        let lane = self.slot(whole).lane;
+        let index = match self.occupy(lane, &request, None) {
+            Ok(index) => index,
+            Err(error) => return _ = self.slot(whole).extra().error.get_or_insert(error),
+        };
+        let slot = self.slot(index);
+        (slot.marks, slot.link) = (slot.marks | Marks::PART, whole);
+        let token = slot.token;
+        self.whole(whole).parts.push(token);
+        self.whole(whole).unreleased += 1;
+        if let Err(error) = self.give_context(index).and_then(|()| self.launch(index, request, Patience::Queue, 0)) {
+            self.settle(index, Phase::Released, Some(error));
+        }
+    }
+
+    fn occupy(&mut self, lane: u32, request: &Request, extra: Option<Box<Extra>>) -> Result<u32> {
+        let index = match self.take_slot() {
+            Ok(index) => index,
+            Err(error) => {
+                self.discard(lane, extra);
+                return Err(error);
+            }
+        };
+        let may_be_used_up = request.verb.is_receive() && self.lane(lane).setup.immediates_use_receives;
+        let slot = self.slot(index);
+        (slot.phase, slot.verb, slot.lane, slot.report.len) = (Phase::Queued, request.verb, lane, request.len);
+        slot.marks.set(Marks::DETAILED, extra.is_some());
+        slot.extra = extra;
+        if may_be_used_up {
+            slot.extra().again = Some(Request { flags: request.flags & !sys::FI_MORE, ..*request });
+        }
+        Ok(index)
+    }
+
+    fn give_context(&mut self, index: u32) -> Result<()> {
+        let (lane, token) = (self.slot(index).lane, self.slot(index).token);
+        if self.lane(lane).setup.needs_real_contexts {
+            let context = self.contexts.take(token, &self.fid)?;
+            let slot = self.slot(index);
+            (slot.context, slot.marks) = (context, slot.marks | Marks::DETAILED);
+        }
+        Ok(())
+    }
+
+    pub(super) fn context_of(&mut self, index: u32) -> *mut std::ffi::c_void {
+        match self.slot(index).context {
+            NONE => self.slot(index).token.as_context(),
+            context => self.contexts.address(context),
+        }
+    }
+
+    /// Submits a queued slot's request, or holds it back, or leaves it in the backlog.
+    pub(super) fn launch(&mut self, index: u32, mut request: Request, patience: Patience, answer: isize) -> Result<()> {
+        let (lane, token) = (self.slot(index).lane, self.slot(index).token);
+        self.lane(lane).usable_endpoint()?;
+        let wants_more = request.flags & sys::FI_MORE != 0;
+        request.flags &= !sys::FI_MORE;
+        if !self.is_clear() {
+            let is_next = answer == 0 && !self.is_in_line(lane, &request);
+            self.release_held(lane, is_next);
+        }
+        if self.is_clear() || !self.is_in_line(lane, &request) {
+            if wants_more {
+                self.hold(lane, token, request);
+                return Ok(());
+            }
+            match self.submit(index, &request, answer) {
+                Answer::Taken => return Ok(()),
+                Answer::Failed(error) => return Err(error),
+                Answer::NoRoom => {}
+            }
+        }
+        if patience == Patience::Refuse {
+            return Err(Error::would_block());
+        }
+        self.join_line(lane, token, request);
+        Ok(())
+    }
+
+    /// Calls the provider for a queued slot, unless `answer` is what it has just said.
+    pub(super) fn submit(&mut self, index: u32, request: &Request, answer: isize) -> Answer {
+        let context = self.context_of(index);
+        let slot = &mut self.slots[index as usize];
+        let lane = self.lanes[slot.lane as usize].as_ref().expect("a queued operation has a lane");
+        let vectors = slot.extra.as_mut().map(|extra| &mut extra.vectors).filter(|vectors| !vectors.local.is_empty());
+        // SAFETY: `post`'s contract. The endpoint is open, since closing it first empties the backlog under this lock.
+        let code = unsafe {
+            match vectors {
+                _ if answer != 0 => answer,
+                Some(vectors) => request.submit_vectors(lane.setup.ep, vectors, context),
+                None => request.submit(lane.setup.ep, &lane.sink, context),
+            }
+        };
+        let is_full = lane.setup.info.quirks().full_is_out_of_memory && request.verb.is_receive();
+        match -code as i32 {
+            0 if request.ends_at_once() => self.settle(index, Phase::Released, None),
+            0 => slot.phase = Phase::Submitted,
+            sys::FI_EAGAIN => return Answer::NoRoom,
+            sys::FI_ENOMEM if is_full => return Answer::NoRoom,
+            code => return Answer::Failed(self.explain(index, Error::from_code(request.verb.call(), code))),
+        }
+        Answer::Taken
+    }
+}
