@@ -146,10 +146,11 @@ impl<M: Threading> VectorInner<M> {
     fn announce(&self, address: &Address) -> Result<sys::fi_addr_t> {
         let (padded, mut raw) = (address.padded(), sys::FI_ADDR_NOTAVAIL);
         // SAFETY: the vector is open and ours alone; the address is valid for its format, with zeros after it.
-        let count = unsafe { sys::fi_av_insert(self.fid.raw(), padded.as_ptr().cast(), 1, &mut raw, 0, ptr::null_mut()) };
+        let count =
+            unsafe { sys::fi_av_insert(self.fid.raw(), padded.as_ptr().cast(), 1, &mut raw, 0, ptr::null_mut()) };
         match count {
             1 if raw != sys::FI_ADDR_NOTAVAIL => Ok(raw),
-            ..0 => Err(Error::from_code("fi_av_insert", count).context(address)),
+            ..=-1 => Err(Error::from_code("fi_av_insert", count).context(address)),
             _ => Err(Error::from_code("fi_av_insert", libc::ENOSPC)
                 .context(address)
                 .with_note("the address vector is full, or the provider does not accept the address")),

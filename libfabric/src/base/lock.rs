@@ -156,10 +156,6 @@ impl<T, M: Threading> Guarded<T, M> {
         let lock = if M::SHARED { Some(&**self.group.lock.get().filter(|lock| lock.try_lock())?) } else { None };
         Some(Guard { value: &self.value, lock, mode: PhantomData })
     }
-
-    pub(crate) fn get_mut(&mut self) -> &mut T {
-        self.value.get_mut()
-    }
 }
 
 impl<T, M: Threading> Deref for Guard<'_, T, M> {

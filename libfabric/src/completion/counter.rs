@@ -46,7 +46,9 @@ impl Counted {
         }
         if info.quirks().miscounts_remote_access {
             let provider = info.provider();
-            return Err(Error::unsupported(format!("{provider} counts only the remote writes that carry immediate data")));
+            return Err(Error::unsupported(format!(
+                "{provider} counts only the remote writes that carry immediate data"
+            )));
         }
         if !info.caps().contains(Caps::RMA_EVENT) {
             return Err(Error::unsupported("counting peers' accesses needs FI_RMA_EVENT in the hints"));
@@ -104,7 +106,12 @@ impl<M: Threading> Counter<M> {
         Ok(call(self.as_raw()))
     }
 
-    fn change(&self, name: &'static str, to: unsafe extern "C" fn(*mut sys::fid_cntr, u64) -> i32, value: u64) -> Result<()> {
+    fn change(
+        &self,
+        name: &'static str,
+        to: unsafe extern "C" fn(*mut sys::fid_cntr, u64) -> i32,
+        value: u64,
+    ) -> Result<()> {
         // SAFETY: the counter is open and serialized.
         check(name, self.call(|counter| unsafe { to(counter, value) })?)
     }
@@ -177,7 +184,9 @@ impl<M: Threading> Counter<M> {
             0 => Ok(count),
             errors => Err(Error::new(
                 ErrorKind::Other,
-                format!("{errors} counted operations failed, with {count} of {threshold} done; their queue has the causes"),
+                format!(
+                    "{errors} counted operations failed, with {count} of {threshold} done; their queue has the causes"
+                ),
             )),
         }
     }
@@ -191,7 +200,12 @@ impl<M: Threading> Counter<M> {
 impl<T: Pod, M: Threading> MemoryRegion<T, M> {
     /// Like [`new`](Self::new), and `counter` counts peers' writes to this region. It needs [`Caps::RMA_EVENT`].
     #[doc(alias = "fi_mr_bind")]
-    pub fn with_counter(on: &impl Registrar<M>, memory: &Memory<T>, access: Access, counter: &Counter<M>) -> Result<Self> {
+    pub fn with_counter(
+        on: &impl Registrar<M>,
+        memory: &Memory<T>,
+        access: Access,
+        counter: &Counter<M>,
+    ) -> Result<Self> {
         let site = on.site();
         site.domain.check_owns("counter", &counter.0.domain.0)?;
         Counted::REMOTE_WRITE.check(&site.domain.info)?;

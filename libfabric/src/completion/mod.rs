@@ -13,4 +13,3 @@ pub use outcome::{OpResult, Outcome, Received};
 pub use queue::CompletionQueue;
 pub use scope::{Scope, scope};
 pub use set::OpSet;
-pub(crate) use outcome::sealed::Sealed as OutcomeInternals;

@@ -240,7 +240,8 @@ pub(super) fn release<M: Threading>(queue: &Queue<M>, token: Token, patience: Op
         }
     }
     let guard = NoUnwinding;
-    let reaches = |least| move |state: &mut State| Some(state.phase(token)).filter(|&now| now == Phase::Free || now >= least);
+    let reaches =
+        |least| move |state: &mut State| Some(state.phase(token)).filter(|&now| now == Phase::Free || now >= least);
     // An error means a child of `fork`, where the provider touches nothing.
     if let Ok(None | Some(Phase::Lingering | Phase::Ended)) = queue.wait_for(patience, reaches(Phase::Lingering)) {
         if let Some(close) = queue.with(|state| state.closer(token)) {

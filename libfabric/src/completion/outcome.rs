@@ -1,11 +1,6 @@
 //! What an operation yields.
 
-use crate::{
-    address::Peer,
-    base::failed::Failed,
-    engine::slot::Report,
-    memory::Buffer,
-};
+use crate::{address::Peer, base::failed::Failed, engine::slot::Report, memory::Buffer};
 use libfabric_sys as sys;
 use std::fmt;
 

@@ -102,7 +102,11 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         if self.queues.iter().filter(|member| member.awaited == 0).count() >= MOST_IDLE {
             self.queues.retain(|member| member.awaited > 0);
         }
-        self.queues.push(Membership { queue: queue.clone(), list: queue.briefly(|state| state.open_set()), awaited: 0 });
+        self.queues.push(Membership {
+            queue: queue.clone(),
+            list: queue.briefly(|state| state.open_set()),
+            awaited: 0,
+        });
         self.queues.len() - 1
     }
 
@@ -182,7 +186,8 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
             if !queue.process.is_usable() {
                 // Each gives the reason when it is taken.
                 let is_stuck = |op: &Op<T, M>| op.pending().is_some_and(|(other, _)| other.is(queue));
-                let stuck = (0..).zip(&self.entries).filter(|(_, entry)| entry.as_ref().is_some_and(|(_, op)| is_stuck(op)));
+                let stuck =
+                    (0..).zip(&self.entries).filter(|(_, entry)| entry.as_ref().is_some_and(|(_, op)| is_stuck(op)));
                 self.ready.extend(stuck.map(|(entry, _)| entry));
                 *awaited = 0;
                 return true;

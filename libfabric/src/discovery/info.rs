@@ -261,10 +261,6 @@ impl Info {
         self.raw()
     }
 
-    pub(crate) fn from_owned(owned: OwnedInfo) -> Self {
-        Self::new(owned, false)
-    }
-
     /// This one, with the attributes of an edited `duplicate`.
     pub(crate) fn with_raw(&self, owned: OwnedInfo) -> Self {
         Self::new(owned, self.is_loopback())

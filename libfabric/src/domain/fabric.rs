@@ -34,7 +34,9 @@ impl Fabric {
             unsafe { sys::fi_fabric(info.raw().fabric_attr, out, ptr::null_mut()) }
         };
         // SAFETY: `fi_fabric` stores a new fabric when it succeeds.
-        let fid = process::enter(|| unsafe { Fid::open_root("fi_fabric", Locks::new(Width::Domain), Locking::Control, open) })?;
+        let fid = process::enter(|| unsafe {
+            Fid::open_root("fi_fabric", Locks::new(Width::Domain), Locking::Control, open)
+        })?;
         Ok(Self { fid: Arc::new(fid), info: info.clone() })
     }
 
@@ -51,6 +53,9 @@ impl Fabric {
 
 impl fmt::Debug for Fabric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Fabric").field("provider", &self.info.provider()).field("name", &self.info.fabric_name()).finish()
+        f.debug_struct("Fabric")
+            .field("provider", &self.info.provider())
+            .field("name", &self.info.fabric_name())
+            .finish()
     }
 }

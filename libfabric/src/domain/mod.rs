@@ -7,6 +7,6 @@ pub(crate) mod sleep;
 pub(crate) mod wait;
 
 pub use fabric::Fabric;
-pub(crate) use open::{DomainInner, unique_id};
 pub use open::{Domain, Waiting};
+pub(crate) use open::{DomainInner, unique_id};
 pub use progress::ProgressThread;

@@ -153,7 +153,8 @@ impl Domain<Shared> {
             }
         };
         let thread = std::thread::Builder::new().name("ofi-progress".into()).spawn(run);
-        let thread = thread.map_err(|error| Error::new(ErrorKind::Exhausted, format!("cannot start a thread: {error}")))?;
+        let thread =
+            thread.map_err(|error| Error::new(ErrorKind::Exhausted, format!("cannot start a thread: {error}")))?;
         Ok(ProgressThread { domain: self.clone(), stop, thread: Some(thread) })
     }
 }

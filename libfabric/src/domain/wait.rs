@@ -104,7 +104,8 @@ impl Wait {
             return std::thread::yield_now();
         }
         if !std::mem::replace(&mut self.drowsy, true) {
-            self.alarm = self.alarm.take().or_else(|| Alarm::of_this_thread().map(|alarm| (alarm.clone(), alarm.waker())));
+            self.alarm =
+                self.alarm.take().or_else(|| Alarm::of_this_thread().map(|alarm| (alarm.clone(), alarm.waker())));
             return;
         }
         let mut sleep = Sleep { needs_timer: self.needs_timer || self.alarm.is_none(), ..Sleep::default() };

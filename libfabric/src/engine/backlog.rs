@@ -44,7 +44,13 @@ impl State {
             self.detours += 1;
             self.stalled.push_back((lane, key));
             let now = Instant::now();
-            Line { waiting: VecDeque::new(), sweep_at: FIRST_SWEEP, last_moved: now, last_tried: now, has_warned: false }
+            Line {
+                waiting: VecDeque::new(),
+                sweep_at: FIRST_SWEEP,
+                last_moved: now,
+                last_tried: now,
+                has_warned: false,
+            }
         });
         if line.waiting.len() >= line.sweep_at {
             line.waiting.retain(|&(token, _)| self.phase(token) == Phase::Queued);

@@ -48,7 +48,8 @@ impl State {
     }
 
     pub(crate) fn cancel_receives(&mut self, lane: u32) {
-        for token in self.tokens(lane, |slot| slot.phase == Phase::Submitted && !slot.marks.contains(Marks::CANCELLED)) {
+        for token in self.tokens(lane, |slot| slot.phase == Phase::Submitted && !slot.marks.contains(Marks::CANCELLED))
+        {
             self.ask_to_cancel(token.index());
         }
     }

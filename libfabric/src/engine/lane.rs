@@ -44,8 +44,9 @@ pub(crate) struct Lane {
     pub(super) lines: IntMap<Line>,
     /// Marked `.more()`, and kept back until the next operation is in hand.
     pub(super) held: Option<(Token, Request)>,
-    pub(crate) blocks: Vec<Block>,
-    /// Regions that operations without a completion may be reading, by the address of their registration.
+    /// The free ones, by class.
+    pub(crate) blocks: [Vec<Block>; Block::SIZES.len()],
+    /// By address: the memory of `blocks`, and regions that operations without a completion may be reading.
     pub(crate) pinned: IntMap<Kept>,
     /// Contexts that failed, and may be reported again.
     pub(super) retired: Vec<u32>,
@@ -67,7 +68,7 @@ impl Lane {
             is_dead: false,
             lines: IntMap::default(),
             held: None,
-            blocks: Vec::new(),
+            blocks: Default::default(),
             pinned: IntMap::default(),
             retired: Vec::new(),
             closer: None,
@@ -75,6 +76,10 @@ impl Lane {
             remains: None,
             owners: 2,
         }
+    }
+
+    pub(super) fn take_back(&mut self, block: Option<Block>) {
+        block.into_iter().for_each(|block| self.blocks[block.class].push(block));
     }
 
     /// The endpoint, unless nothing may be posted on it.

@@ -173,7 +173,8 @@ impl State {
 fn descriptor_of(fid: &Fid) -> Result<Option<RawFd>> {
     let mut descriptor: RawFd = -1;
     // SAFETY: the queue is open, and was opened with `FI_WAIT_FD`, for which this stores an `int`.
-    let code = fid.exclusively(|_| Ok(unsafe { sys::fi_control(fid.raw(), sys::FI_GETWAIT, (&raw mut descriptor).cast()) }))?;
+    let code =
+        fid.exclusively(|_| Ok(unsafe { sys::fi_control(fid.raw(), sys::FI_GETWAIT, (&raw mut descriptor).cast()) }))?;
     Ok((code == 0 && descriptor >= 0).then_some(descriptor))
 }
 

@@ -75,9 +75,10 @@ impl State {
         // SAFETY: the caller's contract.
         let entry = unsafe { &*raw };
         let token = Token(entry.op_context.addr() as u64);
-        let slot = self.slots.get_mut(token.index() as usize).filter(|slot| {
-            slot.token == token && slot.phase == Phase::Submitted && slot.marks.is_empty()
-        });
+        let slot = self
+            .slots
+            .get_mut(token.index() as usize)
+            .filter(|slot| slot.token == token && slot.phase == Phase::Submitted && slot.marks.is_empty());
         let Some(slot) = slot else {
             // SAFETY: the caller's contract.
             return unsafe { self.complete_slowly(raw, source) };
@@ -218,7 +219,9 @@ impl State {
         let is_final = matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Truncated) && verb.is_receive();
         let is_trusted = !info.quirks().errors_precede_release || is_one_packet || is_final;
         let error = match error.kind() {
-            ErrorKind::Truncated if verb.is_receive() => truncation(verb, len, (entry.olen > 0).then(|| len + entry.olen)),
+            ErrorKind::Truncated if verb.is_receive() => {
+                truncation(verb, len, (entry.olen > 0).then(|| len + entry.olen))
+            }
             _ => self.explain(index, error),
         };
         self.settle(index, if is_trusted { Phase::Released } else { Phase::Ended }, Some(error));

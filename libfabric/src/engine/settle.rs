@@ -75,7 +75,7 @@ impl State {
                 (from, left) = (from.wrapping_add(len), left - len);
             }
         }
-        self.lane(lane).blocks.extend(block);
+        self.lane(lane).take_back(block);
         if context != NONE {
             self.contexts.disown(context);
             match error.filter(|error| before != Phase::Queued && error.kind() != ErrorKind::Cancelled) {
@@ -253,7 +253,12 @@ impl State {
     pub(crate) fn leave_scope(&mut self, token: Token) -> bool {
         match self.phase(token) {
             Phase::Released if self.slot(token.index()).marks.contains(Marks::ORPHAN) => self.free_slot(token.index()),
-            Phase::Released | Phase::Free => {}
+            // Its `Op` may have been forgotten, and registrations must not outlive the borrow.
+            Phase::Released => {
+                let kept = self.slot(token.index()).extra.as_mut().map(|extra| std::mem::take(&mut extra.kept));
+                self.deferred.extend(kept.into_iter().flatten().map(Deferred::Drop));
+            }
+            Phase::Free => {}
             _ => return false,
         }
         true

@@ -152,6 +152,12 @@ pub(crate) struct Extra {
 pub(crate) struct Block {
     pub(crate) start: *mut u8,
     pub(crate) descriptor: *mut c_void,
+    /// An index into `SIZES`.
+    pub(crate) class: usize,
+}
+
+impl Block {
+    pub(crate) const SIZES: [usize; 2] = [256, 16 << 10];
 }
 
 /// How to fill the buffer from the memory that stood in for it.

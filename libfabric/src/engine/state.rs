@@ -186,7 +186,7 @@ impl State {
     /// Takes back what was prepared for an operation that never got a slot.
     pub(crate) fn discard(&mut self, lane: u32, extra: Option<Box<Extra>>) {
         if let Some(mut extra) = extra {
-            self.lane(lane).blocks.extend(extra.block.take());
+            self.lane(lane).take_back(extra.block.take());
             self.recycle(extra);
         }
     }

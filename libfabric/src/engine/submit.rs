@@ -46,7 +46,8 @@ impl State {
         // SAFETY: the caller's contract.
         match unsafe { request.submit(ep, sink, slot.token.as_context()) } {
             0 => {
-                (slot.phase, slot.verb, slot.lane, slot.report.len) = (Phase::Submitted, request.verb, lane, request.len);
+                (slot.phase, slot.verb, slot.lane, slot.report.len) =
+                    (Phase::Submitted, request.verb, lane, request.len);
                 self.first_free = slot.link;
                 Ok(slot.token)
             }
@@ -116,7 +117,10 @@ impl State {
         let lane = self.slot(whole).lane;
         let index = match self.occupy(lane, &request, None) {
             Ok(index) => index,
-            Err(error) => return _ = self.slot(whole).extra().error.get_or_insert(error),
+            Err(error) => {
+                self.slot(whole).extra().error.get_or_insert(error);
+                return;
+            }
         };
         let slot = self.slot(index);
         (slot.marks, slot.link) = (slot.marks | Marks::PART, whole);
@@ -194,7 +198,8 @@ impl State {
 
     /// Calls the provider for a queued slot, unless `answer` is what it has just said.
     pub(super) fn submit(&mut self, index: u32, request: &Request, answer: isize) -> Answer {
-        let context = self.context_of(index);
+        // The slot will be gone by the time that such an operation fails.
+        let context = if request.is_quiet { std::ptr::null_mut() } else { self.context_of(index) };
         let slot = &mut self.slots[index as usize];
         let lane = self.lanes[slot.lane as usize].as_ref().expect("a queued operation has a lane");
         let vectors = slot.extra.as_mut().map(|extra| &mut extra.vectors).filter(|vectors| !vectors.local.is_empty());

@@ -68,7 +68,12 @@ impl<T: Pod, M: Threading> MemoryRegion<T, M> {
         Self::counted(on.site(), memory, access, None)
     }
 
-    pub(crate) fn counted(site: Site<'_>, memory: &Memory<T>, access: Access, counter: Option<&Arc<Fid>>) -> Result<Self> {
+    pub(crate) fn counted(
+        site: Site<'_>,
+        memory: &Memory<T>,
+        access: Access,
+        counter: Option<&Arc<Fid>>,
+    ) -> Result<Self> {
         let backing = memory.backing.clone();
         let exposure = Exposure { access, owner: Some(&backing.owner), counter };
         // SAFETY: the registration keeps the owner, which keeps the extent valid.

@@ -128,7 +128,9 @@ impl Registration {
         check_supported(domain, extent, exposure.access)?;
         let endpoint = site.endpoint.filter(|_| domain.has_mr_mode(MrMode::ENDPOINT));
         if endpoint.is_none() && domain.has_mr_mode(MrMode::ENDPOINT) {
-            return Err(Error::invalid("this provider ties memory to endpoints: register it on one, not on the domain"));
+            return Err(Error::invalid(
+                "this provider ties memory to endpoints: register it on one, not on the domain",
+            ));
         }
 
         // SAFETY: the caller's contract.
@@ -168,10 +170,14 @@ fn check_supported(domain: &DomainInner, extent: Extent, access: Access) -> Resu
     }
     let wanted = Caps::from_bits_retain(access.bits());
     if !access.is_empty() && !(caps.intersects(Caps::RMA | Caps::ATOMIC) && caps.with_directions().contains(wanted)) {
-        return Err(Error::unsupported(format!("remote access needs FI_RMA or FI_ATOMIC, with {wanted}, in the hints")));
+        return Err(Error::unsupported(format!(
+            "remote access needs FI_RMA or FI_ATOMIC, with {wanted}, in the hints"
+        )));
     }
     if let Some(device) = extent.device.filter(|_| !caps.contains(Caps::HMEM)) {
-        return Err(Error::unsupported(format!("memory on {device:?} needs FI_HMEM, which this {provider} domain lacks")));
+        return Err(Error::unsupported(format!(
+            "memory on {device:?} needs FI_HMEM, which this {provider} domain lacks"
+        )));
     }
     if extent.dmabuf.is_some() && api_version() < Version::new(1, 20) {
         return Err(Error::unsupported("a dma-buf needs libfabric 1.20, both its headers and its library"));

@@ -67,6 +67,13 @@ impl<M: Threading> Segments<M> {
         }
     }
 
+    /// The same value in a new place, so that only the code that needs it in memory puts it there.
+    #[inline(always)]
+    pub(crate) fn rebuilt(self) -> Self {
+        let Segment { start, len, registration } = self.first;
+        Self { first: Segment { start, len, registration }, is_started: true, rest: self.rest, mode: PhantomData }
+    }
+
     /// There is always at least one.
     pub(crate) fn iter(&self) -> impl Iterator<Item = Segment> + Clone {
         [self.first].into_iter().chain(self.rest.iter().copied())

@@ -1,0 +1,139 @@
+//! Closing an endpoint that has operations under way.
+//!
+//! Where the provider cannot be trusted to close over an operation, the endpoint *lingers*: its operations are
+//! reported as closed, without their buffers, and it is closed for real once the provider has completed them all. If
+//! that never happens, it is leaked with them.
+
+use super::open::{Bindings, Port, PortInner, Side};
+use crate::{
+    base::{
+        error::{Error, Result},
+        fid::Fid,
+        neighbours::{self, Member},
+        threading::{Handle, Threading},
+    },
+    domain::wait::Wait,
+    engine::{request::Verb, slot::Phase},
+};
+use std::{sync::Arc, time::Duration};
+
+/// How long a close waits for operations that stand in its way.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// Closes the endpoint when its last holder lets go: the port, or a lane in which operations linger.
+pub(super) struct Remains<M: Threading> {
+    fid: Arc<Fid>,
+    member: Option<Member>,
+    sides: [Side<M>; 2],
+    _bindings: Bindings<M>,
+}
+
+impl<M: Threading> Remains<M> {
+    pub(super) fn new(
+        fid: &Arc<Fid>,
+        sides: [&Side<M>; 2],
+        member: Option<Member>,
+        bound: Bindings<M>,
+    ) -> Handle<Self, M> {
+        let sides = sides.map(|side| Side { queue: side.queue.clone(), lane: side.lane });
+        Handle::new(Self { fid: fid.clone(), member, sides, _bindings: bound })
+    }
+}
+
+impl<M: Threading> Drop for Remains<M> {
+    fn drop(&mut self) {
+        if !self.sides[0].queue.process.is_usable() {
+            return;
+        }
+        self.sides.iter().for_each(|side| side.queue.briefly(|state| state.seal(side.lane)));
+        let is_closed = match &self.member {
+            // A parked endpoint has no operations, since each would have made it linger.
+            Some(member) => neighbours::close_or_park(&self.fid, member).is_ok(),
+            None => self.fid.close().is_ok(),
+        };
+        self.sides.iter().for_each(|side| side.queue.with(|state| state.bury(side.lane, is_closed)));
+    }
+}
+
+impl<M: Threading> Port<M> {
+    pub(super) fn lend_closer(&self) {
+        for side in self.0.sides() {
+            let port = self.0.downgrade();
+            #[expect(clippy::arc_with_non_send_sync, reason = "it crosses threads only with a `Shared` queue")]
+            let closer = Arc::new(move || port.upgrade().into_iter().for_each(|port| port.close()));
+            side.queue.briefly(|state| state.lane(side.lane).closer = Some(closer));
+        }
+    }
+
+    /// Waits until every transmit posted so far is over.
+    pub(crate) fn flush(&self, timeout: Duration) -> Result<()> {
+        let Side { queue, lane } = &self.0.transmit;
+        self.0.domain.0.check()?;
+        let mut left = queue.briefly(|state| state.unfinished(*lane));
+        let flushed = queue.wait_for(Some(timeout), |state| {
+            while left.pop_if(|token| !matches!(state.phase(*token), Phase::Queued | Phase::Submitted)).is_some() {}
+            left.is_empty().then_some(())
+        })?;
+        flushed.ok_or_else(|| {
+            let count = queue.briefly(|state| state.unfinished(*lane).len());
+            Error::timed_out(&format!("{count} transmits did not complete"), timeout)
+        })
+    }
+}
+
+impl<M: Threading> PortInner<M> {
+    pub(crate) fn sides(&self) -> [&Side<M>; 2] {
+        [&self.transmit, &self.receive]
+    }
+
+    /// Refuses further operations with `reason`, and fails those that the provider has not seen.
+    pub(crate) fn shut(&self, reason: &Error) {
+        for Side { queue, lane } in self.sides() {
+            queue.with(|state| {
+                state.drain();
+                state.shut(*lane, reason);
+            });
+        }
+    }
+
+    /// The process must be usable.
+    pub(crate) fn close(&self) {
+        let Some(remains) = self.remains.lock().take() else { return };
+        self.shut(&Error::closed());
+        if !self.is_at_risk() {
+            return;
+        }
+        self.receive.queue.with(|state| state.cancel_receives(self.receive.lane));
+        let mut wait = Wait::on_timer(Some(PATIENCE));
+        while self.is_at_risk() {
+            if !wait.idle(false, [(&*self.domain.0, None)]) {
+                for Side { queue, lane } in self.sides() {
+                    queue.with(|state| state.linger(*lane, Box::new(remains.clone())));
+                }
+                return;
+            }
+        }
+    }
+
+    fn is_at_risk(&self) -> bool {
+        let quirks = self.info.quirks();
+        let is_risky = |verb: Verb| {
+            (verb.fills() && quirks.cannot_close_on_receive) || (!verb.is_receive() && quirks.cannot_close_on_transmit)
+        };
+        self.sides().into_iter().any(|Side { queue, lane }| {
+            queue.with(|state| {
+                state.drain();
+                state.has_submitted(*lane, is_risky)
+            })
+        })
+    }
+}
+
+impl<M: Threading> Drop for PortInner<M> {
+    fn drop(&mut self) {
+        if self.process.is_usable() {
+            self.close();
+            self.sides().into_iter().for_each(|side| side.queue.with(|state| state.detach(side.lane)));
+        }
+    }
+}

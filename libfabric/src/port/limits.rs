@@ -1,0 +1,209 @@
+//! What an endpoint can do, and the checks that keep everything else from the provider.
+#![allow(unsafe_code)]
+
+use super::{option::EndpointOption, spec::Spec};
+use crate::{
+    base::error::{Error, Result},
+    discovery::{Caps, EndpointType, Info, Limit, Mode, MrMode},
+    engine::request::{Verb, is_implemented},
+    memory::{Access, Window},
+};
+use libfabric_sys as sys;
+
+const VERBS: [Verb; Verb::COUNT] = {
+    use Verb::*;
+    [Receive, TaggedReceive, Send, TaggedSend, Write, Read, Atomic, FetchAtomic, CompareAtomic]
+};
+
+pub(crate) struct Limits {
+    pub(super) verbs: [VerbLimits; Verb::COUNT],
+    /// The largest immediate data; 0 if there is none.
+    pub(super) largest_data: u64,
+    pub(super) remote_pieces: usize,
+    /// Bytes that the provider needs before each message.
+    pub(super) prefix: usize,
+    pub(super) needs_registration: bool,
+    pub(super) needs_real_contexts: bool,
+}
+
+/// Lengths are in bytes. A length *below* 0 means never.
+#[derive(Clone, Copy, Default)]
+pub(super) struct VerbLimits {
+    /// The short way takes ordinary memory below this length.
+    pub(super) short_host_below: usize,
+    pub(super) short_registered_below: usize,
+    pub(super) inject_below: usize,
+    /// Injecting is the better way below this length.
+    pub(super) inject_unasked_below: usize,
+    pub(super) is_directed: bool,
+    pub(super) is_available: bool,
+    pub(super) longest: usize,
+    pub(super) pieces: usize,
+}
+
+fn caps_for(verb: Verb) -> Caps {
+    match verb {
+        Verb::Receive => Caps::MSG | Caps::RECV,
+        Verb::TaggedReceive => Caps::TAGGED | Caps::RECV,
+        Verb::Send => Caps::MSG | Caps::SEND,
+        Verb::TaggedSend => Caps::TAGGED | Caps::SEND,
+        Verb::Write => Caps::RMA | Caps::WRITE,
+        Verb::Read => Caps::RMA | Caps::READ,
+        Verb::Atomic => Caps::ATOMIC | Caps::WRITE,
+        Verb::FetchAtomic | Verb::CompareAtomic => Caps::ATOMIC | Caps::READ,
+    }
+}
+
+fn breaks_tags(info: &Info) -> bool {
+    info.endpoint_type() == EndpointType::Msg && info.quirks().has_no_tags_on_connections
+}
+
+impl Limits {
+    /// `caps` are those of `info` that this endpoint has.
+    ///
+    /// # Safety
+    /// `ep` is enabled and serialized.
+    pub(super) unsafe fn of(ep: *mut sys::fid_ep, info: &Info, caps: Caps) -> Self {
+        let (mode, quirks) = (info.mode(), info.quirks());
+        let caps = if breaks_tags(info) { caps - Caps::TAGGED } else { caps };
+        let prefix = if mode.contains(Mode::MSG_PREFIX) { info.limit(Limit::MessagePrefixSize) } else { 0 };
+        let needs_registration = info.mr_mode().contains(MrMode::LOCAL);
+        let needs_real_contexts = mode.intersects(Mode::CONTEXT | Mode::CONTEXT2);
+        // SAFETY: the caller's contract.
+        let ask = |option: EndpointOption<usize>, stated: usize| {
+            unsafe { option.get(ep.cast()) }.map_or(stated, |own| own.min(stated))
+        };
+        let verbs = VERBS.map(|verb| {
+            // SAFETY: the caller's contract.
+            if !caps.contains(caps_for(verb)) || !unsafe { is_implemented(ep, verb) } {
+                return VerbLimits::default();
+            }
+            let (longest, inject) = match verb {
+                Verb::Receive | Verb::Send => (EndpointOption::MAX_MESSAGE_SIZE, EndpointOption::INJECT_MESSAGE_SIZE),
+                Verb::TaggedReceive | Verb::TaggedSend => {
+                    (EndpointOption::MAX_TAGGED_SIZE, EndpointOption::INJECT_TAGGED_SIZE)
+                }
+                Verb::Write | Verb::Read => (EndpointOption::MAX_RMA_SIZE, EndpointOption::INJECT_RMA_SIZE),
+                _ => (EndpointOption::MAX_ATOMIC_SIZE, EndpointOption::INJECT_ATOMIC_SIZE),
+            };
+            let longest = ask(longest, info.max_message_size()).min(isize::MAX as usize);
+            let injects = matches!(verb, Verb::Send | Verb::TaggedSend | Verb::Write);
+            let inject_size = if injects { ask(inject, info.inject_size()).min(longest) } else { 0 };
+            let inject_below = if inject_size > 0 { inject_size + 1 } else { 0 };
+            let is_used_up = verb.is_receive() && mode.contains(Mode::RX_CQ_DATA);
+            let is_short = prefix == 0 && !needs_real_contexts && !is_used_up && !verb.is_atomic();
+            let directed = match verb {
+                Verb::TaggedReceive => Caps::DIRECTED_RECV | Caps::TAGGED_DIRECTED_RECV,
+                _ if quirks.ignores_untagged_source => Caps::empty(),
+                _ => Caps::DIRECTED_RECV,
+            };
+            VerbLimits {
+                short_host_below: if is_short && !needs_registration { longest + 1 } else { 0 },
+                short_registered_below: if is_short { longest + 1 } else { 0 },
+                inject_below,
+                inject_unasked_below: if quirks.injects_at_once { inject_below } else { 0 },
+                is_directed: caps.intersects(directed),
+                is_available: true,
+                longest,
+                pieces: info
+                    .limit(if verb.is_receive() { Limit::ReceiveIovLimit } else { Limit::TransmitIovLimit })
+                    .max(1),
+            }
+        });
+        let data_bits = 8 * info.limit(Limit::RemoteDataSize).min(8) as u32;
+        let largest_data = u64::MAX.checked_shr(64 - data_bits).unwrap_or(0);
+        let remote_pieces = info.limit(Limit::RmaIovLimit).max(1);
+        Self { verbs, largest_data, remote_pieces, prefix, needs_registration, needs_real_contexts }
+    }
+
+    #[inline(always)]
+    pub(super) fn of_verb(&self, verb: Verb) -> &VerbLimits {
+        &self.verbs[verb as usize]
+    }
+
+    #[inline(always)]
+    pub(super) fn carries(&self, data: u64) -> bool {
+        self.largest_data != 0 && data <= self.largest_data
+    }
+
+    pub(crate) fn check_available(&self, info: &Info, verb: Verb) -> Result<()> {
+        let (provider, call, needed) = (info.provider(), verb.call(), caps_for(verb));
+        Err(Error::unsupported(match self.of_verb(verb).is_available {
+            true => return Ok(()),
+            false if needed.contains(Caps::TAGGED) && breaks_tags(info) => {
+                format!("on a {provider} connection, a tagged message would crash its receiver")
+            }
+            false => format!("{call} needs {needed}, which this {provider} endpoint lacks; ask for it in the hints"),
+        }))
+    }
+
+    /// `len` and `pieces` are the buffer's.
+    pub(super) fn check(&self, info: &Info, spec: &Spec, len: usize, pieces: usize) -> Result<()> {
+        let (verb, limits, provider) = (spec.verb, self.of_verb(spec.verb), info.provider());
+        let lacks = |what: &str| Err(Error::unsupported(format!("this {provider} endpoint {what}")));
+        let exceeds = |what: &str, most: usize, given: usize| {
+            Err(Error::invalid(format!("{} on {provider} takes at most {most} {what}, not {given}", verb.call())))
+        };
+        self.check_available(info, verb)?;
+        match () {
+            () if len > limits.longest && !verb.is_receive() && !verb.is_rma() => exceeds("bytes", limits.longest, len),
+            () if pieces > limits.pieces && !spec.is_remote() => exceeds("pieces", limits.pieces, pieces),
+            () if spec.has(sys::FI_INJECT) && limits.inject_below == 0 => lacks("cannot inject"),
+            () if spec.has(sys::FI_INJECT) && len >= limits.inject_below => {
+                exceeds("bytes to inject", limits.inject_below - 1, len)
+            }
+            () if spec.has(sys::FI_REMOTE_CQ_DATA) && self.largest_data == 0 => lacks("carries no immediate data"),
+            () if spec.has(sys::FI_REMOTE_CQ_DATA) && !self.carries(spec.data) => {
+                let (data, bits) = (spec.data, self.largest_data.count_ones());
+                Err(Error::invalid(format!(
+                    "immediate data {data:#x} is wider than the {bits} bits that {provider} carries"
+                )))
+            }
+            () if verb.is_receive() && spec.peer.is_some() && !limits.is_directed => {
+                match info.caps().contains(Caps::DIRECTED_RECV) {
+                    true => lacks("would ignore the source of an untagged receive; use a tag"),
+                    false => lacks("needs FI_DIRECTED_RECV in the hints to receive from one peer"),
+                }
+            }
+            () if spec.has(sys::FI_FENCE) && !info.caps().contains(Caps::FENCE) => {
+                lacks("needs FI_FENCE in the hints for a fence")
+            }
+            () if spec.has(sys::FI_COMMIT_COMPLETE) && !info.caps().contains(Caps::RMA_PMEM) => {
+                lacks("needs FI_RMA_PMEM in the hints to report a commit")
+            }
+            () if spec.has(sys::FI_MATCH_COMPLETE) && info.quirks().ignores_match_complete => {
+                lacks("cannot report that a message has been matched")
+            }
+            () => Ok(()),
+        }
+    }
+}
+
+/// What a peer must allow for this operation.
+#[inline(always)]
+pub(super) fn access_for(spec: &Spec) -> Access {
+    match spec.verb {
+        Verb::Write | Verb::Atomic => Access::REMOTE_WRITE,
+        Verb::Read => Access::REMOTE_READ,
+        Verb::FetchAtomic if u32::from(spec.arithmetic.op) == sys::FI_ATOMIC_READ => Access::REMOTE_READ,
+        _ => Access::REMOTE_READ | Access::REMOTE_WRITE,
+    }
+}
+
+pub(super) fn check_access(spec: &Spec, window: &Window) -> Result<()> {
+    let missing = access_for(spec) - window.access;
+    match missing.iter_names().next() {
+        None => Ok(()),
+        Some((name, _)) => {
+            let message = format!("{} needs {name}, which the remote region does not grant", spec.verb.call());
+            Err(Error::new(crate::ErrorKind::AccessDenied, message))
+        }
+    }
+}
+
+pub(super) fn check_fits(len: usize, room: usize) -> Result<()> {
+    if len <= room {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("the buffer has {len} bytes, and the remote region only {room}")))
+}

@@ -1,0 +1,15 @@
+//! A `fid_ep` with its limits and its lanes: what every kind of endpoint is made of.
+
+mod close;
+mod limits;
+mod open;
+mod option;
+mod parts;
+mod sink;
+pub(crate) mod spec;
+mod stand_in;
+mod start;
+
+pub(crate) use open::{Bindings, Port};
+pub use option::{EndpointOption, OptionValue, PeerToPeer};
+pub(crate) use start::Manner;

@@ -1,0 +1,307 @@
+//! Creating, binding and enabling an endpoint, as one step: providers crash on one that is half made.
+#![allow(unsafe_code)]
+
+use super::{
+    close::Remains,
+    limits::Limits,
+    option::{EndpointOption, OptionValue, Setting},
+    sink::sink,
+    spec::LEVELS,
+};
+use crate::{
+    address::{Address, AddressVector, PeerTable},
+    base::{
+        error::{Error, Result, check},
+        fid::{Fid, Locking},
+        neighbours::{self, Confinement, Member},
+        process::Process,
+        threading::{Handle, Threading, clone_handle},
+    },
+    completion::{CompletionQueue, Counted, Counter},
+    discovery::{Caps, EndpointType, Info, Limit, Mode, MrMode, TrafficClass},
+    domain::{Domain, unique_id},
+    engine::{Queue, lane::LaneSetup, request::Verb},
+    memory::registration::Site,
+};
+use libc::iovec;
+use libfabric_sys as sys;
+use parking_lot::Mutex;
+use std::{ptr, sync::Arc};
+
+/// The last handle closes the endpoint. Operations and regions do not hold one.
+pub(crate) struct Port<M: Threading>(pub(crate) Handle<PortInner<M>, M>);
+clone_handle!(Port);
+
+pub(crate) struct PortInner<M: Threading> {
+    pub(super) ep: *mut sys::fid_ep,
+    pub(super) process: Process,
+    /// What a registration must have been made on; see `Registration::scope`.
+    pub(super) scope: u64,
+    /// Of no length if receives need none.
+    pub(super) sink: iovec,
+    pub(super) peers: Arc<PeerTable>,
+    pub(crate) limits: Limits,
+    pub(crate) transmit: Side<M>,
+    pub(crate) receive: Side<M>,
+    pub(super) is_selective: bool,
+    pub(super) remains: Mutex<Option<Handle<Remains<M>, M>>>,
+    pub(crate) id: u64,
+    pub(crate) fid: Arc<Fid>,
+    pub(crate) info: Info,
+    pub(crate) domain: Domain<M>,
+}
+
+/// One direction's queue, and the lane into it.
+pub(crate) struct Side<M: Threading> {
+    pub(crate) queue: Handle<Queue<M>, M>,
+    pub(crate) lane: u32,
+}
+
+/// What an endpoint is given before it is enabled. Without queues, it gets one of its own.
+pub(crate) struct Bindings<M: Threading> {
+    pub(crate) transmit_queue: Option<CompletionQueue<M>>,
+    pub(crate) receive_queue: Option<CompletionQueue<M>>,
+    pub(crate) vector: Option<AddressVector<M>>,
+    pub(crate) counters: Vec<(Counter<M>, Counted)>,
+    /// Whoever gives one reads it.
+    pub(crate) event_queue: Option<Arc<Fid>>,
+    pub(crate) is_selective: bool,
+    pub(crate) settings: Vec<Setting>,
+    pub(crate) traffic_class: Option<TrafficClass>,
+}
+
+impl<M: Threading> Default for Bindings<M> {
+    fn default() -> Self {
+        Self {
+            transmit_queue: None,
+            receive_queue: None,
+            vector: None,
+            counters: Vec::new(),
+            event_queue: None,
+            is_selective: false,
+            settings: Vec::new(),
+            traffic_class: None,
+        }
+    }
+}
+
+impl<M: Threading> Bindings<M> {
+    /// Checks what was given, and gives the queues for transmits and for receives, under the locks that they need.
+    fn join(&self, domain: &Domain<M>, info: &Info) -> Result<[CompletionQueue<M>; 2]> {
+        let own = &*domain.0;
+        let given = [&self.transmit_queue, &self.receive_queue];
+        given.into_iter().flatten().try_for_each(|queue| own.check_owns("completion queue", &queue.0.domain.0))?;
+        self.vector.iter().try_for_each(|vector| own.check_owns("address vector", &vector.0.domain.0))?;
+        let mut counted = Counted::empty();
+        for (counter, events) in &self.counters {
+            own.check_owns("counter", &counter.0.domain.0)?;
+            events.check(info)?;
+            if counted.intersects(*events) {
+                return Err(Error::invalid(format!("two counters cannot both count {:?}", counted & *events)));
+            }
+            counted |= *events;
+        }
+        let first = given.into_iter().flatten().next().cloned().map_or_else(|| CompletionQueue::open(domain), Ok)?;
+        let queues = given.map(|queue| queue.clone().unwrap_or_else(|| first.clone()));
+        if info.caps().contains(Caps::TAGGED) && !queues[1].0.has_tags {
+            return Err(Error::invalid("the endpoint has FI_TAGGED, so its domain must have that too"));
+        }
+        let counters = self.counters.iter().map(|(counter, _)| counter.0.lock.group());
+        if !own.fid.locks().join(&queues.iter().map(|queue| queue.0.group()).chain(counters).collect::<Vec<_>>()) {
+            return Err(Error::invalid(format!(
+                "under {}, queues and counters that other endpoints use apart cannot be joined by this one",
+                info.threading()
+            )));
+        }
+        Ok(queues)
+    }
+
+    /// # Safety
+    /// `fid` is a new endpoint in the domain of everything here, and no other thread is inside that.
+    unsafe fn enable(&self, fid: &Fid, queues: &[CompletionQueue<M>; 2], events: Option<&Arc<Fid>>) -> Result<()> {
+        let bind = |object: &Arc<Fid>, flags| {
+            fid.keep(object.clone());
+            // SAFETY: the caller's contract.
+            check("fi_ep_bind", unsafe { sys::fi_ep_bind(fid.raw(), object.raw(), flags) })
+        };
+        // SAFETY: the caller's contract.
+        self.settings.iter().try_for_each(|setting| unsafe { setting.apply(fid.raw()) })?;
+        events.into_iter().try_for_each(|events| bind(events, 0))?;
+        self.vector.iter().try_for_each(|vector| bind(&vector.0.fid, 0))?;
+        // Both directions, whatever the capabilities: some providers crash without.
+        let [transmit, receive] = queues.each_ref().map(|queue| &queue.0.fid);
+        if Arc::ptr_eq(transmit, receive) && !self.is_selective {
+            bind(transmit, sys::FI_TRANSMIT | sys::FI_RECV)?;
+        } else {
+            bind(transmit, sys::FI_TRANSMIT | if self.is_selective { sys::FI_SELECTIVE_COMPLETION } else { 0 })?;
+            bind(receive, sys::FI_RECV)?;
+        }
+        self.counters.iter().try_for_each(|(counter, events)| bind(&counter.0.fid, events.bits()))?;
+        // SAFETY: the caller's contract.
+        check("fi_enable", unsafe { sys::fi_enable(fid.raw()) })
+    }
+
+    fn member(&self, domain: &Domain<M>, name: &Address, queues: &[CompletionQueue<M>; 2]) -> Option<Member> {
+        let (tether, vector) = (domain.0.tether.as_ref()?, self.vector.as_ref()?.0.id);
+        let drivers =
+            queues.iter().map(|queue| &queue.0.tether).chain(self.counters.iter().map(|(each, _)| &each.0.tether));
+        Some(Member {
+            name: name.as_raw_bytes().into(),
+            vector,
+            drivers: drivers.flatten().map(Arc::downgrade).collect(),
+            confinement: (!M::SHARED).then(|| Confinement::to_this_thread(tether)),
+        })
+    }
+}
+
+impl<M: Threading> Port<M> {
+    /// Opens an endpoint with `fi_endpoint`.
+    pub(crate) fn open(domain: &Domain<M>, info: &Info, bindings: Bindings<M>) -> Result<Self> {
+        // SAFETY: the domain is open, and `fi_endpoint` stores a new endpoint of it.
+        unsafe {
+            let create = |info, out| sys::fi_endpoint(domain.as_raw(), info, out, ptr::null_mut());
+            Self::open_with(domain, info, info.caps().with_directions(), bindings, "fi_endpoint", create)
+        }
+    }
+
+    /// `caps` are those of `info` that the endpoint will have, with their directions.
+    ///
+    /// # Safety
+    /// If `create` returns 0, it has stored a new endpoint of `domain`, made from the `fi_info` that it was given.
+    pub(crate) unsafe fn open_with(
+        domain: &Domain<M>,
+        info: &Info,
+        caps: Caps,
+        bindings: Bindings<M>,
+        call: &'static str,
+        create: impl FnOnce(*mut sys::fi_info, *mut *mut sys::fid_ep) -> i32,
+    ) -> Result<Self> {
+        domain.0.check()?;
+        check_belongs(info, domain)?;
+        let queues = bindings.join(domain, info)?;
+        let own_events = (bindings.event_queue.is_none() && info.quirks().needs_event_queue)
+            .then(|| open_event_queue(domain))
+            .transpose()?;
+
+        let mut copy = info.duplicate()?;
+        // SAFETY: the copy is ours, and has all its attribute structures.
+        let (transmit, receive, attributes) = unsafe {
+            let raw = &*copy.as_mut_ptr();
+            (&mut *raw.tx_attr, &mut *raw.rx_attr, &mut *raw.domain_attr)
+        };
+        // Any other default would change what the plain calls do with their buffers.
+        (transmit.op_flags, receive.op_flags) = (transmit.op_flags & LEVELS | sys::FI_COMPLETION, sys::FI_COMPLETION);
+        transmit.tclass = bindings.traffic_class.map_or(transmit.tclass, TrafficClass::as_raw);
+        let granted = domain.info().owned().domain_attr();
+        (attributes.threading, attributes.control_progress) = (granted.threading, granted.control_progress);
+        // SAFETY: the caller's contract.
+        let fid =
+            Arc::new(unsafe { domain.0.fid.open(call, Locking::Exclusive, |out| create(copy.as_mut_ptr(), out)) }?);
+        let info = info.with_raw(copy);
+        fid.keep(Arc::new(info.clone()));
+        fid.keep(Arc::new(domain.0.quarantine.reach()));
+
+        // SAFETY: the endpoint is new, `join` checked the domain of the rest, and `set_up` keeps other threads out.
+        let (limits, member) = fid.set_up(|| unsafe {
+            bindings.enable(&fid, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()))?;
+            let name = domain.0.tether.as_ref().map(|_| name_of(&fid, &info)).transpose()?;
+            Ok((Limits::of(fid.raw(), &info, caps), name.and_then(|name| bindings.member(domain, &name, &queues))))
+        })?;
+        member.iter().try_for_each(neighbours::add_endpoint)?;
+
+        let has_room = info.limit(Limit::ReceiveIovLimit) > 1 && !limits.needs_registration;
+        let mapping = (info.quirks().mishandles_truncation && has_room).then(sink).flatten();
+        let sink = iovec {
+            iov_base: mapping.map_or(ptr::null_mut(), |sink| sink.start().cast()),
+            iov_len: mapping.map_or(0, |sink| sink.len().min(info.max_message_size())),
+        };
+        let peers = bindings.vector.as_ref().map(|vector| vector.0.peers.clone());
+        let lane = |queue: &CompletionQueue<M>, event_queue| {
+            let setup = LaneSetup {
+                ep: fid.raw(),
+                info: info.clone(),
+                sink: mapping,
+                peers: peers.clone(),
+                reports_sources: caps.contains(Caps::SOURCE) && peers.is_some() && !info.quirks().misreports_sources,
+                needs_real_contexts: limits.needs_real_contexts,
+                immediates_use_receives: info.mode().contains(Mode::RX_CQ_DATA),
+                event_queue,
+            };
+            Side { queue: queue.0.clone(), lane: queue.0.briefly(|state| state.add_lane(setup, sink)) }
+        };
+        let (transmit, receive, id) = (lane(&queues[0], None), lane(&queues[1], own_events), unique_id());
+        let port = Self(Handle::new(PortInner {
+            ep: fid.raw(),
+            process: domain.0.process,
+            scope: if domain.0.has_mr_mode(MrMode::ENDPOINT) { id } else { domain.0.id },
+            sink,
+            peers: peers.unwrap_or_default(),
+            limits,
+            is_selective: bindings.is_selective,
+            remains: Mutex::new(Some(Remains::new(&fid, [&transmit, &receive], member, bindings))),
+            transmit,
+            receive,
+            id,
+            fid,
+            info,
+            domain: domain.clone(),
+        }));
+        port.lend_closer();
+        Ok(port)
+    }
+
+    #[doc(alias = "fi_getname")]
+    pub(crate) fn name(&self) -> Result<Address> {
+        self.0.domain.0.check()?;
+        // SAFETY: `exclusively` finds the endpoint open, and serializes it.
+        self.0.fid.exclusively(|_| unsafe { name_of(&self.0.fid, &self.0.info) })
+    }
+
+    pub(crate) fn option<T: OptionValue>(&self, option: EndpointOption<T>) -> Result<T> {
+        self.0.domain.0.check()?;
+        // SAFETY: `exclusively` finds the endpoint open, and serializes it.
+        self.0.fid.exclusively(|_| unsafe { option.get(self.0.fid.raw()) })
+    }
+}
+
+impl<M: Threading> PortInner<M> {
+    #[inline(always)]
+    pub(crate) fn side(&self, verb: Verb) -> &Side<M> {
+        if verb.is_receive() { &self.receive } else { &self.transmit }
+    }
+
+    pub(crate) fn site(&self) -> Site<'_> {
+        Site { domain: &self.domain.0, endpoint: Some((self.id, &self.fid)) }
+    }
+}
+
+/// # Safety
+/// `fid` is an open endpoint of any kind, and is serialized.
+pub(crate) unsafe fn name_of(fid: &Fid, info: &Info) -> Result<Address> {
+    let (mut name, mut len) = ([0_u64; Address::MAX_RAW_LEN / 8], Address::MAX_RAW_LEN);
+    // SAFETY: the caller's contract; `len` is the room that there is.
+    check("fi_getname", unsafe { sys::fi_getname(fid.raw(), name.as_mut_ptr().cast(), &mut len) })?;
+    Address::from_raw_bytes(info.address_format(), &bytemuck::bytes_of(&name)[..len.min(Address::MAX_RAW_LEN)])
+}
+
+/// Providers trust an `fi_info` to describe the domain that it is used on.
+fn check_belongs<M: Threading>(info: &Info, domain: &Domain<M>) -> Result<()> {
+    let identity = |info: &Info| {
+        let names = [info.provider(), info.fabric_name(), info.domain_name()].map(str::to_owned);
+        (names, info.endpoint_type() == EndpointType::Rdm, info.mr_mode(), info.address_format().is_ip())
+    };
+    if identity(info) == identity(domain.info()) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{info} does not describe an endpoint of {domain:?}")))
+}
+
+fn open_event_queue<M: Threading>(domain: &Domain<M>) -> Result<Arc<Fid>> {
+    let (fabric, mut attributes) = (domain.fabric(), sys::fi_eq_attr::default());
+    // SAFETY: the fabric is open, and `fi_eq_open` stores a new queue when it succeeds.
+    let fid = unsafe {
+        let open = |out| sys::fi_eq_open(fabric.as_raw(), &mut attributes, out, ptr::null_mut());
+        fabric.fid.open("fi_eq_open", Locking::Control, open)
+    }?;
+    Ok(Arc::new(fid))
+}

@@ -1,0 +1,54 @@
+//! An operation as its builder describes it, before any check.
+
+use crate::{
+    address::Peer,
+    base::fid::Kept,
+    engine::request::{Arithmetic, Verb},
+    memory::Window,
+};
+use libfabric_sys as sys;
+
+pub(crate) const LEVELS: u64 = sys::FI_INJECT_COMPLETE
+    | sys::FI_TRANSMIT_COMPLETE
+    | sys::FI_DELIVERY_COMPLETE
+    | sys::FI_MATCH_COMPLETE
+    | sys::FI_COMMIT_COMPLETE;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Spec {
+    pub(crate) verb: Verb,
+    pub(crate) arithmetic: Arithmetic,
+    /// libfabric's.
+    pub(crate) flags: u64,
+    /// `None` on a connection, and for a receive from anyone.
+    pub(crate) peer: Option<Peer>,
+    pub(crate) tag: u64,
+    pub(crate) ignore: u64,
+    pub(crate) data: u64,
+    pub(crate) window: Window,
+}
+
+impl Spec {
+    #[inline(always)]
+    pub(crate) fn has(&self, flags: u64) -> bool {
+        self.flags & flags != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_remote(&self) -> bool {
+        self.verb.is_rma() || self.verb.is_atomic()
+    }
+}
+
+/// What an operation has beyond one buffer and one window.
+pub(crate) enum Shape<'a> {
+    /// These windows, one after another, instead of the spec's.
+    Scattered(Vec<Window>),
+    /// Pairs of a page of the buffer and a page of the window; `len` is in bytes.
+    Pages { len: usize, pairs: Vec<(usize, usize)> },
+    /// The values that an atomic compares with.
+    Compared(&'a [u8]),
+}
+
+/// Given for an operation that is awaited by counter: it keeps the region that the operation reads.
+pub(crate) type Pin<'a> = &'a dyn Fn() -> Kept;

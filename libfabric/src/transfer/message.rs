@@ -1,0 +1,66 @@
+//! Sends and receives.
+#![allow(unsafe_code)]
+
+use super::draft::{Draft, builder};
+use crate::{
+    address::Peer,
+    base::threading::Threading,
+    completion::Received,
+    engine::request::Verb,
+    memory::{RecvBuffer, SendBuffer},
+    port::{Port, spec::Spec},
+};
+
+builder! {
+    /// A send, from [`Endpoint::send`](crate::Endpoint::send). It yields its buffer.
+    SendBuilder: SendBuffer::segments -> B, [data, more, inject, fence, completion]
+}
+
+builder! {
+    /// A receive, from [`Endpoint::recv`](crate::Endpoint::recv). It yields [`Received`].
+    RecvBuilder: RecvBuffer::segments_mut -> Received<B>, [more]
+}
+
+impl<'a, B: SendBuffer<M>, M: Threading> SendBuilder<'a, B, M> {
+    #[inline(always)]
+    pub(crate) fn new(port: &'a Port<M>, peer: Option<Peer>, buffer: B) -> Self {
+        Self(Draft { port, buffer, spec: Spec { verb: Verb::Send, peer, ..Spec::default() }, shape: None })
+    }
+
+    /// Makes it a tagged message, which only a receive for this tag takes.
+    #[doc(alias = "fi_tsend")]
+    #[inline(always)]
+    pub fn tag(mut self, tag: u64) -> Self {
+        (self.0.spec.verb, self.0.spec.tag) = (Verb::TaggedSend, tag);
+        self
+    }
+}
+
+impl<'a, B: RecvBuffer<M>, M: Threading> RecvBuilder<'a, B, M> {
+    #[inline(always)]
+    pub(crate) fn new(port: &'a Port<M>, buffer: B) -> Self {
+        Self(Draft { port, buffer, spec: Spec { verb: Verb::Receive, ..Spec::default() }, shape: None })
+    }
+
+    /// Takes only a message with this tag.
+    #[doc(alias = "fi_trecv")]
+    #[inline(always)]
+    pub fn tag(mut self, tag: u64) -> Self {
+        (self.0.spec.verb, self.0.spec.tag) = (Verb::TaggedReceive, tag);
+        self
+    }
+
+    /// Takes a tagged message whatever these bits of its tag are; `u64::MAX` takes any.
+    #[inline(always)]
+    pub fn ignore(mut self, bits: u64) -> Self {
+        (self.0.spec.verb, self.0.spec.ignore) = (Verb::TaggedReceive, bits);
+        self
+    }
+
+    /// Takes only a message from `peer`. This needs [`Caps::DIRECTED_RECV`](crate::Caps::DIRECTED_RECV).
+    #[inline(always)]
+    pub fn source(mut self, peer: Peer) -> Self {
+        self.0.spec.peer = Some(peer);
+        self
+    }
+}

@@ -1,0 +1,139 @@
+//! Operations on a peer's memory.
+#![allow(unsafe_code)]
+
+use super::draft::{Draft, builder};
+use crate::{
+    address::Peer,
+    base::{error::Result, threading::Threading},
+    engine::request::{Arithmetic, Verb},
+    memory::{Buffer, RecvBuffer, RegionSlice, RemoteRegion, SendBuffer, Window},
+    port::{
+        Port,
+        spec::{Shape, Spec},
+    },
+};
+use bytemuck::Pod;
+
+builder! {
+    /// A write, from [`Endpoint::write`](crate::Endpoint::write) and its kin. It yields its buffer.
+    WriteBuilder: SendBuffer::segments -> B, [data, more, inject, fence, completion]
+}
+
+builder! {
+    /// A read, from [`Endpoint::read`](crate::Endpoint::read) and its kin. It yields its buffer, filled.
+    ReadBuilder: RecvBuffer::segments_mut -> B, [more, fence]
+}
+
+builder! {
+    /// An atomic update, from [`Endpoint::atomic`](crate::Endpoint::atomic). It yields its buffer.
+    AtomicBuilder: SendBuffer::segments -> B, [data, more, fence, completion]
+}
+
+builder! {
+    /// An atomic that fetches, from [`Endpoint::fetch_atomic`](crate::Endpoint::fetch_atomic) or
+    /// [`Endpoint::compare_atomic`](crate::Endpoint::compare_atomic). It yields its buffer, with the former values.
+    FetchBuilder: RecvBuffer::segments_mut -> B, [more, fence]
+}
+
+/// Which of a peer's elements a read or a write is on.
+pub(crate) struct Target {
+    window: Window,
+    shape: Option<Shape<'static>>,
+}
+
+impl Target {
+    #[inline(always)]
+    pub(crate) fn one<T: Pod>(remote: &RemoteRegion<T>) -> Self {
+        Self { window: remote.window, shape: None }
+    }
+
+    pub(crate) fn scattered<T: Pod>(remotes: &[RemoteRegion<T>]) -> Self {
+        Self {
+            window: Window::default(),
+            shape: Some(Shape::Scattered(remotes.iter().map(|each| each.window).collect())),
+        }
+    }
+
+    pub(crate) fn pages<T: Pod>(
+        remote: &RemoteRegion<T>,
+        len: usize,
+        pairs: impl IntoIterator<Item = (usize, usize)>,
+    ) -> Self {
+        let shape = Shape::Pages { len: len.saturating_mul(size_of::<T>()), pairs: pairs.into_iter().collect() };
+        Self { window: remote.window, shape: Some(shape) }
+    }
+
+    #[inline(always)]
+    fn draft<'a, B, M: Threading>(
+        self,
+        port: &'a Port<M>,
+        verb: Verb,
+        peer: Option<Peer>,
+        buffer: B,
+    ) -> Draft<'a, B, M> {
+        Draft { port, buffer, spec: Spec { verb, peer, window: self.window, ..Spec::default() }, shape: self.shape }
+    }
+}
+
+impl<'a, B: Buffer, M: Threading> WriteBuilder<'a, B, M> {
+    #[inline(always)]
+    pub(crate) fn new(port: &'a Port<M>, peer: Option<Peer>, buffer: B, target: Target) -> Self {
+        Self(target.draft(port, Verb::Write, peer, buffer))
+    }
+}
+
+impl<'a, B: Buffer, M: Threading> ReadBuilder<'a, B, M> {
+    #[inline(always)]
+    pub(crate) fn new(port: &'a Port<M>, peer: Option<Peer>, buffer: B, target: Target) -> Self {
+        Self(target.draft(port, Verb::Read, peer, buffer))
+    }
+}
+
+impl<'a, B: Buffer, M: Threading> AtomicBuilder<'a, B, M> {
+    pub(crate) fn new(
+        port: &'a Port<M>,
+        peer: Option<Peer>,
+        buffer: B,
+        target: Target,
+        arithmetic: Arithmetic,
+    ) -> Self {
+        let mut draft = target.draft(port, Verb::Atomic, peer, buffer);
+        draft.spec.arithmetic = arithmetic;
+        Self(draft)
+    }
+}
+
+impl<'a, B: Buffer, M: Threading> FetchBuilder<'a, B, M> {
+    pub(crate) fn new(
+        port: &'a Port<M>,
+        peer: Option<Peer>,
+        buffer: B,
+        target: Target,
+        arithmetic: Arithmetic,
+    ) -> Self {
+        let mut draft = target.draft(port, Verb::FetchAtomic, peer, buffer);
+        draft.spec.arithmetic = arithmetic;
+        Self(draft)
+    }
+
+    pub(crate) fn comparing(mut self, values: &'a [B::Item]) -> Self {
+        (self.0.spec.verb, self.0.shape) = (Verb::CompareAtomic, Some(Shape::Compared(bytemuck::cast_slice(values))));
+        self
+    }
+}
+
+macro_rules! post_counted {
+    ($($name:ident),*) => {$(
+        impl<T: Pod, M: Threading> $name<'_, RegionSlice<T, M>, M> {
+            /// Starts the operation with no [`Op`](crate::Op) and no completion entry, to be awaited by a
+            /// [`Counter`](crate::Counter). A failure is an [`Event`](crate::Event).
+            ///
+            /// The endpoint needs [`selective_completion`](crate::EndpointBuilder::selective_completion). The region
+            /// stays registered until the endpoint closes, since nothing else tells when it is no longer in use.
+            pub fn post_counted(self) -> Result<()> {
+                self.0.post_counted()
+            }
+        }
+    )*};
+}
+post_counted!(WriteBuilder, AtomicBuilder);

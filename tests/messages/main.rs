@@ -1,0 +1,3 @@
+//! Addresses, endpoints and messages, on real providers.
+
+mod exchange;

@@ -1,0 +1,71 @@
+//! The providers that tests run on.
+
+use crate::TestResult;
+use libfabric::{Caps, Domain, Endpoint, Hints, Info, Peer, Result, Shared, Threading};
+
+/// Those in `TEST_PROVIDERS`, with commas between; by default tcp, sockets and shm.
+pub fn tested() -> Vec<String> {
+    std::env::var("TEST_PROVIDERS").as_deref().unwrap_or("tcp,sockets,shm").split(',').map(str::to_owned).collect()
+}
+
+/// Hints for reliable endpoints on this host. `efa` and `efa-direct` stand for those fabrics.
+pub fn hints(provider: &str) -> Hints {
+    match provider {
+        "efa" | "efa-direct" => Hints::rdm().provider("efa").fabric(provider).loopback(),
+        _ => Hints::rdm().provider(provider).loopback(),
+    }
+}
+
+/// Panics if the provider is missing, or lacks `caps`.
+#[track_caller]
+pub fn info(provider: &str, caps: Caps) -> Info {
+    hints(provider).caps(caps).first().unwrap_or_else(|error| panic!("{provider} should offer {caps}: {error}"))
+}
+
+/// Runs `test` on each of [`tested`].
+#[track_caller]
+pub fn each(caps: Caps, test: impl Fn(&Info) -> TestResult) {
+    on(&tested(), caps, test);
+}
+
+/// Runs `test` on each of these providers.
+#[track_caller]
+pub fn on(providers: &[impl AsRef<str>], caps: Caps, test: impl Fn(&Info) -> TestResult) {
+    for provider in providers {
+        let info = info(provider.as_ref(), caps);
+        println!("on {info}");
+        if let Err(error) = test(&info) {
+            panic!("on {info}: {error}");
+        }
+    }
+}
+
+/// Two endpoints of one domain, each a peer of the other.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Pair<M: Threading = Shared> {
+    pub domain: Domain<M>,
+    pub a: Endpoint<M>,
+    pub b: Endpoint<M>,
+    pub to_a: Peer,
+    pub to_b: Peer,
+}
+
+impl Pair {
+    /// In a `Shared` domain.
+    pub fn open(info: &Info) -> Result<Self> {
+        Self::open_as(info)
+    }
+
+    /// In a domain of mode `M`.
+    pub fn open_as<M: Threading>(info: &Info) -> Result<Pair<M>> {
+        let domain = Domain::open_as::<M>(info)?;
+        Self::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)
+    }
+
+    /// Introduces two endpoints to each other.
+    pub fn of<M: Threading>(a: Endpoint<M>, b: Endpoint<M>) -> Result<Pair<M>> {
+        let (to_a, to_b) = (b.insert(&a.address()?)?, a.insert(&b.address()?)?);
+        Ok(Pair { domain: a.domain().clone(), a, b, to_a, to_b })
+    }
+}
