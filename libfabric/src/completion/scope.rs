@@ -24,9 +24,11 @@ pub struct Scope<'scope, 'env: 'scope> {
     lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
+type Record<M> = (Handle<Queue<M>, M>, Token);
+
 /// A scope's operations in one threading mode.
 struct Posted<M: Threading> {
-    ops: RefCell<Vec<(Handle<Queue<M>, M>, Token)>>,
+    ops: RefCell<Vec<Record<M>>>,
     sweep_at: Cell<usize>,
 }
 

@@ -59,6 +59,7 @@ impl State {
         if count <= 0 {
             return count != -sys::FI_EAGAIN as isize && count != 0 && self.read_error(count);
         }
+        #[expect(clippy::needless_range_loop, reason = "without sources, the array is not read")]
         for place in 0..count as usize {
             // SAFETY: the provider wrote `count` entries of `entry_size` bytes.
             unsafe { self.complete(entry, if SOURCES { Some(sources[place]) } else { None }) };

@@ -169,7 +169,8 @@ fn check_supported(domain: &DomainInner, extent: Extent, access: Access) -> Resu
         return Err(Error::invalid(format!("{access:?} has unknown bits")));
     }
     let wanted = Caps::from_bits_retain(access.bits());
-    if !access.is_empty() && !(caps.intersects(Caps::RMA | Caps::ATOMIC) && caps.with_directions().contains(wanted)) {
+    let is_offered = caps.intersects(Caps::RMA | Caps::ATOMIC) && caps.with_directions().contains(wanted);
+    if !access.is_empty() && !is_offered {
         return Err(Error::unsupported(format!(
             "remote access needs FI_RMA or FI_ATOMIC, with {wanted}, in the hints"
         )));

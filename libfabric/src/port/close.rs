@@ -59,7 +59,6 @@ impl<M: Threading> Port<M> {
     pub(super) fn lend_closer(&self) {
         for side in self.0.sides() {
             let port = self.0.downgrade();
-            #[expect(clippy::arc_with_non_send_sync, reason = "it crosses threads only with a `Shared` queue")]
             let closer = Arc::new(move || port.upgrade().into_iter().for_each(|port| port.close()));
             side.queue.briefly(|state| state.lane(side.lane).closer = Some(closer));
         }

@@ -69,8 +69,8 @@ impl Limits {
         let prefix = if mode.contains(Mode::MSG_PREFIX) { info.limit(Limit::MessagePrefixSize) } else { 0 };
         let needs_registration = info.mr_mode().contains(MrMode::LOCAL);
         let needs_real_contexts = mode.intersects(Mode::CONTEXT | Mode::CONTEXT2);
-        // SAFETY: the caller's contract.
         let ask = |option: EndpointOption<usize>, stated: usize| {
+            // SAFETY: the caller's contract.
             unsafe { option.get(ep.cast()) }.map_or(stated, |own| own.min(stated))
         };
         let verbs = VERBS.map(|verb| {

@@ -74,8 +74,8 @@ impl<M: Threading> PortInner<M> {
             // SAFETY: the caller's contract.
             let descriptor = match unsafe { segment.registration() } {
                 Some(registration) => registration.descriptor,
-                // SAFETY: the buffer outlives `extra`'s registrations.
                 None if must_register => {
+                    // SAFETY: the buffer outlives `extra`'s registrations.
                     unsafe { self.register(segment.start, segment.len, extra.get_or_insert_default()) }?
                 }
                 None => ptr::null_mut(),
