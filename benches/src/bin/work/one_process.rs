@@ -1,0 +1,158 @@
+//! Work between two endpoints of one domain, each with a queue of its own.
+
+use crate::{Result, TAG, Task};
+use libfabric::*;
+use std::{hint::black_box, net::SocketAddr, sync::Barrier, thread, time::Instant};
+
+const STREAM: usize = 64;
+
+struct Pair<M: Threading> {
+    a: Endpoint<M>,
+    b: Endpoint<M>,
+    to_b: Peer,
+}
+
+impl<M: Threading> Pair<M> {
+    fn open(domain: &Domain<M>) -> Result<Self> {
+        let (a, b) = (Endpoint::open(domain)?, Endpoint::open(domain)?);
+        b.insert(&a.address()?)?;
+        Ok(Self { to_b: a.insert(&b.address()?)?, a, b })
+    }
+
+    #[inline(never)]
+    fn exchange(&self, count: usize) -> Result {
+        let (start, mut incoming) = (Instant::now(), vec![0u64]);
+        for number in 1..=count as u64 {
+            let receive = self.b.recv(incoming).tag(TAG).post()?;
+            self.a.send(self.to_b, &[number]).tag(TAG).wait()?;
+            incoming = receive.wait()?.into_buffer();
+        }
+        assert_eq!(incoming, [count as u64]);
+        Ok(start.elapsed())
+    }
+}
+
+pub fn messages<M: Threading>(task: &Task) -> Result {
+    Pair::open(&task.domain::<M>()?)?.exchange(task.count)
+}
+
+pub fn awaited_messages<M: Threading>(task: &Task) -> Result {
+    let Pair { a, b, to_b } = Pair::open(&task.domain::<M>()?)?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let (start, mut incoming, mut outgoing) = (Instant::now(), vec![0u64], vec![0u64]);
+        for number in 1..=task.count as u64 {
+            outgoing[0] = number;
+            let receive = b.recv(incoming).tag(TAG).post()?;
+            outgoing = a.send(to_b, outgoing).tag(TAG).await?;
+            incoming = receive.await?.into_buffer();
+        }
+        assert_eq!(incoming, outgoing);
+        Ok(start.elapsed())
+    })
+}
+
+pub fn sends<M: Threading>(task: &Task) -> Result {
+    let Pair { a, b, to_b } = Pair::open(&task.domain::<M>()?)?;
+    let (mut receives, mut sends) = (OpSet::new(), OpSet::new());
+    let (mut empty, mut full) = (vec![vec![0u64]; STREAM], vec![vec![1u64]; STREAM]);
+    let start = Instant::now();
+    for _ in 0..task.count / STREAM {
+        while let Some(buffer) = empty.pop() {
+            receives.insert((), b.recv(buffer).tag(TAG).post()?);
+        }
+        while let Some(buffer) = full.pop() {
+            sends.insert((), a.send(to_b, buffer).tag(TAG).post()?);
+        }
+        while let Some(((), sent)) = sends.wait_next() {
+            full.push(sent?);
+        }
+        while let Some(((), received)) = receives.wait_next() {
+            empty.push(received?.into_buffer());
+        }
+    }
+    assert_eq!(empty, full);
+    Ok(start.elapsed())
+}
+
+pub fn writes<M: Threading>(task: &Task) -> Result {
+    let Pair { a, b, to_b } = Pair::open(&task.domain::<M>()?)?;
+    let target = MemoryRegion::new(&b, &Memory::<u64>::zeroed(STREAM)?, Access::REMOTE_WRITE)?;
+    let places = (0..STREAM).map(|place| target.remote().slice(place..=place)).collect::<libfabric::Result<Vec<_>>>()?;
+    let (mut writes, mut buffers) = (OpSet::new(), vec![vec![1u64]; STREAM]);
+    let start = Instant::now();
+    for _ in 0..task.count / STREAM {
+        for (buffer, place) in buffers.drain(..).zip(&places) {
+            writes.insert((), a.write(to_b, buffer, place).post()?);
+        }
+        while let Some(((), written)) = writes.wait_next() {
+            buffers.push(written?);
+        }
+        b.domain().progress()?;
+    }
+    assert_eq!(target.memory().to_vec(..)?, [1; STREAM]);
+    Ok(start.elapsed())
+}
+
+/// Keeps `size` receives posted, in one set.
+pub fn outstanding<M: Threading>(task: &Task) -> Result {
+    let Pair { a, b, to_b } = Pair::open(&task.domain::<M>()?)?;
+    let mut receives = OpSet::new();
+    for _ in 0..task.size {
+        receives.insert((), b.recv(vec![0u64]).tag(TAG).post()?);
+    }
+    let start = Instant::now();
+    for turn in 0..task.count + task.size {
+        a.send(to_b, &[1u64]).tag(TAG).wait()?;
+        let buffer = receives.wait_next().ok_or("the set is empty")?.1?.into_buffer();
+        if turn < task.count {
+            receives.insert((), b.recv(buffer).tag(TAG).post()?);
+        }
+    }
+    Ok(start.elapsed())
+}
+
+/// Talks to one of `size` peers; the others are never contacted.
+pub fn peers<M: Threading>(task: &Task) -> Result {
+    let domain = task.domain::<M>()?;
+    let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+    for other in 1..task.size {
+        a.insert(&SocketAddr::from(([127, 1, (other >> 8) as u8, other as u8], 1)).into())?;
+    }
+    Pair { to_b: a.insert(&b.address()?)?, a, b }.exchange(task.count)
+}
+
+/// The time from when both threads are ready until both are done.
+fn in_two_threads<M: Threading>(task: &Task, domain: impl Fn() -> Result<Domain<M>> + Sync) -> Result {
+    let ready = Barrier::new(2);
+    let run = || {
+        let pair = domain().and_then(|domain| Pair::open(&domain));
+        ready.wait();
+        let elapsed = pair.as_ref().map_err(|error| error.to_string().into()).and_then(|pair| pair.exchange(task.count));
+        ready.wait();
+        elapsed
+    };
+    let [first, second] = thread::scope(|s| [s.spawn(run), s.spawn(run)].map(|each| each.join().expect("no panic")));
+    Ok(first?.max(second?))
+}
+
+pub fn local_threads(task: &Task) -> Result {
+    in_two_threads(task, || task.domain::<Local>())
+}
+
+pub fn shared_threads(task: &Task) -> Result {
+    let domain = task.domain::<Shared>()?;
+    in_two_threads(task, || Ok(domain.clone()))
+}
+
+pub fn copies(task: &Task) -> Result {
+    let (memory, mut other, mut plain) = (Memory::from_vec(vec![1u8; task.size]), vec![1u8; task.size], vec![2u8; task.size]);
+    let start = Instant::now();
+    for _ in 0..task.count {
+        match task.work.as_str() {
+            "copy-in" => memory.write(0, black_box(&plain))?,
+            "copy-out" => memory.read(0, black_box(&mut plain))?,
+            _ => black_box(&mut other).copy_from_slice(black_box(&plain)),
+        }
+    }
+    Ok(start.elapsed())
+}
