@@ -15,23 +15,26 @@ use std::{collections::HashMap, fmt, num::NonZeroU64};
 /// An address that was inserted into an address vector. It is checked at each use: with another vector, or after its
 /// removal, it gives an error.
 #[doc(alias = "fi_addr_t")]
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Peer {
-    index: u32,
-    /// No other insertion in this process has it.
-    stamp: NonZeroU64,
-}
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+// A stamp that differs with each insertion, over the index. A stamp recurs after 2^32 insertions, but the index is
+// checked too, so a stale peer that is mistaken then still names an entry of the vector.
+pub struct Peer(NonZeroU64);
 
 impl Peer {
+    fn new(index: u32) -> Self {
+        Self(NonZeroU64::new(unique_id() << 32 | u64::from(index)).unwrap_or_else(|| Self::new(index).0))
+    }
+
     /// How many different addresses were inserted before this one: its rank, if they were inserted in rank order.
+    #[inline]
     pub fn index(self) -> usize {
-        self.index as usize
+        self.0.get() as u32 as usize
     }
 }
 
 impl fmt::Debug for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Peer({})", self.index)
+        write!(f, "Peer({})", self.index())
     }
 }
 
@@ -47,7 +50,8 @@ pub(crate) struct Peers {
 
 /// The part of an entry that each operation reads.
 struct Route {
-    stamp: Option<NonZeroU64>,
+    /// `None` once it has been removed.
+    peer: Option<Peer>,
     raw: fi_addr_t,
 }
 
@@ -59,7 +63,10 @@ struct Record {
 impl Peers {
     #[inline(always)]
     pub(crate) fn route(&self, peer: Peer) -> Option<fi_addr_t> {
-        self.routes.get(peer.index()).filter(|route| route.stamp == Some(peer.stamp)).map(|route| route.raw)
+        self.routes
+            .get(peer.index())
+            .filter(|route| route.peer.map_or(0, |own| own.0.get()) == peer.0.get())
+            .map(|route| route.raw)
     }
 
     pub(crate) fn checked_route(&self, peer: Peer) -> Result<fi_addr_t> {
@@ -68,8 +75,7 @@ impl Peers {
     }
 
     pub(crate) fn peer_at(&self, raw: fi_addr_t) -> Option<Peer> {
-        let index = *self.by_raw.get(&raw)?;
-        Some(Peer { index, stamp: self.routes[index as usize].stamp? })
+        self.routes[*self.by_raw.get(&raw)? as usize].peer
     }
 
     pub(crate) fn address_at(&self, raw: fi_addr_t) -> Option<&Address> {
@@ -92,7 +98,7 @@ impl Peers {
             None => {
                 let index = u32::try_from(self.known()).map_err(|_| Error::from_code("fi_av_insert", libc::ENOSPC))?;
                 let raw = announce()?;
-                self.routes.push(Route { stamp: None, raw });
+                self.routes.push(Route { peer: None, raw });
                 self.records.push(Record { address: address.clone(), insertions: 0 });
                 self.by_raw.insert(raw, index);
                 self.by_address.insert(address.clone(), index);
@@ -100,8 +106,7 @@ impl Peers {
             }
         };
         self.records[index as usize].insertions += 1;
-        let stamp = &mut self.routes[index as usize].stamp;
-        Ok(Peer { index, stamp: *stamp.get_or_insert_with(|| NonZeroU64::MIN.saturating_add(unique_id())) })
+        Ok(*self.routes[index as usize].peer.get_or_insert_with(|| Peer::new(index)))
     }
 
     pub(super) fn remove(&mut self, peer: Peer) -> Result<()> {
@@ -109,7 +114,7 @@ impl Peers {
         let record = &mut self.records[peer.index()];
         record.insertions -= 1;
         if record.insertions == 0 {
-            self.routes[peer.index()].stamp = None;
+            self.routes[peer.index()].peer = None;
         }
         Ok(())
     }

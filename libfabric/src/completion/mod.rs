@@ -8,6 +8,7 @@ mod scope;
 mod set;
 
 pub use counter::{Counted, Counter};
+pub(crate) use op::Launch;
 pub use op::Op;
 pub use outcome::{OpResult, Outcome, Received};
 pub use queue::CompletionQueue;

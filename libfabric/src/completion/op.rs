@@ -57,6 +57,25 @@ enum Stage<M: Threading> {
     Taken,
 }
 
+/// An operation that was started, or why not.
+pub(crate) struct Launch<T: Outcome, M: Threading>(Result<Op<T, M>, (Error, T::Buffer)>);
+
+impl<T: Outcome, M: Threading> Launch<T, M> {
+    #[inline(always)]
+    pub(crate) fn posted(self) -> Result<Op<T, M>, Failed<<T::Buffer as Buffer>::Owned>> {
+        self.0.map_err(|(error, buffer)| Failed::new(error, Some(buffer.into_owned())))
+    }
+
+    /// Leaves a refusal for the wait to report.
+    #[inline(always)]
+    pub(crate) fn into_op(self) -> Op<T, M> {
+        // SAFETY: every way out of an `Op` records a report.
+        let refused =
+            |(error, buffer)| Op { held: MaybeUninit::new(unsafe { T::around(buffer) }), stage: Stage::Refused(error) };
+        self.0.unwrap_or_else(refused)
+    }
+}
+
 impl<T, M: Threading> Unpin for Op<T, M> {}
 
 impl<T: Outcome, M: Threading> Op<T, M> {
@@ -70,27 +89,22 @@ impl<T: Outcome, M: Threading> Op<T, M> {
         queue: &Handle<Queue<M>, M>,
         buffer: T::Buffer,
         start: impl FnOnce(&mut T::Buffer) -> Result<Option<Token>>,
-    ) -> Self {
-        let mut held = MaybeUninit::new(T::around(buffer));
+    ) -> Launch<T, M> {
+        // SAFETY: every way out of an `Op` records a report.
+        let mut held = MaybeUninit::new(unsafe { T::around(buffer) });
         // SAFETY: that is where the buffer is, and no operation uses it yet.
-        let stage = match start(unsafe { &mut *held.as_mut_ptr().byte_add(T::inner_offset()).cast() }) {
-            Ok(Some(token)) => Stage::Pending(queue.clone(), token),
-            Ok(None) => Stage::Done,
-            Err(error) => Stage::Refused(error),
-        };
-        Self { held, stage }
+        Launch(match start(unsafe { &mut *held.as_mut_ptr().byte_add(T::inner_offset()).cast() }) {
+            Ok(Some(token)) => Ok(Self { held, stage: Stage::Pending(queue.clone(), token) }),
+            Ok(None) => Ok(Self { held, stage: Stage::Done }),
+            // SAFETY: it is initialised, and the provider does not have it.
+            Err(error) => Err((error, unsafe { held.assume_init() }.into_inner())),
+        })
     }
 
-    /// Separates an operation that could not be posted.
+    /// The result, if the operation was over as soon as it was posted.
     #[inline(always)]
-    pub(crate) fn posted(self) -> Result<Self, Failed<<T::Buffer as Buffer>::Owned>> {
-        if !matches!(self.stage, Stage::Refused(_)) {
-            return Ok(self);
-        }
-        match self.wait_slowly(None) {
-            Err(failed) => Err(failed),
-            Ok(_) => unreachable!("a refused operation fails"),
-        }
+    pub(super) fn take_if_done(self) -> Result<T, Self> {
+        if matches!(self.stage, Stage::Done) { self.take_success(false) } else { Err(self) }
     }
 
     /// Blocks until the operation is over, keeping its domain moving meanwhile.
@@ -114,7 +128,8 @@ impl<T: Outcome, M: Threading> Op<T, M> {
         let mut this = ManuallyDrop::new(self);
         let Self { held, stage } = &mut *this;
         match stage {
-            Stage::Done => {}
+            // SAFETY: the value is initialised, and released.
+            Stage::Done => unsafe { held.assume_init_mut() }.record(News(&Default::default())),
             Stage::Pending(queue, token) if queue.process.is_surely_usable() => {
                 let succeeded = queue.with(|state| {
                     if may_poll && !state.is_over(*token) {

@@ -1,8 +1,9 @@
 //! What an operation yields.
+#![allow(unsafe_code)]
 
 use crate::{address::Peer, base::failed::Failed, engine::slot::Report, memory::Buffer};
 use libfabric_sys as sys;
-use std::fmt;
+use std::{fmt, mem::MaybeUninit};
 
 /// What an operation yields: its buffer, or [`Received`].
 pub trait Outcome: sealed::Sealed<Inner = Self::Buffer> {
@@ -19,7 +20,9 @@ pub(crate) mod sealed {
 
     pub trait Sealed {
         type Inner;
-        fn around(buffer: Self::Inner) -> Self;
+        /// # Safety
+        /// `record` is called before users get the result.
+        unsafe fn around(buffer: Self::Inner) -> Self;
         /// Where the buffer is, in a value that may be in the provider's use.
         fn inner_offset() -> usize;
         fn record(&mut self, news: News<'_>);
@@ -35,7 +38,7 @@ impl<B: Buffer> sealed::Sealed for B {
     type Inner = B;
 
     #[inline(always)]
-    fn around(buffer: B) -> B {
+    unsafe fn around(buffer: B) -> B {
         buffer
     }
 
@@ -55,7 +58,8 @@ impl<B: Buffer> sealed::Sealed for B {
 /// A message, in the buffer that it was received into.
 pub struct Received<B> {
     buffer: B,
-    report: Report,
+    /// Unset while the operation is under way, so that moving an `Op` need not copy it.
+    report: MaybeUninit<Report>,
 }
 
 impl<B: Buffer> Outcome for Received<B> {
@@ -66,8 +70,8 @@ impl<B: Buffer> sealed::Sealed for Received<B> {
     type Inner = B;
 
     #[inline(always)]
-    fn around(buffer: B) -> Self {
-        Self { buffer, report: Report::default() }
+    unsafe fn around(buffer: B) -> Self {
+        Self { buffer, report: MaybeUninit::uninit() }
     }
 
     #[inline(always)]
@@ -77,7 +81,7 @@ impl<B: Buffer> sealed::Sealed for Received<B> {
 
     #[inline(always)]
     fn record(&mut self, news: sealed::News<'_>) {
-        self.report = *news.0;
+        self.report.write(*news.0);
     }
 
     fn into_inner(self) -> B {
@@ -86,6 +90,12 @@ impl<B: Buffer> sealed::Sealed for Received<B> {
 }
 
 impl<B: Buffer> Received<B> {
+    #[inline(always)]
+    fn report(&self) -> &Report {
+        // SAFETY: `around`'s contract.
+        unsafe { self.report.assume_init_ref() }
+    }
+
     /// The elements that the message filled completely.
     #[inline]
     pub fn message(&self) -> &[B::Item]
@@ -93,31 +103,31 @@ impl<B: Buffer> Received<B> {
         B: AsRef<[B::Item]>,
     {
         let elements = self.buffer.as_ref();
-        &elements[..self.report.len.checked_div(size_of::<B::Item>()).unwrap_or(0).min(elements.len())]
+        &elements[..self.report().len.checked_div(size_of::<B::Item>()).unwrap_or(0).min(elements.len())]
     }
 
     /// The length of the message, in bytes.
     #[inline]
     pub fn byte_len(&self) -> usize {
-        self.report.len
+        self.report().len
     }
 
     /// The sender's tag; 0 for an untagged message.
     #[inline]
     pub fn tag(&self) -> u64 {
-        self.report.tag
+        self.report().tag
     }
 
     /// The immediate data, if the sender gave any.
     #[inline]
     pub fn data(&self) -> Option<u64> {
-        (self.report.flags & sys::FI_REMOTE_CQ_DATA != 0).then_some(self.report.data)
+        (self.report().flags & sys::FI_REMOTE_CQ_DATA != 0).then_some(self.report().data)
     }
 
     /// The sender, with [`Caps::SOURCE`](crate::Caps::SOURCE), if it is in the address vector.
     #[inline]
     pub fn source(&self) -> Option<Peer> {
-        self.report.source
+        self.report().source
     }
 
     /// The whole buffer.

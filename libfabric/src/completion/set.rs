@@ -4,11 +4,12 @@ use super::{Op, OpResult, Outcome};
 use crate::{
     base::threading::{Handle, Shared, Threading},
     domain::wait::Wait,
-    engine::Queue,
+    engine::{Queue, slot::Token},
 };
 use std::{
     collections::VecDeque,
     fmt,
+    mem::{self, ManuallyDrop},
     task::{Context, Poll, Waker},
     time::Duration,
 };
@@ -31,13 +32,25 @@ use std::{
 /// # Ok::<(), libfabric::Error>(())
 /// ```
 pub struct OpSet<T, K = (), M: Threading = Shared> {
-    /// Dropped before `queues`, which must outlive every mention of their lists.
-    entries: Vec<Option<(K, Op<T, M>)>>,
-    vacant: Vec<u32>,
-    ready: VecDeque<u32>,
+    /// Operations that were over when they were posted.
+    finished: VecDeque<(K, T)>,
+    /// The others. Dropped before `queues`, which must outlive every mention of their lists.
+    entries: Vec<Entry<T, K, M>>,
+    first_vacant: usize,
+    occupied: usize,
+    /// Entries that are over, the oldest last.
+    ready: Vec<u32>,
+    /// Taken from `finished` since the last poll, which must not starve the rest.
+    unpolled: u32,
     queues: Vec<Membership<M>>,
     /// Whose turn it is, so that one busy queue does not starve the rest.
     turn: usize,
+}
+
+enum Entry<T, K, M: Threading> {
+    Occupied(K, Op<T, M>),
+    /// With the next vacant one, or the end of the entries.
+    Vacant(usize),
 }
 
 /// The set's list in one queue.
@@ -59,13 +72,22 @@ impl<M: Threading> Drop for Membership<M> {
 impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     /// An empty set.
     pub fn new() -> Self {
-        Self { entries: Vec::new(), vacant: Vec::new(), ready: VecDeque::new(), queues: Vec::new(), turn: 0 }
+        Self {
+            finished: VecDeque::new(),
+            entries: Vec::new(),
+            first_vacant: 0,
+            occupied: 0,
+            ready: Vec::new(),
+            unpolled: 0,
+            queues: Vec::new(),
+            turn: 0,
+        }
     }
 
     /// The number of operations whose results have not been taken.
     #[inline]
     pub fn len(&self) -> usize {
-        self.entries.len() - self.vacant.len()
+        self.finished.len() + self.occupied
     }
 
     /// Whether there are none.
@@ -75,25 +97,56 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     }
 
     /// Adds an operation. Keys need not differ.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, key: K, op: Op<T, M>) {
-        let entry = self.vacant.pop().unwrap_or_else(|| {
-            self.entries.push(None);
-            self.entries.len() as u32 - 1
-        });
-        let is_listed = op.pending().filter(|(queue, _)| queue.process.is_usable()).is_some_and(|(queue, token)| {
-            let known = self.queues.iter().position(|member| member.queue.is(queue));
-            let place = known.unwrap_or_else(|| self.add_queue(queue));
-            let member = &mut self.queues[place];
-            let is_listed = queue.with(|state| state.join_set(token, member.list, entry));
-            member.awaited += usize::from(is_listed);
-            is_listed
-        });
-        if !is_listed {
-            self.ready.push_back(entry);
+        // Out of reach of unwinding, which would have it kept in memory throughout.
+        let op = match op.take_if_done() {
+            Ok(value) => return self.finished.push_back((key, value)),
+            Err(op) => ManuallyDrop::new(op),
+        };
+        let place = self.first_vacant;
+        self.enlist(op.pending(), place as u32);
+        if place == self.entries.len() {
+            self.add_entry();
         }
-        // The entry is vacant, so there is nothing to drop.
-        std::mem::forget(self.entries[entry as usize].replace((key, op)));
+        let entry = &mut self.entries[place];
+        let Entry::Vacant(next) = *entry else { unreachable!("the vacant entries are linked") };
+        mem::forget(mem::replace(entry, Entry::Occupied(key, ManuallyDrop::into_inner(op))));
+        (self.first_vacant, self.occupied) = (next, self.occupied + 1);
+    }
+
+    #[cold]
+    fn add_entry(&mut self) {
+        self.entries.push(Entry::Vacant(self.entries.len() + 1));
+    }
+
+    /// Sees to it that `entry` gets into `ready`.
+    #[inline(always)]
+    fn enlist(&mut self, pending: Option<(&Handle<Queue<M>, M>, Token)>, entry: u32) {
+        if let Some((queue, token)) = pending
+            && let Some(member) = self.queues.first_mut()
+            && member.queue.is(queue)
+            && queue.process.is_surely_usable()
+            && queue.briefly(|state| state.join_set_plainly(token, member.list, entry))
+        {
+            member.awaited += 1;
+        } else {
+            self.enlist_slowly(pending.map(|(queue, token)| (queue.clone(), token)), entry);
+        }
+    }
+
+    #[inline(never)]
+    fn enlist_slowly(&mut self, pending: Option<(Handle<Queue<M>, M>, Token)>, entry: u32) {
+        if let Some((queue, token)) = pending.filter(|(queue, _)| queue.process.is_usable()) {
+            let known = self.queues.iter().position(|member| member.queue.is(&queue));
+            let place = known.unwrap_or_else(|| self.add_queue(&queue));
+            let member = &mut self.queues[place];
+            if queue.with(|state| state.join_set(token, member.list, entry)) {
+                member.awaited += 1;
+                return;
+            }
+        }
+        self.ready.push(entry);
     }
 
     #[cold]
@@ -111,9 +164,9 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     }
 
     /// Blocks until an operation is over, and gives its key and result. `None` if the set is empty.
-    #[inline]
+    #[inline(always)]
     pub fn wait_next(&mut self) -> Option<(K, OpResult<T>)> {
-        if self.ready.is_empty() {
+        if !self.has_result() {
             self.wait_until_ready(None);
         }
         self.take_ready()
@@ -121,7 +174,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
 
     /// Like [`wait_next`](Self::wait_next), but `None` at the deadline too. No operation is cancelled.
     pub fn wait_next_timeout(&mut self, timeout: Duration) -> Option<(K, OpResult<T>)> {
-        if self.ready.is_empty() {
+        if !self.has_result() {
             self.wait_until_ready(Some(timeout));
         }
         self.take_ready()
@@ -130,7 +183,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     /// Polls once; `None` if no operation is over.
     #[inline]
     pub fn try_next(&mut self) -> Option<(K, OpResult<T>)> {
-        if self.ready.is_empty() && !self.collect(None) {
+        if !self.has_result() && !self.collect(None) {
             for member in self.awaited() {
                 member.queue.domain.0.drivers.progress_others(Some(&member.queue.attendance));
             }
@@ -158,7 +211,12 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
 
     /// [Cancels](Op::cancel) the operations whose keys `select` takes. Their results still come from the set.
     pub fn cancel(&self, mut select: impl FnMut(&K) -> bool) {
-        self.entries.iter().flatten().filter(|(key, _)| select(key)).for_each(|(_, op)| op.cancel());
+        occupants(&self.entries).filter(|(_, key, _)| select(key)).for_each(|(.., op)| op.cancel());
+    }
+
+    #[inline(always)]
+    fn has_result(&self) -> bool {
+        !self.ready.is_empty() || !self.finished.is_empty()
     }
 
     fn awaited(&self) -> impl Iterator<Item = &Membership<M>> + Clone {
@@ -167,10 +225,26 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
 
     #[inline(always)]
     fn take_ready(&mut self) -> Option<(K, OpResult<T>)> {
-        let entry = self.ready.pop_front()?;
-        let (key, op) = self.entries[entry as usize].take()?;
-        self.vacant.push(entry);
+        let Some(place) = self.ready.pop() else {
+            if self.occupied > 0 {
+                self.collect_now_and_then();
+            }
+            return self.finished.pop_front().map(|(key, value)| (key, Ok(value)));
+        };
+        let vacated = mem::replace(&mut self.entries[place as usize], Entry::Vacant(self.first_vacant));
+        let Entry::Occupied(key, op) = vacated else { unreachable!("only an occupied entry is ready") };
+        (self.first_vacant, self.occupied) = (place as usize, self.occupied - 1);
         Some((key, op.take_success(false).or_else(|op| op.wait_slowly(None))))
+    }
+
+    #[inline(never)]
+    fn collect_now_and_then(&mut self) {
+        const MOST_UNPOLLED: u32 = 32;
+        self.unpolled += u32::from(!self.finished.is_empty());
+        if self.unpolled == MOST_UNPOLLED {
+            self.unpolled = 0;
+            self.collect(None);
+        }
     }
 
     /// Fills `ready`, which is empty, from the first queue that has anything. True if anything moved.
@@ -186,9 +260,8 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
             if !queue.process.is_usable() {
                 // Each gives the reason when it is taken.
                 let is_stuck = |op: &Op<T, M>| op.pending().is_some_and(|(other, _)| other.is(queue));
-                let stuck =
-                    (0..).zip(&self.entries).filter(|(_, entry)| entry.as_ref().is_some_and(|(_, op)| is_stuck(op)));
-                self.ready.extend(stuck.map(|(entry, _)| entry));
+                let stuck = occupants(&self.entries).filter(|(.., op)| is_stuck(op));
+                self.ready.extend(stuck.map(|(place, ..)| place));
                 *awaited = 0;
                 return true;
             }
@@ -202,6 +275,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
             });
             if !self.ready.is_empty() {
                 *awaited -= self.ready.len();
+                self.ready.reverse();
                 break;
             }
         }
@@ -219,6 +293,13 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
             }
         }
     }
+}
+
+fn occupants<T, K, M: Threading>(entries: &[Entry<T, K, M>]) -> impl Iterator<Item = (u32, &K, &Op<T, M>)> {
+    (0..).zip(entries).filter_map(|(place, entry)| match entry {
+        Entry::Occupied(key, op) => Some((place, key, op)),
+        Entry::Vacant(_) => None,
+    })
 }
 
 impl<T: Outcome, K, M: Threading> Default for OpSet<T, K, M> {

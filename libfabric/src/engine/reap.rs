@@ -97,8 +97,13 @@ impl State {
             }
         }
         slot.phase = Phase::Released;
-        if !matches!(slot.waiter, Waiter::Nobody) {
-            self.notify(token.index());
+        match slot.waiter {
+            Waiter::Nobody => {}
+            Waiter::Set { set, entry } => {
+                slot.waiter = Waiter::Nobody;
+                self.sets.announce(set, entry, &mut self.deferred);
+            }
+            _ => self.notify(token.index()),
         }
     }
 

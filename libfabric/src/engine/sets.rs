@@ -2,9 +2,9 @@
 
 use super::{
     Deferred, State,
-    slot::{Token, Waiter},
+    slot::{Slot, Token, Waiter},
 };
-use std::{collections::VecDeque, task::Waker};
+use std::task::Waker;
 
 #[derive(Default)]
 pub(super) struct Sets {
@@ -14,17 +14,22 @@ pub(super) struct Sets {
 
 #[derive(Default)]
 struct List {
-    ready: VecDeque<u32>,
+    ready: Vec<u32>,
     task: Option<Waker>,
 }
 
+#[cold]
+fn wake(list: &mut List, deferred: &mut Vec<Deferred>) {
+    deferred.extend(list.task.take().map(Deferred::Wake));
+}
+
 impl Sets {
-    #[inline]
+    #[inline(always)]
     pub(super) fn announce(&mut self, set: u32, entry: u32, deferred: &mut Vec<Deferred>) {
         let list = &mut self.lists[set as usize];
-        list.ready.push_back(entry);
-        if let Some(task) = list.task.take() {
-            deferred.push(Deferred::Wake(task));
+        list.ready.push(entry);
+        if list.task.is_some() {
+            wake(list, deferred);
         }
     }
 }
@@ -45,20 +50,25 @@ impl State {
     }
 
     /// Has `entry` listed when the operation is over. False if it is already.
-    #[inline]
     pub(crate) fn join_set(&mut self, token: Token, set: u32, entry: u32) -> bool {
-        let slot = self.slot(token.index());
-        match slot.waiter {
-            _ if slot.phase.is_over() => return false,
-            Waiter::Task(_) => self.set_waiter(token.index(), Waiter::Set { set, entry }),
-            _ => std::mem::forget(std::mem::replace(&mut slot.waiter, Waiter::Set { set, entry })),
+        let is_pending = !self.is_over(token);
+        if is_pending {
+            self.set_waiter(token.index(), Waiter::Set { set, entry });
         }
-        true
+        is_pending
+    }
+
+    /// The short way to `join_set`. False if it did nothing.
+    #[inline(always)]
+    pub(crate) fn join_set_plainly(&mut self, token: Token, set: u32, entry: u32) -> bool {
+        let is_plain = |slot: &&mut Slot| !slot.phase.is_over() && matches!(slot.waiter, Waiter::Nobody);
+        let slot = self.slots.get_mut(token.index() as usize).filter(is_plain);
+        slot.map(|slot| slot.waiter = Waiter::Set { set, entry }).is_some()
     }
 
     /// Exchanges the set's list for `empty`. False if the list was empty too.
     #[inline]
-    pub(crate) fn take_ready(&mut self, set: u32, empty: &mut VecDeque<u32>) -> bool {
+    pub(crate) fn take_ready(&mut self, set: u32, empty: &mut Vec<u32>) -> bool {
         let ready = &mut self.sets.lists[set as usize].ready;
         let has_any = !ready.is_empty();
         if has_any {

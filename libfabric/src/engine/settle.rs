@@ -113,7 +113,7 @@ impl State {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn notify(&mut self, index: u32) {
         match std::mem::take(&mut self.slot(index).waiter) {
             Waiter::Nobody => {}

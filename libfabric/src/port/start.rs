@@ -22,7 +22,7 @@ use crate::{
 };
 use libc::iovec;
 use libfabric_sys as sys;
-use std::ptr;
+use std::{mem::ManuallyDrop, ptr};
 
 /// The flags that need no check beyond those of the short way.
 const SHORT_FLAGS: u64 = sys::FI_REMOTE_CQ_DATA
@@ -55,7 +55,8 @@ impl<M: Threading> PortInner<M> {
         segments: Segments<M>,
         patience: Patience,
     ) -> Started {
-        let mut answer = 0;
+        // Neither holds anything on the short way, which is spared their drop.
+        let (shape, segments, mut answer) = (ManuallyDrop::new(shape), ManuallyDrop::new(segments), 0);
         if shape.is_none() && segments.rest.is_empty() {
             // SAFETY: the caller's contract.
             match unsafe { self.start_shortly(&spec, &segments) } {
@@ -63,6 +64,7 @@ impl<M: Threading> PortInner<M> {
                 Err(code) => answer = code,
             }
         }
+        let (shape, segments) = (ManuallyDrop::into_inner(shape), ManuallyDrop::into_inner(segments));
         // Built here, so that the short way keeps its arguments in registers.
         let Spec { verb, arithmetic, flags, peer, tag, ignore, data, window } = spec;
         let spec = Spec { verb, arithmetic, flags, peer, tag, ignore, data, window };

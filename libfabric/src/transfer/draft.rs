@@ -3,7 +3,7 @@
 
 use crate::{
     base::{error::Result, threading::Threading},
-    completion::{Op, Outcome},
+    completion::{Launch, Op, Outcome},
     engine::Patience,
     memory::{RegionSlice, Segments},
     port::{
@@ -64,7 +64,7 @@ impl<B, M: Threading> Draft<'_, B, M> {
         self,
         patience: Patience,
         list: impl FnOnce(&mut B, &mut Segments<M>),
-    ) -> Op<T, M> {
+    ) -> Launch<T, M> {
         let Self { port, buffer, spec, shape } = self;
         // SAFETY: the caller's contract; the `Op` leaves the buffer untouched until release.
         unsafe {
@@ -113,7 +113,7 @@ macro_rules! builder {
             /// # Safety
             /// If the buffer borrows, the caller sees to it that the operation is released before the borrow ends.
             #[inline(always)]
-            unsafe fn start(self, patience: $crate::engine::Patience) -> $crate::Op<$outcome, M> {
+            unsafe fn start(self, patience: $crate::engine::Patience) -> $crate::completion::Launch<$outcome, M> {
                 // SAFETY: the caller's contract; each builder is given the buffer trait that its verbs need.
                 unsafe { self.0.start(patience, |buffer, out| <B as $bound<M>>::$list(buffer, out)) }
             }
@@ -124,7 +124,7 @@ macro_rules! builder {
             #[inline(always)]
             pub fn wait(self) -> $crate::OpResult<$outcome> {
                 // SAFETY: unless the buffer is `'static`, this returns only after release.
-                let op = unsafe { self.start($crate::engine::Patience::Queue) };
+                let op = unsafe { self.start($crate::engine::Patience::Queue) }.posted()?;
                 if <B as $bound<M>>::IS_STATIC { op.wait() } else { op.wait_for_release() }
             }
 
@@ -159,9 +159,7 @@ macro_rules! builder {
                 B: 'scope,
             {
                 // SAFETY: the buffer outlives the scope, which waits for the release of what it has on record.
-                let op = unsafe { self.start($crate::engine::Patience::Queue) };
-                scope.record(&op);
-                op.posted()
+                unsafe { self.start($crate::engine::Patience::Queue) }.posted().inspect(|op| scope.record(op))
             }
         }
 
@@ -172,7 +170,7 @@ macro_rules! builder {
             #[inline(always)]
             fn into_future(self) -> Self::IntoFuture {
                 // SAFETY: the buffer is `'static`.
-                unsafe { self.start($crate::engine::Patience::Queue) }
+                unsafe { self.start($crate::engine::Patience::Queue) }.into_op()
             }
         }
 

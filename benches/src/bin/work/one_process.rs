@@ -77,7 +77,8 @@ pub fn sends<M: Threading>(task: &Task) -> Result {
 pub fn writes<M: Threading>(task: &Task) -> Result {
     let Pair { a, b, to_b } = Pair::open(&task.domain::<M>()?)?;
     let target = MemoryRegion::new(&b, &Memory::<u64>::zeroed(STREAM)?, Access::REMOTE_WRITE)?;
-    let places = (0..STREAM).map(|place| target.remote().slice(place..=place)).collect::<libfabric::Result<Vec<_>>>()?;
+    let places =
+        (0..STREAM).map(|place| target.remote().slice(place..=place)).collect::<libfabric::Result<Vec<_>>>()?;
     let (mut writes, mut buffers) = (OpSet::new(), vec![vec![1u64]; STREAM]);
     let start = Instant::now();
     for _ in 0..task.count / STREAM {
@@ -127,7 +128,8 @@ fn in_two_threads<M: Threading>(task: &Task, domain: impl Fn() -> Result<Domain<
     let run = || {
         let pair = domain().and_then(|domain| Pair::open(&domain));
         ready.wait();
-        let elapsed = pair.as_ref().map_err(|error| error.to_string().into()).and_then(|pair| pair.exchange(task.count));
+        let elapsed =
+            pair.as_ref().map_err(|error| error.to_string().into()).and_then(|pair| pair.exchange(task.count));
         ready.wait();
         elapsed
     };
@@ -145,7 +147,8 @@ pub fn shared_threads(task: &Task) -> Result {
 }
 
 pub fn copies(task: &Task) -> Result {
-    let (memory, mut other, mut plain) = (Memory::from_vec(vec![1u8; task.size]), vec![1u8; task.size], vec![2u8; task.size]);
+    let (memory, mut other, mut plain) =
+        (Memory::from_vec(vec![1u8; task.size]), vec![1u8; task.size], vec![2u8; task.size]);
     let start = Instant::now();
     for _ in 0..task.count {
         match task.work.as_str() {
