@@ -131,13 +131,15 @@ impl<T: Outcome, M: Threading> Op<T, M> {
             // SAFETY: the value is initialised, and released.
             Stage::Done => unsafe { held.assume_init_mut() }.record(News(&Default::default())),
             Stage::Pending(queue, token) if queue.process.is_surely_usable() => {
-                let succeeded = queue.with(|state| {
-                    if may_poll && !state.is_over(*token) {
-                        state.poll();
-                    }
-                    // SAFETY: the value is initialised, and released. Only the library's own fields are written.
-                    state.take_success(*token).map(|report| unsafe { held.assume_init_mut() }.record(News(report)))
-                });
+                let succeeded = queue.with(
+                    #[inline(always)]
+                    |state| {
+                        let report =
+                            if may_poll { state.poll_for_success(*token) } else { state.take_success(*token).copied() };
+                        // SAFETY: the value is initialised, and released. Only the library's own fields are written.
+                        report.map(|report| unsafe { held.assume_init_mut() }.record(News(&report)))
+                    },
+                );
                 if succeeded.is_none() {
                     return Err(ManuallyDrop::into_inner(this));
                 }

@@ -5,7 +5,7 @@ use super::{
     Patience, State,
     events::Event,
     request::Verb,
-    slot::{Marks, Phase, Token, Waiter},
+    slot::{Marks, Phase, Report, Token, Waiter},
 };
 use crate::{
     address::Peer,
@@ -21,6 +21,7 @@ const BATCH: usize = 32;
 
 /// The part that every entry format in use begins with.
 type Entry = sys::fi_cq_data_entry;
+type Batch = MaybeUninit<[sys::fi_cq_tagged_entry; BATCH]>;
 
 impl State {
     /// Gives the backlog a turn, and records a batch of completions. True if anything moved.
@@ -45,24 +46,64 @@ impl State {
 
     #[inline(always)]
     fn read<const SOURCES: bool>(&mut self) -> bool {
-        let mut entries = MaybeUninit::<[sys::fi_cq_tagged_entry; BATCH]>::uninit();
-        let mut sources = [sys::FI_ADDR_NOTAVAIL; BATCH];
-        let mut entry = entries.as_mut_ptr().cast::<Entry>();
-        // SAFETY: the queue is open and serialized; both arrays have room for a batch.
-        let count = unsafe {
+        let (mut entries, mut sources) = (Batch::uninit(), [sys::FI_ADDR_NOTAVAIL; BATCH]);
+        let first = entries.as_mut_ptr().cast::<Entry>();
+        // SAFETY: the queue is open and serialized; both arrays have room for a batch, which the provider fills.
+        unsafe {
             let calls = &*(*self.cq).ops;
-            match SOURCES {
-                true => calls.readfrom.unwrap_unchecked()(self.cq, entry.cast(), BATCH, sources.as_mut_ptr()),
-                false => calls.read.unwrap_unchecked()(self.cq, entry.cast(), BATCH),
+            let count = match SOURCES {
+                true => calls.readfrom.unwrap_unchecked()(self.cq, first.cast(), BATCH, sources.as_mut_ptr()),
+                false => calls.read.unwrap_unchecked()(self.cq, first.cast(), BATCH),
+            };
+            self.record(first, count, SOURCES.then_some(&sources))
+        }
+    }
+
+    /// `poll`, unless the operation is over, and then `take_success`. If its own completion is the only one, that goes
+    /// straight to the caller.
+    #[inline(always)]
+    pub(crate) fn poll_for_success(&mut self, token: Token) -> Option<Report> {
+        let (index, mut entries) = (token.index(), Batch::uninit());
+        let (first, slot) = (entries.as_mut_ptr().cast::<Entry>(), self.slots.get(index as usize)?);
+        let is_plain = slot.phase == Phase::Submitted && slot.marks.is_empty() && matches!(slot.waiter, Waiter::Nobody);
+        if is_plain && self.is_clear() && !self.reports_sources {
+            // SAFETY: the queue is open and serialized; the array has room for a batch, which the provider fills.
+            unsafe {
+                let count = (*(*self.cq).ops).read.unwrap_unchecked()(self.cq, first.cast(), BATCH);
+                if count == 1
+                    && let Entry { op_context, len, data, flags, .. } = *first
+                    && op_context == token.as_context()
+                    && (len <= slot.report.len || !slot.verb.is_receive())
+                {
+                    let report = Report { len, tag: tag_of(first, slot.verb), data, flags, source: None };
+                    self.free_plain_slot(index);
+                    self.wake_sleepers();
+                    return Some(report);
+                }
+                self.record_apart(first, count);
             }
-        };
+        } else if !slot.phase.is_over() {
+            self.poll();
+        }
+        self.take_success(token).copied()
+    }
+
+    #[inline(never)]
+    unsafe fn record_apart(&mut self, first: *const Entry, count: isize) {
+        // SAFETY: as `record`.
+        unsafe { self.record(first, count, None) };
+    }
+
+    /// # Safety
+    /// `count` is what a read of this queue into `entry` returned.
+    #[inline(always)]
+    unsafe fn record(&mut self, mut entry: *const Entry, count: isize, sources: Option<&[u64; BATCH]>) -> bool {
         if count <= 0 {
             return count != -sys::FI_EAGAIN as isize && count != 0 && self.read_error(count);
         }
-        #[expect(clippy::needless_range_loop, reason = "without sources, the array is not read")]
         for place in 0..count as usize {
             // SAFETY: the provider wrote `count` entries of `entry_size` bytes.
-            unsafe { self.complete(entry, if SOURCES { Some(sources[place]) } else { None }) };
+            unsafe { self.complete(entry, sources.map(|sources| sources[place])) };
             entry = entry.wrapping_byte_add(self.entry_size);
         }
         self.wake_sleepers();
