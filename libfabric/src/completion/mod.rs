@@ -1,5 +1,6 @@
 //! Waiting for operations, and for what peers do.
 
+mod awaiting;
 mod counter;
 mod op;
 mod outcome;

@@ -312,23 +312,52 @@ impl<T, M: Threading> Drop for Op<T, M> {
 impl<T: Outcome, M: Threading> Future for Op<T, M> {
     type Output = OpResult<T>;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        let taken = Self { held: MaybeUninit::uninit(), stage: Stage::Taken };
+        match mem::replace(this, taken).take_success(true) {
+            Ok(value) => Poll::Ready(Ok(value)),
+            Err(op) => {
+                mem::forget(mem::replace(this, op));
+                this.poll_slowly(context)
+            }
+        }
+    }
+}
+
+impl<T: Outcome, M: Threading> Op<T, M> {
+    #[inline(never)]
+    fn poll_slowly(&mut self, context: &Context<'_>) -> Poll<OpResult<T>> {
         let verdict = match self.pending() {
             None => self.settled_verdict(),
-            Some((queue, token)) => match queue.try_for(verdict_of(token)) {
-                Ok(Some(verdict)) => verdict,
-                Err(error) => Verdict::Withheld(error),
-                Ok(None) => {
-                    if !queue.briefly(|state| state.is_watched_by(token, context.waker())) {
-                        let waker = context.waker().clone();
-                        queue.with(|state| state.watch(token, waker));
-                    }
-                    queue.domain.0.drivers.keep_polling(context);
-                    return Poll::Pending;
-                }
-            },
+            Some((queue, token)) => std::task::ready!(poll_for_verdict(queue, token, context)),
         };
         Poll::Ready(self.finish(verdict))
+    }
+}
+
+fn poll_for_verdict<M: Threading>(queue: &Queue<M>, token: Token, context: &Context<'_>) -> Poll<Verdict> {
+    if let Err(error) = queue.domain.0.check() {
+        return Poll::Ready(Verdict::Withheld(error));
+    }
+    let mut waker = Some(context.waker().clone());
+    let found = queue.with(|state| {
+        // The short way has polled, unless it was closed.
+        if !queue.process.is_surely_usable() {
+            state.poll();
+        }
+        verdict_of(token)(state).ok_or_else(|| waker.take().is_some_and(|waker| state.watch(token, waker)))
+    });
+    match found {
+        Ok(verdict) => Poll::Ready(verdict),
+        Err(is_fresh) => {
+            let drivers = &queue.domain.0.drivers;
+            if !drivers.park(context, is_fresh) {
+                drivers.progress_others(Some(&queue.attendance));
+            }
+            Poll::Pending
+        }
     }
 }
 

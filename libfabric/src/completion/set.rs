@@ -193,18 +193,18 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
 
     /// Awaits the next operation that is over; `None` if the set is empty. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Option<(K, OpResult<T>)> {
-        std::future::poll_fn(|context| self.poll_next(context)).await
+        std::future::poll_fn(|context| self.poll_ready(context)).await
     }
 
-    pub(crate) fn poll_next(&mut self, context: &Context<'_>) -> Poll<Option<(K, OpResult<T>)>> {
+    pub(crate) fn poll_ready(&mut self, context: &Context<'_>) -> Poll<Option<(K, OpResult<T>)>> {
         let next = self.try_next();
         if next.is_some() || self.is_empty() {
             return Poll::Ready(next);
         }
         for member in self.awaited() {
             let waker = context.waker().clone();
-            member.queue.with(|state| state.watch_set(member.list, waker));
-            member.queue.domain.0.drivers.keep_polling(context);
+            let is_fresh = member.queue.with(|state| state.watch_set(member.list, waker));
+            member.queue.domain.0.drivers.park(context, is_fresh);
         }
         Poll::Pending
     }
@@ -319,6 +319,20 @@ impl<T: Outcome, K, M: Threading> FromIterator<(K, Op<T, M>)> for OpSet<T, K, M>
         let mut set = Self::new();
         set.extend(ops);
         set
+    }
+}
+
+/// It ends whenever the set is empty, and goes on if more is inserted.
+#[cfg(feature = "stream")]
+impl<T: Outcome, K, M: Threading> futures_core::Stream for OpSet<T, K, M> {
+    type Item = (K, OpResult<T>);
+
+    fn poll_next(self: std::pin::Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.get_mut().poll_ready(context)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.len(), Some(self.len()))
     }
 }
 

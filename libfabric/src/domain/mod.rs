@@ -1,8 +1,11 @@
 //! Fabrics and domains, and how a wait keeps a domain moving.
 
+mod doze;
+mod driving;
 mod fabric;
 mod open;
 pub(crate) mod progress;
+mod reactor;
 pub(crate) mod sleep;
 pub(crate) mod wait;
 

@@ -22,7 +22,7 @@ use std::{
     ptr,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -61,12 +61,11 @@ pub(crate) struct DomainInner {
     pub(crate) process: Process,
     /// As given to `fi_domain`.
     pub(crate) info: Info,
-    pub(crate) drivers: Drivers,
+    pub(crate) drivers: Arc<Drivers>,
     pub(crate) quarantine: Arc<Quarantine>,
     pub(crate) keys_used: AtomicU64,
     pub(crate) fid: Arc<Fid>,
     pub(crate) fabric: Fabric,
-    spins: AtomicBool,
     opened: &'static Location<'static>,
     pub(crate) tether: Option<Arc<Tether>>,
 }
@@ -119,12 +118,11 @@ impl Domain<Shared> {
             id,
             name: format!("domain #{id} ({}, {}, opened at {opened})", info.domain_name(), info.provider()).into(),
             process,
-            drivers: Drivers::default(),
+            drivers: Drivers::new(process, M::SHARED),
             quarantine: Arc::default(),
             keys_used: AtomicU64::new(0),
             fid: Arc::new(fid),
             fabric: fabric.clone(),
-            spins: AtomicBool::new(false),
             opened,
             tether: info.quirks().lends_mappings.then(|| Tether::new(process)),
             info,
@@ -161,7 +159,7 @@ impl<M: Threading> Domain<M> {
     /// Chooses what waits do. Call it before opening endpoints: queues opened for spinning have no descriptor to
     /// maintain, which makes them faster.
     pub fn set_waiting(&self, waiting: Waiting) {
-        self.0.spins.store(waiting == Waiting::Spin, Relaxed);
+        self.0.drivers.set_spins(waiting == Waiting::Spin);
     }
 
     /// Polls every queue once, for a process that is only the target of others.
@@ -201,7 +199,7 @@ impl DomainInner {
     }
 
     pub(crate) fn spins(&self) -> bool {
-        self.spins.load(Relaxed)
+        self.drivers.spins()
     }
 
     /// For an object through which endpoints can be progressed or addressed.

@@ -1,26 +1,34 @@
 //! The queues of a domain, as things to keep moving.
+#![allow(unsafe_code)]
 
-use super::{Domain, sleep::Sleep, wait::Wait};
+use super::{Domain, reactor::Reactor, sleep::Sleep, wait::Wait};
 use crate::base::{
     error::{Error, ErrorKind, Result},
+    process::Process,
     threading::Shared,
 };
 use parking_lot::Mutex;
 use std::{
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, AtomicUsize, Ordering::*},
     },
-    task::{Context, Waker},
-    thread::JoinHandle,
+    task::Waker,
+    thread::{JoinHandle, ThreadId},
 };
 
-/// Implemented by queues, in higher rows; the domain holds them weakly. Neither call waits for a lock.
+/// Implemented by queues, in higher rows; the domain holds them weakly. A `try_` call waits for no lock.
 pub(crate) trait Progress {
     /// True if anything moved.
     fn try_progress(&self) -> bool;
     /// Says how to sleep until there may be more to do.
     fn try_arm(&self, sleep: &mut Sleep);
+    /// Whether a parked future has left its waker here.
+    fn is_awaited(&self) -> bool {
+        false
+    }
+    /// Wakes every such future.
+    fn wake_futures(&self) {}
 }
 
 /// How many threads are blocked on a queue, and so are polling it themselves.
@@ -51,14 +59,63 @@ struct Driver {
     progress: Box<dyn Progress>,
 }
 
-#[derive(Default)]
 pub(crate) struct Drivers {
     /// Copied on write, so that no lock is held while a queue is polled.
     list: Mutex<Arc<Vec<Arc<Driver>>>>,
     count: AtomicUsize,
+    spins: AtomicBool,
+    pub(super) is_shared: bool,
+    pub(super) process: Process,
+    pub(super) reactor: Arc<Reactor>,
+}
+
+/// A weak handle that can go to any thread, but leads to a `Local` domain's queues only on their own.
+pub(super) struct Reach {
+    drivers: Weak<Drivers>,
+    home: Option<ThreadId>,
+}
+
+// SAFETY: a `Shared` domain's queues may be used from any thread, and `upgrade` checks the thread for a `Local` one's.
+// Dropping a `Weak` touches only its atomic counts.
+unsafe impl Send for Reach {}
+
+impl Reach {
+    pub(super) fn upgrade(&self) -> Option<Arc<Drivers>> {
+        self.home.is_none_or(|home| home == std::thread::current().id()).then(|| self.drivers.upgrade())?
+    }
+
+    pub(super) fn is_gone(&self) -> bool {
+        self.drivers.strong_count() == 0
+    }
+}
+
+impl Drop for Drivers {
+    fn drop(&mut self) {
+        if self.process.is_current() {
+            self.reactor.rouse();
+        }
+    }
 }
 
 impl Drivers {
+    #[expect(clippy::arc_with_non_send_sync, reason = "it crosses threads in the domain's handle, or in a `Reach`")]
+    pub(super) fn new(process: Process, is_shared: bool) -> Arc<Self> {
+        let (list, count, spins, reactor) = Default::default();
+        Arc::new(Self { list, count, spins, is_shared, process, reactor })
+    }
+
+    pub(super) fn reach(self: &Arc<Self>) -> Reach {
+        Reach { drivers: Arc::downgrade(self), home: (!self.is_shared).then(|| std::thread::current().id()) }
+    }
+
+    pub(super) fn spins(&self) -> bool {
+        self.spins.load(Relaxed)
+    }
+
+    pub(super) fn set_spins(&self, spins: bool) {
+        self.spins.store(spins, Relaxed);
+    }
+
     #[expect(clippy::arc_with_non_send_sync, reason = "only the domain's handle crosses threads, in `Shared` mode")]
     pub(crate) fn add(&self, attendance: &Arc<Attendance>, progress: impl Progress + 'static) {
         let driver = Arc::new(Driver { attendance: attendance.clone(), progress: Box::new(progress) });
@@ -104,9 +161,17 @@ impl Drivers {
         }
     }
 
-    /// Sees to it that a future that is about to return `Pending` is polled again.
-    pub(crate) fn keep_polling(&self, context: &Context<'_>) {
-        context.waker().wake_by_ref();
+    /// Includes the queues that a thread is polling, since it gives no notice when it stops.
+    pub(super) fn arm_all(&self, sleep: &mut Sleep) {
+        self.snapshot().iter().for_each(|driver| driver.progress.try_arm(sleep));
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        self.snapshot().iter().any(|driver| driver.progress.is_awaited())
+    }
+
+    pub(super) fn wake_futures(&self) {
+        self.snapshot().iter().for_each(|driver| driver.progress.wake_futures());
     }
 }
 

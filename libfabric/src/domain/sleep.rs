@@ -20,6 +20,8 @@ pub(crate) struct Sleep {
     pub(crate) needs_timer: bool,
     /// There is work now.
     pub(crate) is_busy: bool,
+    /// A task's, to be woken by news that another caller of the provider finds.
+    pub(crate) waker: Option<Waker>,
 }
 
 /// Ends its thread's sleep.
@@ -44,7 +46,7 @@ impl Alarm {
         cached.unwrap_or_else(|_| Self::new())
     }
 
-    fn new() -> Option<Arc<Self>> {
+    pub(super) fn new() -> Option<Arc<Self>> {
         let process = Process::current().ok()?;
         // SAFETY: no preconditions.
         let descriptor = unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) };
@@ -59,12 +61,30 @@ impl Alarm {
 
 impl Wake for Alarm {
     fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
         // SAFETY: the descriptor is open.
         unsafe { libc::eventfd_write(self.descriptor.as_raw_fd(), 1) };
     }
 }
 
 impl Sleep {
+    /// A descriptor that is readable when any of these is. A reactor can own it, while a queue may close its own.
+    #[cfg(feature = "async-io")]
+    pub(super) fn as_one(&self) -> std::io::Result<OwnedFd> {
+        let checked = |code| if code < 0 { Err(std::io::Error::last_os_error()) } else { Ok(code) };
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        let set = unsafe { OwnedFd::from_raw_fd(checked(libc::epoll_create1(libc::EPOLL_CLOEXEC))?) };
+        for &descriptor in &self.descriptors {
+            let mut event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: 0 };
+            // SAFETY: the set is open, and the event outlives the call. A descriptor closed meanwhile is an error.
+            checked(unsafe { libc::epoll_ctl(set.as_raw_fd(), libc::EPOLL_CTL_ADD, descriptor, &mut event) })?;
+        }
+        Ok(set)
+    }
+
     /// Returns early on a signal.
     pub(crate) fn sleep(&self, alarm: Option<&Alarm>, longest: Duration) {
         let alarm = alarm.map(|alarm| alarm.descriptor.as_raw_fd());

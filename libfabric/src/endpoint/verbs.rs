@@ -164,6 +164,11 @@ macro_rules! verbs {
                 self.port.flush(timeout)
             }
 
+            /// Like [`flush`](Self::flush), to be awaited.
+            pub async fn flushed(&self) -> Result<()> {
+                self.port.flushed().await
+            }
+
             /// Where this endpoint is.
             #[doc(alias = "fi_getname")]
             pub fn address(&self) -> Result<Address> {

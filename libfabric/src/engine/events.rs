@@ -1,7 +1,7 @@
 //! Completions that belong to no operation.
 #![allow(unsafe_code)]
 
-use super::State;
+use super::{State, watchers::Watchers};
 use crate::{
     address::Peer,
     base::{error::Error, hash::IntMap},
@@ -31,13 +31,18 @@ pub(crate) struct Events {
     queue: VecDeque<Event>,
     /// How many writes in `queue` carry each value.
     immediates: IntMap<usize>,
+    pub(super) watchers: Watchers,
 }
 
 impl Events {
     pub(super) fn push(&mut self, event: Event) {
+        let mut immediates = None;
         if let Event::RemoteWrite { data, .. } = event {
-            *self.immediates.entry(data).or_default() += 1;
+            let count = self.immediates.entry(data).or_default();
+            *count += 1;
+            immediates = Some((data, *count));
         }
+        self.watchers.notice(immediates);
         self.queue.push_back(event);
     }
 

@@ -16,8 +16,10 @@ mod settle;
 pub(crate) mod slot;
 mod state;
 mod submit;
+mod watchers;
 
 pub(crate) use queue::Queue;
 pub(crate) use settle::Verdict;
 pub(crate) use state::{Deferred, State};
 pub(crate) use submit::Patience;
+pub(crate) use watchers::Interest;

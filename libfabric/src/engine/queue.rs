@@ -181,21 +181,40 @@ fn descriptor_of(fid: &Fid) -> Result<Option<RawFd>> {
 impl<M: Threading> Progress for WeakHandle<Queue<M>, M> {
     fn try_progress(&self) -> bool {
         let Some(queue) = self.upgrade() else { return false };
-        queue.state.try_lock().is_some_and(|state| queue.finish(state, State::poll))
+        queue.state.try_lock().is_some_and(|state| queue.finish(state, State::poll_for_watchers))
     }
 
     fn try_arm(&self, sleep: &mut Sleep) {
         let Some(queue) = self.upgrade() else { return };
+        let waker = sleep.waker.clone();
         let Some(state) = queue.state.try_lock() else { return sleep.needs_timer = true };
+        queue.finish(state, |state| {
+            waker.into_iter().for_each(|waker| state.add_sleeper(waker));
+            queue.arm(state, sleep);
+        });
+    }
+
+    fn is_awaited(&self) -> bool {
+        self.upgrade().is_some_and(|queue| queue.briefly(|state| state.is_awaited()))
+    }
+
+    fn wake_futures(&self) {
+        self.upgrade().inspect(|queue| queue.with(State::wake_futures));
+    }
+}
+
+impl<M: Threading> Queue<M> {
+    fn arm(&self, state: &State, sleep: &mut Sleep) {
+        sleep.is_busy |= state.events.watchers.has_due();
         if state.lanes.iter().all(Option::is_none) {
             return;
         }
         sleep.is_busy |= !state.holding.is_empty();
         sleep.needs_timer |= !state.stalled.is_empty();
-        let Some(descriptor) = queue.descriptor else { return sleep.needs_timer = true };
-        let mut fids = [queue.fid.raw::<sys::fid>()];
+        let Some(descriptor) = self.descriptor else { return sleep.needs_timer = true };
+        let mut fids = [self.fid.raw::<sys::fid>()];
         // SAFETY: the queue is open and serialized, belongs to this fabric, and has a descriptor.
-        match -unsafe { sys::fi_trywait(queue.domain.fabric().as_raw(), fids.as_mut_ptr(), 1) } {
+        match -unsafe { sys::fi_trywait(self.domain.fabric().as_raw(), fids.as_mut_ptr(), 1) } {
             0 => sleep.descriptors.push(descriptor),
             sys::FI_EAGAIN => sleep.is_busy = true,
             _ => sleep.needs_timer = true,

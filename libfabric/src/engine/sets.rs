@@ -24,6 +24,14 @@ fn wake(list: &mut List, deferred: &mut Vec<Deferred>) {
 }
 
 impl Sets {
+    pub(super) fn is_awaited(&self) -> bool {
+        self.lists.iter().any(|list| list.task.is_some())
+    }
+
+    pub(super) fn wake_all(&mut self, deferred: &mut Vec<Deferred>) {
+        deferred.extend(self.lists.iter_mut().filter_map(|list| list.task.take()).map(Deferred::Wake));
+    }
+
     #[inline(always)]
     pub(super) fn announce(&mut self, set: u32, entry: u32, deferred: &mut Vec<Deferred>) {
         let list = &mut self.lists[set as usize];
@@ -77,13 +85,16 @@ impl State {
         has_any
     }
 
-    pub(crate) fn watch_set(&mut self, set: u32, waker: Waker) {
+    /// True if the set had no waker.
+    pub(crate) fn watch_set(&mut self, set: u32, waker: Waker) -> bool {
         let list = &mut self.sets.lists[set as usize];
         let work = if list.ready.is_empty() {
             list.task.replace(waker).map(Deferred::Forget)
         } else {
             Some(Deferred::Wake(waker))
         };
+        let is_fresh = work.is_none();
         self.deferred.extend(work);
+        is_fresh
     }
 }

@@ -163,16 +163,11 @@ impl State {
         }
     }
 
-    /// Whether `waker` would be woken already. This is for asking before cloning one, which is users' code.
-    pub(crate) fn is_watched_by(&mut self, token: Token, waker: &Waker) -> bool {
-        matches!(&self.slot(token.index()).waiter, Waiter::Task(known) if known.will_wake(waker))
-    }
-
-    pub(crate) fn watch(&mut self, token: Token, waker: Waker) {
-        match self.is_over(token) {
-            true => self.defer(Deferred::Wake(waker)),
-            false => self.set_waiter(token.index(), Waiter::Task(waker)),
-        }
+    /// Has `waker` woken when the operation, which is not over, is. True if it had no waker.
+    pub(crate) fn watch(&mut self, token: Token, waker: Waker) -> bool {
+        let is_fresh = matches!(self.slot(token.index()).waiter, Waiter::Nobody);
+        self.set_waiter(token.index(), Waiter::Task(waker));
+        is_fresh
     }
 
     pub(super) fn cancellation(&mut self, index: u32) -> Error {

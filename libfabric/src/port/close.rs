@@ -13,9 +13,13 @@ use crate::{
         threading::{Handle, Threading},
     },
     domain::wait::Wait,
-    engine::{request::Verb, slot::Phase},
+    engine::{
+        State,
+        request::Verb,
+        slot::{Phase, Token},
+    },
 };
-use std::{sync::Arc, time::Duration};
+use std::{future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
 /// How long a close waits for operations that stand in its way.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -69,15 +73,37 @@ impl<M: Threading> Port<M> {
         let Side { queue, lane } = &self.0.transmit;
         self.0.domain.0.check()?;
         let mut left = queue.briefly(|state| state.unfinished(*lane));
-        let flushed = queue.wait_for(Some(timeout), |state| {
-            while left.pop_if(|token| !matches!(state.phase(*token), Phase::Queued | Phase::Submitted)).is_some() {}
-            left.is_empty().then_some(())
-        })?;
+        let flushed = queue.wait_for(Some(timeout), |state| all_over(state, &mut left))?;
         flushed.ok_or_else(|| {
             let count = queue.briefly(|state| state.unfinished(*lane).len());
             Error::timed_out(&format!("{count} transmits did not complete"), timeout)
         })
     }
+
+    /// Awaits every transmit posted before the first poll.
+    pub(crate) async fn flushed(&self) -> Result<()> {
+        let mut left = None;
+        poll_fn(|context| {
+            let Side { queue, lane } = &self.0.transmit;
+            if queue
+                .try_for(|state| {
+                    let left = left.get_or_insert_with(|| state.unfinished(*lane));
+                    all_over(state, left)
+                })?
+                .is_some()
+            {
+                return Poll::Ready(Ok(()));
+            }
+            queue.domain.0.drivers.keep_polling(context);
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+fn all_over(state: &State, left: &mut Vec<Token>) -> Option<()> {
+    while left.pop_if(|token| !matches!(state.phase(*token), Phase::Queued | Phase::Submitted)).is_some() {}
+    left.is_empty().then_some(())
 }
 
 impl<M: Threading> PortInner<M> {

@@ -1,0 +1,178 @@
+//! The task that polls a domain for its pending futures: it spins briefly, then sleeps.
+
+use super::{
+    Domain,
+    doze::Doze,
+    progress::{Drivers, Reach},
+    reactor::{Briefing, Reactor},
+    sleep::Sleep,
+    wait::LONGEST_SLEEP,
+};
+use crate::base::{process::Process, threading::Threading};
+use std::{
+    marker::PhantomData,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::{Duration, Instant},
+};
+
+const SPIN_FOR: Duration = Duration::from_micros(100);
+/// A nap is this fraction of the time for which nothing has moved, which bounds the delay that it adds.
+const NAP_DIVISOR: u32 = 16;
+const LONGEST_NAP: Duration = Duration::from_millis(4);
+/// Futures that nothing signals are woken at most this often for each that there is, so that they cannot fill a core.
+const PER_POLLER: Duration = Duration::from_micros(10);
+/// How often a task that was started unasked looks whether anything still waits.
+const REVIEW_EVERY: Duration = Duration::from_millis(200);
+
+pub(super) struct Driving {
+    drivers: Reach,
+    reactor: Arc<Reactor>,
+    process: Process,
+    /// Taken at the first poll, if the user runs the task.
+    seat: Option<u64>,
+    /// When a task that was started unasked last found itself needed.
+    reviewed: Option<Instant>,
+    fresh_parks: u64,
+    last_moved: Instant,
+    pollers_woken: Instant,
+    doze: Doze,
+}
+
+impl<M: Threading> Domain<M> {
+    /// A future that polls this domain for all others, and sleeps while nothing happens. Spawn it once, on any
+    /// executor; it ends when the domain closes.
+    ///
+    /// Without it, each pending future wakes itself, which keeps a core busy. With the `tokio` feature it is started
+    /// for you, except for a [`Local`](crate::Local) domain on a runtime of several threads. Once it has been polled,
+    /// the others rely on it until it is dropped.
+    ///
+    /// ```
+    /// use libfabric::{Domain, Endpoint, Hints};
+    ///
+    /// let domain = Domain::open(&Hints::rdm().provider("tcp").loopback().first()?)?;
+    /// smol::spawn(domain.drive()).detach();
+    ///
+    /// let endpoint = Endpoint::open(&domain)?;
+    /// let (itself, incoming) = (endpoint.insert(&endpoint.address()?)?, endpoint.recv(vec![0u8; 8]).post()?);
+    /// smol::block_on(async {
+    ///     endpoint.send(itself, b"hello").await?;
+    ///     assert_eq!(incoming.await?.message(), b"hello");
+    ///     Ok::<(), libfabric::Error>(())
+    /// })?;
+    /// # Ok::<(), libfabric::Error>(())
+    /// ```
+    #[doc(alias = "fi_trywait")]
+    pub fn drive(&self) -> impl Future<Output = ()> + use<M> {
+        let (mut task, mode) = (Driving::new(&self.0.drivers), PhantomData::<M>);
+        std::future::poll_fn(move |context| {
+            let _stays_on_its_thread_if_local = &mode;
+            Pin::new(&mut task).poll(context)
+        })
+    }
+}
+
+impl Driving {
+    fn new(drivers: &Arc<Drivers>) -> Self {
+        let now = Instant::now();
+        Self {
+            drivers: drivers.reach(),
+            reactor: drivers.reactor.clone(),
+            process: drivers.process,
+            seat: None,
+            reviewed: None,
+            fresh_parks: 0,
+            last_moved: now,
+            pollers_woken: now,
+            doze: Doze::default(),
+        }
+    }
+
+    /// A task that ends by itself once nothing waits.
+    pub(super) fn spawned(drivers: &Arc<Drivers>, seat: u64) -> Self {
+        let mut task = Self::new(drivers);
+        (task.seat, task.reviewed) = (Some(seat), Some(task.last_moved));
+        task
+    }
+
+    fn is_needless(&mut self, drivers: &Drivers, briefing: &Briefing, now: Instant) -> bool {
+        let Some(reviewed) = &mut self.reviewed else { return false };
+        if now - *reviewed < REVIEW_EVERY {
+            return briefing.has_users_task;
+        }
+        *reviewed = now;
+        now - self.last_moved >= REVIEW_EVERY && briefing.pollers == 0 && !drivers.is_awaited()
+    }
+
+    /// Wakes them if it is time. Otherwise says how long it is until then.
+    fn serve_pollers(&mut self, count: usize, nap: Duration, now: Instant) -> Duration {
+        let due = self.pollers_woken + nap.max(PER_POLLER.saturating_mul(count as u32));
+        if count > 0 && now < due {
+            return due - now;
+        }
+        if count > 0 {
+            self.pollers_woken = now;
+            self.reactor.wake_pollers();
+        }
+        LONGEST_SLEEP
+    }
+
+    /// Polls the domain. True if the task is now asleep, and `waker` will be woken.
+    fn turn(&mut self, drivers: &Drivers, seat: u64, briefing: &Briefing, now: Instant, waker: &Waker) -> bool {
+        let has_new_waits = std::mem::replace(&mut self.fresh_parks, briefing.counts.fresh) != briefing.counts.fresh;
+        if drivers.progress_all() || has_new_waits {
+            self.last_moved = now;
+        }
+        let quiet = if drivers.spins() { Duration::ZERO } else { now - self.last_moved };
+        let nap = LONGEST_NAP.min(quiet / NAP_DIVISOR);
+        let until_pollers = self.serve_pollers(briefing.pollers, nap, now);
+        if quiet < SPIN_FOR {
+            return false;
+        }
+        let mut sleep = Sleep { waker: Some(waker.clone()), ..Sleep::default() };
+        drivers.arm_all(&mut sleep);
+        // A peer's transfer can need this side's attention without a completion, or a sign on the descriptor.
+        let longest = if sleep.needs_timer { nap } else { LONGEST_SLEEP.min(quiet.max(LONGEST_NAP)) };
+        !sleep.is_busy
+            && self.reactor.may_sleep(seat, briefing.counts, waker)
+            && self.doze.begin(sleep, longest.min(until_pollers), waker)
+    }
+}
+
+impl Future for Driving {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let this = self.get_mut();
+        if !this.process.is_usable() || this.drivers.is_gone() {
+            return Poll::Ready(());
+        }
+        this.doze.end();
+        let seat = *this.seat.get_or_insert_with(|| this.reactor.take_seat());
+        let (drivers, now) = (this.drivers.upgrade(), Instant::now());
+        let briefing = this.reactor.begin_turn(seat, drivers.is_some());
+        let is_asleep = match drivers {
+            Some(drivers) if this.is_needless(&drivers, &briefing, now) => return Poll::Ready(()),
+            Some(drivers) => this.turn(&drivers, seat, &briefing, now, context.waker()),
+            // Another thread is running the runtime of a `Local` domain.
+            None => this.doze.begin(Sleep::default(), LONGEST_NAP, context.waker()),
+        };
+        if !is_asleep {
+            context.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for Driving {
+    fn drop(&mut self) {
+        if !self.process.is_current() {
+            return std::mem::forget(std::mem::take(&mut self.doze));
+        }
+        let Some(seat) = self.seat else { return };
+        self.reactor.leave(seat);
+        // They park again, with another task or with none.
+        self.drivers.upgrade().filter(|_| self.process.is_usable()).inspect(|drivers| drivers.wake_futures());
+    }
+}
