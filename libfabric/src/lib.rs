@@ -33,7 +33,7 @@ pub use discovery::{
     TrafficClass, parameters, providers,
 };
 pub use domain::{Domain, Fabric, ProgressThread, Waiting};
-pub use endpoint::{Endpoint, EndpointBuilder};
+pub use endpoint::{ConnectError, Connecting, Connection, ConnectionRequest, Endpoint, EndpointBuilder, Listener};
 pub use engine::events::Event;
 pub use libfabric_sys as sys;
 pub use memory::{

@@ -9,3 +9,4 @@ pub use name::Address;
 pub use peer::Peer;
 pub(crate) use peer::PeerTable;
 pub use vector::AddressVector;
+pub(crate) use vector::check_reachable;

@@ -131,6 +131,11 @@ impl Error {
     }
 
     #[cold]
+    pub(crate) fn disconnected() -> Self {
+        Self::new(ErrorKind::Unreachable, "the peer has closed the connection, or it has broken")
+    }
+
+    #[cold]
     pub(crate) fn timed_out(what: &str, timeout: std::time::Duration) -> Self {
         Self::new(ErrorKind::TimedOut, format!("{what} within {timeout:?}"))
     }

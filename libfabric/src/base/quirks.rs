@@ -55,6 +55,16 @@ pub(crate) struct Quirks {
     /// The usual reason why a peer cannot be reached.
     pub(crate) unreachable_hint: Option<&'static str>,
 
+    // Connections.
+    /// A request that an endpoint was made from is freed only by accepting or rejecting it.
+    pub(crate) keeps_request_until_accepted: bool,
+    /// A thread of its own sends rejections, and drops those that are left when the listener closes.
+    pub(crate) rejects_later: bool,
+    /// `fi_shutdown` closes a descriptor that it closes again later, when the number may be another's.
+    pub(crate) cannot_shut_down: bool,
+    /// It reports the peer's shutdown ahead of the messages that it has kept, and leaves receives posted.
+    pub(crate) keeps_messages_after_shutdown: bool,
+
     // Closing.
     /// Endpoints of one process use each other's mappings; see `neighbours`.
     pub(crate) lends_mappings: bool,
@@ -101,6 +111,11 @@ impl Quirks {
             unreachable_hint: efa.then_some(
                 "on EFA, the usual cause is a security group that does not allow all traffic to and from itself",
             ),
+
+            keeps_request_until_accepted: tcp,
+            rejects_later: sockets,
+            cannot_shut_down: sockets,
+            keeps_messages_after_shutdown: sockets,
 
             lends_mappings: shm,
             cannot_close_on_transmit: shm || (efa && !efa_direct && before(2, 6)),

@@ -266,6 +266,14 @@ impl Info {
         Self::new(owned, self.is_loopback())
     }
 
+    /// This one, with those of its addresses replaced that are given, in the provider's own form.
+    pub(crate) fn with_addresses(&self, source: Option<&[u8]>, destination: Option<&[u8]>) -> Result<Self> {
+        let mut copy = self.duplicate()?;
+        source.into_iter().try_for_each(|bytes| copy.set_blob(Blob::Source, bytes))?;
+        destination.into_iter().try_for_each(|bytes| copy.set_blob(Blob::Destination, bytes))?;
+        Ok(self.with_raw(copy))
+    }
+
     pub(super) fn new(mut owned: OwnedInfo, loopback: bool) -> Self {
         owned.forget_objects();
         let [provider, fabric, domain] = owned.names();

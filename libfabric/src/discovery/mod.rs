@@ -22,7 +22,7 @@ pub use hints::Hints;
 pub use info::Info;
 pub use limit::Limit;
 pub use nic::{Nic, PciAddress};
-pub(crate) use owned::OwnedInfo;
+pub(crate) use owned::{Blob, OwnedInfo};
 pub use values::{
     AddressFormat, AddressVectorType, EndpointType, LinkState, ParameterType, ProgressModel, Protocol,
     ResourceManagement, ThreadingModel, TrafficClass,

@@ -38,7 +38,7 @@ pub(super) struct Parts<'a> {
 
 /// The variable-length fields that hold bytes.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Blob {
+pub(crate) enum Blob {
     Source,
     Destination,
     DomainKey,
@@ -155,7 +155,7 @@ impl OwnedInfo {
         Ok(())
     }
 
-    pub(super) fn blob(&self, blob: Blob) -> Option<&[u8]> {
+    pub(crate) fn blob(&self, blob: Blob) -> Option<&[u8]> {
         let (start, length) = match blob {
             Blob::Source => (self.raw().src_addr.cast(), self.raw().src_addrlen),
             Blob::Destination => (self.raw().dest_addr.cast(), self.raw().dest_addrlen),

@@ -64,6 +64,8 @@ pub(crate) struct DomainInner {
     pub(crate) drivers: Arc<Drivers>,
     pub(crate) quarantine: Arc<Quarantine>,
     pub(crate) keys_used: AtomicU64,
+    /// A weak handle on the event queue of its connections.
+    pub(crate) switchboard: parking_lot::Mutex<Option<Box<dyn std::any::Any>>>,
     pub(crate) fid: Arc<Fid>,
     pub(crate) fabric: Fabric,
     opened: &'static Location<'static>,
@@ -121,6 +123,7 @@ impl Domain<Shared> {
             drivers: Drivers::new(process, M::SHARED),
             quarantine: Arc::default(),
             keys_used: AtomicU64::new(0),
+            switchboard: Default::default(),
             fid: Arc::new(fid),
             fabric: fabric.clone(),
             opened,

@@ -1,8 +1,10 @@
 //! The kinds of endpoint.
 
 mod builder;
+mod connected;
 mod connectionless;
 mod verbs;
 
 pub use builder::EndpointBuilder;
+pub use connected::{ConnectError, Connecting, Connection, ConnectionRequest, Listener};
 pub use connectionless::Endpoint;

@@ -18,7 +18,7 @@ mod state;
 mod submit;
 mod watchers;
 
-pub(crate) use queue::Queue;
+pub(crate) use queue::{Queue, descriptor_of};
 pub(crate) use settle::Verdict;
 pub(crate) use state::{Deferred, State};
 pub(crate) use submit::Patience;

@@ -170,7 +170,7 @@ impl State {
     }
 }
 
-fn descriptor_of(fid: &Fid) -> Result<Option<RawFd>> {
+pub(crate) fn descriptor_of(fid: &Fid) -> Result<Option<RawFd>> {
     let mut descriptor: RawFd = -1;
     // SAFETY: the queue is open, and was opened with `FI_WAIT_FD`, for which this stores an `int`.
     let code =

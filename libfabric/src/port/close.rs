@@ -128,7 +128,7 @@ impl<M: Threading> PortInner<M> {
         if !self.is_at_risk() {
             return;
         }
-        self.receive.queue.with(|state| state.cancel_receives(self.receive.lane));
+        self.cancel_receives();
         let mut wait = Wait::on_timer(Some(PATIENCE));
         while self.is_at_risk() {
             if !wait.idle(false, [(&*self.domain.0, None)]) {
@@ -140,7 +140,11 @@ impl<M: Threading> PortInner<M> {
         }
     }
 
-    fn is_at_risk(&self) -> bool {
+    pub(crate) fn cancel_receives(&self) {
+        self.receive.queue.with(|state| state.cancel_receives(self.receive.lane));
+    }
+
+    pub(crate) fn is_at_risk(&self) -> bool {
         let quirks = self.info.quirks();
         let is_risky = |verb: Verb| {
             (verb.fills() && quirks.cannot_close_on_receive) || (!verb.is_receive() && quirks.cannot_close_on_transmit)

@@ -10,6 +10,6 @@ pub(crate) mod spec;
 mod stand_in;
 mod start;
 
-pub(crate) use open::{Bindings, Port};
+pub(crate) use open::{Bindings, Port, PortInner, name_of};
 pub use option::{EndpointOption, OptionValue, PeerToPeer};
 pub(crate) use start::Manner;

@@ -1,0 +1,95 @@
+//! The threads and tasks that wait for something from an event queue.
+
+use crate::{
+    base::{error::Result, hash::IntMap, threading::contain},
+    domain::{DomainInner, unique_id, wait::Wait},
+};
+use parking_lot::Mutex;
+use std::{
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+#[derive(Default)]
+pub(super) struct Watchers(Mutex<IntMap<Waker>>);
+
+impl Watchers {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
+    pub(super) fn wake(&self) {
+        let wakers = std::mem::take(&mut *self.0.lock());
+        wakers.into_values().for_each(|waker| contain(|| waker.wake()));
+    }
+}
+
+/// One waiter's place among the watchers.
+pub(super) struct Watch {
+    watchers: Arc<Watchers>,
+    process: crate::base::process::Process,
+    key: u64,
+}
+
+impl Watch {
+    pub(super) fn new(domain: &DomainInner, watchers: &Arc<Watchers>) -> Self {
+        Self { watchers: watchers.clone(), process: domain.process, key: unique_id() }
+    }
+
+    fn leave(&self, waker: &Waker) {
+        let waker = waker.clone();
+        let _former = self.watchers.0.lock().insert(self.key, waker);
+    }
+
+    /// Keeps the domain moving until `look` finds something; `None` at the deadline.
+    pub(super) fn block<R>(
+        &self,
+        domain: &DomainInner,
+        timeout: Option<Duration>,
+        mut look: impl FnMut() -> Result<Option<R>>,
+    ) -> Result<Option<R>> {
+        domain.check()?;
+        let mut wait = Wait::new(timeout);
+        loop {
+            wait.waker().into_iter().for_each(|alarm| self.leave(alarm));
+            let found = look()?;
+            if found.is_some() || !wait.idle(false, [(domain, None)]) {
+                return Ok(found);
+            }
+        }
+    }
+
+    pub(super) fn poll<R>(
+        &self,
+        domain: &DomainInner,
+        context: &Context<'_>,
+        look: impl FnOnce() -> Result<Option<R>>,
+    ) -> Poll<Result<R>> {
+        domain.check()?;
+        self.leave(context.waker());
+        if let Some(found) = try_once(domain, look)? {
+            return Poll::Ready(Ok(found));
+        }
+        domain.drivers.keep_polling(context);
+        Poll::Pending
+    }
+}
+
+/// Looks once and, if there is nothing, polls the rest of the domain.
+pub(super) fn try_once<R>(domain: &DomainInner, look: impl FnOnce() -> Result<Option<R>>) -> Result<Option<R>> {
+    domain.check()?;
+    let found = look()?;
+    if found.is_none() {
+        domain.drivers.progress_others(None);
+    }
+    Ok(found)
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        if self.process.is_usable() {
+            let _waker = self.watchers.0.lock().remove(&self.key);
+        }
+    }
+}
