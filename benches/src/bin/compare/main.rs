@@ -1,1 +1,59 @@
-fn main() {}
+//! Sets the library beside C, and prints the ratios as Markdown. `scripts/bench` builds the programs and runs this.
+//!
+//! `compare FOLDER instructions|all [CHART]`: `FOLDER` holds the programs. It fails if a count of instructions is over
+//! its limit; times are too noisy to fail on.
+#![forbid(unsafe_code)]
+
+mod chart;
+mod measure;
+mod rows;
+
+use measure::{Measured, Meter};
+use rows::{Limit, Metric, Row};
+use std::{path::PathBuf, process::ExitCode};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn print_row(row: &Row, measured: &Measured) -> bool {
+    let Measured { ours, theirs, ratio, quartiles } = *measured;
+    let (is_met, target) = match row.limit {
+        Limit::AtMost(limit) => (ratio <= limit, format!("≤ {limit:.2}")),
+        Limit::AtLeast(limit) => (ratio >= limit, format!("≥ {limit:.2}")),
+        Limit::None => (true, String::new()),
+    };
+    let spread = quartiles.map(|(low, high)| format!(" ({low:.2} to {high:.2})")).unwrap_or_default();
+    let (miss, digits) = (if is_met { "" } else { ", **missed**" }, if theirs < 100.0 { 2 } else { 0 });
+    println!(
+        "| {} | {} | {ours:.digits$} | {theirs:.digits$} | {ratio:.2}{spread} | {target}{miss} |",
+        row.work, row.beside
+    );
+    is_met
+}
+
+fn main() -> Result<ExitCode> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let [folder, selection, chart @ ..] = &arguments[..] else {
+        return Err("usage: compare FOLDER instructions|all [CHART]".into());
+    };
+    let (mut meter, mut bars, mut status) = (Meter::new(PathBuf::from(folder)), Vec::new(), ExitCode::SUCCESS);
+    for (metric, mut rows) in rows::tables() {
+        let is_counted = matches!(metric, Metric::Instructions | Metric::OwnInstructions);
+        rows.retain(|row| selection == "all" || (is_counted && !matches!(row.limit, Limit::None)));
+        if !rows.is_empty() {
+            println!("\n| {} | Beside | Ours | Theirs | Ratio | Target |\n|---|---|--:|--:|---|---|", metric.heading());
+        }
+        for row in rows {
+            let measured = meter.compare(metric, &row.ours, &row.theirs)?;
+            if !print_row(&row, &measured) && is_counted {
+                status = ExitCode::FAILURE;
+            }
+        }
+    }
+    if let Some(path) = chart.first() {
+        for (name, run) in rows::chart() {
+            bars.push((name, meter.instructions(&run)?.all, run.program == "work"));
+        }
+        std::fs::write(path, chart::bars("Instructions for one 8-byte tagged message on shm", &bars))?;
+    }
+    Ok(status)
+}
