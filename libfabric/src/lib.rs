@@ -11,6 +11,7 @@ mod discovery;
 mod domain;
 mod endpoint;
 mod engine;
+pub mod extension;
 #[cfg(feature = "job")]
 pub mod job;
 mod memory;

@@ -3,12 +3,13 @@
 
 use super::{
     error::{Error, Result},
+    verbs::{self, ForkSupport},
     version::{Version, version},
 };
 use std::{
     env,
-    ffi::{CString, c_int, c_void},
-    fmt, mem, ptr,
+    ffi::{CString, c_int},
+    fmt, ptr,
 };
 
 /// An environment variable whose present value can make libfabric abort the process.
@@ -90,7 +91,7 @@ impl Rule {
     }
 }
 
-const RULES: [Rule; 8] = [
+const RULES: [Rule; 9] = [
     Rule::withdrawn("FI_EFA_MTU_SIZE", (1, 18)),
     Rule::withdrawn("FI_EFA_TX_IOV_LIMIT", (1, 19)),
     Rule::withdrawn("FI_EFA_RX_IOV_LIMIT", (1, 19)),
@@ -98,6 +99,12 @@ const RULES: [Rule; 8] = [
     Rule::new("FI_EFA_TX_MIN_CREDITS", (1, 18), |value| integer(value) <= 0, "unset it, or give a positive number"),
     Rule::new("FI_EFA_IFACE", (2, 0), str::is_empty, "unset it, or name the devices to use"),
     Rule::new("FI_EFA_USE_DEVICE_RDMA", (1, 18), |value| boolean(value).is_none(), "unset it, or give 0 or 1"),
+    Rule::new(
+        "FI_EFA_USE_DEVICE_RDMA",
+        (1, 10),
+        |value| asks_for_device_rdma(value) && verbs::efa_devices().iter().any(|(_, rdma)| !rdma.read),
+        "the EFA device has no RDMA read, so unset it",
+    ),
     Rule::new(
         "FI_EFA_USE_HUGE_PAGE",
         (1, 19),
@@ -119,17 +126,15 @@ fn integer(value: &str) -> c_int {
     unsafe { libc::strtol(value.as_ptr(), ptr::null_mut(), 0) as c_int }
 }
 
-fn fork_support_is_requested() -> bool {
+fn asks_for_device_rdma(value: &str) -> bool {
+    if version() < Version::new(1, 18) { integer(value) != 0 } else { boolean(value) == Some(true) }
+}
+
+pub(super) fn fork_support_is_requested() -> bool {
     env::var("FI_EFA_FORK_SAFE").is_ok_and(|value| boolean(&value) == Some(true))
         || ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"].iter().any(|name| env::var_os(name).is_some())
 }
 
-/// Asks libibverbs, as the provider does: the kernel's version does not tell.
 fn kernel_makes_fork_safe() -> bool {
-    const IBV_FORK_UNNEEDED: c_int = 2;
-    // SAFETY: the name is terminated.
-    let symbol = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"ibv_is_fork_initialized".as_ptr()) };
-    // SAFETY: this is the function's signature in every libibverbs, and a null pointer becomes `None`.
-    let query = unsafe { mem::transmute::<*mut c_void, Option<extern "C" fn() -> c_int>>(symbol) };
-    query.is_some_and(|query| query() == IBV_FORK_UNNEEDED)
+    verbs::fork_support() == Some(ForkSupport::Unneeded)
 }

@@ -91,6 +91,10 @@ impl Fid {
         &self.locks
     }
 
+    pub(crate) fn shared_locks(&self) -> &Arc<Locks> {
+        &self.locks
+    }
+
     pub(crate) fn keep(&self, kept: Kept) {
         self.kept.lock().push(kept);
     }

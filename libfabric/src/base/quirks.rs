@@ -16,6 +16,8 @@ pub(crate) struct Quirks {
     pub(crate) has_progress_thread: bool,
     /// It drops the address vector's lock under `FI_PROGRESS_CONTROL_UNIFIED`.
     pub(crate) unifies_control_progress: bool,
+    /// Its first domain installs a fork handler, which may abort; see `fork`.
+    pub(crate) handles_fork: bool,
 
     // Addresses.
     /// It gives an unknown sender the first address in the vector.
@@ -90,6 +92,7 @@ impl Quirks {
             second_choice: efa_direct,
             has_progress_thread: !(shm || udp || efa || (tcp && !rxm)),
             unifies_control_progress: (shm || efa) && !before(2, 0),
+            handles_fork: efa,
 
             blames_first_peer: shm && before(1, 22),
             misreports_sources: rxd,

@@ -5,7 +5,7 @@ use crate::{
     base::{
         c_text, environment,
         error::{Result, check},
-        process,
+        fork, process,
         version::Version,
     },
     sys,
@@ -131,5 +131,9 @@ fn defined_parameters() -> Result<Vec<Parameter>> {
 /// Runs `call`, which initialises libfabric, unless that could abort the process.
 #[track_caller]
 pub(super) fn initialised<R>(call: impl FnOnce() -> Result<R>) -> Result<R> {
-    process::enter(|| environment::check().and_then(|()| call()))
+    process::enter(|| {
+        environment::check()?;
+        fork::note_initialisation();
+        call()
+    })
 }

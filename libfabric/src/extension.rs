@@ -1,0 +1,126 @@
+//! For crates that add what one provider offers, such as `efa`. Programs do not need it.
+
+use crate::{
+    Domain, Endpoint, MemoryRegion, Registrar,
+    base::{
+        error::{Error, Result},
+        lock::{Exclusive, Locks},
+        process::Process,
+        threading::Threading,
+    },
+    domain::wait::Wait,
+    memory::registration::{Site, sealed::Sealed},
+};
+use bytemuck::Pod;
+use std::{
+    fmt,
+    ops::Deref,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+pub use crate::base::{
+    fork::{ForkStatus, enable_fork_support, fork_status},
+    verbs::{Rdma, efa_rdma},
+};
+
+/// Runs `call` with no other thread inside `domain`, for C calls on what `as_raw` gives.
+///
+/// `call` must not use the domain's handles or fork: that deadlocks. In a child of `fork`, it is not run.
+pub fn serialized<R, M: Threading>(domain: &Domain<M>, call: impl FnOnce() -> R) -> Result<R> {
+    domain.0.check()?;
+    domain.0.fid.exclusively(|_| Ok(call()))
+}
+
+/// Like [`serialized`], and fails unless `endpoint` belongs to `domain` and is still open.
+pub fn with_endpoint<R, M: Threading>(
+    domain: &Domain<M>,
+    endpoint: &Endpoint<M>,
+    call: impl FnOnce() -> R,
+) -> Result<R> {
+    domain.0.check()?;
+    domain.0.check_owns("endpoint", &endpoint.domain().0)?;
+    endpoint.port.0.fid.exclusively(|_| Ok(call()))
+}
+
+/// Like [`serialized`], and fails unless `region` is registered with `domain`.
+pub fn with_region<R, T: Pod, M: Threading>(
+    domain: &Domain<M>,
+    region: &MemoryRegion<T, M>,
+    call: impl FnOnce() -> R,
+) -> Result<R> {
+    let whole = region.slice(..)?;
+    match &whole.registration().domain_name {
+        theirs if *theirs == domain.0.name => serialized(domain, call),
+        theirs => Err(Error::invalid(format!("the region is registered with {theirs}, not with {domain:?}"))),
+    }
+}
+
+/// Keeps all of `domains` moving until `look` finds something; `None` at the deadline.
+///
+/// It spins, yields and sleeps as this crate's own waits do, and looks at least every millisecond.
+pub fn wait_until<R, M: Threading>(
+    domains: &[Domain<M>],
+    timeout: Option<Duration>,
+    mut look: impl FnMut() -> Option<R>,
+) -> Result<Option<R>> {
+    domains.iter().try_for_each(|domain| domain.0.check())?;
+    let mut wait = Wait::on_timer(timeout);
+    loop {
+        let found = look();
+        if found.is_some() || !wait.idle(false, domains.iter().map(|domain| (&*domain.0, None))) {
+            return Ok(found);
+        }
+    }
+}
+
+/// Lets any thread hold a domain still, as a fork handler must. It does not keep the domain alive.
+///
+/// In a [`Local`](crate::Local) domain it holds only opening, closing and registering, since operations take no lock.
+pub struct Brake {
+    locks: Weak<Locks>,
+    process: Process,
+}
+
+/// Keeps other threads out of a domain until it is dropped. In a child of `fork`, forget it instead.
+#[must_use = "the domain goes on when this is dropped"]
+pub struct Braking(#[expect(dead_code, reason = "held for its drop")] Exclusive);
+
+impl Brake {
+    /// The brake of `domain`.
+    pub fn of<M: Threading>(domain: &Domain<M>) -> Self {
+        Self { locks: Arc::downgrade(domain.0.fid.shared_locks()), process: domain.0.process }
+    }
+
+    /// False once the domain and everything on it has closed, and in a child of `fork`.
+    pub fn is_live(&self) -> bool {
+        self.locks.strong_count() > 0 && self.process.is_current()
+    }
+
+    /// Waits for other threads to leave the domain. `None` if it is not live, and inside libfabric's log callback,
+    /// where this thread may be in the domain itself.
+    pub fn apply(&self) -> Option<Braking> {
+        self.locks.upgrade().filter(|_| self.process.is_usable()).map(|locks| Braking(locks.exclusive()))
+    }
+}
+
+impl fmt::Debug for Brake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Brake").field("is_live", &self.is_live()).finish()
+    }
+}
+
+impl fmt::Debug for Braking {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Braking")
+    }
+}
+
+// So that another crate's domain, which dereferences to ours, can be passed as it is.
+impl<M: Threading, D: Deref<Target = Domain<M>>> Registrar<M> for D {}
+
+impl<M: Threading, D: Deref<Target = Domain<M>>> Sealed<M> for D {
+    fn site(&self) -> Site<'_> {
+        Sealed::site(&**self)
+    }
+}
