@@ -15,6 +15,9 @@
 #include <time.h>
 #include <unistd.h>
 
+/* Built twice: with -DINJECTS=1, small messages and writes are injected, as the library does on shm. */
+#define INLINE static inline __attribute__((always_inline))
+
 enum { STREAM = 64, WINDOW = 4, TAG = 7, NAME = 256 };
 
 struct side {
@@ -31,7 +34,6 @@ struct pair {
 static struct fi_info *info;
 static long count;
 static size_t size;
-static bool injects;
 static pthread_mutex_t domain_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool needs_lock;
 
@@ -54,7 +56,7 @@ static void fail(const char *call, long code) {
   fail(#call, code)
 
 /* Takes `wanted` completions from `own`; `other` is polled only while there are none. */
-static inline void reap(const struct side *own, const struct side *other, long wanted) {
+INLINE void reap(const struct side *own, const struct side *other, long wanted) {
   struct fi_cq_tagged_entry entries[STREAM];
   while (wanted > 0) {
     long got = fi_cq_read(own->cq, entries, wanted);
@@ -132,9 +134,9 @@ static void *expose(struct fid_domain *domain, size_t len) {
   return memory;
 }
 
-static inline void message(const struct side *a, const struct side *b, uint64_t *out, uint64_t *in) {
+INLINE void message(const struct side *a, const struct side *b, uint64_t *out, uint64_t *in) {
   POST(fi_trecv(b->ep, in, 8, NULL, FI_ADDR_UNSPEC, TAG, 0, in), b, a);
-  if (injects) {
+  if (INJECTS) {
     POST(fi_tinject(a->ep, out, 8, a->peer, TAG), a, b);
   } else {
     POST(fi_tsend(a->ep, out, 8, NULL, a->peer, TAG, out), a, b);
@@ -164,24 +166,24 @@ static void *locked_messages(void *argument) {
   return NULL;
 }
 
-static void streams(const struct pair *pair, bool writes) {
+INLINE void streams(const struct pair *pair, bool writes) {
   const struct side *a = &pair->a, *b = &pair->b;
   static uint64_t out[STREAM], in[STREAM];
   for (long done = 0; done < count; done += STREAM) {
     for (int i = 0; i < STREAM && !writes; i++)
       POST(fi_trecv(b->ep, &in[i], 8, NULL, FI_ADDR_UNSPEC, TAG, 0, &in[i]), b, a);
     for (int i = 0; i < STREAM; i++) {
-      if (writes && injects) {
+      if (writes && INJECTS) {
         POST(fi_inject_write(a->ep, &out[i], 8, a->peer, 8 * i, 1), a, b);
       } else if (writes) {
         POST(fi_write(a->ep, &out[i], 8, NULL, a->peer, 8 * i, 1, &out[i]), a, b);
-      } else if (injects) {
+      } else if (INJECTS) {
         POST(fi_tinject(a->ep, &out[i], 8, a->peer, TAG), a, b);
       } else {
         POST(fi_tsend(a->ep, &out[i], 8, NULL, a->peer, TAG, &out[i]), a, b);
       }
     }
-    reap(a, b, injects ? 0 : STREAM);
+    reap(a, b, INJECTS ? 0 : STREAM);
     if (writes)
       fi_cq_read(b->cq, NULL, 0);
     else
@@ -204,8 +206,8 @@ static double threads(bool has_own_domain) {
   return elapsed;
 }
 
-static void send_word(const struct side *own, uint64_t *word) {
-  if (injects) {
+INLINE void send_word(const struct side *own, uint64_t *word) {
+  if (INJECTS) {
     POST(fi_tinject(own->ep, word, 8, own->peer, TAG), own, own);
   } else {
     POST(fi_tsend(own->ep, word, 8, NULL, own->peer, TAG, word), own, own);
@@ -219,7 +221,7 @@ static void round_trips(const struct side *own, bool leads, long trips) {
     if (!leads)
       reap(own, own, 1);
     send_word(own, &out);
-    reap(own, own, leads + !injects);
+    reap(own, own, leads + !INJECTS);
   }
 }
 
@@ -278,7 +280,6 @@ int main(int argc, char **argv) {
   const char *work = argv[1], *mode = argv[3];
   count = atol(argv[4]);
   size = atol(argv[5]);
-  injects = strstr(mode, "inject");
   needs_lock = strstr(mode, "shared");
   bool is_local = !strcmp(work, "message") || !strcmp(work, "sends") || !strcmp(work, "writes");
   bool is_threads = !strcmp(work, "threads");
@@ -295,8 +296,10 @@ int main(int argc, char **argv) {
     double start = now();
     if (work[0] == 'm')
       messages(&pair);
+    else if (work[0] == 'w')
+      streams(&pair, true);
     else
-      streams(&pair, work[0] == 'w');
+      streams(&pair, false);
     elapsed = now() - start;
     close_pair(&pair);
   } else {

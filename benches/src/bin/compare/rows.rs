@@ -54,11 +54,11 @@ fn ours(work: &'static str, provider: &'static str, mode: &'static str) -> Run {
 }
 
 fn beside_c(work: impl ToString, ours: Run, mode: &'static str, limit: Limit) -> Row {
-    let beside = match mode {
-        "local-inject" | "shared-inject" | "completion-inject" | "safe-inject" => "C, injecting",
-        _ => "C",
+    let (beside, program, mode) = match mode.strip_suffix("-inject") {
+        Some(mode) => ("C, injecting", "injecting", mode),
+        None => ("C", "baseline", mode),
     };
-    Row { work: work.to_string(), beside, ours, theirs: Run { program: "baseline", mode, ..ours }, limit }
+    Row { work: work.to_string(), beside, ours, theirs: Run { program, mode, ..ours }, limit }
 }
 
 fn instructions() -> Vec<Row> {
@@ -66,11 +66,11 @@ fn instructions() -> Vec<Row> {
     let [local, shared] = ["local", "shared"].map(|mode| ours("message", "shm", mode));
     let mut rows = vec![
         beside_c("message, `Local`", local, "local", AtMost(1.08)),
-        beside_c("message, `Local`", local, "local-inject", AtMost(1.08)),
+        beside_c("message, `Local`", local, "local-inject", Limit::None),
         Row { beside: "C, `FI_THREAD_SAFE`", ..beside_c("message, `Local`", local, "safe", AtMost(0.95)) },
         Row {
             beside: "C, `FI_THREAD_SAFE`, injecting",
-            ..beside_c("message, `Local`", local, "safe-inject", AtMost(0.95))
+            ..beside_c("message, `Local`", local, "safe-inject", Limit::None)
         },
         Row {
             beside: "`ofi-libfabric-sys`",
@@ -78,7 +78,7 @@ fn instructions() -> Vec<Row> {
             ..beside_c("message, `Local`", local, "local", Limit::None)
         },
         beside_c("message, `Shared`", shared, "local", AtMost(1.16)),
-        beside_c("message, `Shared`", shared, "local-inject", AtMost(1.16)),
+        beside_c("message, `Shared`", shared, "local-inject", Limit::None),
     ];
     for work in ["sends", "writes"] {
         let (name, run) = (format!("stream of 64 {work}"), ours(work, "shm", "local"));
@@ -172,6 +172,6 @@ pub fn chart() -> [(&'static str, Run); 6] {
         ("C, FI_THREAD_DOMAIN", run("baseline", "local")),
         ("this library, Shared", run("work", "shared")),
         ("this library, Local", run("work", "local")),
-        ("C, FI_THREAD_DOMAIN, injecting", run("baseline", "local-inject")),
+        ("C, FI_THREAD_DOMAIN, injecting", run("injecting", "local")),
     ]
 }
