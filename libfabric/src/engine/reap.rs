@@ -249,6 +249,10 @@ impl State {
         if entry.prov_errno == 0 {
             return error;
         }
+        // Some providers get the text from one of the queue's endpoints, without looking whether it has any.
+        if self.lanes.iter().flatten().all(|lane| lane.is_dead) {
+            return error.with_provider_text(entry.prov_errno, "its endpoint has closed");
+        }
         let details = if entry.err_data_size == 0 { ptr::null() } else { entry.err_data.cast_const() };
         let mut text = [0 as c_char; 512];
         // SAFETY: the queue is open and serialized, the arguments are its last error's, and the text stays terminated.
