@@ -99,6 +99,7 @@ impl State {
         // One more than there are, so that it cannot end while parts are being added.
         slot.extra().whole = Some(Box::new(Whole { parts: Vec::new(), unreleased: 1, last }));
         (slot.phase, slot.marks) = (Phase::Submitted, slot.marks | Marks::WHOLE);
+        slot.report.len = parts.iter().chain(&last).map(|part| part.len).sum();
         let token = slot.token;
         for &part in parts {
             if self.slot(whole).extra().error.is_none() {
