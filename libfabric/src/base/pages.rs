@@ -5,6 +5,7 @@ use super::error::{Error, Result};
 use std::ptr;
 
 const HUGE_PAGE: usize = 2 << 20;
+const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 
 /// Zeroed private pages, unmapped on drop.
 pub(crate) struct Mapping {
@@ -30,7 +31,16 @@ impl Mapping {
     /// From the reserved pool of huge pages if it has enough, otherwise marked for transparent ones.
     pub(crate) fn huge(len: usize) -> Result<Self> {
         Self::map(len, HUGE_PAGE, libc::MAP_HUGETLB | libc::MAP_HUGE_2MB).or_else(|_| {
-            let mapping = Self::map(len, HUGE_PAGE, 0)?;
+            let mut mapping = Self::map(len.max(1).saturating_add(HUGE_PAGE), HUGE_PAGE, 0)?;
+            // The last aligned place, so that it can adjoin the mapping made before it.
+            let before = HUGE_PAGE - mapping.start.addr() % HUGE_PAGE;
+            let (start, len) = (mapping.start.wrapping_add(before), mapping.len - HUGE_PAGE);
+            mapping.len = before;
+            drop((
+                mapping,
+                (before < HUGE_PAGE).then(|| Self { start: start.wrapping_add(len), len: HUGE_PAGE - before }),
+            ));
+            let mapping = Self { start, len };
             mapping.advise(libc::MADV_HUGEPAGE);
             Ok(mapping)
         })
@@ -43,9 +53,9 @@ impl Mapping {
 
     fn map(len: usize, unit: usize, flags: i32) -> Result<Self> {
         let len = len.max(1).checked_next_multiple_of(unit).ok_or_else(|| Error::from_code("mmap", libc::ENOMEM))?;
-        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | flags);
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | flags;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) };
+        let start = unsafe { libc::mmap(ptr::null_mut(), len, READ_WRITE, flags, -1, 0) };
         if start == libc::MAP_FAILED {
             return Err(Error::last_os_error("mmap").context(format_args!("cannot map {len} bytes")));
         }
@@ -65,6 +75,18 @@ impl Mapping {
     /// Gives the pages back and keeps the addresses, which then read as zeros.
     pub(crate) fn discard(&self) {
         self.advise(libc::MADV_DONTNEED);
+    }
+
+    /// Like `discard`, for good. A large range also gives back its page tables, its reserved huge pages, and its share
+    /// of committed memory, with too much of which `fork` fails.
+    pub(crate) fn vacate(&self) {
+        const FLAGS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
+        // SAFETY: the range is this mapping, which the kernel replaces in one step by another that is as accessible.
+        let replace = || unsafe { libc::mmap(self.start.cast(), self.len, READ_WRITE, FLAGS, -1, 0) };
+        // A small one stays as it is, and so in one piece with its neighbours.
+        if self.len < HUGE_PAGE || replace() == libc::MAP_FAILED {
+            self.discard();
+        }
     }
 
     pub(crate) fn advise(&self, advice: i32) -> bool {

@@ -82,6 +82,7 @@ impl Batch {
             };
             joined.extend(apart);
         }
+        joined.iter().for_each(Mapping::vacate);
         self.held.extend(joined.into_iter().map(|mapping| Arc::new(mapping) as Kept));
     }
 }

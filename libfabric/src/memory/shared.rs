@@ -63,7 +63,7 @@ unsafe impl Sync for Backing {}
 impl Drop for Backing {
     fn drop(&mut self) {
         if let Some(mapping) = self.owner.downcast_ref::<Mapping>().filter(|_| Arc::strong_count(&self.owner) > 1) {
-            mapping.discard();
+            mapping.vacate();
         }
     }
 }
