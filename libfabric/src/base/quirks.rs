@@ -50,6 +50,8 @@ pub(crate) struct Quirks {
     pub(crate) has_no_tags_on_connections: bool,
     /// It accepts `FI_MATCH_COMPLETE`, and completes earlier.
     pub(crate) ignores_match_complete: bool,
+    /// It refuses or drops an atomic's immediate data.
+    pub(crate) has_no_data_on_atomics: bool,
     /// A read of no bytes never completes.
     pub(crate) loses_empty_reads: bool,
     /// It reports the first packet that failed while others still use the buffer.
@@ -109,6 +111,7 @@ impl Quirks {
             ignores_untagged_source: tcp && !rxm,
             has_no_tags_on_connections: tcp,
             ignores_match_complete: software || efa || rxm || rxd,
+            has_no_data_on_atomics: shm || rxm || rxd || efa,
             loses_empty_reads: rxd,
             errors_precede_release: efa && !efa_direct,
             unreachable_hint: efa.then_some(

@@ -19,7 +19,10 @@ use std::{
     ffi::c_void,
     hash::{BuildHasher, RandomState},
     ptr,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering::Relaxed},
+    },
 };
 
 bitflags::bitflags! {
@@ -30,6 +33,12 @@ bitflags::bitflags! {
         const REMOTE_READ = 1 << 12;
         /// Write it. An atomic that changes it needs this too.
         const REMOTE_WRITE = 1 << 13;
+    }
+}
+
+impl Access {
+    pub(super) fn check(self) -> Result<()> {
+        Self::from_bits(self.bits()).map(drop).ok_or_else(|| Error::invalid(format!("{self:?} has unknown bits")))
     }
 }
 
@@ -133,7 +142,10 @@ impl Registration {
             ));
         }
 
-        // SAFETY: the caller's contract.
+        // Hardware cannot register nothing.
+        static SPARE: AtomicU8 = AtomicU8::new(0);
+        let extent = if extent.len == 0 { Extent::host(SPARE.as_ptr(), 1) } else { extent };
+        // SAFETY: the caller's contract; the spare byte is never freed, and nothing reads it.
         let fid = Arc::new(unsafe { register(domain, extent, &exposure) }?);
         exposure.owner.into_iter().for_each(|owner| fid.keep(owner.clone()));
         exposure.counter.into_iter().for_each(|counter| fid.keep(counter.clone()));
@@ -145,11 +157,10 @@ impl Registration {
 
         let is_on_device = extent.device.is_some();
         let scope = endpoint.map_or(domain.id, |(id, _)| id);
-        let needs_descriptor = is_on_device || domain.has_mr_mode(MrMode::LOCAL | MrMode::HMEM);
         let reachable = exposure.owner.filter(|_| !exposure.access.is_empty());
         Ok(Self {
             plain_scope: if is_on_device { 0 } else { scope },
-            descriptor: if needs_descriptor { descriptor } else { ptr::null_mut() },
+            descriptor: if needs_descriptor(domain, extent) { descriptor } else { ptr::null_mut() },
             scope,
             is_on_device,
             key,
@@ -163,11 +174,13 @@ impl Registration {
     }
 }
 
+fn needs_descriptor(domain: &DomainInner, extent: Extent) -> bool {
+    extent.device.is_some() || domain.has_mr_mode(MrMode::LOCAL | MrMode::HMEM)
+}
+
 fn check_supported(domain: &DomainInner, extent: Extent, access: Access) -> Result<()> {
     let (caps, provider) = (domain.info.caps(), domain.info.provider());
-    if Access::from_bits(access.bits()).is_none() {
-        return Err(Error::invalid(format!("{access:?} has unknown bits")));
-    }
+    access.check()?;
     let wanted = Caps::from_bits_retain(access.bits());
     let is_offered = caps.intersects(Caps::RMA | Caps::ATOMIC) && caps.with_directions().contains(wanted);
     if !access.is_empty() && !is_offered {
@@ -195,10 +208,12 @@ unsafe fn register(domain: &DomainInner, extent: Extent, exposure: &Exposure<'_>
         Dmabuf { descriptor, offset, len: extent.len, base }
     });
     let (interface, device) = extent.device.map_or((sys::FI_HMEM_SYSTEM, 0), |device| device.raw());
+    // A provider that moves large messages by remote reads lets peers read whatever is registered for sending.
+    let messages = if needs_descriptor(domain, extent) { sys::FI_SEND | sys::FI_RECV } else { 0 };
     let attributes = Attributes {
         source: dmabuf.as_ref().map_or(ptr::from_ref(&range).cast(), |dmabuf| ptr::from_ref(dmabuf).cast()),
         source_count: 1,
-        access: sys::FI_SEND | sys::FI_RECV | sys::FI_READ | sys::FI_WRITE | exposure.access.bits(),
+        access: messages | sys::FI_READ | sys::FI_WRITE | exposure.access.bits(),
         offset: 0,
         requested_key: fresh_key(domain)?,
         context_and_auth_key: [0; 3],

@@ -71,6 +71,7 @@ impl<T: Pod> RemoteRegion<T> {
     /// `len` elements of a C program's region. `address` is what that program would pass to `fi_write`: a virtual
     /// address under `FI_MR_VIRT_ADDR`, otherwise an offset.
     pub fn from_raw_parts(address: u64, key: u64, len: usize, access: Access) -> Result<Self> {
+        access.check()?;
         Self::checked(Window { address, key, len: byte_len::<T>(len)?, access, skew: 0 })
     }
 

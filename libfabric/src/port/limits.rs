@@ -153,6 +153,9 @@ impl Limits {
                 exceeds("bytes to inject", limits.inject_below - 1, len)
             }
             () if spec.has(sys::FI_REMOTE_CQ_DATA) && self.largest_data == 0 => lacks("carries no immediate data"),
+            () if spec.has(sys::FI_REMOTE_CQ_DATA) && verb.is_atomic() && info.quirks().has_no_data_on_atomics => {
+                lacks("carries no immediate data on atomics")
+            }
             () if spec.has(sys::FI_REMOTE_CQ_DATA) && !self.carries(spec.data) => {
                 let (data, bits) = (spec.data, self.largest_data.count_ones());
                 Err(Error::invalid(format!(
