@@ -6,7 +6,6 @@ use super::{
     progress::{Drivers, Reach},
     reactor::{Briefing, Reactor},
     sleep::Sleep,
-    wait::LONGEST_SLEEP,
 };
 use crate::base::{process::Process, threading::Threading};
 use std::{
@@ -21,6 +20,7 @@ const SPIN_FOR: Duration = Duration::from_micros(100);
 /// A nap is this fraction of the time for which nothing has moved, which bounds the delay that it adds.
 const NAP_DIVISOR: u32 = 16;
 const LONGEST_NAP: Duration = Duration::from_millis(4);
+const LONGEST_SLEEP: Duration = Duration::from_millis(200);
 /// Futures that nothing signals are woken at most this often for each that there is, so that they cannot fill a core.
 const PER_POLLER: Duration = Duration::from_micros(10);
 /// How often a task that was started unasked looks whether anything still waits.
@@ -133,7 +133,7 @@ impl Driving {
         let mut sleep = Sleep { waker: Some(waker.clone()), ..Sleep::default() };
         drivers.arm_all(&mut sleep);
         // A peer's transfer can need this side's attention without a completion, or a sign on the descriptor.
-        let longest = if sleep.needs_timer { nap } else { LONGEST_SLEEP.min(quiet.max(LONGEST_NAP)) };
+        let longest = if sleep.needs_timer { nap } else { (quiet * 4).clamp(LONGEST_NAP, LONGEST_SLEEP) };
         !sleep.is_busy
             && self.reactor.may_sleep(seat, briefing.counts, waker)
             && self.doze.begin(sleep, longest.min(until_pollers), waker)

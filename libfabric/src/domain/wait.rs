@@ -19,7 +19,7 @@ const SLEEP_AFTER: Duration = Duration::from_micros(300);
 /// A timer wakes late, so where there is no descriptor a wait stays awake for longer than most transfers take.
 const NAP_AFTER: Duration = Duration::from_millis(4);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
-pub(super) const LONGEST_SLEEP: Duration = Duration::from_millis(50);
+const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 
 /// A domain to keep moving, and the queue of it that the waiter polls itself.
 pub(crate) type Watched<'a> = (&'a DomainInner, Option<&'a Attendance>);
