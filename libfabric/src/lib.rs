@@ -45,3 +45,4 @@ pub use port::{EndpointOption, OptionValue, PeerToPeer};
 pub use transfer::{
     AtomicBuilder, CompletionLevel, FetchBuilder, ReadBuilder, RecvBuilder, SendBuilder, WriteBuilder, atomic,
 };
+pub use transfer::{Claim, ClaimedRecvBuilder, Inbox, InboxBuilder, Message, Multicast, PeekBuilder, Preview};

@@ -69,6 +69,16 @@ pub(crate) struct Quirks {
     /// It reports the peer's shutdown ahead of the messages that it has kept, and leaves receives posted.
     pub(crate) keeps_messages_after_shutdown: bool,
 
+    // Multi-receive and peek.
+    /// Why its multi-receive buffers cannot be used.
+    pub(crate) multi_receive_fault: Option<&'static str>,
+    /// A message longer than the rest of a multi-receive buffer makes it write past the end.
+    pub(crate) overruns_multi_receive: bool,
+    /// Setting `FI_OPT_MIN_MULTI_RECV` before `fi_enable` crashes it.
+    pub(crate) sets_multi_receive_once_enabled: bool,
+    /// Why it cannot peek.
+    pub(crate) peek_fault: Option<&'static str>,
+
     // Closing.
     /// Endpoints of one process use each other's mappings; see `neighbours`.
     pub(crate) lends_mappings: bool,
@@ -122,6 +132,18 @@ impl Quirks {
             rejects_later: sockets,
             cannot_shut_down: sockets,
             keeps_messages_after_shutdown: sockets,
+
+            multi_receive_fault: match () {
+                () if rxd => Some("it writes past the end of a buffer that a message does not fit"),
+                () if tcp && before(1, 22) => {
+                    Some("it does not say when a message is arriving in one, and before 1.22 closing then crashes")
+                }
+                () if !software => Some("it would register the room that guards against an overlong message"),
+                () => None,
+            },
+            overruns_multi_receive: shm || sockets || (tcp && rxm),
+            sets_multi_receive_once_enabled: shm && before(2, 0),
+            peek_fault: (shm && before(1, 22)).then_some("before 1.22 it reports no miss, and hangs on a long message"),
 
             lends_mappings: shm,
             cannot_close_on_transmit: shm || (efa && !efa_direct && before(2, 6)),

@@ -181,9 +181,10 @@ impl<T: Outcome, M: Threading> Op<T, M> {
     }
 
     fn finish(&mut self, verdict: Verdict) -> OpResult<T> {
-        let (report, error) = match verdict {
-            Verdict::Done(report) => (report, None),
-            Verdict::Failed(error) => (Default::default(), Some(error)),
+        let (report, stranger, error) = match verdict {
+            Verdict::Done(report) => (report, None, None),
+            Verdict::FromStranger(report, address) => (report, Some(address), None),
+            Verdict::Failed(error) => (Default::default(), None, Some(error)),
             Verdict::Withheld(error) => {
                 self.abandon(true);
                 return Err(Failed::new(error, None));
@@ -194,6 +195,7 @@ impl<T: Outcome, M: Threading> Op<T, M> {
         // SAFETY: it was initialised, since `Taken` gives `Withheld`, and these verdicts mean that it is released.
         let mut value = unsafe { self.held.assume_init_read() };
         value.record(News(&report));
+        value.record_stranger(stranger);
         match error {
             None => Ok(value),
             Some(error) => Err(Failed::new(error, Some(value.into_inner().into_owned()))),

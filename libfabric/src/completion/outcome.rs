@@ -1,7 +1,12 @@
 //! What an operation yields.
 #![allow(unsafe_code)]
 
-use crate::{address::Peer, base::failed::Failed, engine::slot::Report, memory::Buffer};
+use crate::{
+    address::{Address, Peer},
+    base::failed::Failed,
+    engine::slot::Report,
+    memory::Buffer,
+};
 use libfabric_sys as sys;
 use std::{fmt, mem::MaybeUninit};
 
@@ -26,6 +31,7 @@ pub(crate) mod sealed {
         /// Where the buffer is, in a value that may be in the provider's use.
         fn inner_offset() -> usize;
         fn record(&mut self, news: News<'_>);
+        fn record_stranger(&mut self, _: Option<Box<super::Address>>) {}
         fn into_inner(self) -> Self::Inner;
     }
 }
@@ -60,6 +66,7 @@ pub struct Received<B> {
     buffer: B,
     /// Unset while the operation is under way, so that moving an `Op` need not copy it.
     report: MaybeUninit<Report>,
+    stranger: Option<Box<Address>>,
 }
 
 impl<B: Buffer> Outcome for Received<B> {
@@ -71,7 +78,7 @@ impl<B: Buffer> sealed::Sealed for Received<B> {
 
     #[inline(always)]
     unsafe fn around(buffer: B) -> Self {
-        Self { buffer, report: MaybeUninit::uninit() }
+        Self { buffer, report: MaybeUninit::uninit(), stranger: None }
     }
 
     #[inline(always)]
@@ -82,6 +89,10 @@ impl<B: Buffer> sealed::Sealed for Received<B> {
     #[inline(always)]
     fn record(&mut self, news: sealed::News<'_>) {
         self.report.write(*news.0);
+    }
+
+    fn record_stranger(&mut self, address: Option<Box<Address>>) {
+        self.stranger = address;
     }
 
     fn into_inner(self) -> B {
@@ -128,6 +139,13 @@ impl<B: Buffer> Received<B> {
     #[inline]
     pub fn source(&self) -> Option<Peer> {
         self.report().source
+    }
+
+    /// The address of a sender that is not in the address vector, with [`Caps::SOURCE_ERR`](crate::Caps::SOURCE_ERR).
+    /// Insert it to answer.
+    #[doc(alias = "FI_SOURCE_ERR")]
+    pub fn unknown_source(&self) -> Option<&Address> {
+        self.stranger.as_deref()
     }
 
     /// The whole buffer.

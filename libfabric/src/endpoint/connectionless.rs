@@ -9,6 +9,7 @@ use crate::{
     },
     domain::Domain,
     port::Port,
+    transfer::Multicast,
 };
 use std::fmt;
 
@@ -50,6 +51,12 @@ impl<M: Threading> Endpoint<M> {
     /// Makes `address` a peer; see [`AddressVector::insert`].
     pub fn insert(&self, address: &Address) -> Result<Peer> {
         self.vector.insert(address)
+    }
+
+    /// Joins a multicast group. This needs [`Caps::MULTICAST`](crate::Caps::MULTICAST).
+    #[doc(alias = "fi_join")]
+    pub fn join(&self, group: &Address) -> Result<Multicast<M>> {
+        Multicast::join(&self.port, group)
     }
 
     /// The vector that holds this endpoint's peers.

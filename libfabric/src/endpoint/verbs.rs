@@ -26,6 +26,16 @@ macro_rules! verbs {
                 RecvBuilder::new(&self.port, buffer)
             }
 
+            /// Receives untagged messages of up to `longest` bytes as a stream; see [`Inbox`].
+            pub fn inbox(&self, longest: usize) -> InboxBuilder<'_, M> {
+                InboxBuilder::new(&self.port, longest)
+            }
+
+            /// Looks for a message with this tag, without receiving it.
+            pub fn peek(&self, tag: u64) -> PeekBuilder<'_, Preview, M> {
+                PeekBuilder::new(&self.port, tag)
+            }
+
             /// Writes the buffer to the start of `remote`. Above the provider's limit, it goes in parts.
             #[doc(alias("fi_write", "fi_writev", "fi_writedata"))]
             #[inline(always)]

@@ -145,6 +145,13 @@ impl State {
         moved
     }
 
+    /// Cancels the transmits to `peer` that the provider has not taken.
+    pub(crate) fn cancel_line(&mut self, lane: u32, peer: sys::fi_addr_t) {
+        self.release_held(lane, false);
+        let waiting = self.lane(lane).lines.get_mut(&peer).map(|line| std::mem::take(&mut line.waiting));
+        waiting.into_iter().flatten().for_each(|(token, _)| self.cancel(token));
+    }
+
     /// Forgets a lane's backlog; its slots stay queued.
     pub(super) fn drop_backlog(&mut self, lane: u32) {
         self.detours -= self.lane(lane).lines.len() + usize::from(self.lane(lane).held.take().is_some());

@@ -50,6 +50,10 @@ impl Contexts {
         is_context.then(|| self.owners[chunk * PER_CHUNK + offset / SIZE])?
     }
 
+    pub(super) fn assign(&mut self, id: u32, owner: Token) {
+        self.owners[id as usize] = Some(owner);
+    }
+
     pub(super) fn disown(&mut self, id: u32) {
         self.owners[id as usize] = None;
     }

@@ -5,6 +5,7 @@ use super::{
     Patience, State,
     events::Event,
     request::Verb,
+    role::Role,
     slot::{Marks, Phase, Report, Token, Waiter},
 };
 use crate::{
@@ -151,7 +152,7 @@ impl State {
     /// # Safety
     /// As `complete`.
     #[inline(never)]
-    unsafe fn complete_slowly(&mut self, raw: *const Entry, source: Option<sys::fi_addr_t>) {
+    pub(super) unsafe fn complete_slowly(&mut self, raw: *const Entry, source: Option<sys::fi_addr_t>) {
         // SAFETY: the caller's contract.
         let entry = unsafe { &*raw };
         let found = self.find(entry.op_context.addr());
@@ -173,12 +174,16 @@ impl State {
             self.events.push(Event::RemoteWrite { data: entry.data, source });
             return self.receive_again(index);
         }
+        // SAFETY: the caller's contract.
+        let tag = unsafe { tag_of(raw, verb) };
+        let report = Report { len: entry.len, tag, data: entry.data, flags: entry.flags, source };
+        if self.complete_in_role(index, report, entry.buf.cast()) {
+            return;
+        }
         let slot = self.slot(index);
         let prefix = slot.extra.as_ref().map_or(0, |extra| extra.copy_back.prefix);
         let (room, len) = (slot.report.len - prefix, entry.len.saturating_sub(prefix));
-        (slot.report.len, slot.report.data, slot.report.flags) = (len.min(room), entry.data, entry.flags);
-        // SAFETY: the caller's contract.
-        (slot.report.tag, slot.report.source) = (unsafe { tag_of(raw, verb) }, source);
+        slot.report = Report { len: len.min(room), ..report };
         let error = (len > room).then(|| {
             self.lane(lane).setup.sink.inspect(|sink| sink.discard());
             truncation(verb, room, Some(len))
@@ -233,6 +238,11 @@ impl State {
             return false;
         }
         let found = self.find(entry.op_context.addr());
+        // SAFETY: the entry has just been read.
+        if unsafe { self.admit_stranger(found, &entry) } {
+            self.wake_sleepers();
+            return true;
+        }
         let call = found.map_or("fi_cq_readerr", |index| self.slot(index).verb.call());
         let error = self.with_provider_text(Error::from_code(call, entry.err), &entry);
         match found {
@@ -263,6 +273,9 @@ impl State {
     }
 
     fn fail(&mut self, index: u32, error: Error, entry: &sys::fi_cq_err_entry) {
+        if let Role::Packed(place) = self.role(index) {
+            return self.spoil(index, place, error);
+        }
         let slot = self.slot(index);
         let (verb, len, lane) = (slot.verb, slot.report.len, slot.lane);
         let info = &self.lane(lane).setup.info;
@@ -305,7 +318,7 @@ unsafe fn tag_of(raw: *const Entry, verb: Verb) -> u64 {
     if verb == Verb::TaggedReceive { unsafe { (*raw.cast::<sys::fi_cq_tagged_entry>()).tag } } else { 0 }
 }
 
-fn truncation(verb: Verb, room: usize, len: Option<usize>) -> Error {
+pub(super) fn truncation(verb: Verb, room: usize, len: Option<usize>) -> Error {
     let error = Error::from_code(verb.call(), sys::FI_ETRUNC).with_note(format_args!("the buffer has {room} bytes"));
     len.into_iter().fold(error, |error, len| error.with_note(format_args!("the message had {len}")))
 }

@@ -4,8 +4,10 @@
 use super::{
     Deferred, State,
     events::Event,
+    role::Role,
     slot::{Marks, NONE, Orphan, Phase, Report, Token, Waiter},
 };
+use crate::address::Address;
 use crate::base::{
     error::{Error, ErrorKind, Result},
     pages::copy_shared,
@@ -17,6 +19,8 @@ use std::{sync::Arc, task::Waker};
 pub(crate) enum Verdict {
     Pending,
     Done(Report),
+    /// As `Done`, for a message whose sender is no peer.
+    FromStranger(Report, Box<Address>),
     Failed(Error),
     /// Failed, and the provider may still touch the buffer.
     Withheld(Error),
@@ -25,7 +29,7 @@ pub(crate) enum Verdict {
 impl Verdict {
     pub(super) fn into_result(self) -> Result<()> {
         match self {
-            Self::Pending | Self::Done(_) => Ok(()),
+            Self::Pending | Self::Done(_) | Self::FromStranger(..) => Ok(()),
             Self::Failed(error) | Self::Withheld(error) => Err(error),
         }
     }
@@ -49,6 +53,9 @@ impl State {
         if marks.contains(Marks::PART) {
             return self.settle_part(index, phase, error);
         }
+        if let Role::Ring(place) | Role::Packed(place) = self.role(index) {
+            return self.settle_tray(index, place, before, error);
+        }
         self.notify(index);
         self.wake_sleepers();
         if marks.contains(Marks::ORPHAN) {
@@ -62,6 +69,9 @@ impl State {
     }
 
     fn return_resources(&mut self, index: u32, before: Phase, error: Option<&Error>) {
+        if self.keeps_context(index, error) {
+            return;
+        }
         let slot = self.slot(index);
         let (lane, context) = (slot.lane, std::mem::replace(&mut slot.context, NONE));
         let mut block = None;
@@ -78,7 +88,7 @@ impl State {
         self.lane(lane).take_back(block);
         if context != NONE {
             self.contexts.disown(context);
-            match error.filter(|error| before != Phase::Queued && error.kind() != ErrorKind::Cancelled) {
+            match error.filter(|error| self.is_context_in_doubt(index, before, error)) {
                 Some(_) => self.lane(lane).retired.push(context),
                 None => self.contexts.give_back(context),
             }
@@ -134,6 +144,10 @@ impl State {
         self.slots[token.index() as usize].phase.is_over()
     }
 
+    pub(crate) fn is_released(&self, token: Token) -> bool {
+        self.phase(token) == Phase::Released
+    }
+
     /// The short way to `conclude`: frees the slot of an operation that simply succeeded.
     #[inline(always)]
     pub(crate) fn take_success(&mut self, token: Token) -> Option<&Report> {
@@ -154,9 +168,10 @@ impl State {
         let error = slot.extra.as_ref().and_then(|extra| extra.error.clone());
         match slot.phase {
             Phase::Released => {
-                let report = slot.report;
+                let (report, stranger) = (slot.report, slot.extra.as_mut().and_then(|extra| extra.stranger.take()));
                 self.free_slot(index);
-                error.map_or(Verdict::Done(report), Verdict::Failed)
+                let done = stranger.map_or(Verdict::Done(report), |address| Verdict::FromStranger(report, address));
+                error.map_or(done, Verdict::Failed)
             }
             phase if phase.is_over() => Verdict::Withheld(error.unwrap_or_else(Error::closed)),
             _ => Verdict::Pending,
@@ -179,6 +194,10 @@ impl State {
     /// Ends the operation if the provider has not seen it, and asks the provider to end a receive.
     pub(crate) fn cancel(&mut self, token: Token) {
         let index = token.index();
+        // A claimed message has no other way out of the provider.
+        if self.claim_of(index).is_some() {
+            return;
+        }
         if matches!(self.phase(token), Phase::Queued) {
             let lane = self.slot(index).lane;
             // The operation before it was promised another call.

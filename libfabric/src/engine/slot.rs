@@ -1,8 +1,14 @@
 //! The record of one operation.
 #![allow(unsafe_code)]
 
-use super::request::{Request, Vectors, Verb};
-use crate::{address::Peer, base::error::Error};
+use super::{
+    request::{Request, Vectors, Verb},
+    role::Role,
+};
+use crate::{
+    address::{Address, Peer},
+    base::error::Error,
+};
 use libc::iovec;
 use std::{any::Any, ffi::c_void, mem::MaybeUninit, task::Waker};
 
@@ -140,6 +146,11 @@ pub(crate) struct Extra {
     pub(crate) copy_back: CopyBack,
     /// Temporary registrations, then memory that stands in for the buffer.
     pub(crate) kept: Vec<Box<dyn Any>>,
+    pub(crate) role: Role,
+    /// The claim whose message, and context, it takes.
+    pub(crate) claim: Option<Token>,
+    /// The sender, if that is no peer.
+    pub(super) stranger: Option<Box<Address>>,
     pub(super) error: Option<Error>,
     pub(super) whole: Option<Box<Whole>>,
     /// A receive, to post again if a write's immediate data uses it up.
@@ -189,6 +200,7 @@ impl Extra {
         self.copy_back.to.clear();
         self.copy_back.prefix = 0;
         (self.error, self.whole, self.again) = (None, None, None);
+        (self.role, self.claim, self.stranger) = (Role::Plain, None, None);
         true
     }
 }

@@ -4,6 +4,7 @@ use super::{
     contexts::Contexts,
     events::Events,
     lane::{Lane, LaneSetup},
+    mailbox::Mailbox,
     sets::Sets,
     slot::{Extra, Marks, NONE, Phase, Slot, Token, Waiter},
 };
@@ -39,6 +40,7 @@ pub(crate) struct State {
     /// Counts operations left to the library, so that a program that never waits still polls.
     pub(super) unattended: u8,
     pub(super) sets: Sets,
+    pub(super) mailboxes: Vec<Option<Mailbox>>,
     pub(crate) events: Events,
     pub(super) contexts: Contexts,
     #[expect(clippy::vec_box, reason = "the boxes themselves are reused")]
@@ -81,6 +83,7 @@ impl State {
             holding: Vec::new(),
             unattended: 0,
             sets: Sets::default(),
+            mailboxes: Vec::new(),
             events: Events::default(),
             contexts: Contexts::default(),
             spare_extras: Vec::new(),
@@ -196,6 +199,7 @@ impl Drop for State {
     fn drop(&mut self) {
         // What is left belongs to endpoints that never closed, or to `Op`s that were forgotten.
         std::mem::forget(self.lanes.drain(..).flatten().collect::<Vec<_>>());
+        self.mailboxes.drain(..).for_each(std::mem::forget);
         self.slots.iter_mut().filter_map(|slot| slot.extra.take()).for_each(std::mem::forget);
     }
 }

@@ -4,6 +4,7 @@
 use super::{
     State,
     request::Request,
+    role::Role,
     slot::{Extra, Marks, NONE, Phase, Token, Whole},
 };
 use crate::base::error::{Error, Result};
@@ -154,11 +155,17 @@ impl State {
 
     fn give_context(&mut self, index: u32) -> Result<()> {
         let (lane, token) = (self.slot(index).lane, self.slot(index).token);
-        if self.lane(lane).setup.needs_real_contexts {
-            let context = self.contexts.take(token, &self.fid)?;
-            let slot = self.slot(index);
-            (slot.context, slot.marks) = (context, slot.marks | Marks::DETAILED);
-        }
+        let context = if let Some(claim) = self.claim_of(index) {
+            let context = std::mem::replace(&mut self.slot(claim.index()).context, NONE);
+            self.contexts.assign(context, token);
+            context
+        } else if self.lane(lane).setup.needs_real_contexts || matches!(self.role(index), Role::Peek | Role::Claim) {
+            self.contexts.take(token, &self.fid)?
+        } else {
+            return Ok(());
+        };
+        let slot = self.slot(index);
+        (slot.context, slot.marks) = (context, slot.marks | Marks::DETAILED);
         Ok(())
     }
 

@@ -69,6 +69,7 @@ impl State {
     pub(super) fn is_awaited(&self) -> bool {
         !self.events.watchers.waiting.is_empty()
             || self.sets.is_awaited()
+            || self.mailboxes.iter().flatten().any(|mailbox| mailbox.task.is_some())
             || self.slots.iter().any(|slot| matches!(slot.waiter, Waiter::Task(_)))
     }
 
@@ -78,6 +79,7 @@ impl State {
                 self.notify(index);
             }
         }
+        self.wake_mailboxes();
         self.sets.wake_all(&mut self.deferred);
         self.deferred.extend(std::mem::take(&mut self.events.watchers.waiting).into_values().map(Deferred::Wake));
         self.wake_due();

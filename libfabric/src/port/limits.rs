@@ -87,6 +87,8 @@ impl Limits {
                 _ => (EndpointOption::MAX_ATOMIC_SIZE, EndpointOption::INJECT_ATOMIC_SIZE),
             };
             let longest = ask(longest, info.max_message_size()).min(isize::MAX as usize);
+            let is_capped = verb == Verb::Send && quirks.overruns_multi_receive;
+            let longest = if is_capped { longest.min(super::inbox::TAIL) } else { longest };
             let injects = matches!(verb, Verb::Send | Verb::TaggedSend | Verb::Write);
             let inject_size = if injects { ask(inject, info.inject_size()).min(longest) } else { 0 };
             let inject_below = if inject_size > 0 { inject_size + 1 } else { 0 };
@@ -168,6 +170,7 @@ impl Limits {
                     false => lacks("needs FI_DIRECTED_RECV in the hints to receive from one peer"),
                 }
             }
+            () if spec.has(sys::FI_MULTICAST) && verb != Verb::Send => lacks("sends no tagged message to a group"),
             () if spec.has(sys::FI_FENCE) && !info.caps().contains(Caps::FENCE) => {
                 lacks("needs FI_FENCE in the hints for a fence")
             }

@@ -1,15 +1,19 @@
 //! A `fid_ep` with its limits and its lanes: what every kind of endpoint is made of.
 
 mod close;
+mod inbox;
 mod limits;
+mod multicast;
 mod open;
 mod option;
 mod parts;
+mod peek;
 mod sink;
 pub(crate) mod spec;
 mod stand_in;
 mod start;
 
+pub(crate) use inbox::Area;
 pub(crate) use open::{Bindings, Port, PortInner, name_of};
 pub use option::{EndpointOption, OptionValue, PeerToPeer};
 pub(crate) use start::Manner;

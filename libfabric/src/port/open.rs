@@ -3,6 +3,7 @@
 
 use super::{
     close::Remains,
+    inbox::ask_for_tails,
     limits::Limits,
     option::{EndpointOption, OptionValue, Setting},
     sink::sink,
@@ -26,7 +27,10 @@ use crate::{
 use libc::iovec;
 use libfabric_sys as sys;
 use parking_lot::Mutex;
-use std::{ptr, sync::Arc};
+use std::{
+    ptr,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 /// The last handle closes the endpoint. Operations and regions do not hold one.
 pub(crate) struct Port<M: Threading>(pub(crate) Handle<PortInner<M>, M>);
@@ -45,6 +49,10 @@ pub(crate) struct PortInner<M: Threading> {
     pub(crate) receive: Side<M>,
     pub(super) is_selective: bool,
     pub(super) remains: Mutex<Option<Handle<Remains<M>, M>>>,
+    pub(super) has_had_multi_receive: AtomicBool,
+    /// The multicast groups that it is a member of.
+    pub(super) groups: Mutex<Vec<Address>>,
+    pub(super) own_events: Option<Arc<Fid>>,
     pub(crate) id: u64,
     pub(crate) fid: Arc<Fid>,
     pub(crate) info: Info,
@@ -179,9 +187,9 @@ impl<M: Threading> Port<M> {
         domain.0.check()?;
         check_belongs(info, domain)?;
         let queues = bindings.join(domain, info)?;
-        let own_events = (bindings.event_queue.is_none() && info.quirks().needs_event_queue)
-            .then(|| open_event_queue(domain))
-            .transpose()?;
+        let needs_events = info.quirks().needs_event_queue || caps.contains(Caps::MULTICAST);
+        let own_events =
+            (bindings.event_queue.is_none() && needs_events).then(|| open_event_queue(domain)).transpose()?;
 
         let mut copy = info.duplicate()?;
         // SAFETY: the copy is ours, and has all its attribute structures.
@@ -203,7 +211,9 @@ impl<M: Threading> Port<M> {
 
         // SAFETY: the endpoint is new, `join` checked the domain of the rest, and `set_up` keeps other threads out.
         let (limits, member) = fid.set_up(|| unsafe {
+            ask_for_tails(fid.raw(), &info, false);
             bindings.enable(&fid, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()))?;
+            ask_for_tails(fid.raw(), &info, true);
             let name = domain.0.tether.as_ref().map(|_| name_of(&fid, &info)).transpose()?;
             Ok((Limits::of(fid.raw(), &info, caps), name.and_then(|name| bindings.member(domain, &name, &queues))))
         })?;
@@ -229,7 +239,7 @@ impl<M: Threading> Port<M> {
             };
             Side { queue: queue.0.clone(), lane: queue.0.briefly(|state| state.add_lane(setup, sink)) }
         };
-        let (transmit, receive, id) = (lane(&queues[0], None), lane(&queues[1], own_events), unique_id());
+        let (transmit, receive, id) = (lane(&queues[0], None), lane(&queues[1], own_events.clone()), unique_id());
         let port = Self(Handle::new(PortInner {
             ep: fid.raw(),
             process: domain.0.process,
@@ -239,6 +249,9 @@ impl<M: Threading> Port<M> {
             limits,
             is_selective: bindings.is_selective,
             remains: Mutex::new(Some(Remains::new(&fid, [&transmit, &receive], member, bindings))),
+            has_had_multi_receive: AtomicBool::new(false),
+            groups: Mutex::default(),
+            own_events,
             transmit,
             receive,
             id,

@@ -185,7 +185,7 @@ pub(crate) struct Setting {
 
 impl Setting {
     /// # Safety
-    /// `fid` is an open endpoint that is not enabled, and is serialized.
+    /// `fid` is an open endpoint that is serialized, and is not enabled unless the option allows that.
     pub(crate) unsafe fn apply(&self, fid: *mut sys::fid) -> Result<()> {
         let (number, value) = (self.option.number, (&raw const self.value).cast());
         // SAFETY: the caller's contract; the value has the option's size.

@@ -3,7 +3,10 @@
 use crate::{
     address::Peer,
     base::fid::Kept,
-    engine::request::{Arithmetic, Verb},
+    engine::{
+        request::{Arithmetic, Verb},
+        slot::Token,
+    },
     memory::Window,
 };
 use libfabric_sys as sys;
@@ -48,6 +51,10 @@ pub(crate) enum Shape<'a> {
     Pages { len: usize, pairs: Vec<(usize, usize)> },
     /// The values that an atomic compares with.
     Compared(&'a [u8]),
+    /// It receives the message of this unspent claim of the same port.
+    Claimed(Token),
+    /// It goes to this multicast group, which the port has not left.
+    Group(sys::fi_addr_t),
 }
 
 /// Given for an operation that is awaited by counter: it keeps the region that the operation reads.

@@ -165,9 +165,15 @@ impl<M: Threading> PortInner<M> {
         let is_plain = !spec.has(LEVELS | sys::FI_FENCE) && self.limits.prefix == 0 && shape.is_none();
         spec.flags &= !if spec.has(sys::FI_INJECT) && is_plain { sys::FI_MORE } else { sys::FI_INJECT };
 
+        let group = if let Some(Shape::Group(group)) = shape { Some(group) } else { None };
+        let claim = if let Some(Shape::Claimed(claim)) = shape { Some(claim) } else { None };
+
         let mut extra = None;
         // SAFETY: the caller's contract.
         let planned = unsafe { self.plan(&spec, shape, &segments, is_on_device, &mut extra) };
+        if claim.is_some() {
+            extra.get_or_insert_default().claim = claim;
+        }
         let started = side.queue.with(|state| {
             let routed = planned.and_then(|plan| Ok((self.route(state, &spec, len)?, plan)));
             let (peer, plan) = match routed {
@@ -178,7 +184,7 @@ impl<M: Threading> PortInner<M> {
                 }
             };
             // SAFETY: the plan is within every limit, and its memory is the caller's or is kept by `extra`.
-            unsafe { self.post(state, plan, peer, extra, &segments, manner) }
+            unsafe { self.post(state, plan, group.unwrap_or(peer), extra, &segments, manner) }
         });
         if started.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
             // Room comes only from progress, here or at a peer in this domain.

@@ -8,7 +8,10 @@ use crate::{
     completion::Received,
     engine::request::Verb,
     memory::{RecvBuffer, SendBuffer},
-    port::{Port, spec::Spec},
+    port::{
+        Port,
+        spec::{Shape, Spec},
+    },
 };
 
 builder! {
@@ -25,6 +28,12 @@ impl<'a, B: SendBuffer<M>, M: Threading> SendBuilder<'a, B, M> {
     #[inline(always)]
     pub(crate) fn new(port: &'a Port<M>, peer: Option<Peer>, buffer: B) -> Self {
         Self(Draft { port, buffer, spec: Spec { verb: Verb::Send, peer, ..Spec::default() }, shape: None })
+    }
+
+    /// `group` is the provider's number for a group that `port` does not leave while the builder lives.
+    pub(super) fn to_group(port: &'a Port<M>, group: libfabric_sys::fi_addr_t, buffer: B) -> Self {
+        let spec = Spec { verb: Verb::Send, flags: libfabric_sys::FI_MULTICAST, ..Spec::default() };
+        Self(Draft { port, buffer, spec, shape: Some(Shape::Group(group)) })
     }
 
     /// Makes it a tagged message, which only a receive for this tag takes.

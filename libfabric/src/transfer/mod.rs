@@ -1,11 +1,19 @@
 //! One builder for each kind of operation.
 
 pub mod atomic;
+mod claim;
 mod draft;
+mod inbox;
 mod message;
+mod multicast;
+mod peek;
 mod remote;
 
+pub use claim::{Claim, ClaimedRecvBuilder};
 pub use draft::CompletionLevel;
+pub use inbox::{Inbox, InboxBuilder, Message};
 pub use message::{RecvBuilder, SendBuilder};
+pub use multicast::Multicast;
+pub use peek::{PeekBuilder, Preview};
 pub(crate) use remote::Target;
 pub use remote::{AtomicBuilder, FetchBuilder, ReadBuilder, WriteBuilder};

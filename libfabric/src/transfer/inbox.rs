@@ -1,0 +1,258 @@
+//! Untagged messages as a stream, in buffers that the library keeps posted.
+#![allow(unsafe_code)]
+
+use crate::{
+    address::{Address, Peer},
+    base::{
+        error::{Error, Result},
+        threading::{Handle, Shared, Threading},
+    },
+    engine::{
+        Queue,
+        mailbox::{Arrival, Delivery, Layout},
+    },
+    port::{Area, Port},
+};
+use libfabric_sys as sys;
+use std::{
+    fmt,
+    ops::Deref,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+const MOST_BUFFERS: usize = 1 << 20;
+
+/// Chooses the buffers of an [`Inbox`]; from [`Endpoint::inbox`](crate::Endpoint::inbox).
+#[must_use = "nothing is posted until `open`"]
+pub struct InboxBuilder<'a, M: Threading = Shared> {
+    port: &'a Port<M>,
+    longest: usize,
+    count: usize,
+    buffer_len: usize,
+    multi_receive: Option<bool>,
+}
+
+impl<'a, M: Threading> InboxBuilder<'a, M> {
+    pub(crate) fn new(port: &'a Port<M>, longest: usize) -> Self {
+        Self { port, longest, count: 16, buffer_len: 256 << 10, multi_receive: None }
+    }
+
+    /// Keeps this many buffers; 16 by default. Holding fewer messages than that never stalls the inbox.
+    pub fn buffers(mut self, count: usize) -> Self {
+        self.count = count;
+        self
+    }
+
+    /// A multi-receive buffer takes messages until it holds this many bytes; 256 KiB by default. A ring ignores it.
+    #[doc(alias = "FI_OPT_MIN_MULTI_RECV")]
+    pub fn buffer_len(mut self, len: usize) -> Self {
+        self.buffer_len = len;
+        self
+    }
+
+    /// Insists on multi-receive buffers, or on a ring. By default, a ring is used where the former would be refused.
+    pub fn multi_receive(mut self, is_wanted: bool) -> Self {
+        self.multi_receive = Some(is_wanted);
+        self
+    }
+
+    /// Posts the buffers.
+    pub fn open(self) -> Result<Inbox<M>> {
+        let Self { port, longest, count, buffer_len, multi_receive } = self;
+        if !(1..=MOST_BUFFERS).contains(&count) {
+            return Err(Error::invalid(format!("an inbox has from 1 to {MOST_BUFFERS} buffers, not {count}")));
+        }
+        let layout = port.0.inbox_layout(longest, buffer_len)?;
+        let packed = match multi_receive {
+            Some(true) => Some(port.0.open_packed(layout, count)?),
+            Some(false) => None,
+            None => port.0.open_packed(layout, count).ok(),
+        };
+        let id = packed.map_or_else(|| port.0.open_ring(layout, count), Ok)?;
+        Ok(Inbox { port: port.clone(), id, layout, is_multi_receive: packed.is_some() })
+    }
+}
+
+impl<M: Threading> fmt::Debug for InboxBuilder<'_, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InboxBuilder")
+            .field("longest", &self.longest)
+            .field("buffers", &self.count)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The untagged messages of an endpoint, read where they landed. A buffer is posted again once all its [`Message`]s
+/// have been dropped.
+///
+/// With [`Caps::MULTI_RECV`](crate::Caps::MULTI_RECV), each buffer takes many messages; otherwise the buffers are a ring
+/// of ordinary receives. Either way, messages come in the order in which they finish arriving, and an error such as
+/// [`Truncated`](crate::ErrorKind::Truncated) stands for one message, after which the stream goes on.
+///
+/// An inbox keeps its endpoint open. Dropping it cancels the buffers, and loses the messages that were not taken.
+///
+/// ```
+/// use libfabric::{Caps, Domain, Endpoint, Hints};
+///
+/// let domain = Domain::open(&Hints::rdm().provider("shm").caps(Caps::MSG | Caps::MULTI_RECV).first()?)?;
+/// let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+/// let (to_b, mut inbox) = (a.insert(&b.address()?)?, b.inbox(1024).open()?);
+///
+/// a.send(to_b, b"one").wait()?;
+/// a.send(to_b, b"two").wait()?;
+/// assert_eq!((&*inbox.wait_next()?, &*inbox.wait_next()?), (&b"one"[..], &b"two"[..]));
+/// # Ok::<(), libfabric::Error>(())
+/// ```
+#[doc(alias = "FI_MULTI_RECV")]
+pub struct Inbox<M: Threading = Shared> {
+    port: Port<M>,
+    id: u32,
+    layout: Layout,
+    is_multi_receive: bool,
+}
+
+impl<M: Threading> Inbox<M> {
+    /// Whether the buffers are multi-receive buffers, and not a ring.
+    pub fn is_multi_receive(&self) -> bool {
+        self.is_multi_receive
+    }
+
+    /// Blocks until there is a message.
+    pub fn wait_next(&mut self) -> Result<Message<M>> {
+        let arrival = self.queue().wait_for(None, |state| state.collect(self.id))?;
+        self.unwrap(arrival.expect("there is no deadline"))
+    }
+
+    /// Like [`wait_next`](Self::wait_next), but fails with [`TimedOut`](crate::ErrorKind::TimedOut) at the deadline.
+    pub fn wait_next_timeout(&mut self, timeout: Duration) -> Result<Message<M>> {
+        if let Some(arrival) = self.queue().wait_for(Some(timeout), |state| state.collect(self.id))? {
+            return self.unwrap(arrival);
+        }
+        let error = Error::timed_out("no message arrived", timeout);
+        let is_starved = self.queue().briefly(|state| state.is_starved(self.id));
+        Err(if is_starved { error.with_note("every buffer holds a message that has not been dropped") } else { error })
+    }
+
+    /// Polls once, and gives a message if there is one.
+    pub fn try_next(&mut self) -> Result<Option<Message<M>>> {
+        self.queue().try_for(|state| state.collect(self.id))?.map(|arrival| self.unwrap(arrival)).transpose()
+    }
+
+    /// Awaits a message. Dropping the future loses none.
+    pub async fn next(&mut self) -> Result<Message<M>> {
+        std::future::poll_fn(|context| self.poll_message(context)).await
+    }
+
+    fn poll_message(&mut self, context: &Context<'_>) -> Poll<Result<Message<M>>> {
+        let Some(result) = self.try_next().transpose() else {
+            let waker = context.waker().clone();
+            let is_fresh = self.queue().with(|state| state.watch_mailbox(self.id, waker));
+            self.port.0.domain.0.drivers.park(context, is_fresh);
+            return Poll::Pending;
+        };
+        Poll::Ready(result)
+    }
+
+    fn queue(&self) -> &Handle<Queue<M>, M> {
+        &self.port.0.receive.queue
+    }
+
+    fn unwrap(&self, arrival: Arrival) -> Result<Message<M>> {
+        match arrival {
+            Arrival::Message(delivery) => Ok(Message { delivery, queue: self.queue().clone() }),
+            Arrival::Failure(error) => Err(error),
+            Arrival::Spoiled(error) => match Area::new(self.layout.full_at) {
+                Ok(area) => {
+                    self.port.0.add_packed(self.id, self.layout, area);
+                    Err(error)
+                }
+                Err(cause) => Err(error.with_note(format_args!("the inbox has lost a buffer: {cause}"))),
+            },
+        }
+    }
+}
+
+/// It never ends: once the endpoint has, each item is the error that says so.
+#[cfg(feature = "stream")]
+impl<M: Threading> futures_core::Stream for Inbox<M> {
+    type Item = Result<Message<M>>;
+
+    fn poll_next(self: std::pin::Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.get_mut().poll_message(context).map(Some)
+    }
+}
+
+impl<M: Threading> Drop for Inbox<M> {
+    fn drop(&mut self) {
+        if self.queue().process.is_usable() {
+            self.queue().with(|state| state.abandon_mailbox(self.id));
+        }
+    }
+}
+
+impl<M: Threading> fmt::Debug for Inbox<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Inbox");
+        fields.field("longest", &self.layout.longest).field("is_multi_receive", &self.is_multi_receive).finish()
+    }
+}
+
+/// The bytes of one message, in a buffer of its [`Inbox`], with no particular alignment. It may outlive the inbox and
+/// the endpoint.
+pub struct Message<M: Threading = Shared> {
+    delivery: Delivery,
+    queue: Handle<Queue<M>, M>,
+}
+
+impl<M: Threading> Message<M> {
+    /// The immediate data, if the sender gave any.
+    pub fn data(&self) -> Option<u64> {
+        (self.delivery.report.flags & sys::FI_REMOTE_CQ_DATA != 0).then_some(self.delivery.report.data)
+    }
+
+    /// The sender, with [`Caps::SOURCE`](crate::Caps::SOURCE), if it is in the address vector.
+    pub fn source(&self) -> Option<Peer> {
+        self.delivery.report.source
+    }
+
+    /// The address of a sender that is not in the address vector, with [`Caps::SOURCE_ERR`](crate::Caps::SOURCE_ERR).
+    pub fn unknown_source(&self) -> Option<&Address> {
+        self.delivery.stranger.as_deref()
+    }
+}
+
+impl<M: Threading> Deref for Message<M> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: until the delivery is given back, the queue keeps these bytes and does not post them.
+        unsafe { std::slice::from_raw_parts(self.delivery.start, self.delivery.report.len) }
+    }
+}
+
+impl<M: Threading> AsRef<[u8]> for Message<M> {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl<M: Threading> Drop for Message<M> {
+    fn drop(&mut self) {
+        if self.queue.process.is_usable() {
+            // SAFETY: the delivery is this queue's, and this runs once.
+            self.queue.with(|state| unsafe { state.give_back(&self.delivery) });
+        }
+    }
+}
+
+impl<M: Threading> fmt::Debug for Message<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("len", &self.len())
+            .field("data", &self.data())
+            .field("source", &self.source())
+            .finish()
+    }
+}
