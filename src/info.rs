@@ -1,6 +1,6 @@
 //! `ofi info`: what libfabric offers on this machine.
 
-use crate::Outcome;
+use crate::{Outcome, size};
 use libfabric::{Caps, EndpointType, Hints, Info};
 use std::io::{self, Write};
 
@@ -77,8 +77,8 @@ fn summary(found: &[Info]) -> String {
             info.endpoint_type().to_string().trim_start_matches("FI_EP_").to_lowercase(),
             info.domain_name().into(),
             info.fabric_name().into(),
-            size(info.max_message_size()),
-            size(info.inject_size()),
+            size::show(info.max_message_size()),
+            size::show(info.inject_size()),
             caps.join(",").to_lowercase(),
         ];
         // Providers list variants that differ only in what the table leaves out.
@@ -105,16 +105,6 @@ fn parameters() -> Outcome<String> {
         format!("{}{value}\n    {}", parameter.name(), parameter.help().trim_end().replace('\n', "\n    "))
     });
     Ok(entries.collect::<Vec<_>>().join("\n"))
-}
-
-fn size(bytes: usize) -> String {
-    let unit = [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|(shift, _)| bytes.is_multiple_of(1 << shift));
-    match unit {
-        // Providers write "no limit" as the largest number, less their header.
-        _ if bytes >= usize::MAX / 4 => "unlimited".into(),
-        Some((shift, unit)) if bytes > 0 => format!("{} {unit}", bytes >> shift),
-        _ => format!("{bytes} B"),
-    }
 }
 
 fn table<const N: usize>(header: [&str; N], mut rows: Vec<[String; N]>) -> String {

@@ -1,7 +1,12 @@
 //! `ofi`: inspect and measure libfabric networks.
 #![forbid(unsafe_code)]
 
+mod child;
 mod info;
+mod options;
+mod perf;
+mod pingpong;
+mod size;
 
 use clap::{Parser, Subcommand};
 use std::{error::Error, process::ExitCode};
@@ -21,11 +26,17 @@ struct Arguments {
 enum Command {
     /// List the providers and network interfaces that match, or say why none does.
     Info(info::Arguments),
+    /// Time round trips to a second process, which may be libfabric's own fi_pingpong.
+    Pingpong(pingpong::Arguments),
+    /// Measure latency, bandwidth, message rate or an all-to-all exchange between the ranks of a job.
+    Perf(perf::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Info(arguments) => info::run(&arguments),
+        Command::Pingpong(arguments) => pingpong::run(&arguments),
+        Command::Perf(arguments) => perf::run(&arguments),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

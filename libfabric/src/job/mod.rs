@@ -10,6 +10,7 @@
 //! Building needs no MPI. Start with [`Job::from_env`].
 
 mod environment;
+mod fabric;
 #[cfg(any(fuzzing, test))]
 #[doc(hidden)]
 pub mod fuzz;
@@ -182,11 +183,11 @@ impl Job {
         self.all_gather_with(bytes, &mut no_progress)
     }
 
-    pub(crate) fn barrier_with(&self, progress: Progress<'_>) -> Result<()> {
+    fn barrier_with(&self, progress: Progress<'_>) -> Result<()> {
         self.collective("barrier", progress, |exchange, wait| exchange.barrier(wait))
     }
 
-    pub(crate) fn all_gather_with(&self, bytes: &[u8], progress: Progress<'_>) -> Result<Vec<Vec<u8>>> {
+    fn all_gather_with(&self, bytes: &[u8], progress: Progress<'_>) -> Result<Vec<Vec<u8>>> {
         let (len, limit) = (bytes.len(), Self::MAX_GATHER_LEN.min(MAX_GATHER_TOTAL / self.size()));
         if len > limit {
             return Err(Error::invalid(format!("all_gather takes at most {limit} bytes from a rank, not {len}")));
