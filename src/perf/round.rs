@@ -52,16 +52,16 @@ impl Exchange {
         (0..memory.len()).step_by(4096).try_for_each(|offset| memory.write(offset, &[0]))?;
         let access = match arguments.mode {
             Mode::Message => Access::empty(),
-            Mode::Write => Access::WRITE | Access::REMOTE_WRITE,
-            Mode::Read => Access::READ | Access::REMOTE_READ,
+            Mode::Write => Access::REMOTE_WRITE,
+            Mode::Read => Access::REMOTE_READ,
         };
         let endpoint = Endpoint::open(domain)?;
-        let region = MemoryRegion::new(&endpoint, &memory, access | Access::SEND | Access::RECV)?;
+        let region = MemoryRegion::new(&endpoint, &memory, access)?;
         Ok(Self {
             transmits: Vec::new(),
             receives: Vec::new(),
             peers: job.peers(&endpoint)?,
-            remotes: if arguments.mode == Mode::Message { Vec::new() } else { job.remote_regions(&region)? },
+            remotes: if arguments.mode == Mode::Message { Vec::new() } else { job.remote_regions(domain, &region)? },
             region,
             endpoint,
             rank: job.rank(),

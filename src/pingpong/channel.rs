@@ -3,8 +3,8 @@
 use super::{Role, control::Control};
 use crate::Outcome;
 use libfabric::{
-    Access, Address, Caps, Domain, Endpoint, Hints, Info, Local, Memory, MemoryRegion, Op, Peer, Received, RegionSlice,
-    Waiting,
+    Access, Address, Caps, Connection, Domain, Endpoint, EndpointType, Hints, Info, Listener, Local, Memory,
+    MemoryRegion, Op, Peer, Received, RegionSlice, Waiting,
 };
 use std::thread;
 
@@ -21,6 +21,7 @@ pub struct Channel {
 
 enum Way {
     Connectionless(Endpoint<Local>, Peer),
+    Connected(Connection<Local>),
 }
 
 impl Channel {
@@ -32,10 +33,23 @@ impl Channel {
         if thread::available_parallelism().is_ok_and(|cores| cores.get() > 1) {
             domain.set_waiting(Waiting::Spin);
         }
-        let endpoint = Endpoint::open(&domain)?;
-        control.send_address(&endpoint.address()?)?;
-        let peer = endpoint.insert(&server.map_or_else(|| control.receive_address(), Ok)?)?;
-        let way = Way::Connectionless(endpoint, peer);
+        let way = match (info.endpoint_type(), server) {
+            (EndpointType::Msg, Some(server)) => {
+                Way::Connected(Connection::connect(&domain, &server, &[]).wait_timeout(control.timeout)?)
+            }
+            (EndpointType::Msg, None) => {
+                let listener = Listener::open(&domain)?;
+                control.send_address(&listener.address()?)?;
+                let request = listener.wait_request(control.timeout)?;
+                Way::Connected(request.accept(&domain, &[]).wait_timeout(control.timeout)?)
+            }
+            (_, server) => {
+                let endpoint = Endpoint::open(&domain)?;
+                control.send_address(&endpoint.address()?)?;
+                let peer = endpoint.insert(&server.map_or_else(|| control.receive_address(), Ok)?)?;
+                Way::Connectionless(endpoint, peer)
+            }
+        };
         // Like the C program, go by what the provider granted.
         Ok(Self { way, is_tagged: info.caps().contains(Caps::TAGGED), inject_size: info.inject_size(), domain })
     }
@@ -45,11 +59,12 @@ impl Channel {
     }
 
     /// Registered memory, with every page present.
-    pub fn region(&self, len: usize, access: Access) -> Outcome<MemoryRegion<u8, Local>> {
+    pub fn region(&self, len: usize) -> Outcome<MemoryRegion<u8, Local>> {
         let memory = Memory::zeroed(len)?;
         memory.write(0, &vec![0; len])?;
         Ok(match &self.way {
-            Way::Connectionless(endpoint, _) => MemoryRegion::new(endpoint, &memory, access)?,
+            Way::Connectionless(endpoint, _) => MemoryRegion::new(endpoint, &memory, Access::empty())?,
+            Way::Connected(connection) => MemoryRegion::new(connection, &memory, Access::empty())?,
         })
     }
 
@@ -58,6 +73,7 @@ impl Channel {
         let is_small = message.len() <= self.inject_size;
         let send = match &self.way {
             Way::Connectionless(endpoint, peer) => endpoint.send(*peer, message),
+            Way::Connected(connection) => connection.send(message),
         };
         let send = if self.is_tagged { send.tag(TAG) } else { send };
         Ok(if is_small { send.inject().post() } else { send.post() }?)
@@ -67,6 +83,7 @@ impl Channel {
     pub fn receive(&self, buffer: Slice) -> Outcome<Op<Received<Slice>, Local>> {
         let receive = match &self.way {
             Way::Connectionless(endpoint, _) => endpoint.recv(buffer),
+            Way::Connected(connection) => connection.recv(buffer),
         };
         Ok(if self.is_tagged { receive.tag(TAG).post() } else { receive.post() }?)
     }

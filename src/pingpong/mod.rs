@@ -216,9 +216,12 @@ fn print_row([len, sent, acked, total, time, bandwidth, latency, rate]: [String;
     writeln!(io::stdout(), "{len:7} {sent:7} {acked:8} {total:7} {time:>8} {bandwidth:>10} {latency:>11} {rate:>11}")
 }
 
-/// `1.5k`: to one decimal place, rounded down.
+/// `1.5k` or `97k`, rounded down.
 fn brief(bytes: usize) -> String {
     let unit = [(30, "g"), (20, "m"), (10, "k")].into_iter().find(|(shift, _)| bytes >> shift > 0);
     let (shift, letter) = unit.unwrap_or((0, ""));
-    format!("{}{letter}", (bytes as f64 * 10.0 / f64::from(1 << shift)).floor() / 10.0)
+    match (bytes >> shift, (bytes % (1 << shift) * 10) >> shift) {
+        (whole @ ..10, tenths @ 1..) => format!("{whole}.{tenths}{letter}"),
+        (whole, _) => format!("{whole}{letter}"),
+    }
 }

@@ -7,7 +7,7 @@ use super::{
     wire::{Kind, Message},
 };
 use crate::Outcome;
-use libfabric::{Access, Local, MemoryRegion, Op, Received};
+use libfabric::{Local, MemoryRegion, Op, Received};
 use std::{
     collections::VecDeque,
     time::{Duration, Instant},
@@ -39,7 +39,7 @@ pub struct Rally {
 impl Rally {
     pub fn new(channel: Channel, control: Control, role: Role, longest: usize, is_checked: bool) -> Outcome<Self> {
         let len = longest.max(FAREWELL.len());
-        let (outbox, inbox) = (channel.region(len, Access::SEND)?, channel.region(len, Access::RECV)?);
+        let (outbox, inbox) = (channel.region(len)?, channel.region(len)?);
         let receives = (0..RECEIVES).map(|_| channel.receive(inbox.slice(..)?)).collect::<Outcome<_>>()?;
         let text = is_checked.then(|| ALPHABET.repeat(len / ALPHABET.len() + 2));
         Ok(Self { receives, outbox, inbox, text, round: 0, role, channel, control })

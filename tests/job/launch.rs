@@ -79,22 +79,15 @@ impl Run {
     }
 
     pub fn launch(mut self, launcher: Launcher, size: usize) -> Self {
-        let (program, options) = match launcher {
-            Launcher::Mpich => (
-                installed("mpiexec.hydra", "/usr/lib64/mpich/bin/mpiexec.hydra"),
-                "-iface lo -localhost 127.0.0.1 -hosts 127.0.0.1 -launcher fork",
-            ),
-            Launcher::OpenMpi => (
-                installed("mpirun.openmpi", "/usr/lib64/openmpi/bin/mpirun"),
-                "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo",
-            ),
+        let mut command = match launcher {
+            Launcher::Mpich => support::mpiexec(size),
+            Launcher::OpenMpi => support::mpirun(size),
             Launcher::Variables => {
                 (0..size).for_each(|rank| self.start_rank(rank, size, &[]));
                 return self;
             }
         };
-        let mut command = Command::new(program);
-        command.args(options.split(' ')).args(["-n", &size.to_string()]).arg(env::current_exe().unwrap());
+        command.arg(env::current_exe().unwrap());
         self.spawn(command, &[], Stdio::null());
         self
     }
@@ -113,7 +106,7 @@ impl Run {
     fn spawn(&mut self, mut command: Command, variables: &[(&str, &str)], input: Stdio) {
         let test = thread::current().name().unwrap().to_owned();
         let log = fs::File::options().create(true).append(true).open(self.folder.join("log")).unwrap();
-        let inherited = ["PATH", "HOME", "LD_LIBRARY_PATH", "LD_PRELOAD"];
+        let inherited = ["PATH", "HOME", "LD_LIBRARY_PATH", "LD_PRELOAD", "TEST_PROVIDERS"];
         command.env_clear().envs(inherited.iter().filter_map(|name| Some((name, env::var_os(name)?))));
         command.env("IPATH_NO_BACKTRACE", "1").env("TMPDIR", &self.folder).envs(variables.iter().copied());
         command.env(FOLDER, &self.folder).env(REPORTS, self.reports.to_string());
@@ -146,9 +139,4 @@ impl Drop for Run {
         print!("{}", fs::read_to_string(self.folder.join("log")).unwrap_or_default());
         let _ = fs::remove_dir_all(&self.folder);
     }
-}
-
-/// Fedora keeps MPI's programs off the path.
-fn installed(debian: &'static str, fedora: &'static str) -> &'static str {
-    if Path::new(fedora).exists() { fedora } else { debian }
 }

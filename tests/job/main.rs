@@ -2,6 +2,8 @@
 
 mod collectives;
 mod environment;
+mod examples;
+mod fabric;
 mod faults;
 mod launch;
 mod rendezvous;

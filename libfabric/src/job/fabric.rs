@@ -52,13 +52,17 @@ impl Job {
 
     /// Gives every rank the ticket to `region`, and returns the ticket that each gave, in order of rank.
     ///
-    /// It is collective. The regions may differ in length and access.
+    /// It is collective, and keeps `domain` moving meanwhile. The regions may differ in length and access.
     ///
     /// # Errors
     ///
-    /// As for [`barrier`](Self::barrier). A region whose elements are not `T`'s size is an error that names its rank.
-    pub fn remote_regions<T: Pod, M: Threading>(&self, region: &MemoryRegion<T, M>) -> Result<Vec<RemoteRegion<T>>> {
-        let tickets = self.gather_while_polling(region.domain(), &region.remote().to_bytes())?;
+    /// As for [`barrier`](Self::barrier). A region of another type of element is an error that names its rank.
+    pub fn remote_regions<T: Pod, M: Threading>(
+        &self,
+        domain: &Domain<M>,
+        region: &MemoryRegion<T, M>,
+    ) -> Result<Vec<RemoteRegion<T>>> {
+        let tickets = self.gather_while_polling(&domain.0, &region.remote().to_bytes())?;
         read_each(&tickets, "region", RemoteRegion::from_bytes)
     }
 

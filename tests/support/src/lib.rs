@@ -1,9 +1,11 @@
 //! What the integration tests share: the providers to run on, endpoints to run with, and processes of their own.
 
+mod launcher;
 mod layer;
 mod process;
 mod provider;
 
+pub use launcher::{mpiexec, mpirun};
 pub use layer::{Layer, with_layer};
 pub use process::{Link, isolated, isolated_under, script, two_processes};
 pub use provider::{Pair, each, hints, info, on, tested};

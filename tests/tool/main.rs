@@ -1,0 +1,6 @@
+//! `ofi pingpong` and `ofi perf`, run as a user runs them.
+
+mod bad_input;
+mod perf;
+mod pingpong;
+mod run;
