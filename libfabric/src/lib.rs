@@ -33,7 +33,7 @@ pub use discovery::{
     Order, Parameter, ParameterType, PciAddress, ProgressModel, Protocol, Provider, ResourceManagement, ThreadingModel,
     TrafficClass, parameters, providers,
 };
-pub use domain::{Domain, Fabric, ProgressThread, Waiting};
+pub use domain::{Domain, Fabric, PerThread, ProgressThread, Waiting, clear_thread_locals};
 pub use endpoint::{ConnectError, Connecting, Connection, ConnectionRequest, Endpoint, EndpointBuilder, Listener};
 pub use engine::events::Event;
 pub use libfabric_sys as sys;

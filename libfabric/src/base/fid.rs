@@ -58,7 +58,7 @@ impl Fid {
         open: impl FnOnce(*mut *mut T) -> i32,
     ) -> Result<Self> {
         let process = Process::current()?;
-        let _call = process.control_call()?;
+        let _call = process.control_call_or_pause()?;
         let mut raw = ptr::null_mut();
         check(call, with_locks(&locks, locking, || open(&mut raw)))?;
         let raw = NonNull::new(raw.cast()).ok_or_else(|| Error::from_code(call, libc::EIO))?;
@@ -75,7 +75,7 @@ impl Fid {
         locking: Locking,
         open: impl FnOnce(*mut *mut T) -> i32,
     ) -> Result<Self> {
-        let _call = self.process.control_call()?;
+        let _call = self.process.control_call_or_pause()?;
         // SAFETY: the caller's contract.
         let child = unsafe { Self::open_root(call, self.locks.clone(), locking, open) }?;
         child.keep(self.clone());
@@ -85,6 +85,10 @@ impl Fid {
     #[inline(always)]
     pub(crate) fn raw<T>(&self) -> *mut T {
         self.raw.as_ptr().cast()
+    }
+
+    pub(crate) fn process(&self) -> Process {
+        self.process
     }
 
     pub(crate) fn locks(&self) -> &Locks {
@@ -106,7 +110,7 @@ impl Fid {
 
     /// Runs control calls on this object, with no other thread inside its domain.
     pub(crate) fn exclusively<R>(&self, run: impl FnOnce(&mut Exclusive) -> Result<R>) -> Result<R> {
-        let _call = self.process.control_call()?;
+        let _call = self.process.control_call_or_pause()?;
         let mut exclusive = self.locks.exclusive();
         if !self.is_open() {
             return Err(Error::closed());

@@ -7,7 +7,7 @@
 use super::{
     error::Result,
     fid::Fid,
-    process::{PerProcess, Process},
+    process::{self, PerProcess, Process},
 };
 use parking_lot::Mutex;
 use std::{
@@ -105,6 +105,7 @@ pub(crate) fn add_endpoint(member: &Member) -> Result<()> {
 
 /// Runs `insert`, which puts `name` into a vector, while no neighbour is closing.
 pub(crate) fn inserting<R>(vector: u64, name: &[u8], insert: impl FnOnce() -> Result<R>) -> Result<R> {
+    let _call = Process::current()?.control_call_or_pause()?;
     let mut registry = REGISTRY.get()?.lock();
     let result = insert()?;
     if let Some(vector) = registry.vectors.get_mut(&vector) {
@@ -174,6 +175,13 @@ impl Registry {
         }
         active
     }
+}
+
+/// The provider names endpoints after the process that asked for the `fi_info`. If that was before a `fork`, this is
+/// the source address to use instead, whose names the parent will not take too.
+pub(crate) fn source_after_fork(source: &[u8]) -> Option<Vec<u8>> {
+    let named_after = |id| format!("fi_shm://{id}\0").into_bytes();
+    process::ancestors().any(|id| source.starts_with(&named_after(id))).then(|| named_after(std::process::id()))
 }
 
 /// At exit, removes the files of the endpoints that will never be closed.

@@ -8,6 +8,8 @@ use super::{
 };
 use std::{
     cell::Cell,
+    iter,
+    marker::PhantomData,
     panic::Location,
     ptr,
     sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::*},
@@ -16,33 +18,54 @@ use std::{
 
 // No lock or `Once` here: a child of `fork` could inherit it held.
 static FIRST_CALL: AtomicPtr<Location<'static>> = AtomicPtr::new(ptr::null_mut());
-static CURRENT: AtomicPtr<Page> = AtomicPtr::new(ptr::null_mut());
+static CURRENT: AtomicPtr<Generation> = AtomicPtr::new(ptr::null_mut());
 static EXIT_HOOKED: AtomicBool = AtomicBool::new(false);
+/// The threads that are in a control call. A child of `fork` keeps the count, and has none of the threads.
+static CONTROL_CALLS: AtomicU32 = AtomicU32::new(0);
 
 /// How long `exit` waits for other threads to leave libfabric's control calls.
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+/// How long other threads are then kept out of libfabric. The process usually ends first, but an exit handler may be
+/// waiting for one of them.
+const EXIT_PAUSE: Duration = Duration::from_secs(2);
 
 /// `Page::gate` while nothing needs a closer look.
 const OPEN: u32 = 1;
 /// Added to `Page::gate` for each reason to look closer.
 const DETOUR: u32 = 2;
 
-thread_local!(static IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
+thread_local! {
+    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+    static CONTROL_DEPTH: Cell<u32> = const { Cell::new(0) };
+    /// This thread is the one that is exiting, or has had its pause.
+    static IS_PAST_PAUSE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// This process, or one that it descends from by `fork`.
+struct Generation {
+    process: Process,
+    id: u32,
+    parent: Option<&'static Generation>,
+}
 
 /// Reads as zeros in a child of `fork`, where the kernel supports that.
 struct Page {
     gate: AtomicU32,
     id: AtomicU32,
     exiting: AtomicBool,
-    control_calls: AtomicU32,
+    /// Forked during a control call, so libfabric's global locks may be held by a thread that is gone.
+    is_torn: AtomicBool,
 }
 
 /// The process that made a handle.
 #[derive(Clone, Copy)]
 pub(crate) struct Process(&'static Page);
 
+/// "domain" or "fabric", and the source line that opened it.
+pub(crate) type Origin = (&'static str, &'static Location<'static>);
+
 /// A control call under way, which `exit` waits for.
-pub(crate) struct ControlCall(Process);
+pub(crate) struct ControlCall(PhantomData<*const ()>);
 
 /// The source line at which this process, or the one it was forked from, first used libfabric through this crate.
 pub fn first_call() -> Option<&'static Location<'static>> {
@@ -59,8 +82,14 @@ pub(crate) fn enter<R>(call: impl FnOnce() -> Result<R>) -> Result<R> {
         // SAFETY: `at_exit` is a plain function. Registered after libfabric was loaded, it runs before its destructor.
         unsafe { libc::atexit(at_exit) };
     }
-    let _call = Process::current()?.control_call()?;
+    let _call = Process::current()?.control_call_or_pause()?;
     call()
+}
+
+/// The ids of the processes that used libfabric before they forked into this one.
+pub(crate) fn ancestors() -> impl Iterator<Item = u32> {
+    let generations = iter::successors(Generation::newest(), |generation| generation.parent);
+    generations.filter(|generation| !generation.process.is_current()).map(|generation| generation.id)
 }
 
 /// Runs users' code from inside a provider's call. If that code uses a handle, it gets an error.
@@ -76,29 +105,43 @@ pub(crate) fn callback(run: impl FnOnce()) {
 }
 
 extern "C" fn at_exit() {
-    let Some(process) = Process::existing() else { return };
+    let Some(process) = Process::existing().filter(|process| !process.0.is_torn.load(Relaxed)) else { return };
+    IS_PAST_PAUSE.set(true);
     process.0.exiting.store(true, SeqCst);
-    let start = Instant::now();
-    while process.0.control_calls.load(SeqCst) > 0 && start.elapsed() < EXIT_PATIENCE {
+    process.0.gate.fetch_add(DETOUR, SeqCst);
+    let (start, own) = (Instant::now(), u32::from(CONTROL_DEPTH.get() > 0));
+    while CONTROL_CALLS.load(SeqCst) > own && start.elapsed() < EXIT_PATIENCE {
         std::thread::sleep(Duration::from_micros(200));
     }
     neighbours::remove_files();
 }
 
+impl Generation {
+    fn newest() -> Option<&'static Self> {
+        // SAFETY: `CURRENT` holds null or a leaked box.
+        unsafe { CURRENT.load(Acquire).as_ref() }
+    }
+}
+
 impl Process {
     pub(crate) fn current() -> Result<Self> {
-        let seen = CURRENT.load(Acquire);
-        if let Some(process) = Self::at(seen) {
-            return Ok(process);
+        let parent = Generation::newest();
+        if let Some(newest) = parent.filter(|newest| newest.process.is_current()) {
+            return Ok(newest.process);
         }
         let mapping = Mapping::new(size_of::<Page>())?;
         let gate = if mapping.advise(libc::MADV_WIPEONFORK) { OPEN } else { OPEN + DETOUR };
-        let address = mapping.start().cast::<Page>();
         // SAFETY: zeroed, aligned memory is a valid `Page`; it is leaked below before any other use.
-        let page = unsafe { &*address };
+        let page = unsafe { &*mapping.start().cast::<Page>() };
         page.gate.store(gate, Relaxed);
         page.id.store(std::process::id(), Relaxed);
-        if CURRENT.compare_exchange(seen, address, AcqRel, Acquire).is_err() {
+        page.is_torn.store(CONTROL_CALLS.load(SeqCst) > u32::from(CONTROL_DEPTH.get() > 0), Relaxed);
+        // The loser of a race leaks this.
+        let fresh = Box::into_raw(Box::new(Generation { process: Self(page), id: std::process::id(), parent }));
+        if CURRENT
+            .compare_exchange(parent.map_or(ptr::null(), ptr::from_ref).cast_mut(), fresh, AcqRel, Acquire)
+            .is_err()
+        {
             return Self::current();
         }
         std::mem::forget(mapping);
@@ -106,12 +149,7 @@ impl Process {
     }
 
     fn existing() -> Option<Self> {
-        Self::at(CURRENT.load(Acquire))
-    }
-
-    fn at(page: *const Page) -> Option<Self> {
-        // SAFETY: `CURRENT` holds null or a page that is never unmapped.
-        unsafe { page.as_ref() }.map(Self).filter(|process| process.is_current())
+        Generation::newest().map(|newest| newest.process).filter(|process| process.is_current())
     }
 
     /// One comparison for the data path; if false, ask `is_usable`.
@@ -130,29 +168,65 @@ impl Process {
         self.is_surely_usable() || self.0.id.load(Relaxed) == std::process::id()
     }
 
-    /// Why `is_usable` is false, for an object of the domain opened at `opened`.
+    /// Fails unless `is_usable`, for an object of what was opened at `opened`. Call it before taking any lock.
+    #[inline]
+    pub(crate) fn check(self, opened: Origin) -> Result<()> {
+        if self.is_surely_usable() { Ok(()) } else { self.check_closely(opened) }
+    }
+
     #[cold]
-    pub(crate) fn refusal(self, opened: Option<&Location<'_>>) -> Error {
+    fn check_closely(self, opened: Origin) -> Result<()> {
+        if !self.is_usable() {
+            return Err(self.refusal(Some(opened)));
+        }
+        self.pause_at_exit();
+        Ok(())
+    }
+
+    /// Holds this thread while another ends the process, so that it meets neither libfabric's teardown nor an error.
+    #[inline]
+    pub(crate) fn pause_at_exit(self) {
+        if self.0.exiting.load(Relaxed) && CONTROL_DEPTH.get() == 0 && !IS_PAST_PAUSE.replace(true) {
+            std::thread::sleep(EXIT_PAUSE);
+        }
+    }
+
+    /// Why `is_usable` is false.
+    #[cold]
+    fn refusal(self, opened: Option<Origin>) -> Error {
         if self.is_current() {
             return Error::invalid("libfabric cannot be used from inside its own log callback");
         }
         let mut message = "this handle belongs to the process that this one was forked from".to_owned();
-        if let Some(opened) = opened {
-            message += &format!("; its domain was opened at {opened}");
+        if let Some((what, opened)) = opened {
+            message += &format!("; its {what} was opened at {opened}");
         }
-        if let Some(first) = first_call() {
-            message += &format!("; libfabric was first used at {first}");
-        }
-        Error::new(ErrorKind::Forked, message)
+        forked(message)
     }
 
-    /// Leave to open or close something. Refused once libfabric's own teardown may have begun.
+    /// As `control_call`, for callers that are no `Drop`.
+    pub(crate) fn control_call_or_pause(self) -> Result<ControlCall> {
+        self.control_call().inspect_err(|_| self.pause_at_exit())
+    }
+
+    /// Leave to open or close something. Refused once libfabric's own teardown may have begun, unless it is part
+    /// of a call that has leave.
     pub(crate) fn control_call(self) -> Result<ControlCall> {
         if !self.is_usable() {
             return Err(self.refusal(None));
         }
-        self.0.control_calls.fetch_add(1, SeqCst);
-        let call = ControlCall(self);
+        if self.0.is_torn.load(Relaxed) {
+            return Err(forked(
+                "this process was forked while another thread was opening or closing something, \
+                 so libfabric's own locks may be held for good"
+                    .into(),
+            ));
+        }
+        let call = ControlCall(PhantomData);
+        if CONTROL_DEPTH.replace(CONTROL_DEPTH.get() + 1) > 0 {
+            return Ok(call);
+        }
+        CONTROL_CALLS.fetch_add(1, SeqCst);
         if self.0.exiting.load(SeqCst) {
             return Err(Error::new(ErrorKind::Closed, "the process is exiting"));
         }
@@ -160,9 +234,18 @@ impl Process {
     }
 }
 
+fn forked(mut message: String) -> Error {
+    if let Some(first) = first_call() {
+        message += &format!("; libfabric was first used at {first}");
+    }
+    Error::new(ErrorKind::Forked, message)
+}
+
 impl Drop for ControlCall {
     fn drop(&mut self) {
-        self.0.0.control_calls.fetch_sub(1, SeqCst);
+        if CONTROL_DEPTH.replace(CONTROL_DEPTH.get() - 1) == 1 {
+            CONTROL_CALLS.fetch_sub(1, SeqCst);
+        }
     }
 }
 

@@ -18,6 +18,8 @@ pub(crate) struct Quirks {
     pub(crate) unifies_control_progress: bool,
     /// Its first domain installs a fork handler, which may abort; see `fork`.
     pub(crate) handles_fork: bool,
+    /// Its first endpoint takes `SIGINT` and `SIGTERM`; see `signals`.
+    pub(crate) takes_signals: bool,
 
     // Addresses.
     /// It gives an unknown sender the first address in the vector.
@@ -30,6 +32,8 @@ pub(crate) struct Quirks {
     // Queues and counters.
     /// It has no descriptor that a wait can sleep on.
     pub(crate) has_no_descriptor: bool,
+    /// A closed endpoint stays in its queues' wait sets, so `fi_trywait` then uses freed memory.
+    pub(crate) stays_in_wait_sets: bool,
     /// A small completion queue loses nothing.
     pub(crate) survives_full_queue: bool,
     /// It aborts on an error that belongs to no operation, unless an event queue is bound.
@@ -105,12 +109,14 @@ impl Quirks {
             has_progress_thread: !(shm || udp || efa || (tcp && !rxm)),
             unifies_control_progress: (shm || efa) && !before(2, 0),
             handles_fork: efa,
+            takes_signals: shm || efa || provider.contains("lnx"),
 
             blames_first_peer: shm && before(1, 22),
             misreports_sources: rxd,
             most_peers: rxd.then_some(1024),
 
             has_no_descriptor: shm || rxd || (efa && !efa_direct),
+            stays_in_wait_sets: rxm,
             survives_full_queue: software,
             needs_event_queue: efa,
             miscounts_remote_access: tcp || rxm,

@@ -166,6 +166,10 @@ impl OwnedInfo {
         (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start, length) })
     }
 
+    pub(crate) fn set_source(&mut self, bytes: &[u8]) -> Result<()> {
+        self.set_blob(Blob::Source, bytes)
+    }
+
     pub(super) fn set_blob(&mut self, blob: Blob, bytes: &[u8]) -> Result<()> {
         let copy = allocate(bytes)?;
         let Parts { info, domain_attr, ep_attr, .. } = self.parts();

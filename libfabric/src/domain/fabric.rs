@@ -11,7 +11,7 @@ use crate::{
     discovery::Info,
 };
 use libfabric_sys as sys;
-use std::{fmt, ptr, sync::Arc};
+use std::{fmt, panic::Location, ptr, sync::Arc};
 
 /// One provider's view of one network.
 ///
@@ -22,6 +22,7 @@ use std::{fmt, ptr, sync::Arc};
 pub struct Fabric {
     pub(crate) fid: Arc<Fid>,
     info: Info,
+    opened: &'static Location<'static>,
 }
 
 impl Fabric {
@@ -37,7 +38,12 @@ impl Fabric {
         let fid = process::enter(|| unsafe {
             Fid::open_root("fi_fabric", Locks::new(Width::Domain), Locking::Control, open)
         })?;
-        Ok(Self { fid: Arc::new(fid), info: info.clone() })
+        Ok(Self { fid: Arc::new(fid), info: info.clone(), opened: Location::caller() })
+    }
+
+    /// Fails in a child of `fork`.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.fid.process().check(("fabric", self.opened))
     }
 
     /// What the fabric was opened from.

@@ -9,7 +9,7 @@ use crate::{
         fork,
         lock::{Locks, Width},
         neighbours::Tether,
-        process::Process,
+        process::{Origin, Process},
         quarantine::Quarantine,
         quirks::Quirks,
         threading::{Handle, Shared, Threading, clone_handle},
@@ -96,6 +96,7 @@ impl Domain<Shared> {
     /// Opens a domain on a fabric that is already open.
     #[track_caller]
     pub fn open_on<M: Threading>(fabric: &Fabric, info: &Info) -> Result<Domain<M>> {
+        fabric.check()?;
         if (fabric.info().provider(), fabric.info().fabric_name()) != (info.provider(), info.fabric_name()) {
             let (domain, provider) = (info.domain_name(), info.provider());
             return Err(Error::invalid(format!("domain {domain} of provider {provider} is not on {fabric:?}")));
@@ -186,7 +187,12 @@ impl DomainInner {
     /// Fails in a child of `fork`. Call it before taking any lock.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        if self.process.is_usable() { Ok(()) } else { Err(self.process.refusal(Some(self.opened))) }
+        self.process.check(self.origin())
+    }
+
+    #[inline]
+    pub(crate) fn origin(&self) -> Origin {
+        ("domain", self.opened)
     }
 
     /// Fails unless `what`, an object of `other`, may be bound to something of this domain.

@@ -72,6 +72,7 @@ impl Wait {
         }
         let mut spins = false;
         for (domain, own) in watched.clone() {
+            domain.process.pause_at_exit();
             moved |= domain.drivers.progress_others(own);
             spins |= domain.spins();
         }

@@ -20,7 +20,16 @@ use crate::{
     },
 };
 use libfabric_sys as sys;
-use std::{mem::ManuallyDrop, os::fd::RawFd, ptr, sync::Arc, time::Duration};
+use std::{
+    mem::ManuallyDrop,
+    os::fd::RawFd,
+    ptr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 pub(crate) struct Queue<M: Threading> {
     /// Leaked in a child of `fork`, where it may be half changed.
@@ -28,6 +37,8 @@ pub(crate) struct Queue<M: Threading> {
     pub(crate) process: Process,
     pub(crate) attendance: Arc<Attendance>,
     descriptor: Option<RawFd>,
+    /// The queue's lock orders this: `arm` reads it under that, and the close that follows its setting takes that.
+    is_descriptor_spoiled: AtomicBool,
     pub(crate) has_tags: bool,
     pub(crate) fid: Arc<Fid>,
     pub(crate) tether: Option<Arc<Tether>>,
@@ -74,6 +85,7 @@ impl<M: Threading> Queue<M> {
             process: domain.0.process,
             attendance: Arc::default(),
             descriptor,
+            is_descriptor_spoiled: AtomicBool::new(false),
             has_tags,
             fid,
             tether: domain.0.new_tether(),
@@ -204,6 +216,11 @@ impl<M: Threading> Progress for WeakHandle<Queue<M>, M> {
 }
 
 impl<M: Threading> Queue<M> {
+    /// Call it before closing an endpoint that is bound to this queue.
+    pub(crate) fn prepare_for_close(&self) {
+        self.is_descriptor_spoiled.store(self.domain.0.quirks().stays_in_wait_sets, Relaxed);
+    }
+
     fn arm(&self, state: &State, sleep: &mut Sleep) {
         sleep.is_busy |= state.events.watchers.has_due();
         if state.lanes.iter().all(Option::is_none) {
@@ -211,7 +228,8 @@ impl<M: Threading> Queue<M> {
         }
         sleep.is_busy |= !state.holding.is_empty();
         sleep.needs_timer |= !state.stalled.is_empty();
-        let Some(descriptor) = self.descriptor else { return sleep.needs_timer = true };
+        let descriptor = self.descriptor.filter(|_| !self.is_descriptor_spoiled.load(Relaxed));
+        let Some(descriptor) = descriptor else { return sleep.needs_timer = true };
         let mut fids = [self.fid.raw::<sys::fid>()];
         // SAFETY: the queue is open and serialized, belongs to this fabric, and has a descriptor.
         match -unsafe { sys::fi_trywait(self.domain.fabric().as_raw(), fids.as_mut_ptr(), 1) } {

@@ -50,6 +50,7 @@ impl<M: Threading> Drop for Remains<M> {
             return;
         }
         self.sides.iter().for_each(|side| side.queue.briefly(|state| state.seal(side.lane)));
+        self.sides.iter().for_each(|side| side.queue.prepare_for_close());
         let is_closed = match &self.member {
             // A parked endpoint has no operations, since each would have made it linger.
             Some(member) => neighbours::close_or_park(&self.fid, member).is_ok(),

@@ -16,6 +16,7 @@ use crate::{
         fid::{Fid, Locking},
         neighbours::{self, Confinement, Member},
         process::Process,
+        signals,
         threading::{Handle, Threading, clone_handle},
     },
     completion::{CompletionQueue, Counted, Counter},
@@ -185,6 +186,8 @@ impl<M: Threading> Port<M> {
         create: impl FnOnce(*mut sys::fi_info, *mut *mut sys::fid_ep) -> i32,
     ) -> Result<Self> {
         domain.0.check()?;
+        // As one call, so that `exit` finds the endpoint's file on record.
+        let _call = domain.0.process.control_call_or_pause()?;
         check_belongs(info, domain)?;
         let queues = bindings.join(domain, info)?;
         let needs_events = info.quirks().needs_event_queue || caps.contains(Caps::MULTICAST);
@@ -192,6 +195,7 @@ impl<M: Threading> Port<M> {
             (bindings.event_queue.is_none() && needs_events).then(|| open_event_queue(domain)).transpose()?;
 
         let mut copy = info.duplicate()?;
+        info.source_bytes().and_then(neighbours::source_after_fork).map_or(Ok(()), |own| copy.set_source(&own))?;
         // SAFETY: the copy is ours, and has all its attribute structures.
         let (transmit, receive, attributes) = unsafe {
             let raw = &*copy.as_mut_ptr();
@@ -203,8 +207,8 @@ impl<M: Threading> Port<M> {
         let granted = domain.info().owned().domain_attr();
         (attributes.threading, attributes.control_progress) = (granted.threading, granted.control_progress);
         // SAFETY: the caller's contract.
-        let fid =
-            Arc::new(unsafe { domain.0.fid.open(call, Locking::Exclusive, |out| create(copy.as_mut_ptr(), out)) }?);
+        let open = || unsafe { domain.0.fid.open(call, Locking::Exclusive, |out| create(copy.as_mut_ptr(), out)) };
+        let fid = Arc::new(if info.quirks().takes_signals { signals::preserved(open) } else { open() }?);
         let info = info.with_raw(copy);
         fid.keep(Arc::new(info.clone()));
         fid.keep(Arc::new(domain.0.quarantine.reach()));
@@ -212,7 +216,9 @@ impl<M: Threading> Port<M> {
         // SAFETY: the endpoint is new, `join` checked the domain of the rest, and `set_up` keeps other threads out.
         let (limits, member) = fid.set_up(|| unsafe {
             ask_for_tails(fid.raw(), &info, false);
-            bindings.enable(&fid, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()))?;
+            bindings
+                .enable(&fid, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()))
+                .inspect_err(|_| queues.iter().for_each(|queue| queue.0.prepare_for_close()))?;
             ask_for_tails(fid.raw(), &info, true);
             let name = domain.0.tether.as_ref().map(|_| name_of(&fid, &info)).transpose()?;
             Ok((Limits::of(fid.raw(), &info, caps), name.and_then(|name| bindings.member(domain, &name, &queues))))

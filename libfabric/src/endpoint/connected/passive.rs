@@ -10,7 +10,7 @@ use crate::{
     base::{
         error::{Result, check},
         fid::{Fid, Locking},
-        process::Process,
+        process::{Origin, Process},
     },
     discovery::{Info, OwnedInfo},
     domain::DomainInner,
@@ -35,7 +35,8 @@ pub(super) struct Passive {
     pub(super) events: EventQueue,
     pub(super) info: Info,
     pub(super) address: Address,
-    pub(super) process: Process,
+    process: Process,
+    origin: Origin,
     pub(super) most_data: usize,
     last_rejection: Mutex<Option<Instant>>,
 }
@@ -64,7 +65,13 @@ impl Passive {
             check("fi_listen", sys::fi_listen(fid.raw()))?;
             Ok((name_of(&fid, &info)?, EndpointOption::CONNECTION_DATA_SIZE.get(fid.raw()).unwrap_or(0)))
         })?;
-        Ok(Self { fid, events, info, address, process: domain.process, most_data, last_rejection: Mutex::default() })
+        let (process, origin) = (domain.process, domain.origin());
+        Ok(Self { fid, events, info, address, process, origin, most_data, last_rejection: Mutex::default() })
+    }
+
+    /// Fails in a child of `fork`.
+    pub(super) fn check(&self) -> Result<()> {
+        self.process.check(self.origin)
     }
 
     pub(super) fn next_arrival(&self) -> Result<Option<Arrival>> {

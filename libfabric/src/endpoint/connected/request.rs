@@ -70,6 +70,7 @@ impl ConnectionRequest {
     /// rejected without any, and that is an error.
     #[doc(alias = "fi_reject")]
     pub fn reject(mut self, data: &[u8]) -> Result<()> {
+        self.listener.check()?;
         self.refuse(data)
     }
 
@@ -82,9 +83,7 @@ impl ConnectionRequest {
         fn identity(info: &Info) -> [&str; 3] {
             [info.provider(), info.fabric_name(), info.domain_name()]
         }
-        if !self.listener.process.is_usable() {
-            return Err(self.listener.process.refusal(None));
-        }
+        self.listener.check()?;
         if identity(&self.listener.info) == identity(domain.info()) {
             return Ok(());
         }
