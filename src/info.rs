@@ -2,7 +2,6 @@
 
 use crate::{Outcome, size};
 use libfabric::{Caps, EndpointType, Hints, Info};
-use std::io::{self, Write};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -48,11 +47,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
         Arguments { verbose: true, .. } => details(&arguments.hints().query()?),
         _ => summary(&arguments.hints().query()?),
     };
-    match writeln!(io::stdout(), "{text}") {
-        // The reader has seen enough, as in `ofi info | head`.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => Ok(outcome?),
-    }
+    crate::print(&text)
 }
 
 impl Arguments {

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod child;
+mod doctor;
 mod info;
 mod options;
 mod perf;
@@ -9,7 +10,11 @@ mod pingpong;
 mod size;
 
 use clap::{Parser, Subcommand};
-use std::{error::Error, process::ExitCode};
+use std::{
+    error::Error,
+    io::{self, Write},
+    process::ExitCode,
+};
 
 /// What a subcommand returns.
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
@@ -30,6 +35,16 @@ enum Command {
     Pingpong(pingpong::Arguments),
     /// Measure latency, bandwidth, message rate or an all-to-all exchange between the ranks of a job.
     Perf(perf::Arguments),
+    /// Check the library, EFA devices, limits and environment, and say what to do. Fails if it finds a problem.
+    Doctor,
+}
+
+fn print(text: &str) -> Outcome {
+    match writeln!(io::stdout(), "{text}") {
+        // The reader has seen enough, as in `ofi info | head`.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => Ok(outcome?),
+    }
 }
 
 fn main() -> ExitCode {
@@ -37,6 +52,7 @@ fn main() -> ExitCode {
         Command::Info(arguments) => info::run(&arguments),
         Command::Pingpong(arguments) => pingpong::run(&arguments),
         Command::Perf(arguments) => perf::run(&arguments),
+        Command::Doctor => doctor::run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
