@@ -34,7 +34,9 @@ pub use discovery::{
     TrafficClass, parameters, providers,
 };
 pub use domain::{Domain, Fabric, PerThread, ProgressThread, Waiting, clear_thread_locals};
-pub use endpoint::{ConnectError, Connecting, Connection, ConnectionRequest, Endpoint, EndpointBuilder, Listener};
+pub use endpoint::{
+    ByteStream, ConnectError, Connecting, Connection, ConnectionRequest, Endpoint, EndpointBuilder, Listener,
+};
 pub use engine::events::Event;
 pub use libfabric_sys as sys;
 pub use memory::{

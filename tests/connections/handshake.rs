@@ -1,7 +1,10 @@
 //! Asking for a connection, and answering.
 
 use crate::*;
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
 
 fn greet<M: Threading>(info: &Info) -> TestResult {
     let domain = Domain::open_as::<M>(info)?;
@@ -92,6 +95,28 @@ fn a_port_where_nothing_listens_refuses() {
 }
 
 #[test]
+fn a_server_that_hangs_up_without_an_answer_fails_the_attempt() {
+    each_connected(Caps::MSG, |info| {
+        let server = std::net::TcpListener::bind("127.0.0.1:0")?;
+        let attempt = Connection::connect(&Domain::open(info)?, &server.local_addr()?.into(), b"please");
+        let (socket, _) = server.accept()?;
+        socket.set_nonblocking(true)?;
+        let start = Instant::now();
+        while socket.peek(&mut [0]).is_err() {
+            assert!(!attempt.is_done() && start.elapsed() < LONG);
+        }
+        socket.shutdown(std::net::Shutdown::Write)?;
+        // This leaves `EAGAIN` in `errno`, where tcp 1.17 looks although its call has succeeded.
+        server.set_nonblocking(true)?;
+        assert!(server.accept().is_err());
+        let failure = attempt.wait_timeout(LONG).unwrap_err();
+        assert!(matches!(failure.kind(), ErrorKind::Unreachable | ErrorKind::Refused), "{failure:?}");
+        assert_eq!(failure.private_data(), [0u8; 0]);
+        Ok(())
+    });
+}
+
+#[test]
 fn an_attempt_ends_at_its_deadline_and_the_listener_goes_on() {
     each_connected(Caps::MSG, |info| {
         let domain = Domain::open(info)?;
@@ -101,6 +126,8 @@ fn an_attempt_ends_at_its_deadline_and_the_listener_goes_on() {
         let late = listener.wait_request(LONG)?;
         assert_fails(attempt.wait_timeout(Duration::ZERO), ErrorKind::TimedOut, "did not answer");
         match late.accept(&domain, &[]).wait_timeout(LONG) {
+            // sockets forgets a shutdown that it sees while `fi_accept` is running; the manual says so.
+            Ok(_) if info.provider() == "sockets" => {}
             Ok(connection) => connection.wait_closed(LONG)?,
             Err(failure) => assert_eq!(failure.kind(), ErrorKind::Unreachable, "{failure}"),
         }
@@ -145,6 +172,18 @@ fn a_listener_takes_the_address_that_it_is_given() {
         let attempt = Connection::connect(&domain, &address, &[]);
         let server = listener.wait_request(LONG)?.accept(&domain, &[]).wait_timeout(LONG)?;
         assert_carries(&attempt.wait_timeout(LONG)?, &server, 8)
+    });
+}
+
+#[test]
+fn a_domain_that_names_a_port_listens_there_and_connects_from_another() {
+    each_connected(Caps::MSG, |info| {
+        // No other test uses this address, so the port stays free.
+        let port = std::net::TcpListener::bind("127.0.0.3:0")?.local_addr()?.port();
+        let domain = Domain::open(&connected_hints(info.provider()).source("127.0.0.3", &port.to_string()).first()?)?;
+        let (client, server) = connect(&domain)?;
+        assert_eq!(client.peer_address().socket_address(), Some(([127, 0, 0, 3], port).into()));
+        assert_carries(&client, &server, 8)
     });
 }
 

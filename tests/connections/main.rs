@@ -1,6 +1,12 @@
 //! Listeners, connections and byte streams, on the providers that have connections.
 
+mod awaiting;
+mod domains;
+mod ending;
 mod handshake;
+mod operations;
+mod stream;
+mod threads;
 
 use libfabric::*;
 use support::*;

@@ -18,7 +18,6 @@ use crate::{
 use libfabric_sys as sys;
 use std::{
     fmt, io,
-    net::SocketAddr,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
@@ -44,7 +43,7 @@ impl<M: Threading> EndpointBuilder<M> {
         // The domain's port is for its listener.
         let source =
             self.info.source_socket_address().filter(|&own| Some(own) == self.domain.info().source_socket_address());
-        let source = source.map(|mut own: SocketAddr| {
+        let source = source.map(|mut own| {
             own.set_port(0);
             Address::from(own)
         });

@@ -3,7 +3,7 @@
 
 use crate::{
     base::{
-        error::{Error, Result},
+        error::{Error, ErrorKind, Result},
         fid::{Fid, Locking},
         lock::Exclusive,
     },
@@ -102,7 +102,11 @@ impl EventQueue {
             true => unsafe { slice::from_raw_parts(entry.err_data.cast(), entry.err_data_size.min(ROOM)) }.to_vec(),
             false => Vec::new(),
         };
-        Ok(Entry::Failed { subject: entry.fid.addr(), error: Error::from_code("fi_eq_readerr", entry.err), data })
+        let error = match entry.err.abs() {
+            libc::EIO => Error::from_code("fi_eq_readerr", libc::EIO).with_kind(ErrorKind::Unreachable),
+            code => Error::from_code("fi_eq_readerr", code),
+        };
+        Ok(Entry::Failed { subject: entry.fid.addr(), error, data })
     }
 
     /// Says how to sleep until there is an entry.

@@ -144,6 +144,14 @@ impl<M: Threading> Progress for WeakHandle<Inner<M>, M> {
             listener.passive.events.arm(sleep);
         }
     }
+
+    fn is_awaited(&self) -> bool {
+        self.upgrade().is_some_and(|listener| !listener.watchers.is_empty())
+    }
+
+    fn wake_futures(&self) {
+        self.upgrade().inspect(|listener| listener.watchers.wake());
+    }
 }
 
 impl<M: Threading> Drop for Inner<M> {

@@ -111,8 +111,11 @@ impl<M: Threading> Switchboard<M> {
     pub(super) fn remove(&self, port: &Port<M>, status: &Arc<Status>) {
         let mut lines = self.lines.lock();
         let is_own = lines.get(&key(port)).is_some_and(|line| Arc::ptr_eq(&line.status, status));
-        let _line = is_own.then(|| lines.remove(&key(port)));
-        drop(lines);
+        is_own.then(|| lines.remove(&key(port)));
+    }
+
+    fn statuses(&self) -> Vec<Arc<Status>> {
+        self.lines.lock().values().map(|line| line.status.clone()).collect()
     }
 
     /// Passes on what is in the queue. True if that was anything.
@@ -199,6 +202,15 @@ impl<M: Threading> Progress for WeakHandle<Switchboard<M>, M> {
         *switchboard.last_read.lock() = None;
         sleep.needs_timer |= switchboard.tend_stragglers();
         switchboard.events.arm(sleep);
+    }
+
+    fn is_awaited(&self) -> bool {
+        self.upgrade()
+            .is_some_and(|switchboard| switchboard.statuses().iter().any(|status| !status.watchers.is_empty()))
+    }
+
+    fn wake_futures(&self) {
+        self.upgrade().iter().flat_map(|switchboard| switchboard.statuses()).for_each(|status| status.watchers.wake());
     }
 }
 

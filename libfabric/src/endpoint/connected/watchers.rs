@@ -1,7 +1,7 @@
 //! The threads and tasks that wait for something from an event queue.
 
 use crate::{
-    base::{error::Result, hash::IntMap, threading::contain},
+    base::{error::Result, hash::IntMap, process::Process, threading::contain},
     domain::{DomainInner, unique_id, wait::Wait},
 };
 use parking_lot::Mutex;
@@ -28,7 +28,7 @@ impl Watchers {
 /// One waiter's place among the watchers.
 pub(super) struct Watch {
     watchers: Arc<Watchers>,
-    process: crate::base::process::Process,
+    process: Process,
     key: u64,
 }
 
@@ -37,9 +37,11 @@ impl Watch {
         Self { watchers: watchers.clone(), process: domain.process, key: unique_id() }
     }
 
-    fn leave(&self, waker: &Waker) {
+    /// True if it replaces no other.
+    fn leave(&self, waker: &Waker) -> bool {
         let waker = waker.clone();
-        let _former = self.watchers.0.lock().insert(self.key, waker);
+        let former = self.watchers.0.lock().insert(self.key, waker);
+        former.is_none()
     }
 
     /// Keeps the domain moving until `look` finds something; `None` at the deadline.
@@ -52,7 +54,9 @@ impl Watch {
         domain.check()?;
         let mut wait = Wait::new(timeout);
         loop {
-            wait.waker().into_iter().for_each(|alarm| self.leave(alarm));
+            if let Some(alarm) = wait.waker() {
+                self.leave(alarm);
+            }
             let found = look()?;
             if found.is_some() || !wait.idle(false, [(domain, None)]) {
                 return Ok(found);
@@ -67,11 +71,11 @@ impl Watch {
         look: impl FnOnce() -> Result<Option<R>>,
     ) -> Poll<Result<R>> {
         domain.check()?;
-        self.leave(context.waker());
+        let is_fresh = self.leave(context.waker());
         if let Some(found) = try_once(domain, look)? {
             return Poll::Ready(Ok(found));
         }
-        domain.drivers.keep_polling(context);
+        domain.drivers.park(context, is_fresh);
         Poll::Pending
     }
 }
