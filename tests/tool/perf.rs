@@ -3,7 +3,7 @@
 use crate::run::{OFI, Running, free_port, ofi, start};
 use serde_json::Value;
 use std::process::Command;
-use support::{assert_contains, mpiexec, mpirun};
+use support::{assert_contains, mpiexec, mpirun, script};
 
 /// Checks what every report has, and gives its results.
 #[track_caller]
@@ -60,6 +60,17 @@ fn a_launcher_decides_the_number_of_ranks() {
     results(start(mpirun(3).arg(OFI), &format!("perf alltoall -p tcp -n 4 -c {options}")), 3, &[8, 20480]);
     results(start(mpiexec(3).arg(OFI), &format!("perf alltoall -p shm -c -m write {options}")), 3, &[8, 20480]);
     assert_contains(start(mpiexec(1).arg(OFI), "perf latency --loopback").fails(), "the launcher started one");
+}
+
+#[test]
+fn alltoall_finds_the_rank_that_is_slow() {
+    let (port, arguments) = (free_port(), "perf alltoall --loopback -p tcp -s 8 -n 2 --json --wait sleep");
+    let mut slow = Command::new(script("with-test-layer"));
+    slow.arg(OFI).env("TEST_LAYER", "linger_us=4000");
+    let [first, second, third] = [(0, Command::new(OFI)), (1, Command::new(OFI)), (2, slow)]
+        .map(|(number, command)| rank(number, 3, port, command, arguments));
+    assert_eq!(results(first, 3, &[8])[0]["slowest_pair"]["ranks"][1], 2);
+    assert_eq!([second.succeeds(), third.succeeds()], ["", ""], "only rank 0 prints");
 }
 
 #[test]
