@@ -1,3 +1,18 @@
 //! Addresses, endpoints and messages, on real providers.
 
+mod addresses;
+mod allocation;
+mod backlog;
+mod batches;
+mod closing;
+mod endpoints;
 mod exchange;
+mod faults;
+mod fixtures;
+mod limits;
+mod matching;
+mod operations;
+mod peers;
+mod programs;
+mod scopes;
+mod sets;

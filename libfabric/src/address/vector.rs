@@ -12,7 +12,7 @@ use crate::{
         neighbours::{self, Tether},
         threading::{Handle, Shared, Threading, clone_handle},
     },
-    discovery::{AddressFormat, Caps, Info},
+    discovery::{AddressFormat, Info},
     domain::{Domain, unique_id},
 };
 use libfabric_sys as sys;
@@ -74,14 +74,12 @@ impl<M: Threading> AddressVector<M> {
             neighbours::add_vector(id, tether)?;
         }
         let inner = VectorInner { id, peers: Arc::default(), fid: Arc::new(fid), tether, domain: domain.clone() };
-        if domain.0.quirks().blames_first_peer && domain.info().caps().contains(Caps::SOURCE) {
-            let nobody = Address::from_raw_bytes(AddressFormat::STR, b"fi_shm://nobody\0")?;
-            inner.fid.exclusively(|_| inner.announce(&nobody))?;
-        }
         Ok(Self(Handle::new(inner)))
     }
 
     /// Makes `address` a peer. Nothing is sent yet. Inserting it again gives the same peer.
+    ///
+    /// On shm, the endpoint must be open by now; otherwise it is [`Unreachable`](ErrorKind::Unreachable).
     #[doc(alias = "fi_av_insert")]
     pub fn insert(&self, address: &Address) -> Result<Peer> {
         let vector = &*self.0;
@@ -90,8 +88,10 @@ impl<M: Threading> AddressVector<M> {
         let insert = || {
             self.edit(|peers| {
                 let most = vector.domain.0.quirks().most_peers.filter(|&most| peers.known() >= most);
+                let is_first = peers.known() == 0;
                 peers.insert(address, || match most {
                     Some(most) => Err(Error::new(ErrorKind::Exhausted, format!("the provider takes {most} peers"))),
+                    None if vector.domain.0.quirks().needs_live_peers => vector.announce_live(address, is_first),
                     None => vector.announce(address),
                 })
             })
@@ -142,6 +142,24 @@ impl<M: Threading> AddressVector<M> {
 }
 
 impl<M: Threading> VectorInner<M> {
+    /// For a provider that maps a peer's file as it is inserted. Call it exclusively.
+    fn announce_live(&self, address: &Address, is_first: bool) -> Result<sys::fi_addr_t> {
+        let name = str::from_utf8(address.as_raw_bytes()).unwrap_or_default().trim_end_matches('\0');
+        let file = name.split_once("://").map_or(name, |(_, file)| file);
+        let check_live = || match std::fs::metadata(format!("/dev/shm/{file}")) {
+            Ok(found) if found.is_file() && found.len() > 0 && !file.contains('/') => Ok(()),
+            _ => Err(Error::new(ErrorKind::Unreachable, format!("{address} is not an open endpoint on this host"))),
+        };
+        check_live()?;
+        if is_first && self.domain.0.quirks().blames_first_peer {
+            // The same file under another name takes the number that strangers are given.
+            self.announce(&Address::from_raw_bytes(AddressFormat::STR, format!("?://{file}\0").as_bytes())?)?;
+        }
+        let raw = self.announce(address)?;
+        // If it closed meanwhile, the provider may give this number to the next peer.
+        check_live().map(|()| raw)
+    }
+
     /// Call it exclusively.
     fn announce(&self, address: &Address) -> Result<sys::fi_addr_t> {
         let (padded, mut raw) = (address.padded(), sys::FI_ADDR_NOTAVAIL);

@@ -24,6 +24,8 @@ pub(crate) struct Quirks {
     // Addresses.
     /// It gives an unknown sender the first address in the vector.
     pub(crate) blames_first_peer: bool,
+    /// Inserting the name of an endpoint that does not exist crashes it, or makes that an alias of the next peer.
+    pub(crate) needs_live_peers: bool,
     /// Its source addresses are wrong.
     pub(crate) misreports_sources: bool,
     /// With more peers than this, closing the vector hangs.
@@ -48,6 +50,10 @@ pub(crate) struct Quirks {
     pub(crate) mishandles_truncation: bool,
     /// It says `FI_ENOMEM` when its receive queue is full.
     pub(crate) full_is_out_of_memory: bool,
+    /// It takes any number of transmits, whatever the size of its queue.
+    pub(crate) is_never_full: bool,
+    /// It says `FI_EIO` when a peer has gone.
+    pub(crate) lost_peer_is_io_error: bool,
     /// An untagged receive takes a message from any peer, whichever it names.
     pub(crate) ignores_untagged_source: bool,
     /// A tagged message on a connection crashes the receiver.
@@ -112,6 +118,7 @@ impl Quirks {
             takes_signals: shm || efa || provider.contains("lnx"),
 
             blames_first_peer: shm && before(1, 22),
+            needs_live_peers: shm,
             misreports_sources: rxd,
             most_peers: rxd.then_some(1024),
 
@@ -124,6 +131,8 @@ impl Quirks {
             injects_at_once: shm,
             mishandles_truncation: shm || rxm || rxd || udp || (tcp && before(1, 18)),
             full_is_out_of_memory: shm && before(1, 22),
+            is_never_full: (tcp && !rxm) || rxd,
+            lost_peer_is_io_error: sockets,
             ignores_untagged_source: tcp && !rxm,
             has_no_tags_on_connections: tcp,
             ignores_match_complete: software || efa || rxm || rxd,

@@ -1,7 +1,7 @@
 //! The two threading modes, and the reference count that follows them.
 #![allow(unsafe_code)]
 
-use std::{fmt, marker::PhantomData, ops::Deref, rc, sync};
+use std::{cell::Cell, fmt, marker::PhantomData, ops::Deref, rc, sync};
 
 /// How a domain and its objects may be used: [`Shared`] or [`Local`].
 pub trait Threading: sealed::Mode + fmt::Debug + Sized + 'static {}
@@ -133,8 +133,17 @@ pub(crate) use clone_handle;
 /// Runs users' code (a buffer's `Drop`, a waker) on behalf of some other operation, whose wait must not unwind.
 /// The panic hook has already reported a panic.
 pub(crate) fn contain(run: impl FnOnce()) {
+    let was_contained = IS_CONTAINED.replace(true);
     if let Err(payload) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)) {
         // Dropping the payload could panic again.
         std::mem::forget(payload);
     }
+    IS_CONTAINED.set(was_contained);
+}
+
+thread_local!(static IS_CONTAINED: Cell<bool> = const { Cell::new(false) });
+
+/// Whether this thread is inside `contain`, and so may have left a wait of its own unattended.
+pub(crate) fn is_contained() -> bool {
+    IS_CONTAINED.get()
 }

@@ -5,7 +5,7 @@ use super::{Domain, reactor::Reactor, sleep::Sleep, wait::Wait};
 use crate::base::{
     error::{Error, ErrorKind, Result},
     process::Process,
-    threading::Shared,
+    threading::{Shared, is_contained},
 };
 use parking_lot::Mutex;
 use std::{
@@ -44,7 +44,7 @@ impl Attendance {
     }
 
     fn is_attended(&self) -> bool {
-        self.0.load(Relaxed) > 0
+        self.0.load(Relaxed) > 0 && !is_contained()
     }
 }
 

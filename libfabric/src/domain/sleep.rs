@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::base::process::Process;
+use smallvec::SmallVec;
 use std::{
     cell::RefCell,
     os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
@@ -11,11 +12,14 @@ use std::{
     time::Duration,
 };
 
+/// A sleep on up to this many queues allocates nothing.
+const FEW: usize = 15;
+
 /// What the queues of a domain allow a sleeper to do.
 #[derive(Default)]
 pub(crate) struct Sleep {
     /// These become readable when there is work.
-    pub(crate) descriptors: Vec<RawFd>,
+    pub(crate) descriptors: SmallVec<[RawFd; FEW]>,
     /// Some work gives no sign, so the sleep must be short.
     pub(crate) needs_timer: bool,
     /// There is work now.
@@ -90,7 +94,8 @@ impl Sleep {
         let alarm = alarm.map(|alarm| alarm.descriptor.as_raw_fd());
         let watch = |fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
         // `poll` skips a negative descriptor.
-        let mut watched: Vec<_> = [alarm.unwrap_or(-1)].iter().chain(&self.descriptors).copied().map(watch).collect();
+        let mut watched: SmallVec<[_; FEW + 1]> =
+            [alarm.unwrap_or(-1)].iter().chain(&self.descriptors).copied().map(watch).collect();
         let timeout = libc::timespec { tv_sec: longest.as_secs() as _, tv_nsec: longest.subsec_nanos() as _ };
         // SAFETY: the array and the timeout outlive the call. A descriptor closed meanwhile only ends it early.
         unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, &timeout, ptr::null()) };

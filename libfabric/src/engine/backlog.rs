@@ -19,6 +19,7 @@ const SLOW_DOWN_AFTER: Duration = Duration::from_millis(20);
 const SLOW_INTERVAL: Duration = Duration::from_millis(1);
 const WARN_AFTER: Duration = Duration::from_secs(5);
 const FIRST_SWEEP: usize = 64;
+const LONGEST_SPARE: usize = 4096;
 
 /// The operations that wait for one peer, in order. Cancelled ones stay until they reach the front, or a sweep.
 pub(super) struct Line {
@@ -45,7 +46,7 @@ impl State {
             self.stalled.push_back((lane, key));
             let now = Instant::now();
             Line {
-                waiting: VecDeque::new(),
+                waiting: std::mem::take(&mut self.lane(lane).spare_line),
                 sweep_at: FIRST_SWEEP,
                 last_moved: now,
                 last_tried: now,
@@ -60,6 +61,22 @@ impl State {
         self.lane(lane).lines.insert(key, line);
         // A sleeper relies on a descriptor, which says nothing of room for a backlog.
         self.wake_sleepers();
+    }
+
+    /// Whether fewer than `most` of the operations given to `count_tried` are unfinished.
+    pub(crate) fn may_try(&mut self, lane: u32, most: usize) -> bool {
+        let mut tried = std::mem::take(&mut self.lane(lane).tried);
+        let is_unfinished = |token: &Token| matches!(self.phase(*token), Phase::Queued | Phase::Submitted);
+        while tried.pop_front_if(|token| !is_unfinished(token)).is_some() {}
+        if tried.len() >= most {
+            tried.retain(is_unfinished);
+        }
+        self.lane(lane).tried = tried;
+        self.lane(lane).tried.len() < most
+    }
+
+    pub(crate) fn count_tried(&mut self, lane: u32, token: Token) {
+        self.lane(lane).tried.push_back(token);
     }
 
     /// `FI_MORE` is a promise of another call, so it is given only once that call is in hand.
@@ -97,7 +114,9 @@ impl State {
             let Some((lane, key)) = self.stalled.pop_front() else { break };
             moved |= self.advance_line(lane, key, now);
             if self.line(lane, key).waiting.is_empty() {
-                self.lane(lane).lines.remove(&key);
+                let lane = self.lane(lane);
+                let ended = lane.lines.remove(&key).map(|line| line.waiting);
+                lane.spare_line = ended.filter(|waiting| waiting.capacity() <= LONGEST_SPARE).unwrap_or_default();
                 self.detours -= 1;
             } else {
                 self.stalled.push_back((lane, key));

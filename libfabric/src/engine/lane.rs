@@ -17,7 +17,7 @@ use crate::{
 };
 use libc::iovec;
 use libfabric_sys as sys;
-use std::{any::Any, sync::Arc};
+use std::{any::Any, collections::VecDeque, sync::Arc};
 
 /// What a lane is told when its endpoint opens.
 pub(crate) struct LaneSetup {
@@ -42,6 +42,10 @@ pub(crate) struct Lane {
     pub(super) is_dead: bool,
     /// The backlog, by peer; receives have one line.
     pub(super) lines: IntMap<Line>,
+    /// The memory of the last line that ended, for the next.
+    pub(super) spare_line: VecDeque<(Token, Request)>,
+    /// What `try_post` started, where the provider sets no limit. Some may be over.
+    pub(super) tried: VecDeque<Token>,
     /// Marked `.more()`, and kept back until the next operation is in hand.
     pub(super) held: Option<(Token, Request)>,
     /// The free ones, by class.
@@ -67,6 +71,8 @@ impl Lane {
             refusal: None,
             is_dead: false,
             lines: IntMap::default(),
+            spare_line: VecDeque::new(),
+            tried: VecDeque::new(),
             held: None,
             blocks: Default::default(),
             pinned: IntMap::default(),

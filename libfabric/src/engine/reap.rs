@@ -301,6 +301,9 @@ impl State {
                 .with_kind(ErrorKind::Unreachable)
                 .with_note("the connection broke, or the peer refused the key, the range or the kind of access"),
             sys::FI_ENOENT => error.with_kind(ErrorKind::Unreachable),
+            sys::FI_EIO if self.lane(lane).setup.info.quirks().lost_peer_is_io_error => {
+                error.with_kind(ErrorKind::Unreachable)
+            }
             _ => error,
         };
         match self.lane(lane).setup.info.quirks().unreachable_hint {

@@ -20,6 +20,8 @@ pub(crate) struct Limits {
     /// The largest immediate data; 0 if there is none.
     pub(super) largest_data: u64,
     pub(super) remote_pieces: usize,
+    /// How many transmits `try_post` may have under way, if the provider itself never refuses one.
+    pub(super) most_tried: Option<usize>,
     /// Bytes that the provider needs before each message.
     pub(super) prefix: usize,
     pub(super) needs_registration: bool,
@@ -115,7 +117,8 @@ impl Limits {
         let data_bits = 8 * info.limit(Limit::RemoteDataSize).min(8) as u32;
         let largest_data = u64::MAX.checked_shr(64 - data_bits).unwrap_or(0);
         let remote_pieces = info.limit(Limit::RmaIovLimit).max(1);
-        Self { verbs, largest_data, remote_pieces, prefix, needs_registration, needs_real_contexts }
+        let most_tried = quirks.is_never_full.then(|| info.limit(Limit::TransmitQueueSize).max(1));
+        Self { verbs, largest_data, remote_pieces, most_tried, prefix, needs_registration, needs_real_contexts }
     }
 
     #[inline(always)]

@@ -133,10 +133,11 @@ impl<M: Threading> Bindings<M> {
             // SAFETY: the caller's contract.
             check("fi_ep_bind", unsafe { sys::fi_ep_bind(fid.raw(), object.raw(), flags) })
         };
+        // Before anything that can fail: some providers crash when they close an endpoint that has none.
+        self.vector.iter().try_for_each(|vector| bind(&vector.0.fid, 0))?;
         // SAFETY: the caller's contract.
         self.settings.iter().try_for_each(|setting| unsafe { setting.apply(fid.raw()) })?;
         events.into_iter().try_for_each(|events| bind(events, 0))?;
-        self.vector.iter().try_for_each(|vector| bind(&vector.0.fid, 0))?;
         // Both directions, whatever the capabilities: some providers crash without.
         let [transmit, receive] = queues.each_ref().map(|queue| &queue.0.fid);
         if Arc::ptr_eq(transmit, receive) && !self.is_selective {
@@ -202,7 +203,9 @@ impl<M: Threading> Port<M> {
             (&mut *raw.tx_attr, &mut *raw.rx_attr, &mut *raw.domain_attr)
         };
         // Any other default would change what the plain calls do with their buffers.
-        (transmit.op_flags, receive.op_flags) = (transmit.op_flags & LEVELS | sys::FI_COMPLETION, sys::FI_COMPLETION);
+        // Not every provider accepts `FI_COMPLETION` where it has no meaning.
+        let completion = if bindings.is_selective { sys::FI_COMPLETION } else { 0 };
+        (transmit.op_flags, receive.op_flags) = (transmit.op_flags & LEVELS | completion, 0);
         transmit.tclass = bindings.traffic_class.map_or(transmit.tclass, TrafficClass::as_raw);
         let granted = domain.info().owned().domain_attr();
         (attributes.threading, attributes.control_progress) = (granted.threading, granted.control_progress);
@@ -214,7 +217,7 @@ impl<M: Threading> Port<M> {
         fid.keep(Arc::new(domain.0.quarantine.reach()));
 
         // SAFETY: the endpoint is new, `join` checked the domain of the rest, and `set_up` keeps other threads out.
-        let (limits, member) = fid.set_up(|| unsafe {
+        let set_up = || unsafe {
             ask_for_tails(fid.raw(), &info, false);
             bindings
                 .enable(&fid, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()))
@@ -222,7 +225,9 @@ impl<M: Threading> Port<M> {
             ask_for_tails(fid.raw(), &info, true);
             let name = domain.0.tether.as_ref().map(|_| name_of(&fid, &info)).transpose()?;
             Ok((Limits::of(fid.raw(), &info, caps), name.and_then(|name| bindings.member(domain, &name, &queues))))
-        })?;
+        };
+        let give_up = |_: &Error| queues.iter().for_each(|queue| queue.0.prepare_for_close());
+        let (limits, member) = fid.set_up(|| set_up().inspect_err(give_up))?;
         member.iter().try_for_each(neighbours::add_endpoint)?;
 
         let has_room = info.limit(Limit::ReceiveIovLimit) > 1 && !limits.needs_registration;

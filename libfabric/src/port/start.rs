@@ -57,7 +57,7 @@ impl<M: Threading> PortInner<M> {
     ) -> Started {
         // Neither holds anything on the short way, which is spared their drop.
         let (shape, segments, mut answer) = (ManuallyDrop::new(shape), ManuallyDrop::new(segments), 0);
-        if shape.is_none() && segments.rest.is_empty() {
+        if shape.is_none() && segments.rest.is_empty() && self.most_tried(spec.verb, patience).is_none() {
             // SAFETY: the caller's contract.
             match unsafe { self.start_shortly(&spec, &segments) } {
                 Ok(token) => return Ok(token),
@@ -70,6 +70,12 @@ impl<M: Threading> PortInner<M> {
         let spec = Spec { verb, arithmetic, flags, peer, tag, ignore, data, window };
         // SAFETY: the caller's contract.
         unsafe { self.start_slowly(&spec, shape, segments.rebuilt(), Manner { patience, counted: None, answer }) }
+    }
+
+    /// Inlined, this is nothing but for `try_post`.
+    #[inline(always)]
+    fn most_tried(&self, verb: Verb, patience: Patience) -> Option<usize> {
+        if patience == Patience::Refuse && !verb.is_receive() { self.limits.most_tried } else { None }
     }
 
     /// The error is the provider's answer, or 0 if the long way must decide.
@@ -175,7 +181,11 @@ impl<M: Threading> PortInner<M> {
             extra.get_or_insert_default().claim = claim;
         }
         let started = side.queue.with(|state| {
-            let routed = planned.and_then(|plan| Ok((self.route(state, &spec, len)?, plan)));
+            let most_tried = self.most_tried(spec.verb, manner.patience);
+            let routed = planned.and_then(|plan| match self.route(state, &spec, len)? {
+                _ if most_tried.is_some_and(|most| !state.may_try(side.lane, most)) => Err(Error::would_block()),
+                peer => Ok((peer, plan)),
+            });
             let (peer, plan) = match routed {
                 Ok(routed) => routed,
                 Err(error) => {
@@ -184,7 +194,9 @@ impl<M: Threading> PortInner<M> {
                 }
             };
             // SAFETY: the plan is within every limit, and its memory is the caller's or is kept by `extra`.
-            unsafe { self.post(state, plan, group.unwrap_or(peer), extra, &segments, manner) }
+            let token = unsafe { self.post(state, plan, group.unwrap_or(peer), extra, &segments, manner) }?;
+            token.filter(|_| most_tried.is_some()).inspect(|&token| state.count_tried(side.lane, token));
+            Ok(token)
         });
         if started.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
             // Room comes only from progress, here or at a peer in this domain.

@@ -1,0 +1,170 @@
+//! Closing an endpoint at a bad moment.
+
+use crate::fixtures::*;
+use libfabric::{ErrorKind::*, *};
+use std::any::Any;
+use support::*;
+
+in_both_modes! {
+    #[caps(Caps::MSG | Caps::TAGGED)]
+    fn pending_receives_come_back_and_finished_ones_keep_their_message<M>(info: &Info) -> TestResult {
+        let (Pair { a, b, to_b, .. }, drops) = (Pair::open_as::<M>(info)?, Drops::default());
+        let (finished, later) = (b.recv(vec![0u8; 8]).post()?, b.recv(vec![0u8; 8]).post()?);
+        let pending = [b.recv(vec![1u8]).post()?, b.recv(vec![1u8]).tag(1).post()?, b.recv(vec![1u8]).more().post()?];
+        drop(b.recv(drops.watch(vec![0; 8])).post()?);
+        a.send(to_b, b"early").wait()?;
+        a.send(to_b, b"later").wait()?;
+        later.wait_timeout(LONG)?;
+        let (clone, queue) = (b.clone(), b.receive_queue());
+        drop(b);
+        assert!(!pending[0].is_done());
+        drop(clone);
+        assert_eq!(drops.count(), 1);
+        assert_eq!(finished.wait()?.message(), b"early");
+        for op in pending {
+            assert_eq!(returned(op.wait(), Closed, "the endpoint was closed"), [1]);
+        }
+        assert!(queue.try_event().is_none());
+        Ok(())
+    }
+
+    #[caps(Caps::MSG)]
+    fn a_buffer_may_hold_the_last_handle_of_its_endpoint<M>(info: &Info) -> TestResult {
+        let Pair { domain, a, b, to_b, .. } = Pair::open_as::<M>(info)?;
+        let (pending, incoming, last) = (a.recv(vec![0u8]).post()?, b.recv(vec![0u8]).post()?, a.clone());
+        drop(a.send(to_b, Hooked::new(vec![9], move || _ = &last)).delivered().more().post()?);
+        drop((a, domain));
+        returned(pending.wait_timeout(LONG), Closed, "");
+        assert_eq!(incoming.wait_timeout(LONG)?.message(), [9]);
+        Ok(())
+    }
+}
+
+/// Drops the handles of one endpoint in orders in which each comes at each place.
+pub fn drop_in_many_orders(info: &Info) -> TestResult {
+    const HANDLES: usize = 6;
+    for order in 0..2 * HANDLES {
+        let (domain, drops) = (Domain::open(info)?, Drops::default());
+        let endpoint = Endpoint::open(&domain)?;
+        endpoint.insert(&endpoint.address()?)?;
+        let mut handles: [Box<dyn Any>; HANDLES] = [
+            Box::new(domain.fabric().clone()),
+            Box::new(domain),
+            Box::new(endpoint.address_vector().clone()),
+            Box::new(endpoint.receive_queue()),
+            Box::new(endpoint.recv(drops.watch(vec![0; 8])).post()?),
+            Box::new(endpoint),
+        ];
+        handles.rotate_left(order / 2);
+        if order % 2 == 1 {
+            handles.reverse();
+        }
+        drop(handles);
+        assert_eq!(drops.count(), 1, "order {order}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_neighbour_may_close_with_its_messages_unread() {
+    on(&["shm"], Caps::MSG, |info| {
+        for (len, is_first_contact) in [(8, true), (8, false), (64 << 10, false)] {
+            let open = || Endpoint::open(&Domain::open(info)?);
+            let Pair { a, b, to_a, to_b, domain } = Pair::of(open()?, open()?)?;
+            if !is_first_contact {
+                let _polling = domain.progress_thread()?;
+                let _sent = a.send(to_b, b"hello").post()?;
+                b.recv(vec![0u8; 8]).post()?.wait_timeout(LONG)?;
+            }
+            drop(a.send(to_b, pattern(len, 1)).post()?);
+            drop((a, domain));
+            match b.recv(vec![0u8; len]).post()?.wait_timeout(SHORT) {
+                nothing if is_first_contact => assert_fails(nothing, TimedOut, ""),
+                received => assert!(received?.message() == pattern(len, 1)),
+            }
+            let unanswered = b.send(to_a, pattern(64 << 10, 2)).post()?;
+            assert_fails(unanswered.wait_timeout(SHORT), TimedOut, "");
+            assert_delivers(&b, b.insert(&b.address()?)?, &b);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn closing_in_the_middle_of_a_message_is_survived_by_both_ends() {
+    everywhere(Caps::MSG, |info| {
+        for closes_sender in [false, true] {
+            let Pair { domain, a, b, to_b, .. } = acquainted::<Shared>(info)?;
+            let (incoming, sent) = (b.recv(vec![0u8; LARGE]).post()?, a.send(to_b, vec![1u8; LARGE]).post()?);
+            (0..3).try_for_each(|_| domain.progress())?;
+            let (closed, survivor) = if closes_sender { (a, b) } else { (b, a) };
+            drop(closed);
+            let (incoming, sent) = (incoming.wait_timeout(SHORT), sent.wait_timeout(SHORT));
+            assert!(incoming.as_ref().ok().is_none_or(|whole| whole.message() == vec![1; LARGE]));
+            let (incoming, sent) = (incoming.err().map(Error::from), sent.err().map(Error::from));
+            let (own, other) = if closes_sender { (sent, incoming) } else { (incoming, sent) };
+            assert!(own.as_ref().is_none_or(|error| error.kind() == Closed), "{own:?}");
+            assert!(other.as_ref().is_none_or(|error| matches!(error.kind(), TimedOut | Unreachable)), "{other:?}");
+            survivor.address()?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_buffer_that_another_process_can_still_read_is_withheld() {
+    two_processes(
+        &["shm"],
+        Caps::MSG,
+        |info, link| {
+            let (domain, drops) = (Domain::open(info)?, Drops::default());
+            let endpoint = Endpoint::open(&domain)?;
+            let (peer, queue) = (link.introduce(&endpoint)?, endpoint.transmit_queue());
+            endpoint.send(peer, b"hello").post()?.wait_timeout(LONG)?;
+            link.meet_while_polling(&domain)?;
+            let sent = endpoint.send(peer, drops.watch(pattern(LARGE, 1))).post()?;
+            drop(endpoint);
+            let failed = sent.wait().err().expect("the endpoint has closed");
+            assert_eq!((failed.kind(), failed.into_buffer().is_none(), drops.count()), (Closed, true, 0));
+            link.meet()?;
+            poll_until(queue.domain(), || drops.count() == 1);
+            Ok(link.meet()?)
+        },
+        |info, link| {
+            let endpoint = Endpoint::open(&Domain::open(info)?)?;
+            link.introduce(&endpoint)?;
+            endpoint.recv(vec![0u8; 8]).post()?.wait_timeout(LONG)?;
+            link.meet()?;
+            link.meet()?;
+            assert!(endpoint.recv(vec![0u8; LARGE]).post()?.wait_timeout(LONG)?.message() == pattern(LARGE, 1));
+            Ok(link.meet()?)
+        },
+    );
+}
+
+#[test]
+fn a_receiver_closes_over_a_message_that_has_stopped_halfway() {
+    on(&["tcp", "shm", "tcp;ofi_rxm", "udp;ofi_rxd"], Caps::MSG, |info| {
+        let open = || Endpoint::open(&Domain::open(info)?);
+        let Pair { a, b, to_b, .. } = Pair::of(open()?, open()?)?;
+        let polling = b.domain().progress_thread()?;
+        assert_delivers(&a, to_b, &b);
+        drop(polling);
+        let (incoming, sent) = (b.recv(vec![0u8; LARGE]).post()?, a.send(to_b, vec![1u8; LARGE]).post()?);
+        incoming.done_within(SHORT);
+        sent.is_done();
+        incoming.done_within(SHORT);
+        drop(b);
+        match incoming.wait() {
+            Ok(whole) => assert!(whole.message() == vec![1; LARGE]),
+            Err(failed) => {
+                assert_eq!(failed.kind(), Closed, "{failed}");
+                let buffer = failed.into_buffer();
+                let before = buffer.clone();
+                sent.done_within(SHORT);
+                assert!(buffer == before, "it was written after it came back");
+            }
+        }
+        Ok(())
+    });
+}

@@ -1,0 +1,116 @@
+//! Opening endpoints: what they are bound to, and their options.
+
+use crate::fixtures::*;
+use libfabric::{ErrorKind::*, *};
+use support::*;
+
+in_both_modes! {
+    #[caps(Caps::MSG)]
+    fn endpoints_share_queues_and_a_vector<M>(info: &Info) -> TestResult {
+        let domain = Domain::open_as::<M>(info)?;
+        let (sends, receives) = (CompletionQueue::open(&domain)?, CompletionQueue::open(&domain)?);
+        let peers = AddressVector::open(&domain)?;
+        let open = || Endpoint::builder(&domain).transmit_queue(&sends).receive_queue(&receives).address_vector(&peers).open();
+        let a = open()?;
+        let to_a = peers.insert(&a.address()?)?;
+        let (b, c) = (open()?, open()?);
+        let to_b = peers.insert(&b.address()?)?;
+        assert_eq!((a.transmit_queue().as_raw(), b.receive_queue().as_raw()), (sends.as_raw(), receives.as_raw()));
+        assert_eq!(c.address_vector().as_raw(), peers.as_raw());
+        assert_delivers(&c, to_a, &a);
+        assert_delivers(&c, to_b, &b);
+        let closed = c.recv(vec![0u8; 8]).post()?;
+        drop(c);
+        assert_delivers(&a, to_b, &b);
+        returned(closed.wait_timeout(LONG), Closed, "");
+        assert_fails(receives.wait_event(SHORT / 10), TimedOut, "");
+        assert_delivers(&open()?, to_a, &a);
+        Ok(())
+    }
+}
+
+#[test]
+fn objects_of_another_domain_are_not_bound() {
+    each(Caps::MSG, |info| {
+        let domain = Domain::open(info)?;
+        for other in [Domain::open(info)?, Domain::open(&udp()?)?] {
+            let (builder, why) = (|| Endpoint::builder(&domain), format!("belongs to {other:?}"));
+            assert_fails(builder().receive_queue(&CompletionQueue::open(&other)?).open(), InvalidInput, &why);
+            assert_fails(builder().address_vector(&AddressVector::open(&other)?).open(), InvalidInput, &why);
+        }
+        assert_fails(Endpoint::builder(&domain).info(&udp()?).open(), InvalidInput, "does not describe");
+        Ok(())
+    });
+}
+
+#[test]
+fn an_endpoint_of_one_direction_refuses_the_other() {
+    everywhere(Caps::MSG, |info| {
+        let open = |direction| {
+            let info = hints(info.provider()).fabric(info.fabric_name()).caps(Caps::MSG | direction).first()?;
+            Endpoint::open(&Domain::open(&info)?)
+        };
+        let Pair { a, b, to_a, to_b, .. } = Pair::of(open(Caps::SEND)?, open(Caps::RECV)?)?;
+        returned(a.recv(vec![0u8]).post(), Unsupported, "FI_RECV");
+        returned(b.send(to_a, vec![0u8]).post(), Unsupported, "FI_SEND");
+        let (_polling, incoming) = (b.domain().progress_thread()?, b.recv(vec![0u8; 8]).post()?);
+        a.send(to_b, b"one way").post()?.wait_timeout(LONG)?;
+        assert_eq!(incoming.wait_timeout(LONG)?.message(), b"one way");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_small_queue_loses_nothing() {
+    let test = |info: &Info| {
+        let domain = Domain::open(info)?;
+        assert_fails(CompletionQueue::with_capacity(&domain, usize::MAX), InvalidInput, "at most");
+        let open = || Endpoint::builder(&domain).queue(&CompletionQueue::with_capacity(&domain, 8)?).open();
+        let Pair { a, b, to_b, .. } = Pair::of(open()?, open()?)?;
+        let incoming: Vec<_> = (0..200).map(|_| b.recv(vec![0_u32]).post().unwrap()).collect();
+        let sends: Vec<_> = (0..200_u32).map(|number| a.send(to_b, vec![number]).post().unwrap()).collect();
+        for (number, (receive, send)) in (0..).zip(incoming.into_iter().zip(sends)) {
+            assert_eq!(receive.wait_timeout(LONG)?.message(), [number]);
+            send.wait_timeout(LONG)?;
+        }
+        Ok(())
+    };
+    on(&["tcp", "sockets", "shm", "tcp;ofi_rxm", "udp;ofi_rxd"], Caps::MSG, test);
+    test(&udp().unwrap()).unwrap();
+}
+
+#[test]
+fn a_queue_without_a_descriptor_can_be_waited_on() {
+    everywhere(Caps::MSG, |info| {
+        let domain = Domain::open(info)?;
+        domain.set_waiting(Waiting::Spin);
+        let Pair { a, b, to_b, .. } = Pair::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
+        domain.set_waiting(Waiting::Sleep);
+        assert_fails(a.receive_queue().wait_event(SHORT), TimedOut, "no event came");
+        assert_delivers(&a, to_b, &b);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_option_is_read_or_refused_by_name() {
+    everywhere(Caps::MSG, |info| {
+        let domain = Domain::open(info)?;
+        let endpoint = Endpoint::open(&domain)?;
+        let sizes = [
+            (EndpointOption::MAX_MESSAGE_SIZE, info.max_message_size()),
+            (EndpointOption::INJECT_MESSAGE_SIZE, info.inject_size()),
+        ];
+        for (option, stated) in sizes {
+            match endpoint.option(option) {
+                old if version() < option.since() => assert_fails(old, Unsupported, "needs libfabric"),
+                Ok(size) => assert_eq!(size, stated),
+                lacking => assert_fails(lacking, Unsupported, option.name()),
+            }
+        }
+        let refused = Endpoint::builder(&domain).option(EndpointOption::CONNECTION_DATA_SIZE, 1).open();
+        assert_fails(refused, Unsupported, "FI_OPT_CM_DATA_SIZE: fi_setopt");
+        assert_delivers(&endpoint, endpoint.insert(&endpoint.address()?)?, &endpoint);
+        Ok(())
+    });
+}
