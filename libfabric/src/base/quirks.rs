@@ -62,6 +62,8 @@ pub(crate) struct Quirks {
     pub(crate) ignores_match_complete: bool,
     /// It refuses or drops an atomic's immediate data.
     pub(crate) has_no_data_on_atomics: bool,
+    /// An atomic that completes on delivery, and does not fetch, frees a buffer twice; later transfers then mix.
+    pub(crate) breaks_on_delivered_atomics: bool,
     /// A read of no bytes never completes.
     pub(crate) loses_empty_reads: bool,
     /// It reports the first packet that failed while others still use the buffer.
@@ -137,6 +139,8 @@ impl Quirks {
             has_no_tags_on_connections: tcp,
             ignores_match_complete: software || efa || rxm || rxd,
             has_no_data_on_atomics: shm || rxm || rxd || efa,
+            // efa hands a neighbour's atomics to shm.
+            breaks_on_delivered_atomics: (shm || efa) && before(2, 6),
             loses_empty_reads: rxd,
             errors_precede_release: efa && !efa_direct,
             unreachable_hint: efa.then_some(

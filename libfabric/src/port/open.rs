@@ -49,6 +49,7 @@ pub(crate) struct PortInner<M: Threading> {
     pub(crate) transmit: Side<M>,
     pub(crate) receive: Side<M>,
     pub(super) is_selective: bool,
+    pub(super) has_counters: bool,
     pub(super) remains: Mutex<Option<Handle<Remains<M>, M>>>,
     pub(super) has_had_multi_receive: AtomicBool,
     /// The multicast groups that it is a member of.
@@ -259,6 +260,7 @@ impl<M: Threading> Port<M> {
             peers: peers.unwrap_or_default(),
             limits,
             is_selective: bindings.is_selective,
+            has_counters: !bindings.counters.is_empty(),
             remains: Mutex::new(Some(Remains::new(&fid, [&transmit, &receive], member, bindings))),
             has_had_multi_receive: AtomicBool::new(false),
             groups: Mutex::default(),

@@ -17,7 +17,7 @@ use crate::{
         slot::{Block, Extra},
     },
     memory::{
-        Segments,
+        Access, Segments,
         registration::{Exposure, Extent, Registration},
     },
 };
@@ -84,6 +84,26 @@ impl<M: Threading> PortInner<M> {
         });
         let first = pieces.next().expect("there is always a first segment")?;
         Ok((first, pieces.collect::<Result<_>>()?))
+    }
+
+    /// Where a delivered atomic would do harm, makes it one that fetches, and says so. Its results are not wanted.
+    pub(super) fn confirm_by_fetching(&self, spec: &mut Spec) -> Result<bool> {
+        let is_delivered_atomic = spec.verb == Verb::Atomic && spec.has(sys::FI_DELIVERY_COMPLETE);
+        if !(is_delivered_atomic && self.info.quirks().breaks_on_delivered_atomics) {
+            return Ok(false);
+        }
+        let may_fetch =
+            self.limits.of_verb(Verb::FetchAtomic).is_available && spec.window.access.contains(Access::REMOTE_READ);
+        // A counter would take it for a read.
+        if !may_fetch || self.has_counters {
+            return Err(Error::unsupported(format!(
+                "before libfabric 2.6, {} confirms an atomic only by fetching, which needs FI_READ, a region with \
+                 REMOTE_READ, and an endpoint without counters",
+                self.info.provider()
+            )));
+        }
+        (spec.verb, spec.flags) = (Verb::FetchAtomic, spec.flags & !sys::FI_DELIVERY_COMPLETE);
+        Ok(true)
     }
 
     /// # Safety

@@ -173,12 +173,17 @@ impl<M: Threading> PortInner<M> {
 
         let group = if let Some(Shape::Group(group)) = shape { Some(group) } else { None };
         let claim = if let Some(Shape::Claimed(claim)) = shape { Some(claim) } else { None };
+        let fetches_unasked = self.confirm_by_fetching(&mut spec)?;
 
         let mut extra = None;
         // SAFETY: the caller's contract.
         let planned = unsafe { self.plan(&spec, shape, &segments, is_on_device, &mut extra) };
         if claim.is_some() {
             extra.get_or_insert_default().claim = claim;
+        }
+        if let Some(extra) = extra.as_mut().filter(|_| fetches_unasked) {
+            // The buffer is only lent for reading.
+            extra.copy_back.to.clear();
         }
         let started = side.queue.with(|state| {
             let most_tried = self.most_tried(spec.verb, manner.patience);

@@ -17,6 +17,24 @@
 //! assert_eq!(memory.to_vec(..)?, [7]);
 //! # Ok::<(), libfabric::Error>(())
 //! ```
+//!
+//! This does not compile:
+//!
+//! ```compile_fail,E0277
+//! # use libfabric::*;
+//! fn meaningless(endpoint: &Endpoint, peer: Peer, remote: &RemoteRegion<f64>) {
+//!     let _ = endpoint.atomic(peer, atomic::Xor, &[1.0], remote);
+//! }
+//! ```
+//!
+//! Nor does an operation in a call that is not meant for it:
+//!
+//! ```compile_fail,E0277
+//! # use libfabric::*;
+//! fn misplaced(endpoint: &Endpoint, peer: Peer, remote: &RemoteRegion<u64>) {
+//!     let _ = endpoint.atomic(peer, atomic::IfEqual, &[1], remote);
+//! }
+//! ```
 #![allow(unsafe_code)]
 
 use crate::engine::request::{Arithmetic, Verb};
