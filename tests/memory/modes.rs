@@ -1,0 +1,113 @@
+//! What hardware demands, and how it fails, on real providers under the test layer.
+
+use crate::*;
+
+fn everything(pair: &Pair) -> TestResult {
+    transfers::sizes(pair, &[1, 256, 257, 16 << 10, (16 << 10) + 1])?;
+    [transfers::buffers, transfers::vectored, transfers::paged, transfers::empty, transfers::injected]
+        .iter()
+        .try_for_each(|test| test(pair))
+}
+
+#[test]
+fn every_registration_mode_is_honoured_unseen() {
+    const MODES: [(&str, MrMode); 4] = [
+        ("demand.mr_local", MrMode::LOCAL),
+        ("demand.mr_virt_addr", MrMode::VIRT_ADDR),
+        ("demand.mr_prov_key", MrMode::PROV_KEY),
+        ("demand.mr_endpoint", MrMode::ENDPOINT),
+    ];
+    with_layer(|layer| {
+        for demands in MODES.chunks(1).chain([&MODES[..]]) {
+            layer.set("reset", 1).set("enable", 1);
+            for (name, _) in demands {
+                layer.set(name, 1);
+            }
+            layer.set("demand.context2", (demands.len() > 1).into());
+            on(&["tcp"], Caps::RMA, |info| {
+                assert!(demands.iter().all(|(_, mode)| info.mr_mode().contains(*mode)), "{demands:?}");
+                everything(&Pair::open(info)?)
+            });
+            on(&["tcp"], Caps::ATOMIC, |info| atomics::of_every_length(&Pair::open(info)?));
+            assert_eq!((layer.get("violations"), layer.get("open.mr")), (0, 0), "{demands:?}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_plain_buffer_is_copied_when_small_and_registered_when_large() {
+    with_layer(|layer| {
+        layer.set("demand.mr_local", 1).set("demand.mr_endpoint", 1);
+        let Pair { domain, a, b, to_b, .. } = Pair::open(&info("tcp", Caps::RMA))?;
+        let region = exposed(&b, vec![0_u8; 1 << 20])?;
+        let registrations_for = |len| -> Result<_> {
+            let before = layer.get("calls.fi_mr_regattr");
+            a.write(to_b, vec![1; len], &region.remote()).wait()?;
+            a.read(to_b, vec![0; len], &region.remote()).wait()?;
+            Ok(layer.get("calls.fi_mr_regattr") - before)
+        };
+        assert_eq!([registrations_for(16 << 10)?, registrations_for(16 << 10)?], [1, 0]);
+        let open = layer.get("open.mr");
+        assert_eq!((registrations_for(1 << 20)?, layer.get("open.mr")), (2, open));
+
+        layer.set("fail.fi_mr_regattr", libc::ENOMEM.into());
+        let (error, buffer) = a.write(to_b, vec![5; 1 << 20], &region.remote()).wait().unwrap_err().into_parts();
+        assert_contains(error, "ulimit -l");
+        assert!(buffer == Some(vec![5; 1 << 20]));
+
+        assert_fails(MemoryRegion::new(&domain, region.memory(), BOTH), ErrorKind::InvalidInput, "ties memory");
+        let misplaced = a.write(to_b, region.slice(..8)?, &region.remote()).wait();
+        assert_fails(misplaced, ErrorKind::InvalidInput, "another endpoint");
+        Ok(())
+    });
+}
+
+#[test]
+fn transfers_above_the_limit_go_in_parts_and_complete_as_one() {
+    with_layer(|layer| {
+        layer.set("demand.max_msg_size", 4000);
+        for (needs_registration, refused_percent) in [(0, 0), (1, 30)] {
+            layer.set("demand.mr_local", needs_registration).set("eagain.percent", refused_percent);
+            each_pair(Caps::RMA, |pair| {
+                assert_eq!(pair.a.info().max_message_size(), 4000);
+                transfers::sizes(pair, &[4000, 4001, 8000, 50_001])?;
+                everything(pair)
+            });
+        }
+        layer.set("eagain.percent", 0);
+
+        let Pair { a, b, to_b, .. } = Pair::open(&info("tcp", Caps::RMA))?;
+        let region = exposed(&b, vec![0_u8; 40_000])?;
+        let write = |seed| a.write(to_b, pattern(40_000, seed), &region.remote()).data(seed.into()).wait();
+        write(1)?;
+        let before = layer.get("calls.post");
+        write(2)?;
+        assert_eq!(layer.get("calls.post") - before, 10);
+        b.receive_queue().wait_immediates(1, 1, LONG)?;
+        b.receive_queue().wait_immediates(2, 1, LONG)?;
+
+        // One part fails as it is posted, or as it completes.
+        for (fault, place) in [("fail.post", "fail_at.post"), ("cq.fail", "cq.fail_at")] {
+            layer.set(place, 4).set(fault, libc::EIO.into());
+            let (error, buffer) = write(3).unwrap_err().into_parts();
+            assert_eq!(error.code(), Some(libc::EIO));
+            assert!(buffer == Some(pattern(40_000, 3)));
+        }
+        write(4)?;
+        b.receive_queue().wait_immediates(4, 1, LONG)?;
+        assert!(b.receive_queue().try_event().is_none(), "a failed write announced itself");
+        Ok(())
+    });
+}
+
+#[test]
+fn the_simulated_efa_device_moves_every_shape() {
+    isolated_under(&["with-efa-sim"], &[], || {
+        let info = info("efa", Caps::RMA | Caps::ATOMIC);
+        assert!(info.mr_mode().contains(MrMode::VIRT_ADDR | MrMode::ALLOCATED | MrMode::PROV_KEY), "{info:?}");
+        let pair = Pair::open(&info)?;
+        everything(&pair)?;
+        atomics::of_every_length(&pair)
+    });
+}
