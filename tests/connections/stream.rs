@@ -108,6 +108,18 @@ fn each_direction_ends_by_itself() {
 }
 
 #[test]
+fn finishing_waits_until_the_peer_has_everything() -> TestResult {
+    let (mut client, mut server) = streams::<Shared>(&connected_hints("tcp").first()?)?;
+    // More messages than the server has receives for, while it is not in use.
+    (0..20).try_for_each(|_| client.write_all(b"x"))?;
+    client.set_timeout(Some(SHORT));
+    assert_eq!(client.finish().unwrap_err().kind(), io::ErrorKind::TimedOut);
+    assert_eq!(io::read_to_string(&mut server)?, "x".repeat(20));
+    client.set_timeout(Some(LONG));
+    Ok(client.finish()?)
+}
+
+#[test]
 fn dropping_a_stream_ends_it() -> TestResult {
     let (mut client, mut server) = streams::<Shared>(&connected_hints("tcp").first()?)?;
     client.write_all(b"last words")?;
