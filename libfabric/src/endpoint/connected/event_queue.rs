@@ -96,8 +96,7 @@ impl EventQueue {
         if len < 0 {
             return Err(Error::from_code("fi_eq_readerr", len as i32));
         }
-        // With other errors, tcp hands back the data of the request.
-        let data = match entry.err.abs() == sys::FI_ECONNREFUSED && !entry.err_data.is_null() {
+        let data = match !entry.err_data.is_null() {
             // SAFETY: the data is in `room`, or is the provider's until the next read.
             true => unsafe { slice::from_raw_parts(entry.err_data.cast(), entry.err_data_size.min(ROOM)) }.to_vec(),
             false => Vec::new(),
