@@ -131,3 +131,29 @@ fn the_descriptor_ends_a_sleep() {
         Ok(())
     });
 }
+
+#[test]
+fn tasks_that_await_connections_sleep_and_outlive_the_driving_one() -> TestResult {
+    let domain = Domain::open(&Hints::msg().provider("tcp").loopback().first()?)?;
+    let test = async |spawner: &Spawner| {
+        let (listener, polls) = (Listener::open(&domain)?, Polls::default());
+        let address = listener.address()?;
+        let serving = spawner.spawn(polls.of(async move {
+            let connection = listener.request().await?.accept(listener.domain(), b"").await?;
+            connection.closed().await
+        }));
+        let while_driven = async |least| {
+            let driving = async {
+                domain.drive().await;
+                unreachable!("the domain is open")
+            };
+            smol::future::or(polls.settled(least), driving).await
+        };
+        let before = while_driven(1).await;
+        let client = Connection::connect(&domain, &address, b"").await?;
+        while_driven(before + 1).await;
+        client.shutdown()?;
+        Ok(serving.await?)
+    };
+    ALL.iter().try_for_each(|executor| executor.run(&domain, async |spawner| in_time(test(spawner)).await))
+}

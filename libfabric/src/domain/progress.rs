@@ -24,11 +24,9 @@ pub(crate) trait Progress {
     /// Says how to sleep until there may be more to do.
     fn try_arm(&self, sleep: &mut Sleep);
     /// Whether a parked future has left its waker here.
-    fn is_awaited(&self) -> bool {
-        false
-    }
+    fn is_awaited(&self) -> bool;
     /// Wakes every such future.
-    fn wake_futures(&self) {}
+    fn wake_futures(&self);
 }
 
 /// How many threads are blocked on a queue, and so are polling it themselves.
