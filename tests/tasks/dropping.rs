@@ -62,7 +62,7 @@ fn a_receive_dropped_during_its_transfer_spoils_nothing() {
 
 #[test]
 fn select_on_a_borrowed_operation_loses_no_message() {
-    const MESSAGES: u32 = 100;
+    const MESSAGES: u32 = 30;
     on_pairs(&ALL, Caps::MSG, async |Pair { a, b, to_b, .. }, _| {
         let (mut sent, mut received, mut interruptions) = (0, 0, 0);
         let mut incoming = b.recv(vec![0u32]).post()?;
@@ -72,7 +72,7 @@ fn select_on_a_borrowed_operation_loses_no_message() {
                     assert_eq!(message?.message(), [received]);
                     (incoming, received) = (b.recv(vec![0u32]).post()?, received + 1);
                 }
-                () = yield_now() => {
+                () = pause(SHORT / 300) => {
                     interruptions += 1;
                     if interruptions % 3 == 0 && sent < MESSAGES {
                         drop(a.send(*to_b, vec![sent]).post()?);

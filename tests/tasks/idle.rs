@@ -34,8 +34,10 @@ async fn load(Pair { a, b, to_b, .. }: &Pair, spawner: &Spawner) -> std::result:
     assert!(before > Duration::ZERO, "the kernel should report processor time");
     pause(WINDOW).await;
     let load = 100.0 * (processor_time() - before).div_duration_f64(start.elapsed());
-    for (tag, task) in (0..).zip(tasks) {
-        a.send(*to_b, b"at last").tag(tag).await?;
+    for tag in 0..WAITING {
+        drop(a.send(*to_b, b"at last").tag(tag).post()?);
+    }
+    for task in tasks {
         assert_eq!(task.await?.message(), b"at last");
     }
     Ok(load)

@@ -126,10 +126,23 @@ impl<T: Outcome, M: Threading> Op<T, M> {
     #[inline(always)]
     pub(super) fn take_success(self, may_poll: bool) -> Result<T, Self> {
         let mut this = ManuallyDrop::new(self);
-        let Self { held, stage } = &mut *this;
+        if !this.finish_shortly(may_poll) {
+            return Err(ManuallyDrop::into_inner(this));
+        }
+        // SAFETY: the value is initialised and released, and `this` is not dropped.
+        Ok(unsafe { this.held.assume_init_read() })
+    }
+
+    /// True if the operation has simply succeeded; the stage is then `Taken`, and the caller takes `held`.
+    #[inline(always)]
+    fn finish_shortly(&mut self, may_poll: bool) -> bool {
+        let Self { held, stage } = self;
         match stage {
-            // SAFETY: the value is initialised, and released.
-            Stage::Done => unsafe { held.assume_init_mut() }.record(News(&Default::default())),
+            Stage::Done => {
+                // SAFETY: the value is initialised, and released.
+                unsafe { held.assume_init_mut() }.record(News(&Default::default()));
+                mem::forget(mem::replace(stage, Stage::Taken));
+            }
             Stage::Pending(queue, token) if queue.process.is_surely_usable() => {
                 let succeeded = queue.with(
                     #[inline(always)]
@@ -141,15 +154,15 @@ impl<T: Outcome, M: Threading> Op<T, M> {
                     },
                 );
                 if succeeded.is_none() {
-                    return Err(ManuallyDrop::into_inner(this));
+                    return false;
                 }
-                // SAFETY: `this` is not dropped, so this is the handle's only owner.
-                drop(unsafe { ptr::read(queue) });
+                // SAFETY: the stage is forgotten next, so this is the handle's only owner.
+                let _queue = unsafe { ptr::read(queue) };
+                mem::forget(mem::replace(stage, Stage::Taken));
             }
-            _ => return Err(ManuallyDrop::into_inner(this)),
+            _ => return false,
         }
-        // SAFETY: the value is initialised and released, and `this` is not dropped.
-        Ok(unsafe { held.assume_init_read() })
+        true
     }
 
     #[inline(never)]
@@ -306,8 +319,11 @@ impl<T, M: Threading> Op<T, M> {
 }
 
 impl<T, M: Threading> Drop for Op<T, M> {
+    #[inline(always)]
     fn drop(&mut self) {
-        self.abandon(false);
+        if !matches!(self.stage, Stage::Taken) {
+            self.abandon(false);
+        }
     }
 }
 
@@ -317,25 +333,23 @@ impl<T: Outcome, M: Threading> Future for Op<T, M> {
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        let taken = Self { held: MaybeUninit::uninit(), stage: Stage::Taken };
-        match mem::replace(this, taken).take_success(true) {
-            Ok(value) => Poll::Ready(Ok(value)),
-            Err(op) => {
-                mem::forget(mem::replace(this, op));
-                this.poll_slowly(context)
-            }
+        if !this.finish_shortly(true) {
+            std::task::ready!(this.poll_slowly(context))?;
         }
+        // SAFETY: the value is initialised and released, and the stage is `Taken`.
+        Poll::Ready(Ok(unsafe { this.held.assume_init_read() }))
     }
 }
 
 impl<T: Outcome, M: Threading> Op<T, M> {
+    /// Leaves a success in `held`, as the short way does, so that the caller moves it from one place only.
     #[inline(never)]
-    fn poll_slowly(&mut self, context: &Context<'_>) -> Poll<OpResult<T>> {
+    fn poll_slowly(&mut self, context: &Context<'_>) -> Poll<Result<(), Failed<<T::Buffer as Buffer>::Owned>>> {
         let verdict = match self.pending() {
             None => self.settled_verdict(),
             Some((queue, token)) => std::task::ready!(poll_for_verdict(queue, token, context)),
         };
-        Poll::Ready(self.finish(verdict))
+        Poll::Ready(self.finish(verdict).map(|value| _ = self.held.write(value)))
     }
 }
 
