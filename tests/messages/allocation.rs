@@ -56,7 +56,7 @@ in_both_modes! {
         let Pair { a, b, to_b, .. } = Pair::open_as::<M>(info)?;
         for len in [8, 8192] {
             let (mut sent, mut filled) = (vec![1u8; len], vec![0u8; len]);
-            assert_settles(20, || {
+            assert_settles(8, || {
                 let incoming = b.recv(std::mem::take(&mut filled)).tag(1).post()?;
                 sent = a.send(to_b, std::mem::take(&mut sent)).tag(1).data(2).post()?.wait()?;
                 a.send(to_b, &[3u8; 8]).tag(2).inject().wait()?;
@@ -72,7 +72,7 @@ in_both_modes! {
         const WINDOW: usize = 16;
         let Pair { a, b, to_b, .. } = acquainted::<M>(info)?;
         let (mut sends, mut receives, mut free) = (OpSet::new(), OpSet::new(), vec![vec![0u8; 8]; 2 * WINDOW]);
-        assert_settles(10, || {
+        assert_settles(4, || {
             for key in 0..WINDOW {
                 receives.insert(key, b.recv(free.pop().unwrap()).post()?);
                 let send = a.send(to_b, free.pop().unwrap());

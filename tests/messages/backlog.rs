@@ -38,7 +38,10 @@ fn more_than_the_provider_holds_arrives_in_order() {
     everywhere(Caps::MSG, |info| {
         let Pair { a, b, to_b, .. } = Pair::open_as::<Local>(info)?;
         let incoming: Vec<_> = (0..COUNT).map(|_| b.recv(vec![0_u32]).post().unwrap()).collect();
-        (0..COUNT).try_for_each(|number| a.send(to_b, vec![number]).post().map(drop))?;
+        for number in 0..COUNT {
+            let send = a.send(to_b, vec![number]);
+            drop(if number % 3 == 0 { send.inject() } else { send }.post()?);
+        }
         for (number, op) in (0..).zip(incoming) {
             assert_eq!(op.wait_timeout(LONG)?.message(), [number]);
         }
@@ -80,18 +83,15 @@ fn what_waits_for_a_dead_peer_comes_back() {
 
 #[test]
 fn try_post_pushes_back_on_a_flood_that_nobody_receives() {
-    on(&["tcp", "shm", "tcp;ofi_rxm", "udp;ofi_rxd"], Caps::MSG, |info| {
-        let open = || Endpoint::open(&Domain::open(info)?);
-        let Pair { a, b, to_b, .. } = Pair::of(open()?, open()?)?;
-        let polling = b.domain().progress_thread()?;
-        assert_delivers(&a, to_b, &b);
-        drop(polling);
+    on(&polled(), Caps::MSG, |info| {
+        let Pair { a, b: _idle, to_b, .. } = apart(info)?;
         let message: std::sync::Arc<[u8]> = pattern(64 << 10, 1).into();
         let send = || a.send(to_b, message.clone()).delivered().try_post();
         let most = info.limit(Limit::TransmitQueueSize);
-        let taken: Vec<_> = (0..=most).map_while(|_| send().ok()).collect();
-        assert!((1..=most).contains(&taken.len()), "{} were taken", taken.len());
-        returned(send(), WouldBlock, "");
+        let mut taken = Vec::new();
+        let refused = (0..=most).try_for_each(|_| send().map(|op| taken.push(op)));
+        returned(refused, WouldBlock, "");
+        assert!(!taken.is_empty());
         Ok(())
     });
 }

@@ -144,12 +144,8 @@ fn a_buffer_that_another_process_can_still_read_is_withheld() {
 
 #[test]
 fn a_receiver_closes_over_a_message_that_has_stopped_halfway() {
-    on(&["tcp", "shm", "tcp;ofi_rxm", "udp;ofi_rxd"], Caps::MSG, |info| {
-        let open = || Endpoint::open(&Domain::open(info)?);
-        let Pair { a, b, to_b, .. } = Pair::of(open()?, open()?)?;
-        let polling = b.domain().progress_thread()?;
-        assert_delivers(&a, to_b, &b);
-        drop(polling);
+    on(&polled(), Caps::MSG, |info| {
+        let Pair { a, b, to_b, .. } = apart(info)?;
         let (incoming, sent) = (b.recv(vec![0u8; LARGE]).post()?, a.send(to_b, vec![1u8; LARGE]).post()?);
         incoming.done_within(SHORT);
         sent.is_done();

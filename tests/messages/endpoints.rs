@@ -75,7 +75,7 @@ fn a_small_queue_loses_nothing() {
         }
         Ok(())
     };
-    on(&["tcp", "sockets", "shm", "tcp;ofi_rxm", "udp;ofi_rxd"], Caps::MSG, test);
+    on(&[polled(), vec!["sockets".into()]].concat(), Caps::MSG, test);
     test(&udp().unwrap()).unwrap();
 }
 

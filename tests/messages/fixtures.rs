@@ -6,6 +6,7 @@ use std::{
     cell::Cell,
     net::{TcpListener, TcpStream, UdpSocket},
     rc::Rc,
+    sync::OnceLock,
     time::Instant,
 };
 use support::*;
@@ -17,7 +18,28 @@ pub const LARGE: usize = 16 << 20;
 pub fn reliable() -> Vec<String> {
     let layered = ["tcp;ofi_rxm", "udp;ofi_rxd"].map(str::to_owned);
     let is_chosen = std::env::var_os("TEST_PROVIDERS").is_some();
-    tested().into_iter().chain(layered.into_iter().filter(|_| !is_chosen)).collect()
+    tested().into_iter().chain(layered.into_iter().filter(|name| !is_chosen && !stands_for_tcp(name))).collect()
+}
+
+/// On old versions, asking for tcp gives the layered provider.
+fn stands_for_tcp(name: &str) -> bool {
+    static TCP: OnceLock<Info> = OnceLock::new();
+    TCP.get_or_init(|| info("tcp", Caps::MSG)).provider() == name
+}
+
+/// Those of [`reliable`] that move data only while they are polled.
+pub fn polled() -> Vec<String> {
+    let all = ["tcp", "shm", "tcp;ofi_rxm", "udp;ofi_rxd"];
+    all.into_iter().filter(|name| !stands_for_tcp(name)).map(str::to_owned).collect()
+}
+
+/// An acquainted pair in two domains, so that a wait at one end does not move the other.
+pub fn apart(info: &Info) -> Result<Pair> {
+    let open = || Endpoint::open(&Domain::open(info)?);
+    let pair = Pair::of(open()?, open()?)?;
+    let _polling = pair.b.domain().progress_thread()?;
+    assert_delivers(&pair.a, pair.to_b, &pair.b);
+    Ok(pair)
 }
 
 /// Runs `test` on each of [`reliable`].
@@ -30,13 +52,14 @@ pub fn udp() -> Result<Info> {
     Hints::dgram().provider("udp").caps(Caps::MSG | Caps::SOURCE).loopback().first()
 }
 
-/// Defines tests whose bodies run on each of [`reliable`], in both threading modes.
+/// Defines tests whose bodies run on each of [`tested`] in `Shared` mode, and on each of [`reliable`] in `Local` mode.
 macro_rules! in_both_modes {
     ($(#[caps($caps:expr)] fn $name:ident<$mode:ident>($info:ident: &Info) -> TestResult $body:block)*) => {$(
         #[test]
         fn $name() {
             fn run<$mode: Threading>($info: &Info) -> TestResult $body
-            $crate::fixtures::everywhere($caps, |info| run::<Shared>(info).and_then(|()| run::<Local>(info)));
+            support::each($caps, run::<Shared>);
+            $crate::fixtures::everywhere($caps, run::<Local>);
         }
     )*};
 }

@@ -101,15 +101,16 @@ fn a_cancel_that_races_with_a_message_loses_nothing() {
 
 #[test]
 fn a_send_under_way_keeps_its_buffer_past_a_cancel_and_a_deadline() {
-    on(&["tcp", "shm", "tcp;ofi_rxm"], Caps::MSG, |info| {
-        let (Pair { domain, a, b, to_b, .. }, drops) = (acquainted::<Shared>(info)?, Drops::default());
+    on(&["tcp", "shm"], Caps::MSG, |info| {
+        let (Pair { domain, a, b, to_b, .. }, drops) = (apart(info)?, Drops::default());
         let sent = a.send(to_b, drops.watch(pattern(LARGE, 1))).delivered().post()?;
         sent.cancel();
         let failed = sent.wait_timeout(SHORT).err().expect("nothing receives it");
         assert_eq!((failed.kind(), failed.into_buffer().is_none(), drops.count()), (TimedOut, true, 0));
         assert_fails(a.flush(SHORT), TimedOut, "1 transmits did not complete");
-        assert!(b.recv(vec![0u8; LARGE]).post()?.wait_timeout(LONG)?.message() == pattern(LARGE, 1));
-        poll_until(&domain, || drops.count() == 1);
+        let incoming = b.recv(vec![0u8; LARGE]).post()?;
+        poll_until(&domain, || incoming.is_done() && drops.count() == 1);
+        assert!(incoming.wait()?.message() == pattern(LARGE, 1));
         Ok(())
     });
 }

@@ -52,6 +52,8 @@ pub(crate) struct Quirks {
     pub(crate) full_is_out_of_memory: bool,
     /// It takes any number of transmits, whatever the size of its queue.
     pub(crate) is_never_full: bool,
+    /// With its queue full, it may say that it has taken a transmit, and drop it.
+    pub(crate) drops_transmits_when_full: bool,
     /// It says `FI_EIO` when a peer has gone.
     pub(crate) lost_peer_is_io_error: bool,
     /// An untagged receive takes a message from any peer, whichever it names.
@@ -131,9 +133,10 @@ impl Quirks {
             miscounts_remote_access: tcp || rxm,
 
             injects_at_once: shm,
-            mishandles_truncation: shm || rxm || rxd || udp || (tcp && before(1, 18)),
+            mishandles_truncation: shm || rxm || rxd || udp || tcp,
             full_is_out_of_memory: shm && before(1, 22),
-            is_never_full: (tcp && !rxm) || rxd,
+            is_never_full: tcp && !rxm,
+            drops_transmits_when_full: rxd && before(2, 6),
             lost_peer_is_io_error: sockets,
             ignores_untagged_source: tcp && !rxm,
             has_no_tags_on_connections: tcp,

@@ -63,10 +63,10 @@ impl State {
         self.wake_sleepers();
     }
 
-    /// Whether fewer than `most` of the operations given to `count_tried` are unfinished.
+    /// Whether fewer than `most` of the operations given to `count_tried` are with the provider.
     pub(crate) fn may_try(&mut self, lane: u32, most: usize) -> bool {
         let mut tried = std::mem::take(&mut self.lane(lane).tried);
-        let is_unfinished = |token: &Token| matches!(self.phase(*token), Phase::Queued | Phase::Submitted);
+        let is_unfinished = |token: &Token| self.phase(*token) == Phase::Submitted;
         while tried.pop_front_if(|token| !is_unfinished(token)).is_some() {}
         if tried.len() >= most {
             tried.retain(is_unfinished);

@@ -44,7 +44,7 @@ pub(crate) struct Lane {
     pub(super) lines: IntMap<Line>,
     /// The memory of the last line that ended, for the next.
     pub(super) spare_line: VecDeque<(Token, Request)>,
-    /// What `try_post` started, where the provider sets no limit. Some may be over.
+    /// The transmits that count towards a limit which the provider does not keep itself. Some may be over.
     pub(super) tried: VecDeque<Token>,
     /// Marked `.more()`, and kept back until the next operation is in hand.
     pub(super) held: Option<(Token, Request)>,

@@ -7,7 +7,10 @@ use super::{
     role::Role,
     slot::{Extra, Marks, NONE, Phase, Token, Whole},
 };
-use crate::base::error::{Error, Result};
+use crate::{
+    base::error::{Error, Result},
+    discovery::Limit,
+};
 use libc::iovec;
 use libfabric_sys as sys;
 
@@ -204,8 +207,25 @@ impl State {
         Ok(())
     }
 
+    /// False if the provider would drop this transmit for lack of room.
+    fn take_ration(&mut self, index: u32) -> bool {
+        let (lane, token) = (self.slot(index).lane, self.slot(index).token);
+        let info = &self.lane(lane).setup.info;
+        let Some(most) = info.quirks().drops_transmits_when_full.then(|| info.limit(Limit::TransmitQueueSize)) else {
+            return true;
+        };
+        let has_room = self.may_try(lane, most);
+        if has_room && self.lane(lane).tried.back() != Some(&token) {
+            self.count_tried(lane, token);
+        }
+        has_room
+    }
+
     /// Calls the provider for a queued slot, unless `answer` is what it has just said.
     pub(super) fn submit(&mut self, index: u32, request: &Request, answer: isize) -> Answer {
+        if !request.verb.is_receive() && !self.take_ration(index) {
+            return Answer::NoRoom;
+        }
         // The slot will be gone by the time that such an operation fails.
         let context = if request.is_quiet { std::ptr::null_mut() } else { self.context_of(index) };
         let slot = &mut self.slots[index as usize];

@@ -95,7 +95,8 @@ impl Limits {
             let inject_size = if injects { ask(inject, info.inject_size()).min(longest) } else { 0 };
             let inject_below = if inject_size > 0 { inject_size + 1 } else { 0 };
             let is_used_up = verb.is_receive() && mode.contains(Mode::RX_CQ_DATA);
-            let is_short = prefix == 0 && !needs_real_contexts && !is_used_up && !verb.is_atomic();
+            let is_rationed = !verb.is_receive() && quirks.drops_transmits_when_full;
+            let is_short = !is_rationed && prefix == 0 && !needs_real_contexts && !is_used_up && !verb.is_atomic();
             let directed = match verb {
                 Verb::TaggedReceive => Caps::DIRECTED_RECV | Caps::TAGGED_DIRECTED_RECV,
                 _ if quirks.ignores_untagged_source => Caps::empty(),

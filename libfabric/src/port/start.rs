@@ -169,6 +169,8 @@ impl<M: Threading> PortInner<M> {
         }
         // The inject calls take no other flag, and have no room for a prefix.
         let is_plain = !spec.has(LEVELS | sys::FI_FENCE) && self.limits.prefix == 0 && shape.is_none();
+        // Nor do they say when their place in the provider's queue is free again.
+        let is_plain = is_plain && !self.info.quirks().drops_transmits_when_full;
         spec.flags &= !if spec.has(sys::FI_INJECT) && is_plain { sys::FI_MORE } else { sys::FI_INJECT };
 
         let group = if let Some(Shape::Group(group)) = shape { Some(group) } else { None };
@@ -366,7 +368,7 @@ impl<M: Threading> PortInner<M> {
     fn may_go_unrecorded(&self, request: &Request) -> bool {
         let quirks = self.info.quirks();
         let is_copied = quirks.injects_at_once && request.len <= self.info.inject_size() && request.flags & LEVELS == 0;
-        !quirks.cannot_close_on_transmit || is_copied
+        (!quirks.cannot_close_on_transmit || is_copied) && !quirks.drops_transmits_when_full
     }
 }
 
