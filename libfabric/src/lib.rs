@@ -15,6 +15,8 @@ pub mod extension;
 #[cfg(feature = "job")]
 pub mod job;
 mod memory;
+#[cfg(loom)]
+mod model;
 mod port;
 mod transfer;
 

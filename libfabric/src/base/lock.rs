@@ -5,13 +5,25 @@
 #![allow(unsafe_code)]
 
 use super::threading::Threading;
-use parking_lot::{Mutex, RawMutex, lock_api::RawMutex as _};
+#[cfg(loom)]
+use crate::model::sync::{OnceLock, RawMutex, new_mutex};
+use parking_lot::Mutex;
 use std::{
     cell::UnsafeCell,
     marker::PhantomData,
     ops::{Deref, DerefMut},
-    sync::{Arc, OnceLock, Weak},
+    sync::{Arc, Weak},
 };
+#[cfg(not(loom))]
+use {
+    parking_lot::{RawMutex, lock_api::RawMutex as _},
+    std::sync::OnceLock,
+};
+
+#[cfg(not(loom))]
+fn new_mutex() -> RawMutex {
+    RawMutex::INIT
+}
 
 /// How much one lock covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +53,7 @@ pub(crate) struct Exclusive(#[expect(dead_code, reason = "held for its drop")] H
 
 impl Locks {
     pub(crate) fn new(width: Width) -> Arc<Self> {
-        Arc::new(Self { width, control: Arc::new(RawMutex::INIT), groups: Mutex::default() })
+        Arc::new(Self { width, control: Arc::new(new_mutex()), groups: Mutex::default() })
     }
 
     /// For control calls that the data path does not depend on, such as registration.
@@ -79,7 +91,7 @@ impl Locks {
     }
 
     fn new_group(&self) -> Arc<RawMutex> {
-        let group = Arc::new(RawMutex::INIT);
+        let group = Arc::new(new_mutex());
         let mut groups = self.groups.lock();
         groups.retain(|group| group.strong_count() > 0);
         groups.push(Arc::downgrade(&group));

@@ -39,6 +39,10 @@ thread_local!(static ALARM: RefCell<Option<Arc<Alarm>>> = const { RefCell::new(N
 impl Alarm {
     /// `None` if descriptors have run out; the sleeper then relies on its timer.
     pub(crate) fn of_this_thread() -> Option<Arc<Self>> {
+        // The threads of a model share one thread's storage.
+        if cfg!(loom) {
+            return Self::new();
+        }
         let cached = ALARM.try_with(|cached| {
             let mut cached = cached.borrow_mut();
             if !cached.as_ref().is_some_and(|alarm| alarm.process.is_current()) {
@@ -71,6 +75,8 @@ impl Wake for Alarm {
     fn wake_by_ref(self: &Arc<Self>) {
         // SAFETY: the descriptor is open.
         unsafe { libc::eventfd_write(self.descriptor.as_raw_fd(), 1) };
+        #[cfg(loom)]
+        crate::model::wire::wake_sleepers();
     }
 }
 
@@ -92,6 +98,8 @@ impl Sleep {
     /// Returns early on a signal.
     pub(crate) fn sleep(&self, alarm: Option<&Alarm>, longest: Duration) {
         let alarm = alarm.map(|alarm| alarm.descriptor.as_raw_fd());
+        #[cfg(loom)]
+        let longest = crate::model::wire::sleep(self, alarm, longest);
         let watch = |fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
         // `poll` skips a negative descriptor.
         let mut watched: SmallVec<[_; FEW + 1]> =

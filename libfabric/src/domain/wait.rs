@@ -12,14 +12,19 @@ use std::{
 };
 
 /// Turns between readings of the clock, while spinning.
-const TURNS_PER_READING: u32 = 32;
+const TURNS_PER_READING: u32 = if cfg!(loom) { 1 } else { 32 };
 /// After this long with nothing moving, other threads get the core between polls.
-const YIELD_AFTER: Duration = Duration::from_micros(30);
-const SLEEP_AFTER: Duration = Duration::from_micros(300);
+const YIELD_AFTER: Duration = awake(Duration::from_micros(30));
+const SLEEP_AFTER: Duration = awake(Duration::from_micros(300));
 /// A timer wakes late, so where there is no descriptor a wait stays awake for longer than most transfers take.
-const NAP_AFTER: Duration = Duration::from_millis(4);
+const NAP_AFTER: Duration = awake(Duration::from_millis(4));
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 const LONGEST_SLEEP: Duration = Duration::from_millis(50);
+
+/// A model check cannot depend on the clock.
+const fn awake(time: Duration) -> Duration {
+    if cfg!(loom) { Duration::ZERO } else { time }
+}
 
 /// A domain to keep moving, and the queue of it that the waiter polls itself.
 pub(crate) type Watched<'a> = (&'a DomainInner, Option<&'a Attendance>);

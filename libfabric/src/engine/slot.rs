@@ -35,7 +35,7 @@ impl Token {
     }
 
     #[inline(always)]
-    pub(super) fn as_context(self) -> *mut c_void {
+    pub(crate) fn as_context(self) -> *mut c_void {
         std::ptr::without_provenance_mut(self.0 as usize)
     }
 }
