@@ -18,11 +18,6 @@ fn manual(info: &Info) -> Result<Domain> {
     }
 }
 
-fn software_providers() -> Vec<&'static str> {
-    let rxm = (info("tcp", Caps::RMA).provider() == "tcp").then_some("tcp;ofi_rxm");
-    ["tcp", "sockets", "shm"].into_iter().chain(rxm).collect()
-}
-
 /// Opens an endpoint and a region of `memory`, and lets the initiator connect.
 fn serve(domain: &Domain, link: &mut Link, memory: Memory) -> Fallible<(Endpoint, MemoryRegion)> {
     let endpoint = Endpoint::open(domain)?;

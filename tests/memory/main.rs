@@ -27,6 +27,11 @@ fn providers() -> Vec<String> {
     names
 }
 
+fn software_providers() -> Vec<&'static str> {
+    let rxm = (info("tcp", Caps::RMA).provider() == "tcp").then_some("tcp;ofi_rxm");
+    ["tcp", "sockets", "shm"].into_iter().chain(rxm).collect()
+}
+
 #[track_caller]
 fn each_pair(caps: Caps, test: impl Fn(&Pair) -> TestResult) {
     on(&providers(), caps, |info| test(&Pair::open(info)?));

@@ -102,12 +102,19 @@ fn transfers_above_the_limit_go_in_parts_and_complete_as_one() {
 }
 
 #[test]
-fn the_simulated_efa_device_moves_every_shape() {
+fn the_simulated_efa_device_moves_every_shape_and_survives_a_dropped_region() {
     isolated_under(&["with-efa-sim"], &[], || {
         let info = info("efa", Caps::RMA | Caps::ATOMIC);
         assert!(info.mr_mode().contains(MrMode::VIRT_ADDR | MrMode::ALLOCATED | MrMode::PROV_KEY), "{info:?}");
         let pair = Pair::open(&info)?;
         everything(&pair)?;
-        atomics::of_every_length(&pair)
+        atomics::of_every_length(&pair)?;
+
+        // An atomic is never the device's work, so the provider itself meets the region that has gone.
+        let region = exposed(&pair.b, vec![1_u64])?;
+        let late = pair.a.fetch_atomic(pair.to_b, atomic::Sum, vec![1], &region.remote()).more().post()?;
+        drop(region);
+        assert_eq!(late.wait_timeout(LONG)?, [1]);
+        Ok(())
     });
 }

@@ -96,6 +96,8 @@ pub(crate) struct Quirks {
     // Closing.
     /// Endpoints of one process use each other's mappings; see `neighbours`.
     pub(crate) lends_mappings: bool,
+    /// A peer's transfer that meets a closed region crashes the target.
+    pub(crate) cannot_close_reachable_regions: bool,
     /// With a send, write or atomic unfinished, closing hangs, or leaves the buffer in the peer's reach.
     pub(crate) cannot_close_on_transmit: bool,
     /// With a receive or read unfinished, closing crashes, or leaves the buffer in the peer's reach.
@@ -168,6 +170,7 @@ impl Quirks {
             peek_fault: (shm && before(1, 22)).then_some("before 1.22 it reports no miss, and hangs on a long message"),
 
             lends_mappings: shm,
+            cannot_close_reachable_regions: efa && !efa_direct,
             cannot_close_on_transmit: shm || (efa && !efa_direct && before(2, 6)),
             cannot_close_on_receive: shm || (tcp && before(1, 22)),
         }

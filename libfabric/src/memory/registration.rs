@@ -96,6 +96,8 @@ pub(crate) struct Registration {
     pub(crate) fid: Arc<Fid>,
     endpoint: Option<Arc<Fid>>,
     quarantined: Option<(Arc<Quarantine>, Kept)>,
+    /// The registration itself goes into quarantine.
+    stays_open: bool,
     process: Process,
 }
 
@@ -169,6 +171,7 @@ impl Registration {
             fid,
             endpoint: endpoint.map(|(_, endpoint)| endpoint.clone()),
             quarantined: reachable.map(|owner| (domain.quarantine.clone(), owner.clone())),
+            stays_open: domain.quirks().cannot_close_reachable_regions,
             process: domain.process,
         })
     }
@@ -273,6 +276,9 @@ impl Drop for Registration {
     fn drop(&mut self) {
         if !self.process.is_usable() {
             return std::mem::forget((self.quarantined.take(), self.fid.clone()));
+        }
+        if let Some((quarantine, _)) = self.quarantined.as_ref().filter(|_| self.stays_open) {
+            return quarantine.hold(&(self.fid.clone() as Kept));
         }
         let closed = self.fid.close();
         // After the close, so that every endpoint that could have begun a transfer is counted.
