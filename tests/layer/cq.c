@@ -1,5 +1,6 @@
 /* Completion queues. Each entry passes through a queue of the layer's, where faults are added. */
 #include "layer.h"
+#include <netinet/in.h>
 
 struct completion {
     TAILQ_ENTRY(completion) link;
@@ -58,6 +59,20 @@ static void fail_if_due(struct entry *entry)
     knobs.faults++;
 }
 
+/* Plays FI_SOURCE_ERR. The provider does not say who sent the message, so the test does. */
+static void name_unknown_sender(struct entry *entry, struct sockaddr_in *sender)
+{
+    if (!knobs.cq.unknown_sender || entry->error || !(entry->flags & FI_RECV) ||
+        entry->source != FI_ADDR_NOTAVAIL)
+        return;
+    *sender = (struct sockaddr_in){.sin_family = AF_INET,
+                                   .sin_port = htons(knobs.cq.unknown_sender),
+                                   .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    entry->error = FI_EADDRNOTAVAIL;
+    entry->error_data = sender;
+    entry->error_data_size = sizeof *sender;
+}
+
 /* Takes in an entry from the provider. Under FI_RX_CQ_DATA, a write's immediate data waits until
  * the layer has cancelled a receive for it, and then takes that receive's context. */
 static void admit(struct object *cq, struct entry entry)
@@ -76,6 +91,8 @@ static void admit(struct object *cq, struct entry entry)
         remove_first(writes);
     }
     fail_if_due(&entry);
+    struct sockaddr_in sender;
+    name_unknown_sender(&entry, &sender);
     append(&cq->cq.ready, entry);
     if (entry.context) {
         cq->cq.latest = entry;

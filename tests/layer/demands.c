@@ -77,6 +77,8 @@ void demands_show(struct fi_info *info)
     info->domain_attr->mr_mode |= added.mr_mode;
     if (added.mode & FI_MSG_PREFIX)
         info->ep_attr->msg_prefix_size = knobs.demand.msg_prefix;
+    if (knobs.cq.unknown_sender && info->caps & FI_SOURCE)
+        info->caps |= FI_SOURCE_ERR;
     if (knobs.threading)
         info->domain_attr->threading = knobs.threading;
     lower(&info->ep_attr->max_msg_size, knobs.demand.max_msg_size);
@@ -103,6 +105,7 @@ struct fi_info *info_for_provider(const struct fi_info *info, struct emulated *e
     void *references[] = {&handle, &domain, &fabric};
     const struct object *object;
     layer_lock();
+    uint64_t played_caps = knobs.cq.unknown_sender ? info->caps & FI_SOURCE_ERR : 0;
     /* Whichever model the application is shown, the provider must be able to bear it. */
     bool forces_threading = knobs.threading != 0;
     LIST_FOREACH(object, &objects, link) {
@@ -115,11 +118,12 @@ struct fi_info *info_for_provider(const struct fi_info *info, struct emulated *e
         }
     }
     layer_unlock();
-    if (!differs && !forces_threading)
+    if (!differs && !forces_threading && !played_caps)
         return NULL;
 
     struct fi_info *copy = info_duplicate(info);
     copy->handle = handle;
+    copy->caps &= ~played_caps;
     copy->mode &= ~added.mode;
     if (copy->tx_attr)
         copy->tx_attr->mode &= ~added.mode;

@@ -48,6 +48,7 @@ static const struct {
     KNOB(cq.replay_error),
     KNOB(cq.stale),
     KNOB(cq.stale_error),
+    KNOB(cq.unknown_sender),
     KNOB(demand.max_msg_size),
     KNOB(demand.cq_data_size),
     KNOB(demand.msg_prefix),

@@ -61,7 +61,7 @@ struct knobs {
     } eagain;
     struct {
         long fail, fail_at, fail_flags, null, null_error, repeat, repeat_error, replay,
-            replay_error, stale, stale_error;
+            replay_error, stale, stale_error, unknown_sender;
     } cq;
     struct {
         long max_msg_size, cq_data_size, msg_prefix, context2, rx_cq_data, mr_local, mr_endpoint,

@@ -92,6 +92,8 @@ pub(crate) struct Quirks {
     pub(crate) sets_multi_receive_once_enabled: bool,
     /// Why it cannot peek.
     pub(crate) peek_fault: Option<&'static str>,
+    /// Why it cannot claim what it has peeked at.
+    pub(crate) claim_fault: Option<&'static str>,
 
     // Closing.
     /// Endpoints of one process use each other's mappings; see `neighbours`.
@@ -168,6 +170,7 @@ impl Quirks {
             overruns_multi_receive: shm || sockets || (tcp && rxm),
             sets_multi_receive_once_enabled: shm && before(2, 0),
             peek_fault: (shm && before(1, 22)).then_some("before 1.22 it reports no miss, and hangs on a long message"),
+            claim_fault: rxd.then_some("it fails unless the buffer fits exactly, and crashes with several claims"),
 
             lends_mappings: shm,
             cannot_close_reachable_regions: efa && !efa_direct,

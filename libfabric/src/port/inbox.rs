@@ -73,11 +73,11 @@ impl Drop for Area {
 
 /// Why endpoints of this kind get no multi-receive buffers.
 fn obstacle(info: &Info) -> Option<&'static str> {
-    let is_plain = info.endpoint_type() == EndpointType::Rdm && info.receive_contexts().is_some_and(|count| count <= 1);
+    let is_plain = info.endpoint_type() == EndpointType::Rdm && info.receive_contexts().is_some();
     match () {
         () if !info.caps().contains(Caps::MULTI_RECV) => Some("it lacks FI_MULTI_RECV; ask for that in the hints"),
         () if info.quirks().multi_receive_fault.is_some() => info.quirks().multi_receive_fault,
-        () if !is_plain => Some("it is not a reliable endpoint with one receive context of its own"),
+        () if !is_plain => Some("it is not a reliable endpoint with a receive context of its own"),
         () if info.mr_mode().contains(MrMode::LOCAL) => Some("the room for an overlong message cannot be registered"),
         () if info.mode().contains(Mode::RX_CQ_DATA) => Some("a write's immediate data would use up a whole buffer"),
         () => None,
@@ -87,7 +87,7 @@ fn obstacle(info: &Info) -> Option<&'static str> {
 /// Call it before and after `fi_enable`: providers differ in when they take the option. The outcome is read back later.
 ///
 /// # Safety
-/// `ep` is a new endpoint made from `info`, and is serialized.
+/// `ep` is a new endpoint from `fi_endpoint`, made from `info`, and is serialized.
 pub(super) unsafe fn ask_for_tails(ep: *mut sys::fid, info: &Info, is_enabled: bool) {
     if obstacle(info).is_none() && (is_enabled || !info.quirks().sets_multi_receive_once_enabled) {
         // SAFETY: the caller's contract, and the quirk table says that the provider takes the option now.

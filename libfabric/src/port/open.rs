@@ -219,11 +219,13 @@ impl<M: Threading> Port<M> {
 
         // SAFETY: the endpoint is new, `join` checked the domain of the rest, and `set_up` keeps other threads out.
         let set_up = || unsafe {
-            ask_for_tails(fid.raw(), &info, false);
+            let ask_for_tails =
+                |is_enabled| (call == "fi_endpoint").then(|| ask_for_tails(fid.raw(), &info, is_enabled));
+            ask_for_tails(false);
             bindings
                 .enable(&fid, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()))
                 .inspect_err(|_| queues.iter().for_each(|queue| queue.0.prepare_for_close()))?;
-            ask_for_tails(fid.raw(), &info, true);
+            ask_for_tails(true);
             let name = domain.0.tether.as_ref().map(|_| name_of(&fid, &info)).transpose()?;
             Ok((Limits::of(fid.raw(), &info, caps), name.and_then(|name| bindings.member(domain, &name, &queues))))
         };

@@ -31,8 +31,12 @@ impl<M: Threading> PortInner<M> {
     pub(crate) fn peek(&self, spec: &Spec) -> Result<Option<(Report, Token)>> {
         self.domain.0.check()?;
         self.limits.check(&self.info, spec, 0, 1)?;
-        if let Some(fault) = self.info.quirks().peek_fault {
-            return Err(Error::unsupported(format!("this {} endpoint cannot peek: {fault}", self.info.provider())));
+        let (quirks, provider) = (self.info.quirks(), self.info.provider());
+        if let Some(fault) = quirks.peek_fault {
+            return Err(Error::unsupported(format!("this {provider} endpoint cannot peek: {fault}")));
+        }
+        if let Some(fault) = quirks.claim_fault.filter(|_| spec.has(sys::FI_CLAIM)) {
+            return Err(Error::unsupported(format!("this {provider} endpoint cannot claim a message: {fault}")));
         }
         let (queue, role) = (&self.receive.queue, if spec.has(sys::FI_CLAIM) { Role::Claim } else { Role::Peek });
         let posted = queue.with(|state| {

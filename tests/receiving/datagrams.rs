@@ -1,0 +1,107 @@
+//! Datagram endpoints, and multicast.
+
+use crate::udp;
+use libfabric::*;
+use std::net::SocketAddr;
+use support::*;
+
+fn exchange(info: &Info) -> TestResult {
+    let Pair { a, b, to_b, .. } = Pair::open(info)?;
+    let most = info.max_message_size();
+    for len in [0, 1, 100, most] {
+        let incoming = b.recv(vec![0u8; len]).post()?;
+        a.send(to_b, &pattern(len, 1)).wait()?;
+        assert!(incoming.wait_timeout(LONG)?.message() == pattern(len, 1), "{len} bytes");
+    }
+    let incoming = b.recv((vec![0u8; 2], vec![0u8; 3])).post()?;
+    a.send(to_b, b"hello").inject().wait()?;
+    assert_eq!(incoming.wait_timeout(LONG)?.into_buffer(), (b"he".to_vec(), b"llo".to_vec()));
+
+    assert_fails(a.send(to_b, vec![0u8; most + 1]).wait(), ErrorKind::InvalidInput, &format!("at most {most} bytes"));
+    assert_fails(a.send(to_b, b"").tag(1).wait(), ErrorKind::Unsupported, "FI_TAGGED");
+    assert_fails(b.peek(1).now(), ErrorKind::Unsupported, "FI_TAGGED");
+    assert_fails(b.inbox(8).multi_receive(true).open(), ErrorKind::Unsupported, "FI_MULTI_RECV");
+
+    let mut inbox = b.inbox(most).buffers(2).open()?;
+    for len in [0, 1, 100, most, 7] {
+        a.send(to_b, &pattern(len, 2)).wait()?;
+        assert!(*inbox.wait_next_timeout(LONG)? == pattern(len, 2), "{len} bytes");
+    }
+    Ok(())
+}
+
+#[test]
+fn datagrams_arrive_whole() -> TestResult {
+    if tested().iter().any(|provider| provider.starts_with("efa")) {
+        let info = Hints::dgram().provider("efa").caps(Caps::MSG).first()?;
+        assert!(info.limit(Limit::MessagePrefixSize) > 0);
+        exchange(&info)?;
+    }
+    exchange(&udp(Caps::MSG)?)
+}
+
+#[test]
+fn the_prefix_is_hidden() {
+    with_layer(|layer| {
+        layer.set("demand.msg_prefix", 40);
+        assert_eq!(udp(Caps::MSG)?.limit(Limit::MessagePrefixSize), 40);
+        exchange(&udp(Caps::MSG)?)?;
+        layer.set("demand.mr_local", 1).set("demand.context2", 1);
+        exchange(&udp(Caps::MSG)?)
+    });
+}
+
+#[test]
+fn a_datagram_is_not_cut_in_silence() -> TestResult {
+    let Pair { a, b, to_b, .. } = Pair::open(&udp(Caps::MSG)?)?;
+    a.send(to_b, &[1u8; 100]).wait()?;
+    assert_fails(b.recv(vec![0u8; 10]).post()?.wait_timeout(LONG), ErrorKind::Truncated, "the message had 100");
+    Ok(())
+}
+
+fn address(text: &str) -> Address {
+    text.parse::<SocketAddr>().expect("it is an address").into()
+}
+
+#[test]
+fn multicast_reaches_members_until_they_leave() {
+    isolated_under(&["with-own-network", "with-test-layer"], &[], || {
+        let layer = Layer::loaded();
+        let open = |port| -> Result<Endpoint> {
+            let hints = Hints::dgram().provider("udp").caps(Caps::MSG | Caps::MULTICAST).source("0.0.0.0", port);
+            Endpoint::open(&Domain::open(&hints.first()?)?)
+        };
+        let (speaker, listener, group) = (open("4710")?, open("4711")?, address("239.1.2.3:4711"));
+        let (to_group, membership) = (speaker.join(&group)?, listener.join(&group)?);
+        assert_eq!(membership.address(), &group);
+        let mut inbox = listener.inbox(64).open()?;
+        to_group.send(b"to all").wait()?;
+        to_group.send(b"injected").inject().wait()?;
+        assert_eq!(*inbox.wait_next_timeout(LONG)?, *b"to all");
+        assert_eq!(*inbox.wait_next_timeout(LONG)?, *b"injected");
+
+        assert_fails(listener.join(&address("239.1.2.3:1")), ErrorKind::InvalidInput, "already");
+        assert_fails(listener.join(&address("127.0.0.1:1")), ErrorKind::InvalidInput, "no multicast address");
+        assert_fails(listener.join(&address("[ff01::1]:1")), ErrorKind::InvalidInput, "address format");
+        assert_fails(open("4712")?.join(&address("238.1.2.3:1")), ErrorKind::Other, "no route");
+        let confined = Endpoint::open(&Domain::open(&udp(Caps::MSG | Caps::MULTICAST)?)?)?;
+        assert_fails(confined.join(&group), ErrorKind::InvalidInput, "loopback");
+        let reliable = Endpoint::open(&Domain::open(&info("tcp", Caps::MSG))?)?;
+        assert_fails(reliable.join(&group), ErrorKind::Unsupported, "FI_MULTICAST");
+
+        // The provider's number for a group is a pointer, which leaving frees.
+        layer.set("eagain.percent", 100);
+        let stalled = to_group.send(b"late".to_vec()).post()?;
+        drop((to_group, membership));
+        layer.set("eagain.percent", 0);
+        assert_eq!(stalled.wait_timeout(LONG).unwrap_err().kind(), ErrorKind::Cancelled);
+
+        let (rejoined, other) = (listener.join(&group)?, speaker.join(&address("239.1.2.4:4711"))?);
+        rejoined.send(b"back").wait()?;
+        assert_eq!(*inbox.wait_next_timeout(LONG)?, *b"back");
+        let open_before = layer.get("open.ep");
+        drop((speaker, listener, inbox, rejoined, other));
+        assert_eq!((layer.get("open.ep"), layer.get("violations")), (open_before - 2, 0));
+        Ok(())
+    });
+}

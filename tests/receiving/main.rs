@@ -1,0 +1,26 @@
+//! Datagrams, multicast, inboxes, peeking, and who sent a message.
+#![forbid(unsafe_code)]
+
+mod datagrams;
+mod inbox;
+mod inbox_faults;
+mod peek;
+mod peers;
+
+use libfabric::{Caps, Hints, Info, Result};
+
+const RXM: &str = "tcp;ofi_rxm";
+const RXD: &str = "udp;ofi_rxd";
+
+/// The tested providers, and the layered one that tcp does not stand for in every version.
+fn reliable() -> Vec<String> {
+    let mut providers = support::tested();
+    if providers.iter().any(|provider| provider == "tcp") && support::info("tcp", Caps::MSG).provider() != RXM {
+        providers.push(RXM.into());
+    }
+    providers
+}
+
+fn udp(caps: Caps) -> Result<Info> {
+    Hints::dgram().provider("udp").caps(caps).loopback().first()
+}
