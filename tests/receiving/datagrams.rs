@@ -2,7 +2,7 @@
 
 use crate::udp;
 use libfabric::*;
-use std::net::SocketAddr;
+use std::{net::SocketAddr, process::Command};
 use support::*;
 
 fn exchange(info: &Info) -> TestResult {
@@ -66,6 +66,11 @@ fn address(text: &str) -> Address {
 #[test]
 fn multicast_reaches_members_until_they_leave() {
     isolated_under(&["with-own-network", "with-test-layer"], &[], || {
+        let addresses = Command::new("ip").args(["-oneline", "address"]).output()?;
+        assert!(addresses.status.success() && addresses.stdout.is_empty(), "this is not a new namespace");
+        for setting in ["link set lo up multicast on", "route add 239.0.0.0/8 dev lo src 127.0.0.1"] {
+            assert!(Command::new("ip").args(setting.split(' ')).status()?.success());
+        }
         let layer = Layer::loaded();
         let open = |port| -> Result<Endpoint> {
             let hints = Hints::dgram().provider("udp").caps(Caps::MSG | Caps::MULTICAST).source("0.0.0.0", port);

@@ -1,13 +1,14 @@
 //! An inbox behaves the same with multi-receive buffers and with a ring.
 
-use crate::{RXD, RXM, reliable};
+use crate::{RXD, RXM, manual_sockets, reliable};
 use libfabric::*;
 use support::*;
 
-pub fn has_multi_receive(info: &Info) -> bool {
+fn has_multi_receive(info: &Info) -> bool {
     match info.provider() {
         "tcp" | RXM => version() >= Version::new(1, 22),
-        provider => matches!(provider, "shm" | "sockets"),
+        "sockets" => info.data_progress() == Some(ProgressModel::Manual),
+        provider => provider == "shm",
     }
 }
 
@@ -17,6 +18,7 @@ fn both_ways(test: impl Fn(&Info, bool) -> TestResult) {
         test(info, false)?;
         if has_multi_receive(info) { test(info, true) } else { Ok(()) }
     });
+    test(&manual_sockets(Caps::MSG | Caps::MULTI_RECV).unwrap(), true).unwrap();
 }
 
 #[test]

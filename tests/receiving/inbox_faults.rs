@@ -1,7 +1,10 @@
 //! An inbox under the test layer.
 
+use crate::manual_sockets;
 use libfabric::*;
 use support::*;
+
+const EPROTO: i64 = 71;
 
 fn pass(pair: &Pair, inbox: &mut Inbox, count: u8) -> TestResult {
     for index in 0..count {
@@ -16,9 +19,9 @@ fn an_inbox_goes_on_after_faults_and_meets_the_demands_of_hardware() {
     with_layer(|layer| {
         let caps = Caps::MSG | Caps::MULTI_RECV;
         for multi_receive in [false, true] {
-            let pair = Pair::open(&info("sockets", caps))?;
+            let pair = Pair::open(&manual_sockets(caps)?)?;
             let mut inbox = pair.b.inbox(8).buffers(1).buffer_len(32).multi_receive(multi_receive).open()?;
-            layer.set("cq.fail_flags", Caps::RECV.bits() as i64).set("cq.fail", 5);
+            layer.set("cq.fail_flags", Caps::RECV.bits() as i64).set("cq.fail", EPROTO);
             pair.a.send(pair.to_b, &[9u8; 8]).wait()?;
             assert_fails(inbox.wait_next_timeout(LONG), ErrorKind::Other, "fi_recv");
             pass(&pair, &mut inbox, 20)?;
@@ -28,8 +31,8 @@ fn an_inbox_goes_on_after_faults_and_meets_the_demands_of_hardware() {
             layer.set("eagain.percent", 0);
         }
 
-        let pair = Pair::open(&info("sockets", caps))?;
-        layer.set("fail.post", 5);
+        let pair = Pair::open(&manual_sockets(caps)?)?;
+        layer.set("fail.post", EPROTO);
         let mut inbox = pair.b.inbox(8).buffers(1).open()?;
         assert_fails(inbox.try_next(), ErrorKind::Other, "fi_recv");
         pass(&pair, &mut inbox, 2)?;
@@ -37,7 +40,7 @@ fn an_inbox_goes_on_after_faults_and_meets_the_demands_of_hardware() {
         assert_eq!(layer.get("open"), 0);
 
         layer.set("demand.mr_local", 1).set("demand.mr_endpoint", 1).set("demand.context2", 1);
-        let pair = Pair::open(&info("sockets", caps))?;
+        let pair = Pair::open(&manual_sockets(caps)?)?;
         assert_fails(pair.b.inbox(8).multi_receive(true).open(), ErrorKind::Unsupported, "cannot be registered");
         let mut inbox = pair.b.inbox(8).buffers(2).open()?;
         pass(&pair, &mut inbox, 1)?;

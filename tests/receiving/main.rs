@@ -7,7 +7,7 @@ mod inbox_faults;
 mod peek;
 mod peers;
 
-use libfabric::{Caps, Hints, Info, Result};
+use libfabric::{Caps, Hints, Info, ProgressModel, Result};
 
 const RXM: &str = "tcp;ofi_rxm";
 const RXD: &str = "udp;ofi_rxd";
@@ -19,6 +19,10 @@ fn reliable() -> Vec<String> {
         providers.push(RXM.into());
     }
     providers
+}
+
+fn manual_sockets(caps: Caps) -> Result<Info> {
+    support::hints("sockets").caps(caps).data_progress(ProgressModel::Manual).first()
 }
 
 fn udp(caps: Caps) -> Result<Info> {

@@ -1,6 +1,6 @@
 //! Peek, claim and discard.
 
-use crate::{RXD, reliable};
+use crate::{RXD, RXM, reliable};
 use libfabric::*;
 use support::*;
 
@@ -18,6 +18,16 @@ fn where_peek_works(caps: Caps, test: impl Fn(&Pair) -> TestResult) {
         }
         assert_fails(pair.b.peek(1).now(), ErrorKind::Unsupported, "reports no miss");
         assert_fails(pair.b.peek(1).claim().wait(), ErrorKind::Unsupported, "reports no miss");
+        Ok(())
+    });
+}
+
+fn where_claims_work(test: impl Fn(&Pair) -> TestResult) {
+    where_peek_works(Caps::empty(), |pair| {
+        if pair.b.info().provider() != RXM || !(Version::new(1, 18)..Version::new(2, 0)).contains(&version()) {
+            return test(pair);
+        }
+        assert_fails(pair.b.peek(1).claim().now(), ErrorKind::Unsupported, "only the first segment");
         Ok(())
     });
 }
@@ -42,6 +52,16 @@ fn a_peek_shows_a_message_and_leaves_it() {
 }
 
 #[test]
+fn rxm_claims_only_where_it_sends_no_segments() -> TestResult {
+    let endpoint = Endpoint::open(&Domain::open(&info(RXM, Caps::TAGGED | Caps::COLLECTIVE))?)?;
+    match endpoint.peek(1).claim().now() {
+        claim if version() >= Version::new(2, 0) => assert!(claim?.is_none()),
+        refused => assert_fails(refused, ErrorKind::Unsupported, "only the first segment"),
+    }
+    Ok(())
+}
+
+#[test]
 fn rxd_peeks_and_is_refused_a_claim() -> TestResult {
     let Pair { a, b, to_b, .. } = Pair::open(&info(RXD, Caps::TAGGED))?;
     for len in [5, 100_000] {
@@ -56,7 +76,7 @@ fn rxd_peeks_and_is_refused_a_claim() -> TestResult {
 
 #[test]
 fn a_claimed_message_goes_only_to_its_claim() {
-    where_peek_works(Caps::empty(), |Pair { a, b, to_b, .. }| {
+    where_claims_work(|Pair { a, b, to_b, .. }| {
         for len in LENS {
             let sent = a.send(*to_b, pattern(len, 1)).tag(3).post()?;
             let claim = b.peek(0).ignore(0xff).claim().wait_timeout(LONG)?;
@@ -76,7 +96,7 @@ fn a_claimed_message_goes_only_to_its_claim() {
 
 #[test]
 fn claims_are_received_in_any_order_and_in_every_way() {
-    where_peek_works(Caps::empty(), |Pair { a, b, to_b, .. }| {
+    where_claims_work(|Pair { a, b, to_b, .. }| {
         let _sent = (0..4u8).map(|index| a.send(*to_b, vec![index; 4]).tag(3).post()).collect::<Result<Vec<_>, _>>()?;
         let [first, second, third, fourth] = [(); 4].map(|()| b.peek(3).claim().wait_timeout(LONG).unwrap());
         let (mut borrowed, mut scoped) = ([9u8; 4], [9u8; 4]);
@@ -91,7 +111,7 @@ fn claims_are_received_in_any_order_and_in_every_way() {
 
 #[test]
 fn a_discarded_message_is_gone_and_its_send_completes() {
-    where_peek_works(Caps::empty(), |Pair { a, b, to_b, .. }| {
+    where_claims_work(|Pair { a, b, to_b, .. }| {
         let ways: [fn(Claim); 3] =
             [|claim| claim.discard().unwrap(), drop, |claim| drop(claim.recv(vec![0u8; 1 << 20]).post())];
         for (len, discard) in LENS.into_iter().flat_map(|len| ways.map(|way| (len, way))) {

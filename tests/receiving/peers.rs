@@ -1,6 +1,6 @@
 //! Who sent a message, removing a peer, and what traffic asks of the network.
 
-use crate::{reliable, udp};
+use crate::{manual_sockets, reliable, udp};
 use libfabric::*;
 use support::*;
 
@@ -10,7 +10,7 @@ fn an_unknown_sender_is_a_success_with_an_address_to_answer() {
         let caps = Caps::MSG | Caps::SOURCE | Caps::SOURCE_ERR;
         assert_fails(udp(caps), ErrorKind::NoMatch, "FI_SOURCE_ERR");
         layer.set("cq.unknown_sender", 1);
-        for info in [udp(caps)?, info("sockets", caps | Caps::MULTI_RECV)] {
+        for info in [udp(caps)?, manual_sockets(caps | Caps::MULTI_RECV)?] {
             let domain = Domain::open(&info)?;
             let (client, server) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
             let (to_server, own) = (client.insert(&server.address()?)?, client.address()?);

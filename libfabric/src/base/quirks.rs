@@ -88,12 +88,16 @@ pub(crate) struct Quirks {
     pub(crate) multi_receive_fault: Option<&'static str>,
     /// A message longer than the rest of a multi-receive buffer makes it write past the end.
     pub(crate) overruns_multi_receive: bool,
+    /// Cancelling a multi-receive buffer races with its progress thread, which then frees the record twice.
+    pub(crate) multi_receive_needs_manual_progress: bool,
     /// Setting `FI_OPT_MIN_MULTI_RECV` before `fi_enable` crashes it.
     pub(crate) sets_multi_receive_once_enabled: bool,
     /// Why it cannot peek.
     pub(crate) peek_fault: Option<&'static str>,
     /// Why it cannot claim what it has peeked at.
     pub(crate) claim_fault: Option<&'static str>,
+    /// `claim_fault` applies only to a domain with `FI_COLLECTIVE` or `FI_HMEM`.
+    pub(crate) claims_on_plain_domains: bool,
 
     // Closing.
     /// Endpoints of one process use each other's mappings; see `neighbours`.
@@ -168,9 +172,17 @@ impl Quirks {
                 () => None,
             },
             overruns_multi_receive: shm || sockets || (tcp && rxm),
+            multi_receive_needs_manual_progress: sockets,
             sets_multi_receive_once_enabled: shm && before(2, 0),
             peek_fault: (shm && before(1, 22)).then_some("before 1.22 it reports no miss, and hangs on a long message"),
-            claim_fault: rxd.then_some("it fails unless the buffer fits exactly, and crashes with several claims"),
+            claims_on_plain_domains: tcp && before(1, 18) && std::env::var_os("FI_OFI_RXM_ENABLE_DYN_RBUF").is_none(),
+            claim_fault: match () {
+                () if rxd => Some("it fails unless the buffer fits exactly, and crashes with several claims"),
+                () if rxm && before(2, 0) => {
+                    Some("before 2.0 it claims only the first segment of a message, and then crashes")
+                }
+                () => None,
+            },
 
             lends_mappings: shm,
             cannot_close_reachable_regions: efa && !efa_direct,

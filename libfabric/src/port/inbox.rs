@@ -13,7 +13,7 @@ use crate::{
         threading::Threading,
         version::Version,
     },
-    discovery::{Caps, EndpointType, Info, Mode, MrMode},
+    discovery::{Caps, EndpointType, Info, Mode, MrMode, ProgressModel},
     engine::{
         mailbox::Layout,
         request::{Request, Verb},
@@ -122,6 +122,10 @@ impl<M: Threading> PortInner<M> {
             ))
         };
         obstacle(&self.info).map_or(Ok(()), |reason| Err(refuse(reason)))?;
+        let is_manual = self.domain.info().data_progress() == Some(ProgressModel::Manual);
+        if self.info.quirks().multi_receive_needs_manual_progress && !is_manual {
+            return Err(refuse("cancelling one can crash its progress thread; ask for manual data progress"));
+        }
         // SAFETY: `exclusively` finds the endpoint open, and serializes it.
         if self.fid.exclusively(|_| unsafe { MIN_MULTI_RECV.get(self.fid.raw()) }).ok() != Some(TAIL) {
             return Err(refuse("it ignores FI_OPT_MIN_MULTI_RECV"));

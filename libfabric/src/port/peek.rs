@@ -12,6 +12,7 @@ use crate::{
         pages::Mapping,
         threading::Threading,
     },
+    discovery::Caps,
     engine::{
         Patience, State, Verdict,
         request::{Request, Verb},
@@ -35,7 +36,9 @@ impl<M: Threading> PortInner<M> {
         if let Some(fault) = quirks.peek_fault {
             return Err(Error::unsupported(format!("this {provider} endpoint cannot peek: {fault}")));
         }
-        if let Some(fault) = quirks.claim_fault.filter(|_| spec.has(sys::FI_CLAIM)) {
+        let is_spared =
+            quirks.claims_on_plain_domains && !self.domain.info().caps().intersects(Caps::COLLECTIVE | Caps::HMEM);
+        if let Some(fault) = quirks.claim_fault.filter(|_| spec.has(sys::FI_CLAIM) && !is_spared) {
             return Err(Error::unsupported(format!("this {provider} endpoint cannot claim a message: {fault}")));
         }
         let (queue, role) = (&self.receive.queue, if spec.has(sys::FI_CLAIM) { Role::Claim } else { Role::Peek });
