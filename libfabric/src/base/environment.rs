@@ -126,6 +126,11 @@ fn integer(value: &str) -> c_int {
     unsafe { libc::strtol(value.as_ptr(), ptr::null_mut(), 0) as c_int }
 }
 
+/// Whether the EFA provider hands the traffic within this host to shm.
+pub(super) fn efa_uses_shm() -> bool {
+    env::var("FI_EFA_ENABLE_SHM_TRANSFER").map_or(true, |value| integer(&value) != 0)
+}
+
 fn asks_for_device_rdma(value: &str) -> bool {
     if version() < Version::new(1, 18) { integer(value) != 0 } else { boolean(value) == Some(true) }
 }

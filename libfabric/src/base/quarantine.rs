@@ -13,6 +13,7 @@ pub(crate) struct Quarantine(Mutex<State>);
 
 #[derive(Default)]
 struct State {
+    keeps_keys: bool,
     opened: u64,
     open: BTreeSet<u64>,
     batches: VecDeque<Batch>,
@@ -40,6 +41,15 @@ impl Quarantine {
         let serial = state.opened;
         state.open.insert(serial);
         Reach { quarantine: self.clone(), serial }
+    }
+
+    /// From now on registrations stay open here too, for a provider that crashes on a key that it no longer knows.
+    pub(crate) fn keep_keys(&self) {
+        self.0.lock().keeps_keys = true;
+    }
+
+    pub(crate) fn keeps_keys(&self) -> bool {
+        self.0.lock().keeps_keys
     }
 
     pub(crate) fn hold(&self, memory: &Kept) {

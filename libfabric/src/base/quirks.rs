@@ -1,6 +1,6 @@
 //! The one table of how providers differ from the manual. Nothing else compares a provider's name.
 
-use super::version::Version;
+use super::{environment, version::Version};
 
 /// What to expect of one provider, in one version of libfabric. The default is a provider that follows the manual.
 #[derive(Debug, Clone, Default)]
@@ -18,6 +18,8 @@ pub(crate) struct Quirks {
     pub(crate) unifies_control_progress: bool,
     /// Its first domain installs a fork handler, which may abort; see `fork`.
     pub(crate) handles_fork: bool,
+    /// Asked for an interface older than 1.18, it aborts on a newer device that has no RDMA.
+    pub(crate) assumes_rdma_of_newer_parts: bool,
     /// Its first endpoint takes `SIGINT` and `SIGTERM`; see `signals`.
     pub(crate) takes_signals: bool,
 
@@ -70,6 +72,8 @@ pub(crate) struct Quirks {
     pub(crate) loses_empty_reads: bool,
     /// It reports the first packet that failed while others still use the buffer.
     pub(crate) errors_precede_release: bool,
+    /// Its own codes for a peer that cannot be reached, which some versions report as `FI_EIO`.
+    pub(crate) unreachable_codes: &'static [i32],
     /// The usual reason why a peer cannot be reached.
     pub(crate) unreachable_hint: Option<&'static str>,
 
@@ -102,10 +106,12 @@ pub(crate) struct Quirks {
     // Closing.
     /// Endpoints of one process use each other's mappings; see `neighbours`.
     pub(crate) lends_mappings: bool,
-    /// A peer's transfer that meets a closed region crashes the target.
+    /// Where it emulates remote access, a peer's transfer that meets a closed region crashes the target.
     pub(crate) cannot_close_reachable_regions: bool,
     /// With a send, write or atomic unfinished, closing hangs, or leaves the buffer in the peer's reach.
     pub(crate) cannot_close_on_transmit: bool,
+    /// Closing also hangs on packets that have no completion: an inject, or the greeting that a refused transmit sent.
+    pub(crate) closes_after_every_packet: bool,
     /// With a receive or read unfinished, closing crashes, or leaves the buffer in the peer's reach.
     pub(crate) cannot_close_on_receive: bool,
 }
@@ -119,6 +125,8 @@ impl Quirks {
         let (sockets, udp, efa) = (core == "sockets", core == "udp", core == "efa");
         let (rxm, rxd) = (layer.contains("ofi_rxm"), layer.contains("ofi_rxd"));
         let efa_direct = efa && fabric == "efa-direct";
+        let has_shm = shm || (efa && !efa_direct && environment::efa_uses_shm());
+        let closes_after_every_packet = efa && !efa_direct && before(2, 6);
         let software = shm || tcp || sockets || udp;
         Self {
             host_only: shm,
@@ -127,6 +135,7 @@ impl Quirks {
             has_progress_thread: !(shm || udp || efa || (tcp && !rxm)),
             unifies_control_progress: (shm || efa) && !before(2, 0),
             handles_fork: efa,
+            assumes_rdma_of_newer_parts: efa && !efa_direct && !before(1, 18),
             takes_signals: shm || efa || provider.contains("lnx"),
 
             blames_first_peer: shm && before(1, 22),
@@ -154,6 +163,8 @@ impl Quirks {
             breaks_on_delivered_atomics: (shm || efa) && before(2, 6),
             loses_empty_reads: rxd,
             errors_precede_release: efa && !efa_direct,
+            // No such queue pair, an unresponsive peer, one that does not know us, and no route.
+            unreachable_codes: if efa { &[9, 13, 14, 15] } else { &[] },
             unreachable_hint: efa.then_some(
                 "on EFA, the usual cause is a security group that does not allow all traffic to and from itself",
             ),
@@ -184,10 +195,11 @@ impl Quirks {
                 () => None,
             },
 
-            lends_mappings: shm,
+            lends_mappings: has_shm,
             cannot_close_reachable_regions: efa && !efa_direct,
-            cannot_close_on_transmit: shm || (efa && !efa_direct && before(2, 6)),
-            cannot_close_on_receive: shm || (tcp && before(1, 22)),
+            cannot_close_on_transmit: has_shm || closes_after_every_packet,
+            closes_after_every_packet,
+            cannot_close_on_receive: has_shm || (tcp && before(1, 22)),
         }
     }
 }

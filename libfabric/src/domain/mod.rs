@@ -1,5 +1,6 @@
 //! Fabrics and domains, and how a wait keeps a domain moving.
 
+mod admit;
 mod doze;
 mod driving;
 mod fabric;

@@ -6,7 +6,6 @@ use crate::{
     base::{
         error::{Error, Result},
         fid::{Fid, Locking},
-        fork,
         lock::{Locks, Width},
         neighbours::Tether,
         process::{Origin, Process},
@@ -108,9 +107,7 @@ impl Domain<Shared> {
             _ => Width::Domain,
         };
         let info = if width == Width::Domain { serialized(info)? } else { info.clone() };
-        if info.quirks().handles_fork {
-            fork::note_domain();
-        }
+        super::admit::admit(&info, M::SHARED)?;
         let fid = fabric.fid.exclusively(|_| {
             // SAFETY: the fabric is open and of this provider; `fi_domain` only reads `info`, which the domain keeps.
             let open = |out| unsafe { sys::fi_domain(fabric.as_raw(), info.as_raw().cast_mut(), out, ptr::null_mut()) };

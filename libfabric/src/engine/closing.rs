@@ -29,6 +29,17 @@ impl State {
         !self.tokens(lane, |slot| slot.phase == Phase::Submitted && select(slot.verb)).is_empty()
     }
 
+    /// Whether the provider may be holding a greeting, for a transmit that it never took, that closing would wait for.
+    pub(crate) fn could_hang(&mut self, lane: u32) -> bool {
+        let lane = self.lane(lane);
+        lane.has_given_up && lane.setup.info.quirks().closes_after_every_packet
+    }
+
+    /// Whether an operation has failed whose buffer only a real close releases.
+    pub(crate) fn has_ended(&self, lane: u32) -> bool {
+        !self.tokens(lane, |slot| slot.phase == Phase::Ended).is_empty()
+    }
+
     pub(crate) fn drain(&mut self) {
         (0..MOST_POLLS).all(|_| self.poll());
     }

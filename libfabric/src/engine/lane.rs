@@ -40,6 +40,8 @@ pub(crate) struct Lane {
     pub(super) refusal: Option<Error>,
     /// The provider's endpoint has closed, or may be closed at any moment: no call is made on it.
     pub(super) is_dead: bool,
+    /// A transmit has ended without the provider taking it.
+    pub(super) has_given_up: bool,
     /// The backlog, by peer; receives have one line.
     pub(super) lines: IntMap<Line>,
     /// The memory of the last line that ended, for the next.
@@ -70,6 +72,7 @@ impl Lane {
             sink,
             refusal: None,
             is_dead: false,
+            has_given_up: false,
             lines: IntMap::default(),
             spare_line: VecDeque::new(),
             tried: VecDeque::new(),

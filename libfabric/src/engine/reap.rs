@@ -295,12 +295,16 @@ impl State {
     pub(super) fn explain(&mut self, index: u32, error: Error) -> Error {
         let (lane, marks) = (self.slot(index).lane, self.slot(index).marks);
         let is_expected = marks.contains(Marks::CANCELLED) || self.lane(lane).refusal.is_some();
+        let unreachable_codes = self.lane(lane).setup.info.quirks().unreachable_codes;
         let error = match error.code().unwrap_or(0) {
             sys::FI_ECANCELED if is_expected => return self.cancellation(index),
             sys::FI_ECANCELED => error
                 .with_kind(ErrorKind::Unreachable)
                 .with_note("the connection broke, or the peer refused the key, the range or the kind of access"),
             sys::FI_ENOENT => error.with_kind(ErrorKind::Unreachable),
+            _ if error.provider_code().is_some_and(|code| unreachable_codes.contains(&code)) => {
+                error.with_kind(ErrorKind::Unreachable)
+            }
             sys::FI_EIO if self.lane(lane).setup.info.quirks().lost_peer_is_io_error => {
                 error.with_kind(ErrorKind::Unreachable)
             }

@@ -40,9 +40,13 @@ impl State {
     pub(super) fn settle(&mut self, index: u32, phase: Phase, error: Option<Error>) {
         let slot = self.slot(index);
         let (before, marks, lane) = (std::mem::replace(&mut slot.phase, phase), slot.marks, slot.lane);
+        let is_given_up = before == Phase::Queued && error.is_some() && !slot.verb.is_receive();
         // An operation that completes while it lingers has its true result after all.
         if before != Phase::Ended && (error.is_some() || slot.extra.is_some()) {
             slot.extra().error.clone_from(&error);
+        }
+        if is_given_up {
+            self.lane(lane).has_given_up = true;
         }
         if before == Phase::Lingering && !marks.contains(Marks::WHOLE) {
             self.stop_lingering(lane);

@@ -96,8 +96,6 @@ pub(crate) struct Registration {
     pub(crate) fid: Arc<Fid>,
     endpoint: Option<Arc<Fid>>,
     quarantined: Option<(Arc<Quarantine>, Kept)>,
-    /// The registration itself goes into quarantine.
-    stays_open: bool,
     process: Process,
 }
 
@@ -171,7 +169,6 @@ impl Registration {
             fid,
             endpoint: endpoint.map(|(_, endpoint)| endpoint.clone()),
             quarantined: reachable.map(|owner| (domain.quarantine.clone(), owner.clone())),
-            stays_open: domain.quirks().cannot_close_reachable_regions,
             process: domain.process,
         })
     }
@@ -277,7 +274,7 @@ impl Drop for Registration {
         if !self.process.is_usable() {
             return std::mem::forget((self.quarantined.take(), self.fid.clone()));
         }
-        if let Some((quarantine, _)) = self.quarantined.as_ref().filter(|_| self.stays_open) {
+        if let Some((quarantine, _)) = self.quarantined.as_ref().filter(|(quarantine, _)| quarantine.keeps_keys()) {
             return quarantine.hold(&(self.fid.clone() as Kept));
         }
         let closed = self.fid.close();

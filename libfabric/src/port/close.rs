@@ -51,9 +51,17 @@ impl<M: Threading> Drop for Remains<M> {
         }
         self.sides.iter().for_each(|side| side.queue.briefly(|state| state.seal(side.lane)));
         self.sides.iter().for_each(|side| side.queue.prepare_for_close());
+        let any = |ask: fn(&mut State, u32) -> bool| {
+            self.sides.iter().any(|side| side.queue.briefly(|state| ask(state, side.lane)))
+        };
         let is_closed = match &self.member {
-            // A parked endpoint has no operations, since each would have made it linger.
-            Some(member) => neighbours::close_or_park(&self.fid, member).is_ok(),
+            _ if any(State::could_hang) => {
+                std::mem::forget(self.fid.clone());
+                false
+            }
+            // A parked endpoint has no operations under way, since each would have made it linger.
+            Some(member) => neighbours::close_or_park(&self.fid, member)
+                .is_ok_and(|is_closed| is_closed || !any(|state, lane| state.has_ended(lane))),
             None => self.fid.close().is_ok(),
         };
         self.sides.iter().for_each(|side| side.queue.with(|state| state.bury(side.lane, is_closed)));
@@ -126,6 +134,10 @@ impl<M: Threading> PortInner<M> {
     pub(crate) fn close(&self) {
         let Some(remains) = self.remains.lock().take() else { return };
         self.shut(&Error::closed());
+        if self.transmit.queue.briefly(|state| state.could_hang(self.transmit.lane)) {
+            // No close will end them.
+            self.cancel_receives();
+        }
         if !self.is_at_risk() {
             return;
         }

@@ -35,6 +35,8 @@ pub(super) struct VerbLimits {
     pub(super) short_host_below: usize,
     pub(super) short_registered_below: usize,
     pub(super) inject_below: usize,
+    /// Zero where an inject must go as a plain transmit, so that closing knows of it.
+    pub(super) short_inject_below: usize,
     /// Injecting is the better way below this length.
     pub(super) inject_unasked_below: usize,
     pub(super) is_directed: bool,
@@ -106,6 +108,7 @@ impl Limits {
                 short_host_below: if is_short && !needs_registration { longest + 1 } else { 0 },
                 short_registered_below: if is_short { longest + 1 } else { 0 },
                 inject_below,
+                short_inject_below: if quirks.closes_after_every_packet { 0 } else { inject_below },
                 inject_unasked_below: if quirks.injects_at_once { inject_below } else { 0 },
                 is_directed: caps.intersects(directed),
                 is_available: true,

@@ -1,6 +1,7 @@
 //! A `fid_ep` with its limits and its lanes: what every kind of endpoint is made of.
 
 mod close;
+mod emulation;
 mod inbox;
 mod limits;
 mod multicast;

@@ -226,6 +226,10 @@ impl<M: Threading> Port<M> {
                 .enable(&fid, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()))
                 .inspect_err(|_| queues.iter().for_each(|queue| queue.0.prepare_for_close()))?;
             ask_for_tails(true);
+            if info.quirks().cannot_close_reachable_regions && super::emulation::emulates_remote_access(fid.raw(), caps)
+            {
+                domain.0.quarantine.keep_keys();
+            }
             let name = domain.0.tether.as_ref().map(|_| name_of(&fid, &info)).transpose()?;
             Ok((Limits::of(fid.raw(), &info, caps), name.and_then(|name| bindings.member(domain, &name, &queues))))
         };

@@ -92,7 +92,7 @@ impl<M: Threading> PortInner<M> {
             && !verb.is_atomic()
             && !spec.has(!SHORT_FLAGS)
             && (!spec.has(sys::FI_REMOTE_CQ_DATA) || self.limits.carries(spec.data))
-            && (!spec.has(sys::FI_INJECT) || (len < limits.inject_below && !spec.has(LEVELS)))
+            && (!spec.has(sys::FI_INJECT) || (len < limits.short_inject_below && !spec.has(LEVELS)))
             && (!verb.is_receive() || spec.peer.is_none() || limits.is_directed)
             && (!verb.is_rma() || (len <= spec.window.len && spec.window.access.contains(access_for(spec))))
             && (verb != Verb::Read || len > 0)
@@ -170,7 +170,8 @@ impl<M: Threading> PortInner<M> {
         // The inject calls take no other flag, and have no room for a prefix.
         let is_plain = !spec.has(LEVELS | sys::FI_FENCE) && self.limits.prefix == 0 && shape.is_none();
         // Nor do they say when their place in the provider's queue is free again.
-        let is_plain = is_plain && !self.info.quirks().drops_transmits_when_full;
+        let quirks = self.info.quirks();
+        let is_plain = is_plain && !(quirks.drops_transmits_when_full || quirks.closes_after_every_packet);
         spec.flags &= !if spec.has(sys::FI_INJECT) && is_plain { sys::FI_MORE } else { sys::FI_INJECT };
 
         let group = if let Some(Shape::Group(group)) = shape { Some(group) } else { None };

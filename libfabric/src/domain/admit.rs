@@ -1,0 +1,38 @@
+//! Domains that are refused because their provider would later abort or corrupt the process.
+
+use crate::{
+    base::{
+        error::{Error, Result},
+        fork::{self, ForkStatus},
+        verbs,
+        version::{Version, api_version},
+    },
+    discovery::{EndpointType, Info, MrMode, Nic},
+};
+
+/// Call it just before `fi_domain`.
+pub(super) fn admit(info: &Info, is_shared: bool) -> Result<()> {
+    if info.quirks().assumes_rdma_of_newer_parts && lacks_assumed_rdma(info) {
+        return Err(Error::unsupported(format!(
+            "{} has no RDMA, on which the provider aborts unless the program is built with the headers of 1.18 or later",
+            info.domain_name()
+        )));
+    }
+    if info.quirks().handles_fork {
+        if !is_shared && !info.mr_mode().contains(MrMode::LOCAL) && fork::fork_status() == ForkStatus::Enabled {
+            return Err(Error::unsupported(
+                "a fork on any thread would flush this `Local` domain's cache of registrations: offer FI_MR_LOCAL",
+            ));
+        }
+        fork::note_domain();
+    }
+    Ok(())
+}
+
+fn lacks_assumed_rdma(info: &Info) -> bool {
+    let lacks = |nic: &Nic| {
+        !matches!(nic.device_id(), Some("0xefa0" | "0xefa1"))
+            && nic.name().and_then(verbs::efa_rdma).is_some_and(|rdma| !rdma.read)
+    };
+    api_version() < Version::new(1, 18) && info.endpoint_type() == EndpointType::Rdm && info.nic().is_some_and(lacks)
+}

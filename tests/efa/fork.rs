@@ -1,0 +1,227 @@
+//! When the fork handlers are installed, what they do, and whether the status tells the truth.
+
+use crate::simulator::{Variables, case, in_child, info, simulated, since, symbol};
+use efa::{Domain, ForkPolicy, ForkStatus, enable_fork_support, fork_status};
+use libfabric::{Caps, Endpoint, ErrorKind, Local, MrMode, Shared, extension};
+use std::{
+    ffi::{c_int, c_void},
+    mem::{self, transmute},
+    os::unix::process::ExitStatusExt,
+    sync::{
+        Barrier, Mutex,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
+    thread,
+};
+use support::{LONG, Pair, SHORT, TestResult, assert_contains, assert_fails};
+
+const OLD_KERNEL: (&str, &str) = ("EFA_SIM_FORK", "disabled");
+
+static INSTALLED: AtomicUsize = AtomicUsize::new(0);
+
+/// Stands before glibc's function, which `pthread_atfork` calls, and counts the handlers that are in this program
+/// rather than in a shared library.
+#[unsafe(no_mangle)]
+extern "C" fn __register_atfork(before: *mut c_void, parent: usize, child: usize, owner: usize) -> c_int {
+    type Register = extern "C" fn(*mut c_void, usize, usize, usize) -> c_int;
+    let file_of = |address: *const c_void| {
+        // SAFETY: `dladdr` only looks the address up, and zeros are a valid answer.
+        unsafe {
+            let mut answer: libc::Dl_info = mem::zeroed();
+            libc::dladdr(address, &mut answer);
+            answer.dli_fbase
+        }
+    };
+    INSTALLED.fetch_add((file_of(before) == file_of(__register_atfork as *const c_void)).into(), SeqCst);
+    // SAFETY: that is the function's type.
+    let register =
+        unsafe { transmute::<*mut c_void, Register>(libc::dlsym(libc::RTLD_NEXT, c"__register_atfork".as_ptr())) };
+    register(before, parent, child, owner)
+}
+
+struct Warnings(Mutex<Vec<String>>);
+
+impl log::Log for Warnings {
+    fn enabled(&self, _: &log::Metadata) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record) {
+        self.0.lock().unwrap().push(record.args().to_string());
+    }
+
+    fn flush(&self) {}
+}
+
+fn fork_once() {
+    assert!(in_child(&[], || Ok(())).success());
+}
+
+#[test]
+fn handlers() {
+    simulated(|| {
+        case(&[OLD_KERNEL], nothing_but_an_efa_domain_installs_any);
+        case(&[], racing_threads_install_one_set);
+        case(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")], a_fork_waits_for_other_threads_to_leave_the_domain);
+        case(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")], traffic_goes_on_in_the_parent_and_is_refused_in_the_child);
+        case(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")], a_local_domain_cannot_have_a_cache_that_a_fork_would_flush);
+        case(&[OLD_KERNEL], the_default_policy_warns_once);
+    });
+}
+
+fn nothing_but_an_efa_domain_installs_any() -> TestResult {
+    let (before, tcp) = (INSTALLED.load(SeqCst), support::info("tcp", Caps::MSG | Caps::RMA));
+    assert_eq!(efa::devices()?.len(), 2);
+    let _others = (libfabric::Domain::open(&tcp)?, efa::Rails::open(std::slice::from_ref(&tcp))?);
+    assert_fails(Domain::open(&tcp), ErrorKind::InvalidInput, "is no EFA device");
+    let refused = Domain::open_with::<Shared>(&info(Caps::MSG), ForkPolicy::Refuse);
+    assert_fails(refused, ErrorKind::Unsupported, "set FI_EFA_FORK_SAFE=1");
+    let refused = efa::Rails::builder::<Local>(&[info(Caps::RMA)]).fork_policy(ForkPolicy::Refuse).open();
+    assert_fails(refused, ErrorKind::Unsupported, "rail 0 (efa_0-rdm): with an EFA domain open, fork() aborts");
+    assert_eq!(INSTALLED.load(SeqCst), before);
+    // The provider's own handler would abort this.
+    fork_once();
+    Ok(())
+}
+
+fn racing_threads_install_one_set() -> TestResult {
+    let (before, info, start) = (INSTALLED.load(SeqCst), info(Caps::MSG), Barrier::new(8));
+    thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| {
+                start.wait();
+                Domain::open_with::<Shared>(&info, ForkPolicy::Refuse).unwrap();
+            });
+        }
+    });
+    let _local = Domain::open_as::<Local>(&info)?;
+    assert_eq!(INSTALLED.load(SeqCst), before + 1);
+    fork_once();
+    Ok(())
+}
+
+fn a_fork_waits_for_other_threads_to_leave_the_domain() -> TestResult {
+    let domain: libfabric::Domain = Domain::open(&info(Caps::MSG))?.into();
+    let (entered, has_left) = (Barrier::new(2), AtomicBool::new(false));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            extension::serialized(&domain, || {
+                entered.wait();
+                thread::sleep(3 * SHORT);
+                has_left.store(true, SeqCst);
+            })
+        });
+        entered.wait();
+        assert!(in_child(&[], || has_left.load(SeqCst).then_some(()).ok_or("it forked too early".into())).success());
+    });
+    Ok(extension::serialized(&domain, || ())?)
+}
+
+fn traffic_goes_on_in_the_parent_and_is_refused_in_the_child() -> TestResult {
+    // Without local registration, the provider has a cache for its handler to flush.
+    let info = efa::hints().caps(Caps::MSG).limit_mr_modes(MrMode::VIRT_ADDR | MrMode::PROV_KEY).first()?;
+    let domain = Domain::open(&info)?;
+    let pair = Pair::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
+    let (message, is_over) = (support::pattern(100_000, 1), AtomicBool::new(false));
+    let exchange = || {
+        let incoming = pair.b.recv(vec![0u8; message.len()]).post().unwrap();
+        pair.a.send(pair.to_b, &message).wait().unwrap();
+        assert!(incoming.wait_timeout(LONG).unwrap().message() == message);
+    };
+    let child = || {
+        assert_fails(pair.a.send(pair.to_b, b"x").wait(), ErrorKind::Forked, "opened at tests/efa/fork.rs");
+        assert_fails(extension::serialized(&domain, || ()), ErrorKind::Forked, "forked from");
+        let _own = Domain::open(&info)?;
+        fork_once();
+        Ok(())
+    };
+    let statuses: Vec<_> = thread::scope(|scope| {
+        scope.spawn(|| (0..100_000).take_while(|_| !is_over.load(SeqCst)).for_each(|_| exchange()));
+        let statuses = (0..5).map(|_| in_child(&[], child)).collect();
+        is_over.store(true, SeqCst);
+        statuses
+    });
+    assert!(statuses.iter().all(|status| status.success()), "{statuses:?}");
+    exchange();
+    Ok(())
+}
+
+fn a_local_domain_cannot_have_a_cache_that_a_fork_would_flush() -> TestResult {
+    let cached = efa::hints().limit_mr_modes(MrMode::VIRT_ADDR | MrMode::PROV_KEY).first()?;
+    assert_fails(Domain::open_as::<Local>(&cached), ErrorKind::Unsupported, "FI_MR_LOCAL");
+    Domain::open_as::<Local>(&info(Caps::MSG))?;
+    Ok(())
+}
+
+fn the_default_policy_warns_once() -> TestResult {
+    static WARNINGS: Warnings = Warnings(Mutex::new(Vec::new()));
+    log::set_logger(&WARNINGS).map_err(|error| error.to_string())?;
+    log::set_max_level(log::LevelFilter::Warn);
+    let _domains = [Domain::open(&info(Caps::MSG))?, Domain::open(&info(Caps::MSG))?];
+    let warnings = WARNINGS.0.lock()?;
+    assert_eq!(warnings.len(), 1, "{warnings:?}");
+    assert_contains(&warnings[0], "fork() aborts this process");
+    Ok(())
+}
+
+/// Asserts that after `prepare` the status is `expected`, before and after a domain opens, and that `fork` agrees.
+#[track_caller]
+fn row(variables: Variables, expected: ForkStatus, prepare: impl FnOnce() -> TestResult) {
+    let status = in_child(variables, || {
+        prepare()?;
+        assert_eq!(fork_status(), expected);
+        let _domain = Domain::open(&info(Caps::MSG))?;
+        assert_eq!(fork_status(), expected);
+        fork_once();
+        Ok(())
+    });
+    let aborted = (expected == ForkStatus::WillAbort).then_some(libc::SIGABRT);
+    assert_eq!((status.signal(), status.success()), (aborted, aborted.is_none()), "{variables:?}: {status}");
+}
+
+fn ibv_fork_init() -> c_int {
+    // SAFETY: that is the function's type.
+    unsafe { transmute::<*mut c_void, extern "C" fn() -> c_int>(symbol(c"ibv_fork_init"))() }
+}
+
+#[test]
+fn the_status_says_what_fork_does() {
+    use ForkStatus::*;
+    let nothing = || Ok(());
+    simulated(|| {
+        row(&[("FI_EFA_FORK_SAFE", "1")], Unneeded, || Ok(enable_fork_support()?));
+        row(&[OLD_KERNEL], WillAbort, nothing);
+        row(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "0")], WillAbort, nothing);
+        row(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "on")], Enabled, nothing);
+        row(&[OLD_KERNEL, ("RDMAV_FORK_SAFE", "0")], Enabled, nothing);
+        row(&[OLD_KERNEL, ("IBV_FORK_SAFE", "")], Enabled, nothing);
+        row(&[("EFA_SIM_FORK", "enabled")], Enabled, nothing);
+        row(&[OLD_KERNEL], Enabled, || {
+            enable_fork_support()?;
+            efa::devices()?;
+            Ok(enable_fork_support()?)
+        });
+        row(&[OLD_KERNEL, ("RDMAV_HUGEPAGES_SAFE", "1")], WillAbort, || {
+            assert_fails(enable_fork_support(), ErrorKind::InvalidInput, "RDMAV_HUGEPAGES_SAFE");
+            Ok(())
+        });
+        row(&[OLD_KERNEL], WillAbort, || {
+            efa::devices()?;
+            let late = "too late for fork support, since libfabric was first used at tests/efa/fork.rs";
+            assert_fails(enable_fork_support(), ErrorKind::InvalidInput, late);
+            // SAFETY: no other thread of this process reads the environment.
+            unsafe { std::env::set_var("FI_EFA_FORK_SAFE", "1") };
+            Ok(())
+        });
+        row(&[OLD_KERNEL], if since(2, 0) { WillAbort } else { Enabled }, || {
+            efa::devices()?;
+            assert_eq!(ibv_fork_init(), 0);
+            Ok(())
+        });
+        row(&[OLD_KERNEL], WillAbort, || {
+            libfabric::Domain::open(&info(Caps::MSG))?;
+            ibv_fork_init();
+            Ok(())
+        });
+    });
+}

@@ -1,0 +1,235 @@
+//! The faults of the provider that the core absorbs.
+
+use crate::simulator::{DEVICE_RDMA, case, fail, info, posted, simulated, since};
+use libfabric::{
+    Access, Caps, Domain, Endpoint, ErrorKind, Event, Info, Memory, MemoryRegion, Mode, RemoteRegion, Version,
+};
+use std::time::Instant;
+use support::{LONG, Pair, SHORT, TestResult, assert_contains, assert_fails, pattern};
+
+const EMULATED: (&str, &str) = ("EFA_SIM_RDMA", "none");
+const SHM: (&str, &str) = ("FI_EFA_ENABLE_SHM_TRANSFER", "1");
+const SLOW: (&str, &str) = ("EFA_SIM_DELAY_US", "2000");
+const LARGE: usize = 4 << 20;
+
+/// Endpoints of two domains, so that a wait on one does not poll the other; on two devices, or on one.
+fn apart(infos: [&Info; 2]) -> libfabric::Result<Pair> {
+    Pair::of(Endpoint::open(&Domain::open(infos[0])?)?, Endpoint::open(&Domain::open(infos[1])?)?)
+}
+
+/// Sends one message, which also gets the handshake done.
+fn greet(pair: &Pair) -> TestResult {
+    let incoming = pair.b.recv(vec![0u8; 8]).post()?;
+    let outgoing = pair.a.send(pair.to_b, b"hello").post()?;
+    poll_until(pair, || incoming.is_done() && outgoing.is_done());
+    outgoing.wait()?;
+    assert_eq!(incoming.wait()?.message(), b"hello");
+    Ok(())
+}
+
+#[track_caller]
+fn poll_until(pair: &Pair, mut is_over: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_over() {
+        assert!(start.elapsed() < LONG, "it did not happen");
+        [&pair.a, &pair.b].iter().for_each(|each| each.domain().progress().unwrap());
+    }
+}
+
+fn poll_briefly(domain: &Domain) {
+    let start = Instant::now();
+    while start.elapsed() < SHORT {
+        domain.progress().unwrap();
+    }
+}
+
+#[test]
+fn aborts() {
+    simulated(|| {
+        case(&[EMULATED, DEVICE_RDMA], || {
+            assert_fails(efa::devices(), ErrorKind::InvalidInput, "the EFA device has no RDMA read, so unset it");
+            Ok(())
+        });
+        case(&[EMULATED, ("EFA_SIM_PART", "0xefa2")], a_newer_part_without_rdma_needs_newer_headers);
+        // Later versions pass over a handshake that fails.
+        if !since(2, 0) {
+            case(&[EMULATED], an_error_outside_any_operation_is_an_event);
+        }
+    });
+}
+
+fn a_newer_part_without_rdma_needs_newer_headers() -> TestResult {
+    let opened = Domain::open(&info(Caps::MSG)).and_then(|domain| Endpoint::open(&domain));
+    if since(1, 18) && Version::HEADERS < Version::new(1, 18) {
+        assert_fails(opened, ErrorKind::Unsupported, "headers of 1.18");
+        return Ok(());
+    }
+    Ok(opened.map(drop)?)
+}
+
+/// Without an event queue, the provider would abort.
+fn an_error_outside_any_operation_is_an_event() -> TestResult {
+    let devices = efa::devices()?;
+    let [first, second] = [0, 1].map(|index| devices[index].hints().caps(Caps::MSG | Caps::RMA).first().unwrap());
+    let pair = apart([&first, &second])?;
+    poll_briefly(pair.b.domain());
+    // Nothing but the handshake that answers this message is sent from the second device.
+    pair.a.send(pair.to_b, b"hello").wait()?;
+    fail(1, 0);
+    let event = pair.b.receive_queue().wait_event(LONG)?;
+    assert!(matches!(event, Event::Error(_)), "{event:?}");
+    Ok(())
+}
+
+#[test]
+fn errors() {
+    simulated(|| {
+        case(&[], repeated_errors_reach_one_operation_and_its_buffer_is_withheld);
+        case(&[DEVICE_RDMA], a_stale_ticket_harms_nobody);
+        case(&[EMULATED], a_stale_ticket_harms_nobody);
+        case(&[EMULATED, SLOW], a_region_can_be_dropped_under_a_peers_write);
+    });
+}
+
+fn repeated_errors_reach_one_operation_and_its_buffer_is_withheld() -> TestResult {
+    let info = info(Caps::MSG);
+    assert!(info.fabric_name() == "efa" && !info.mode().contains(Mode::MSG_PREFIX));
+    let pair = Pair::open(&info)?;
+    greet(&pair)?;
+    let Pair { domain, a, b, to_b, .. } = pair;
+    let itself = a.insert(&a.address()?)?;
+    drop(b);
+
+    // Seven packets, each of which fails.
+    let failed = a.send(to_b, pattern(60_000, 1)).post()?.wait_timeout(LONG).unwrap_err();
+    let (error, buffer) = failed.into_parts();
+    assert!(buffer.is_none(), "{error}");
+    assert_eq!(error.kind(), ErrorKind::Unreachable, "{error}");
+    assert_contains(error, "security group");
+    let receives: Vec<_> = (0..8).map(|_| a.recv(vec![0u8; 8]).post()).collect::<Result<_, _>>()?;
+    poll_briefly(&domain);
+    assert!(!receives.iter().any(|receive| receive.is_done()));
+    for receive in receives {
+        a.send(itself, b"alive").wait()?;
+        assert_eq!(receive.wait_timeout(LONG)?.message(), b"alive");
+    }
+
+    // A borrowed buffer must come back, so the endpoint is closed for it.
+    assert_fails(a.send(to_b, &pattern(60_000, 2)).wait(), ErrorKind::Unreachable, "fi_send");
+    assert_fails(a.send(itself, b"late").wait(), ErrorKind::Closed, "closed");
+    Ok(())
+}
+
+fn a_stale_ticket_harms_nobody() -> TestResult {
+    let pair = Pair::open(&info(Caps::MSG | Caps::RMA))?;
+    let readable = MemoryRegion::new(&pair.b, &Memory::<u8>::zeroed(64)?, Access::REMOTE_READ)?;
+    assert_fails(pair.a.write(pair.to_b, b"x", &readable.remote()).wait(), ErrorKind::AccessDenied, "");
+
+    let stale: RemoteRegion = MemoryRegion::new(&pair.b, &Memory::zeroed(64)?, Access::all())?.remote();
+    greet(&pair)?;
+    let write = pair.a.write(pair.to_b, vec![1u8; 64], &stale).delivered().post()?;
+    let read = pair.a.read(pair.to_b, vec![1u8; 64], &stale).post()?;
+    assert!(write.done_within(LONG) && read.done_within(LONG));
+    greet(&pair)
+}
+
+fn a_region_can_be_dropped_under_a_peers_write() -> TestResult {
+    let pair = Pair::open(&info(Caps::MSG | Caps::RMA))?;
+    greet(&pair)?;
+    let memory = Memory::<u8>::zeroed(LARGE)?;
+    let region = MemoryRegion::new(&pair.b, &memory, Access::REMOTE_WRITE)?;
+    let write = pair.a.write(pair.to_b, vec![1u8; LARGE], &region.remote()).delivered().post()?;
+    poll_until(&pair, || memory.to_vec(..1).unwrap() == [1]);
+    assert_eq!(memory.to_vec(LARGE - 1..)?, [0]);
+    drop((region, memory));
+    write.wait_timeout(LONG)?;
+    greet(&pair)
+}
+
+#[test]
+fn teardown() {
+    simulated(|| {
+        case(&[], closing_does_not_wait_for_a_peer_that_never_polls);
+        case(&[DEVICE_RDMA], regions_and_peers_outlive_their_operations);
+        case(&[EMULATED], regions_and_peers_outlive_their_operations);
+        case(&[DEVICE_RDMA, SLOW], a_close_gives_back_only_what_is_out_of_reach);
+        case(&[SHM], a_neighbour_can_close_while_shm_is_on);
+    });
+}
+
+fn closing_does_not_wait_for_a_peer_that_never_polls() -> TestResult {
+    let info = info(Caps::MSG | Caps::RMA);
+    let silent = Endpoint::open(&Domain::open(&info)?)?;
+    let region = MemoryRegion::new(&silent, &Memory::zeroed(8)?, Access::REMOTE_WRITE)?;
+    for kind in ["send", "inject", "write"] {
+        let domain = Domain::open(&info)?;
+        let endpoint = Endpoint::open(&domain)?;
+        let (peer, bytes) = (endpoint.insert(&silent.address()?)?, vec![1u8; 8]);
+        let receive = endpoint.recv(bytes.clone()).post()?;
+        let transmit = match kind {
+            "send" => endpoint.send(peer, bytes).post()?,
+            "inject" => endpoint.send(peer, bytes).inject().post()?,
+            _ => endpoint.write(peer, bytes, &region.remote()).delivered().post()?,
+        };
+        poll_briefly(&domain);
+        drop(endpoint);
+        assert!(receive.wait_timeout(LONG).unwrap_err().into_buffer().is_some(), "{kind}");
+        match transmit.wait_timeout(LONG) {
+            Ok(_) => assert_eq!(kind, "inject"),
+            failed => assert_fails(failed, ErrorKind::Closed, "closed"),
+        }
+    }
+    Ok(())
+}
+
+fn regions_and_peers_outlive_their_operations() -> TestResult {
+    let (pair, message) = (Pair::open(&info(Caps::MSG))?, pattern(LARGE, 3));
+    let (source, target) = (Memory::from_vec(message.clone()), Memory::<u8>::zeroed(LARGE)?);
+    let whole = |memory| MemoryRegion::new(&pair.domain, memory, Access::empty())?.slice(..);
+    let incoming = pair.b.recv(whole(&target)?).post()?;
+    drop(pair.a.send(pair.to_b, whole(&source)?).post()?);
+    pair.a.address_vector().remove(pair.to_b)?;
+    assert_eq!(incoming.wait_timeout(LONG)?.byte_len(), LARGE);
+    pair.a.flush(LONG)?;
+    assert!(target.to_vec(..)? == message);
+    Ok(())
+}
+
+fn a_close_gives_back_only_what_is_out_of_reach() -> TestResult {
+    let pair = Pair::open(&info(Caps::MSG | Caps::RMA))?;
+    greet(&pair)?;
+    poll_briefly(&pair.domain);
+    let Pair { domain, a, b, to_b, .. } = pair;
+    let region = MemoryRegion::new(&b, &Memory::from_vec(vec![1u8; LARGE]), Access::REMOTE_READ)?;
+    let read = a.read(to_b, vec![0u8; LARGE], &region.remote()).post()?;
+    drop(a);
+    assert!(posted(0, c"reads") > 0);
+    if let Some(mut buffer) = read.wait_timeout(LONG).map_or_else(|failed| failed.into_buffer(), Some) {
+        buffer.fill(2);
+        poll_briefly(&domain);
+        assert!(buffer == vec![2; LARGE]);
+    }
+    Ok(())
+}
+
+fn a_neighbour_can_close_while_shm_is_on() -> TestResult {
+    let pair = Pair::open(&info(Caps::MSG))?;
+    greet(&pair)?;
+    assert_eq!(posted(0, c"packets"), 0);
+    let Pair { domain, a, b, to_a, to_b } = pair;
+    // A message that is waiting when its sender closes, and then one to the endpoint that has closed.
+    let unanswered = a.send(to_b, pattern(100_000, 4)).post()?;
+    drop(a);
+    let late = b.recv(vec![0u8; 100_000]).post()?;
+    let reply = b.send(to_a, vec![1u8; 8]).post()?;
+    let kept = unanswered.wait_timeout(LONG).map_or_else(|failed| failed.into_buffer(), Some).map(|mut buffer| {
+        buffer.fill(0xee);
+        buffer
+    });
+    poll_briefly(&domain);
+    if let Ok(received) = late.wait_timeout(SHORT) {
+        assert!(received.message() == pattern(100_000, 4));
+    }
+    drop((kept, reply));
+    Ok(())
+}
