@@ -27,7 +27,7 @@ fn bad_transfers_never_reach_the_provider_and_give_their_buffer_back() {
             refused(pages(2, (0, usize::MAX)), InvalidInput, "is not among");
             refused(pages(usize::MAX, (0, 0)), InvalidInput, "is not among");
             refused(pages(0, (0, 0)), InvalidInput, "cannot be empty");
-            assert_fails(a.write_pages(to_b, (&[1], &[1]), &two, 1, [(0, 0)]).wait(), InvalidInput, "one piece");
+            assert_fails(a.write_pages(to_b, (vec![1], vec![1]), &two, 1, [(0, 0)]).wait(), InvalidInput, "one piece");
 
             let ticket = |access| MemoryRegion::new(b, region.memory(), access).map(|region| region.remote());
             let (readable, writable) = (ticket(Access::REMOTE_READ)?, ticket(Access::REMOTE_WRITE)?);

@@ -35,6 +35,11 @@ pub fn buffers(Pair { a, b, to_b, .. }: &Pair) -> TestResult {
     assert!(own.memory().to_vec(..)? == pattern(LEN, 3));
     assert_eq!(pool.available(), 2);
 
+    static READ_ONLY: [u8; 20_000] = [4; 20_000];
+    let large = exposed(b, vec![0_u8; READ_ONLY.len()])?;
+    a.write(*to_b, &READ_ONLY, &large.remote()).delivered().wait()?;
+    assert!(large.memory().to_vec(..)? == READ_ONLY);
+
     let mut borrowed = [0; 4];
     a.write(*to_b, b"lent", &remote).delivered().wait()?;
     a.read(*to_b, &mut borrowed, &remote).wait()?;

@@ -68,6 +68,8 @@ pub(crate) struct Quirks {
     pub(crate) has_no_data_on_atomics: bool,
     /// An atomic that completes on delivery, and does not fetch, frees a buffer twice; later transfers then mix.
     pub(crate) breaks_on_delivered_atomics: bool,
+    /// Under selective completion, only the calls that take flags can ask for a completion.
+    pub(crate) ignores_default_completion: bool,
     /// A read of no bytes never completes.
     pub(crate) loses_empty_reads: bool,
     /// It reports the first packet that failed while others still use the buffer.
@@ -161,6 +163,7 @@ impl Quirks {
             has_no_data_on_atomics: shm || rxm || rxd || efa,
             // efa hands a neighbour's atomics to shm.
             breaks_on_delivered_atomics: (shm || efa) && before(2, 6),
+            ignores_default_completion: efa,
             loses_empty_reads: rxd,
             errors_precede_release: efa && !efa_direct,
             // No such queue pair, an unresponsive peer, one that does not know us, and no route.

@@ -75,7 +75,7 @@ impl<T: Pod, M: Threading> MemoryRegion<T, M> {
         counter: Option<&Arc<Fid>>,
     ) -> Result<Self> {
         let backing = memory.backing.clone();
-        let exposure = Exposure { access, owner: Some(&backing.owner), counter };
+        let exposure = Exposure { access, owner: Some(&backing.owner), counter, is_read_only: false };
         // SAFETY: the registration keeps the owner, which keeps the extent valid.
         let registration = Arc::new(unsafe { Registration::new(site, backing.extent, exposure) }?);
         Ok(Self { inner: Handle::new(RegionInner { registration, access, backing }), memory: memory.clone() })

@@ -78,6 +78,8 @@ pub(crate) struct Exposure<'a> {
     /// Keeps the memory's addresses valid.
     pub(crate) owner: Option<&'a Kept>,
     pub(crate) counter: Option<&'a Arc<Fid>>,
+    /// It is only sent from. Hardware refuses more for pages that cannot be written.
+    pub(crate) is_read_only: bool,
 }
 
 pub(crate) struct Registration {
@@ -210,10 +212,11 @@ unsafe fn register(domain: &DomainInner, extent: Extent, exposure: &Exposure<'_>
     let (interface, device) = extent.device.map_or((sys::FI_HMEM_SYSTEM, 0), |device| device.raw());
     // A provider that moves large messages by remote reads lets peers read whatever is registered for sending.
     let messages = if needs_descriptor(domain, extent) { sys::FI_SEND | sys::FI_RECV } else { 0 };
+    let filling = if exposure.is_read_only { sys::FI_RECV | sys::FI_READ } else { 0 };
     let attributes = Attributes {
         source: dmabuf.as_ref().map_or(ptr::from_ref(&range).cast(), |dmabuf| ptr::from_ref(dmabuf).cast()),
         source_count: 1,
-        access: messages | sys::FI_READ | sys::FI_WRITE | exposure.access.bits(),
+        access: (messages | sys::FI_READ | sys::FI_WRITE) & !filling | exposure.access.bits(),
         offset: 0,
         requested_key: fresh_key(domain)?,
         context_and_auth_key: [0; 3],

@@ -125,6 +125,14 @@ impl Limits {
         Self { verbs, largest_data, remote_pieces, most_tried, prefix, needs_registration, needs_real_contexts }
     }
 
+    /// Sends every transmit the long way.
+    pub(super) fn without_short_transmits(mut self) -> Self {
+        for (limits, _) in self.verbs.iter_mut().zip(VERBS).filter(|(_, verb)| !verb.is_receive()) {
+            (limits.short_host_below, limits.short_registered_below) = (0, 0);
+        }
+        self
+    }
+
     #[inline(always)]
     pub(super) fn of_verb(&self, verb: Verb) -> &VerbLimits {
         &self.verbs[verb as usize]

@@ -49,6 +49,8 @@ pub(crate) struct PortInner<M: Threading> {
     pub(crate) transmit: Side<M>,
     pub(crate) receive: Side<M>,
     pub(super) is_selective: bool,
+    /// Each transmit must carry `FI_COMPLETION` itself.
+    pub(super) asks_for_completions: bool,
     pub(super) has_counters: bool,
     pub(super) remains: Mutex<Option<Handle<Remains<M>, M>>>,
     pub(super) has_had_multi_receive: AtomicBool,
@@ -258,14 +260,16 @@ impl<M: Threading> Port<M> {
             Side { queue: queue.0.clone(), lane: queue.0.briefly(|state| state.add_lane(setup, sink)) }
         };
         let (transmit, receive, id) = (lane(&queues[0], None), lane(&queues[1], own_events.clone()), unique_id());
+        let asks_for_completions = bindings.is_selective && info.quirks().ignores_default_completion;
         let port = Self(Handle::new(PortInner {
             ep: fid.raw(),
             process: domain.0.process,
             scope: if domain.0.has_mr_mode(MrMode::ENDPOINT) { id } else { domain.0.id },
             sink,
             peers: peers.unwrap_or_default(),
-            limits,
+            limits: if asks_for_completions { limits.without_short_transmits() } else { limits },
             is_selective: bindings.is_selective,
+            asks_for_completions,
             has_counters: !bindings.counters.is_empty(),
             remains: Mutex::new(Some(Remains::new(&fid, [&transmit, &receive], member, bindings))),
             has_had_multi_receive: AtomicBool::new(false),

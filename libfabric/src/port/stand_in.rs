@@ -76,14 +76,22 @@ impl<M: Threading> PortInner<M> {
                 Some(registration) => registration.descriptor,
                 None if must_register => {
                     // SAFETY: the buffer outlives `extra`'s registrations.
-                    unsafe { self.register(segment.start, segment.len, extra.get_or_insert_default()) }?
+                    unsafe { self.register(segment.start, segment.len, !verb.fills(), extra.get_or_insert_default()) }?
                 }
                 None => ptr::null_mut(),
             };
             Ok(Piece { start: segment.start, len: segment.len, descriptor })
         });
-        let first = pieces.next().expect("there is always a first segment")?;
-        Ok((first, pieces.collect::<Result<_>>()?))
+        let first: Result<Piece> = pieces.next().expect("there is always a first segment");
+        match first.and_then(|first| Ok((first, pieces.collect::<Result<_>>()?))) {
+            // Some providers cannot register pages that are read-only, such as a constant's.
+            Err(error) if error.code() == Some(libc::EFAULT) && !verb.fills() && !is_on_device => {
+                drop(extra.take());
+                // SAFETY: the caller's contract, and no segment is on a device.
+                Ok((unsafe { self.copy_through(spec, shape, segments, extra) }?, Vec::new()))
+            }
+            result => result,
+        }
     }
 
     /// Where a delivered atomic would do harm, makes it one that fetches, and says so. Its results are not wanted.
@@ -108,9 +116,16 @@ impl<M: Threading> PortInner<M> {
 
     /// # Safety
     /// The range is valid until `extra` is dropped.
-    unsafe fn register(&self, start: *mut u8, len: usize, extra: &mut Extra) -> Result<*mut c_void> {
+    unsafe fn register(
+        &self,
+        start: *mut u8,
+        len: usize,
+        is_read_only: bool,
+        extra: &mut Extra,
+    ) -> Result<*mut c_void> {
+        let exposure = Exposure { is_read_only, ..Exposure::default() };
         // SAFETY: the caller's contract; peers get no access.
-        let registration = unsafe { Registration::new(self.site(), Extent::host(start, len), Exposure::default()) }?;
+        let registration = unsafe { Registration::new(self.site(), Extent::host(start, len), exposure) }?;
         let descriptor = registration.descriptor;
         extra.kept.push(Box::new(registration));
         Ok(descriptor)
@@ -167,8 +182,11 @@ impl<M: Threading> PortInner<M> {
             let (mapping, extra) = (Mapping::new(len)?, extra.get_or_insert_default());
             let start = mapping.start();
             // SAFETY: `extra` drops the mapping after the registration.
-            let descriptor =
-                self.limits.needs_registration.then(|| unsafe { self.register(start, len, extra) }).transpose()?;
+            let descriptor = self
+                .limits
+                .needs_registration
+                .then(|| unsafe { self.register(start, len, false, extra) })
+                .transpose()?;
             extra.kept.push(Box::new(mapping));
             return Ok((Piece { start, len, descriptor: descriptor.unwrap_or(ptr::null_mut()) }, extra));
         };

@@ -176,6 +176,9 @@ impl<M: Threading> PortInner<M> {
 
         let group = if let Some(Shape::Group(group)) = shape { Some(group) } else { None };
         let claim = if let Some(Shape::Claimed(claim)) = shape { Some(claim) } else { None };
+        if self.asks_for_completions && !spec.verb.is_receive() && !spec.has(sys::FI_INJECT) {
+            spec.flags |= sys::FI_COMPLETION;
+        }
         let fetches_unasked = self.confirm_by_fetching(&mut spec)?;
 
         let mut extra = None;
@@ -348,6 +351,7 @@ impl<M: Threading> PortInner<M> {
                     // SAFETY: `start`'s contract.
                     let key = unsafe { segments.first.registration() }.map_or(0, |own| ptr::from_ref(own).addr());
                     state.lane(lane).pinned.entry(key as u64).or_insert_with(pin);
+                    request.flags &= !sys::FI_COMPLETION;
                     request.is_quiet = request.flags & sys::FI_INJECT == 0;
                 }
                 // SAFETY: the caller's contract.
