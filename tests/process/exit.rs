@@ -73,6 +73,11 @@ fn exit_under_a_live_pool_is_clean() {
 
 static OUTLASTS_LIBRARIES: AtomicBool = AtomicBool::new(false);
 static LIBRARIES_ARE_GONE: AtomicBool = AtomicBool::new(false);
+static LATE_DROP_IS_DONE: AtomicBool = AtomicBool::new(false);
+
+fn shared_mappings() -> usize {
+    std::fs::read_to_string("/proc/self/maps").unwrap().matches("/dev/shm/").count()
+}
 
 unsafe extern "C" {
     fn __cxa_atexit(handler: extern "C" fn(*mut c_void), argument: *mut c_void, library: *mut c_void) -> c_int;
@@ -84,7 +89,8 @@ unsafe extern "C" {
 static AT_UNLOAD: extern "C" fn() = {
     extern "C" fn linger(_: *mut c_void) {
         LIBRARIES_ARE_GONE.store(true, SeqCst);
-        thread::sleep(Duration::from_millis(150));
+        until(|| LATE_DROP_IS_DONE.load(SeqCst));
+        thread::sleep(Duration::from_millis(100));
     }
     extern "C" fn register() {
         if OUTLASTS_LIBRARIES.load(SeqCst) {
@@ -109,7 +115,12 @@ fn threads_that_go_on_after_the_teardown_of_libfabric_do_no_harm() {
         ready.wait();
         until(|| LIBRARIES_ARE_GONE.load(SeqCst));
         match context.index() {
-            0 => clear_thread_locals(),
+            0 => {
+                let before = shared_mappings();
+                clear_thread_locals();
+                assert_eq!(shared_mappings(), before, "an endpoint was closed");
+                LATE_DROP_IS_DONE.store(true, SeqCst);
+            }
             1 => drop(pairs.get().unwrap()[0].a.insert(&stranger).unwrap()),
             _ => work(&pairs),
         }

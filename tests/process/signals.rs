@@ -129,9 +129,11 @@ fn a_signal_neither_ends_nor_extends_a_wait() {
         SIGNALS.fetch_add(1, SeqCst);
     }
     fn lasts(wait: impl FnOnce()) {
-        let start = Instant::now();
+        let (start, before) = (Instant::now(), SIGNALS.load(SeqCst));
         wait();
         assert!(start.elapsed() >= TIMEOUT);
+        // At most 200 are sent within the timeout. Unlike the clock, this count stands still while the thread does.
+        assert!(SIGNALS.load(SeqCst) - before < 600);
     }
     fn waits(pair: Pair) -> Result<()> {
         let (counter, receive) = (Counter::open(&pair.domain)?, || pair.b.recv(vec![0u8; 8]).post());
@@ -154,7 +156,6 @@ fn a_signal_neither_ends_nor_extends_a_wait() {
     each(Caps::MSG, |info| {
         let pair = Pair::open(info)?;
         let waiter = thread::spawn(move || waits(pair));
-        // A wait that began again at each signal would outlast this.
         until(|| {
             // SAFETY: the thread has not been joined.
             unsafe { libc::pthread_kill(waiter.as_pthread_t(), libc::SIGUSR1) };
