@@ -14,7 +14,8 @@ fn exchange(info: &Info) -> TestResult {
         assert!(incoming.wait_timeout(LONG)?.message() == pattern(len, 1), "{len} bytes");
     }
     let incoming = b.recv((vec![0u8; 2], vec![0u8; 3])).post()?;
-    a.send(to_b, b"hello").inject().wait()?;
+    let hello = a.send(to_b, b"hello");
+    if info.inject_size() > 0 { hello.inject() } else { hello }.wait()?;
     assert_eq!(incoming.wait_timeout(LONG)?.into_buffer(), (b"he".to_vec(), b"llo".to_vec()));
 
     assert_fails(a.send(to_b, vec![0u8; most + 1]).wait(), ErrorKind::InvalidInput, &format!("at most {most} bytes"));

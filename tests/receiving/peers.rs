@@ -78,8 +78,14 @@ fn an_endpoint_has_the_traffic_class_that_it_is_given() {
 
 #[test]
 fn an_authorization_key_is_never_ignored() {
-    for provider in reliable() {
-        assert_fails(hints(&provider).domain_auth_key(b"secret").first(), ErrorKind::NoMatch, "key");
-        assert_fails(hints(&provider).endpoint_auth_key(b"secret").first(), ErrorKind::NoMatch, "key");
-    }
+    // Alone, because on efa in 1.17 a query that fails disturbs other threads.
+    isolated(|| {
+        for provider in reliable() {
+            let domain = Domain::open(&info(&provider, Caps::MSG))?;
+            assert_fails(hints(&provider).domain_auth_key(b"secret").first(), ErrorKind::NoMatch, "key");
+            assert_fails(hints(&provider).endpoint_auth_key(b"secret").first(), ErrorKind::NoMatch, "key");
+            Endpoint::open(&domain)?;
+        }
+        Ok(())
+    });
 }

@@ -22,6 +22,8 @@ pub(crate) struct Quirks {
     pub(crate) assumes_rdma_of_newer_parts: bool,
     /// Its first endpoint takes `SIGINT` and `SIGTERM`; see `signals`.
     pub(crate) takes_signals: bool,
+    /// A query that it does not match frees a global that its endpoints use, until the next one that it matches.
+    pub(crate) is_undone_by_a_miss: bool,
 
     // Addresses.
     /// It gives an unknown sender the first address in the vector.
@@ -134,6 +136,7 @@ impl Quirks {
             host_only: shm,
             unchecked_virtual_addresses: shm,
             second_choice: efa_direct,
+            is_undone_by_a_miss: efa && before(1, 18),
             has_progress_thread: !(shm || udp || efa || (tcp && !rxm)),
             unifies_control_progress: (shm || efa) && !before(2, 0),
             handles_fork: efa,

@@ -5,7 +5,11 @@ use super::{
     owned::Blob,
     requirement::{Place, Requirement, c_string},
 };
-use crate::{base::error::Result, sys};
+use crate::{
+    base::{error::Result, process::PerProcess},
+    sys,
+};
+use parking_lot::Mutex;
 use std::net::{Ipv6Addr, SocketAddr};
 
 /// The modes that this crate honours on every type of endpoint.
@@ -183,6 +187,7 @@ impl<'a> Query<'a> {
                 found.push(info);
             }
         }
+        end_on_a_match(&found)?;
         Ok(found)
     }
 
@@ -190,6 +195,18 @@ impl<'a> Query<'a> {
     fn can_honour(&self, info: &Info) -> bool {
         info.endpoint_type() == self.kind && self.modes.contains(info.mode()) && MR_MODES.contains(info.mr_mode())
     }
+}
+
+/// Repeats an earlier match of a provider that this query may have undone.
+fn end_on_a_match(found: &[Info]) -> Result<()> {
+    static LATEST: PerProcess<Mutex<Option<Info>>> = PerProcess::new();
+    let latest = LATEST.get()?;
+    if let Some(info) = found.iter().find(|info| info.quirks().is_undone_by_a_miss) {
+        let _earlier = latest.lock().replace(info.clone());
+        return Ok(());
+    }
+    let earlier = latest.lock().clone();
+    earlier.map_or(Ok(()), |info| info.owned().matches(None, None, 0).map(drop))
 }
 
 /// Some providers that accept a key answer with its length alone.
