@@ -69,10 +69,11 @@ impl<T: Outcome, M: Threading> Launch<T, M> {
     /// Leaves a refusal for the wait to report.
     #[inline(always)]
     pub(crate) fn into_op(self) -> Op<T, M> {
-        // SAFETY: every way out of an `Op` records a report.
-        let refused =
-            |(error, buffer)| Op { held: MaybeUninit::new(unsafe { T::around(buffer) }), stage: Stage::Refused(error) };
-        self.0.unwrap_or_else(refused)
+        self.0.unwrap_or_else(|(error, buffer)| {
+            // SAFETY: every way out of an `Op` records a report.
+            let held = MaybeUninit::new(unsafe { T::around(buffer) });
+            Op { held, stage: Stage::Refused(error) }
+        })
     }
 }
 
