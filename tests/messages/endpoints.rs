@@ -4,29 +4,32 @@ use crate::fixtures::*;
 use libfabric::{ErrorKind::*, *};
 use support::*;
 
-in_both_modes! {
-    #[caps(Caps::MSG)]
-    fn endpoints_share_queues_and_a_vector<M>(info: &Info) -> TestResult {
-        let domain = Domain::open_as::<M>(info)?;
-        let (sends, receives) = (CompletionQueue::open(&domain)?, CompletionQueue::open(&domain)?);
-        let peers = AddressVector::open(&domain)?;
-        let open = || Endpoint::builder(&domain).transmit_queue(&sends).receive_queue(&receives).address_vector(&peers).open();
-        let a = open()?;
-        let to_a = peers.insert(&a.address()?)?;
-        let (b, c) = (open()?, open()?);
-        let to_b = peers.insert(&b.address()?)?;
-        assert_eq!((a.transmit_queue().as_raw(), b.receive_queue().as_raw()), (sends.as_raw(), receives.as_raw()));
-        assert_eq!(c.address_vector().as_raw(), peers.as_raw());
-        assert_delivers(&c, to_a, &a);
-        assert_delivers(&c, to_b, &b);
-        let closed = c.recv(vec![0u8; 8]).post()?;
-        drop(c);
-        assert_delivers(&a, to_b, &b);
-        returned(closed.wait_timeout(LONG), Closed, "");
-        assert_fails(receives.wait_event(SHORT / 10), TimedOut, "");
-        assert_delivers(&open()?, to_a, &a);
-        Ok(())
-    }
+#[test]
+fn endpoints_share_queues_and_a_vector() {
+    on(&software(), Caps::MSG, |info| share::<Shared>(info).and_then(|()| share::<Local>(info)));
+}
+
+fn share<M: Threading>(info: &Info) -> TestResult {
+    let domain = Domain::open_as::<M>(info)?;
+    let (sends, receives) = (CompletionQueue::open(&domain)?, CompletionQueue::open(&domain)?);
+    let peers = AddressVector::open(&domain)?;
+    let open =
+        || Endpoint::builder(&domain).transmit_queue(&sends).receive_queue(&receives).address_vector(&peers).open();
+    let a = open()?;
+    let to_a = peers.insert(&a.address()?)?;
+    let (b, c) = (open()?, open()?);
+    let to_b = peers.insert(&b.address()?)?;
+    assert_eq!((a.transmit_queue().as_raw(), b.receive_queue().as_raw()), (sends.as_raw(), receives.as_raw()));
+    assert_eq!(c.address_vector().as_raw(), peers.as_raw());
+    assert_delivers(&c, to_a, &a);
+    assert_delivers(&c, to_b, &b);
+    let closed = c.recv(vec![0u8; 8]).post()?;
+    drop(c);
+    assert_delivers(&a, to_b, &b);
+    returned(closed.wait_timeout(LONG), Closed, "");
+    assert_fails(receives.wait_event(SHORT / 10), TimedOut, "");
+    assert_delivers(&open()?, to_a, &a);
+    Ok(())
 }
 
 #[test]
@@ -75,7 +78,7 @@ fn a_small_queue_loses_nothing() {
         }
         Ok(())
     };
-    on(&[polled(), vec!["sockets".into()]].concat(), Caps::MSG, test);
+    on(&software(), Caps::MSG, test);
     test(&udp().unwrap()).unwrap();
 }
 

@@ -33,6 +33,11 @@ pub fn polled() -> Vec<String> {
     all.into_iter().filter(|name| !stands_for_tcp(name)).map(str::to_owned).collect()
 }
 
+/// [`polled`] and sockets: for what hardware does differently, such as sharing an address vector.
+pub fn software() -> Vec<String> {
+    [polled(), vec!["sockets".into()]].concat()
+}
+
 /// An acquainted pair in two domains, so that a wait at one end does not move the other.
 pub fn apart(info: &Info) -> Result<Pair> {
     let open = || Endpoint::open(&Domain::open(info)?);

@@ -125,7 +125,7 @@ impl Drop for OtherNames {
 
 #[test]
 fn a_vector_of_any_capacity_grows_or_is_refused() {
-    everywhere(Caps::MSG, |info| {
+    on(&software(), Caps::MSG, |info| {
         let domain = Domain::open(info)?;
         assert_fails(AddressVector::with_capacity(&domain, usize::MAX), InvalidInput, "at most");
         let peers = AddressVector::with_capacity(&domain, 1)?;
