@@ -184,3 +184,26 @@ fn dropping_an_inbox_under_traffic_is_safe() {
         Ok(())
     });
 }
+
+#[test]
+fn an_inbox_on_a_connection_yields_what_was_sent_and_then_the_end() -> TestResult {
+    for provider in ["tcp", "sockets"] {
+        let domain = Domain::open(&Hints::msg().provider(provider).caps(Caps::MSG).loopback().first()?)?;
+        let listener = Listener::open(&domain)?;
+        let connecting = Connection::connect(&domain, &listener.address()?, b"");
+        let server = listener.wait_request(LONG)?.accept(&domain, b"").wait_timeout(LONG)?;
+        let (client, mut inbox) = (connecting.wait_timeout(LONG)?, server.inbox(8).buffers(4).open()?);
+        for index in 0..3u8 {
+            client.send(vec![index]).delivered().post()?.wait_timeout(LONG)?;
+        }
+        drop(client);
+        for index in 0..3u8 {
+            assert_eq!(*inbox.wait_next_timeout(LONG)?, [index]);
+        }
+        for _ in 0..8 {
+            let error = inbox.wait_next_timeout(LONG).unwrap_err();
+            assert!(matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Closed), "{error:?}");
+        }
+    }
+    Ok(())
+}
