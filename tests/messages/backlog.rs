@@ -109,7 +109,7 @@ fn a_killed_peer_ends_no_wait_but_by_an_error_or_its_deadline() {
             let sent = a.send(peer, vec![0u8; LARGE]).delivered().post()?;
             assert!(!sent.done_within(SHORT));
             link.kill();
-            let failed = sent.wait_timeout(SHORT).err().expect("nobody received it");
+            let failed = sent.wait_timeout(SHORT).map(drop).expect_err("nobody received it");
             assert!(matches!(failed.kind(), TimedOut | Unreachable), "{failed:?}");
             assert_delivers(&a, to_b, &b);
             Ok(())
