@@ -64,6 +64,8 @@ fn a_launcher_decides_the_number_of_ranks() {
 
 #[test]
 fn alltoall_finds_the_rank_that_is_slow() {
+    // The first use compiles the layer, which the other ranks must not wait for.
+    assert!(Command::new(script("with-test-layer")).arg("true").status().unwrap().success());
     let (port, arguments) = (free_port(), "perf alltoall --loopback -p tcp -s 8 -n 2 --json --wait sleep");
     let mut slow = Command::new(script("with-test-layer"));
     slow.arg(OFI).env("TEST_LAYER", "linger_us=4000");

@@ -1,38 +1,46 @@
 //! `ofi pingpong` against libfabric's `fi_pingpong`, and against itself.
 
-use crate::run::{client, free_port, ofi, server, start};
+use crate::run::{Running, client, free_port, ofi, server, start};
 use std::{fs, process::Command, thread, time::Duration};
+use support::assert_contains;
 
 /// The size and the two counts of each row, which both programs write alike.
 fn counts(table: &str) -> Vec<String> {
     table.lines().skip(1).map(|row| row.split_whitespace().take(3).collect::<Vec<_>>().join(" ")).collect()
 }
 
-fn await_listener(port: u16) {
+fn c_client(port: u16, options: &str) -> Running {
+    start(&Command::new("fi_pingpong"), &format!("{options} -P {port} 127.0.0.1"))
+}
+
+/// It listens on every interface, and cannot be told otherwise.
+fn c_server(options: &str) -> (Running, u16) {
+    let port = free_port();
+    let server = start(&Command::new("fi_pingpong"), &format!("{options} -B {port}"));
     let entry = format!(":{port:04X} 00000000:0000 0A");
     let listens = (0..3000).any(|_| {
         thread::sleep(Duration::from_millis(10));
         fs::read_to_string("/proc/net/tcp").unwrap().contains(&entry)
     });
     assert!(listens, "fi_pingpong does not listen on port {port}");
+    (server, port)
 }
 
-/// With each program in each role, both checking every byte.
+type Server = fn(&str) -> (Running, u16);
+type Client = fn(u16, &str) -> Running;
+
+/// Both ends check every byte.
+fn assert_plays(server: Server, client: Client, options: &str, rows: usize) {
+    let options = format!("{options} -c -I 2");
+    let (server, port) = server(&options);
+    let [of_client, of_server] = [client(port, &options), server].map(|end| counts(&end.succeeds()));
+    assert_eq!(of_client.len(), rows, "{of_client:?}");
+    assert_eq!(of_client, of_server);
+}
+
 fn assert_interoperates(options: &str, rows: usize) {
-    let (options, c_program) = (format!("{options} -c -I 2"), Command::new("fi_pingpong"));
-    let (ours, port) = server(&options);
-    let theirs = start(&c_program, &format!("{options} -P {port} 127.0.0.1"));
-    let as_server = [ours.succeeds(), theirs.succeeds()];
-
-    let port = free_port();
-    let theirs = start(&c_program, &format!("{options} -B {port}"));
-    await_listener(port);
-    let as_client = [client(port, &options).succeeds(), theirs.succeeds()];
-
-    for [ours, theirs] in [as_server, as_client] {
-        assert_eq!(counts(&ours).len(), rows, "{ours}");
-        assert_eq!(counts(&ours), counts(&theirs));
-    }
+    assert_plays(server, c_client, options, rows);
+    assert_plays(c_server, client, options, rows);
 }
 
 #[test]
@@ -52,7 +60,19 @@ fn sockets_reliable() {
 
 #[test]
 fn sockets_connected() {
-    assert_interoperates("-p sockets -e msg -m tagged -S 100000", 1);
+    let options = "-p sockets -e msg -m tagged -S 100000";
+    assert_plays(server, c_client, options, 1);
+
+    // On later libraries, the C server refuses even the C client.
+    let (_server, port) = c_server(options);
+    let (code, _, errors) = c_client(port, options).finish();
+    if code == Some(0) {
+        return assert_plays(c_server, client, options, 1);
+    }
+    assert!(libfabric::version() >= libfabric::Version::new(1, 18), "{errors}");
+    assert_contains(errors, "Connection refused");
+    let (_server, port) = c_server(options);
+    assert_contains(client(port, options).fails(), "Connection refused");
 }
 
 #[test]

@@ -69,7 +69,8 @@ impl Running {
         errors
     }
 
-    fn finish(&mut self) -> (Option<i32>, String, String) {
+    /// Its exit code, output and errors.
+    pub fn finish(&mut self) -> (Option<i32>, String, String) {
         let (mut output, mut errors) = (String::new(), String::new());
         self.child.stdout.take().unwrap().read_to_string(&mut output).unwrap();
         self.errors.read_to_string(&mut errors).unwrap();
