@@ -16,9 +16,10 @@ macro_rules! options {
     ($($(#[$doc:meta])* $name:ident: $type:ty = $place:literal, $c_name:literal, $major:literal . $minor:literal;)*) => {$(
         $(#[$doc])*
         #[doc(alias = $c_name)]
-        // SAFETY: `fi_efa(7)` gives the option this type, and the provider or the driver refuses what it cannot honour.
-        pub const $name: EndpointOption<$type> =
-            unsafe { EndpointOption::new(FIRST + $place, $c_name, Version::new($major, $minor)) };
+        pub const $name: EndpointOption<$type> = {
+            // SAFETY: `fi_efa(7)` gives it this type, and the provider or the driver refuses what it cannot honour.
+            unsafe { EndpointOption::new(FIRST + $place, $c_name, Version::new($major, $minor)) }
+        };
     )*};
 }
 

@@ -77,7 +77,7 @@ fn an_error_outside_any_operation_is_an_event() -> TestResult {
     pair.a.send(pair.to_b, b"hello").wait()?;
     fail(1, 0);
     let event = pair.b.receive_queue().wait_event(LONG)?;
-    assert!(matches!(event, Event::Error(_)), "{event:?}");
+    assert!(matches!(&event, Event::Error(error) if error.call() == Some("fi_eq_readerr")), "{event:?}");
     Ok(())
 }
 
@@ -129,7 +129,11 @@ fn a_stale_ticket_harms_nobody() -> TestResult {
     greet(&pair)?;
     let write = pair.a.write(pair.to_b, vec![1u8; 64], &stale).delivered().post()?;
     let read = pair.a.read(pair.to_b, vec![1u8; 64], &stale).post()?;
-    assert!(write.done_within(LONG) && read.done_within(LONG));
+    // Only where the provider would crash does the region stay registered.
+    let is_emulated = pair.b.option(efa::option::EMULATED_WRITE).unwrap_or(true);
+    for outcome in [write.wait_timeout(LONG), read.wait_timeout(LONG)] {
+        assert_eq!(outcome.err().map(|failed| failed.error().provider_code()), (!is_emulated).then_some(Some(7)));
+    }
     greet(&pair)
 }
 
