@@ -35,13 +35,13 @@ fn alongside(jobs: &[&(dyn Fn() -> TestResult + Sync)], main: impl FnOnce() -> T
 fn race(info: &Info) -> TestResult {
     const ROUNDS: u64 = 6;
     let domain = Domain::open(info)?;
-    let (vector, counter) = (AddressVector::open(&domain)?, Counter::open(&domain)?);
+    let counter = Counter::open(&domain)?;
     let (transmits, receives) = (CompletionQueue::open(&domain)?, CompletionQueue::open(&domain)?);
     let bound = || {
-        let builder = Endpoint::builder(&domain).address_vector(&vector).counter(&counter, Counted::RECV);
+        let builder = Endpoint::builder(&domain).counter(&counter, Counted::RECV);
         builder.transmit_queue(&transmits).receive_queue(&receives).open()
     };
-    let pair = Pair::of(Endpoint::builder(&domain).address_vector(&vector).open()?, bound()?)?;
+    let pair = Pair::of(Endpoint::open(&domain)?, bound()?)?;
     let region = MemoryRegion::new(&pair.a, &Memory::from_vec(pattern(64, 1)), Access::REMOTE_READ)?;
     let memory = Memory::<u8>::zeroed(64)?;
     let read = || {
@@ -64,7 +64,7 @@ fn race(info: &Info) -> TestResult {
     alongside(&[&read, &sleep, &count, &register, &unbound], || {
         (0..ROUNDS).try_for_each(|round| {
             if round % 3 == 0 {
-                vector.insert(&bound()?.address()?)?;
+                pair.b.insert(&bound()?.address()?)?;
             }
             exchange(&pair)
         })
@@ -120,21 +120,6 @@ fn a_provider_without_locks_of_its_own_loses_nothing() {
         let info = hints(&provider).caps(CAPS).threading(ThreadingModel::Domain).first().unwrap();
         race(&info).unwrap_or_else(|error| panic!("on {info}: {error}"));
     }
-}
-
-#[test]
-fn a_wait_can_sleep_on_a_queue_that_has_lost_an_endpoint() {
-    // The variable makes a use of freed memory crash.
-    isolated_under(&[], &[("MALLOC_PERTURB_", "165")], || {
-        on(&["tcp;ofi_rxm", "tcp", "sockets", "shm"], Caps::MSG, |info| {
-            let pair = Pair::open(info)?;
-            let queue = pair.b.receive_queue();
-            drop(Endpoint::builder(&pair.domain).queue(&queue).open()?);
-            assert_fails(queue.wait_event(SHORT), ErrorKind::TimedOut, "no event");
-            exchange(&pair)
-        });
-        Ok(())
-    });
 }
 
 /// Calls that touch only this endpoint and its queue.

@@ -4,6 +4,7 @@ mod child;
 mod exit;
 mod fork;
 mod locks;
+mod neighbours;
 mod per_thread;
 mod signals;
 

@@ -85,20 +85,22 @@ impl<M: Threading> AddressVector<M> {
         let vector = &*self.0;
         vector.domain.0.check()?;
         check_reachable(vector.domain.info(), address)?;
-        let insert = || {
+        let insert = |is_neighbour| {
             self.edit(|peers| {
                 let most = vector.domain.0.quirks().most_peers.filter(|&most| peers.known() >= most);
                 let is_first = peers.known() == 0;
                 peers.insert(address, || match most {
                     Some(most) => Err(Error::new(ErrorKind::Exhausted, format!("the provider takes {most} peers"))),
-                    None if vector.domain.0.quirks().needs_live_peers => vector.announce_live(address, is_first),
+                    None if vector.domain.0.quirks().needs_live_peers => {
+                        vector.announce_live(address, is_first, is_neighbour)
+                    }
                     None => vector.announce(address),
                 })
             })
         };
         match vector.tether {
             Some(_) => neighbours::inserting(vector.id, address.as_raw_bytes(), insert),
-            None => insert(),
+            None => insert(false),
         }
     }
 
@@ -143,7 +145,7 @@ impl<M: Threading> AddressVector<M> {
 
 impl<M: Threading> VectorInner<M> {
     /// For a provider that maps a peer's file as it is inserted. Call it exclusively.
-    fn announce_live(&self, address: &Address, is_first: bool) -> Result<sys::fi_addr_t> {
+    fn announce_live(&self, address: &Address, is_first: bool, is_neighbour: bool) -> Result<sys::fi_addr_t> {
         let name = str::from_utf8(address.as_raw_bytes()).unwrap_or_default().trim_end_matches('\0');
         let file = name.split_once("://").map_or(name, |(_, file)| file);
         let check_live = || match std::fs::metadata(format!("/dev/shm/{file}")) {
@@ -155,17 +157,30 @@ impl<M: Threading> VectorInner<M> {
             // The same file under another name takes the number that strangers are given.
             self.announce(&Address::from_raw_bytes(AddressFormat::STR, format!("?://{file}\0").as_bytes())?)?;
         }
-        let raw = self.announce(address)?;
+        let raw = if is_neighbour && self.domain.0.quirks().mislocates_neighbours {
+            // Under another name it is mapped afresh, as any other process's is. What it sends bears its own name.
+            let alias = Address::from_raw_bytes(AddressFormat::STR, format!("fi_shm:///{file}\0").as_bytes())?;
+            let raw = self.announce(&alias)?;
+            self.announce_as(address, Some(raw)).map(|_| raw)?
+        } else {
+            self.announce(address)?
+        };
         // If it closed meanwhile, the provider may give this number to the next peer.
         check_live().map(|()| raw)
     }
 
     /// Call it exclusively.
     fn announce(&self, address: &Address) -> Result<sys::fi_addr_t> {
-        let (padded, mut raw) = (address.padded(), sys::FI_ADDR_NOTAVAIL);
+        self.announce_as(address, None)
+    }
+
+    /// Call it exclusively. Messages from `address` will be said to come from `source`.
+    fn announce_as(&self, address: &Address, source: Option<sys::fi_addr_t>) -> Result<sys::fi_addr_t> {
+        let (padded, mut raw) = (address.padded(), source.unwrap_or(sys::FI_ADDR_NOTAVAIL));
+        let flags = source.map_or(0, |_| sys::FI_AV_USER_ID);
         // SAFETY: the vector is open and ours alone; the address is valid for its format, with zeros after it.
         let count =
-            unsafe { sys::fi_av_insert(self.fid.raw(), padded.as_ptr().cast(), 1, &mut raw, 0, ptr::null_mut()) };
+            unsafe { sys::fi_av_insert(self.fid.raw(), padded.as_ptr().cast(), 1, &mut raw, flags, ptr::null_mut()) };
         match count {
             1 if raw != sys::FI_ADDR_NOTAVAIL => Ok(raw),
             ..=-1 => Err(Error::from_code("fi_av_insert", count).context(address)),

@@ -103,11 +103,13 @@ pub(crate) fn add_endpoint(member: &Member) -> Result<()> {
     Ok(())
 }
 
-/// Runs `insert`, which puts `name` into a vector, while no neighbour is closing.
-pub(crate) fn inserting<R>(vector: u64, name: &[u8], insert: impl FnOnce() -> Result<R>) -> Result<R> {
+/// Runs `insert`, which puts `name` into a vector, while no neighbour is closing. It is told whether the provider
+/// has that endpoint's mapping: its own, or one inherited by `fork`.
+pub(crate) fn inserting<R>(vector: u64, name: &[u8], insert: impl FnOnce(bool) -> Result<R>) -> Result<R> {
     let _call = Process::current()?.control_call_or_pause()?;
     let mut registry = REGISTRY.get()?.lock();
-    let result = insert()?;
+    let is_inherited = process::ancestors().any(|id| name.starts_with(format!("fi_shm://{id}:").as_bytes()));
+    let result = insert(is_inherited || registry.endpoints.contains_key(name))?;
     if let Some(vector) = registry.vectors.get_mut(&vector) {
         vector.holds.insert(name.into());
     }
