@@ -34,7 +34,7 @@ pub struct Arguments {
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = Mode::Message)]
     mode: Mode,
     /// Timed rounds for each size [default: as many as take a quarter of a second, from 10 to 100,000]
-    #[arg(short = 'n', long, short_alias = 'I', value_parser = clap::value_parser!(u32).range(1..=100_000_000))]
+    #[arg(short = 'n', long, short_alias = 'I', value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     iterations: Option<u32>,
     /// Messages in a round of bandwidth or rate
     #[arg(short, long, default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]

@@ -39,7 +39,8 @@ pub fn in_own_network(test: impl FnOnce() -> TestResult) {
         let reason = format!("cannot make a network namespace: {}", String::from_utf8_lossy(&probe.stderr).trim());
         assert!(env::var_os("CI").is_none() && env::var_os(IN_NAMESPACE).is_none(), "{reason}");
         // Not `eprintln`, which the harness hides for a test that passes.
-        return writeln!(io::stderr(), "SKIPPED {}: {reason}", thread::current().name().unwrap()).unwrap();
+        let notice = format!("SKIPPED {}: {reason}\n", thread::current().name().unwrap());
+        return io::stderr().write_all(notice.as_bytes()).unwrap();
     }
     let interfaces = ["FI_TCP_IFACE", "FI_SOCKETS_IFACE", "FI_UDP_IFACE", "FI_NET_IFACE"].map(|name| (name, WIRE));
     // By default, each thread of the sockets provider spins for 10 ms after every event.
