@@ -83,14 +83,15 @@ pub(super) fn check_length<'a>(text: &'a str, noun: &str) -> Result<&'a str> {
 /// The candidate that `word` is most likely a misspelling of.
 pub(super) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_ascii_lowercase();
-    let scored = candidates.into_iter().map(|name| {
+    let most = word.len().div_ceil(3);
+    let scored = candidates.into_iter().filter(|name| word.len() <= name.len() + most).map(|name| {
         let lower = name.to_ascii_lowercase();
         // `rxm` means `ofi_rxm`, though it is four edits away.
         let is_tail = lower.strip_suffix(&word).is_some_and(|head| head.ends_with('_'));
         (if is_tail { 1 } else { edit_distance(word.as_bytes(), lower.as_bytes()) }, name)
     });
     let (distance, name) = scored.min_by_key(|(distance, _)| *distance)?;
-    (distance <= word.len().div_ceil(3)).then_some(name)
+    (distance <= most).then_some(name)
 }
 
 /// The fewest insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`.
