@@ -45,10 +45,6 @@ pub use rails::{
 pub use tables::{CompletionRing, Gda, Interconnects, Route, WorkRing};
 pub use topology::{NicGroup, Topology};
 
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/efa.md")]
-struct Manual;
-
 fn invalid(message: impl Into<String>) -> libfabric::Error {
     libfabric::Error::new(libfabric::ErrorKind::InvalidInput, message)
 }

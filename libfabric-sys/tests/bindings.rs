@@ -66,6 +66,20 @@ fn every_inline_function_is_declared_and_wrapped() {
     }
 }
 
+/// The table may also list the functions of newer headers.
+#[test]
+fn the_manual_gives_every_function_one_row() {
+    let page = include_str!("../../docs/coming-from-c.md");
+    let rows = page.lines().filter_map(|line| line.strip_prefix("| `")?.strip_suffix(" |")?.split_once(" | "));
+    let listed: Vec<_> = rows.flat_map(|(names, _)| words(names)).collect();
+    let source: Vec<_> = words(GENERATED).collect();
+    let functions = source.windows(2).filter(|pair| pair[0] == "fn" && pair[1].starts_with("fi_")).map(|pair| pair[1]);
+    let mut functions: Vec<_> = functions.collect();
+    assert!(functions.len() > 150, "{functions:?}");
+    functions.retain(|function| listed.iter().filter(|name| *name == function).count() != 1);
+    assert_eq!(functions, [""; 0]);
+}
+
 #[test]
 fn every_constant_macro_is_declared() {
     let source = compile(&["-E", "-dM"], "");

@@ -1,4 +1,74 @@
-//! Safe, zero-copy libfabric (OFI) at the speed of C.
+//! [libfabric](https://ofiwg.github.io/libfabric/) (OFI) from safe Rust: zero-copy, non-blocking, and at the speed of C.
+//!
+//! # A whole transfer
+//!
+//! ```
+//! use libfabric::{Access, Caps, Domain, Endpoint, Hints, Memory, MemoryRegion, RemoteRegion};
+//!
+//! // Find a provider, and open two endpoints. They would usually be in two processes.
+//! let info = Hints::rdm().provider("tcp").caps(Caps::MSG | Caps::RMA).loopback().first()?;
+//! let domain = Domain::open(&info)?;
+//! let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+//! let (to_a, to_b) = (b.insert(&a.address()?)?, a.insert(&b.address()?)?);
+//!
+//! // `b` opens some memory to its peers, and sends `a` the ticket.
+//! let memory = Memory::<u64>::zeroed(3)?;
+//! let region = MemoryRegion::new(&b, &memory, Access::REMOTE_WRITE)?;
+//! let incoming = a.recv(vec![0u8; 64]).post()?;
+//! b.send(to_a, region.remote().to_bytes()).wait()?;
+//!
+//! // `a` writes there, while `b` posts nothing.
+//! let remote = RemoteRegion::<u64>::from_bytes(incoming.wait()?.message())?;
+//! a.write(to_b, &[1, 2, 3], &remote).delivered().wait()?;
+//! assert_eq!(memory.to_vec(..)?, [1, 2, 3]);
+//! # Ok::<(), libfabric::Error>(())
+//! ```
+//!
+//! Each operation is a builder, such as [`SendBuilder`]. `wait` blocks, and may borrow the buffer. `post` and `.await`
+//! take the buffer, and give it back with the result. `post_in` borrows it until the end of a [`scope`].
+//!
+//! | To | Start at |
+//! |---|---|
+//! | find a provider | [`Hints`], [`Info`] |
+//! | talk to many peers, or to one | [`Endpoint`]; [`Connection`], [`Listener`], [`ByteStream`] |
+//! | wait for operations | [`Op`], [`OpSet`], [`Counter`] |
+//! | take messages as they come | [`Inbox`] |
+//! | reach a peer's memory | [`MemoryRegion`], [`RemoteRegion`], [`atomic`] |
+//! | register buffers once | [`Registered`], [`Pool`] |
+//! | call C | [`sys`], and each handle's `as_raw`; searching for a C name here finds its counterpart |
+//!
+//! # Progress and threads
+//!
+//! Most providers move data only while they are polled. Any wait polls its whole [`Domain`]. A process that is only a
+//! target calls [`Domain::progress`], or holds a [`ProgressThread`]. For futures, see [`Domain::drive`].
+//!
+//! Handles are cheap to clone. Those of a [`Shared`] domain, the default, are `Send` and `Sync`, and take the locks that
+//! the provider needs. Those of a [`Local`] one stay on their thread, and take none on the data path; [`PerThread`]
+//! keeps one for each thread.
+//!
+//! # Teardown
+//!
+//! Objects keep their parents alive, so drop them in any order. Dropping an [`Op`] cancels a receive and lets a transmit
+//! go on. Dropping an endpoint's last handle fails what is pending with [`ErrorKind::Closed`], so call
+//! [`Endpoint::flush`] first. In a child of `fork`, inherited handles fail with [`ErrorKind::Forked`].
+//!
+//! None of this can corrupt memory: a buffer that the provider may still touch is leaked. That promise assumes
+//! well-behaved peers, because libfabric authenticates nobody.
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `job` | the module `job`: ranks, and the exchange of addresses under MPI's launchers, Slurm and torchrun |
+//! | `tokio` | sleeping on tokio with no task to spawn, and tokio's I/O traits for [`ByteStream`]; implies `stream` |
+//! | `async-io` | sleeping in smol's reactor; implies `stream` |
+//! | `stream` | `Stream` for [`OpSet`] and [`Inbox`] |
+//! | `serde` | serialization of addresses, tickets, flags and [`Info`] |
+//!
+//! The API is the same on libfabric 1.17 and every later version. What the library in use lacks is
+//! [`ErrorKind::Unsupported`].
 #![deny(unsafe_code)]
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
