@@ -85,7 +85,7 @@ impl<T: Outcome, M: Threading> Op<T, M> {
     /// # Safety
     /// `start` leaves the buffer unused by the provider unless it returns that operation's token on `queue`. If the
     /// buffer borrows, the caller sees to it that the operation is released before the borrow ends.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) unsafe fn start(
         queue: &Handle<Queue<M>, M>,
         buffer: T::Buffer,
@@ -109,7 +109,7 @@ impl<T: Outcome, M: Threading> Op<T, M> {
     }
 
     /// Blocks until the operation is over, keeping its domain moving meanwhile.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn wait(self) -> OpResult<T> {
         self.take_success(true).or_else(|op| op.wait_slowly(None))
     }
@@ -124,7 +124,7 @@ impl<T: Outcome, M: Threading> Op<T, M> {
     }
 
     /// The short way: the result, if the operation has simply succeeded, perhaps after one poll.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn take_success(self, may_poll: bool) -> Result<T, Self> {
         let mut this = ManuallyDrop::new(self);
         if !this.finish_shortly(may_poll) {
@@ -135,7 +135,7 @@ impl<T: Outcome, M: Threading> Op<T, M> {
     }
 
     /// True if the operation has simply succeeded; the stage is then `Taken`, and the caller takes `held`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn finish_shortly(&mut self, may_poll: bool) -> bool {
         let Self { held, stage } = self;
         match stage {
@@ -176,7 +176,7 @@ impl<T: Outcome, M: Threading> Op<T, M> {
     }
 
     /// Waits for an operation whose buffer may be borrowed: it neither returns nor unwinds before release.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn wait_for_release(self) -> OpResult<T> {
         self.take_success(true).or_else(|op| {
             if let Stage::Pending(queue, token) = &op.stage {
@@ -331,7 +331,7 @@ impl<T, M: Threading> Drop for Op<T, M> {
 impl<T: Outcome, M: Threading> Future for Op<T, M> {
     type Output = OpResult<T>;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         if !this.finish_shortly(true) {

@@ -97,7 +97,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     }
 
     /// Adds an operation. Keys need not differ.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn insert(&mut self, key: K, op: Op<T, M>) {
         // Out of reach of unwinding, which would have it kept in memory throughout.
         let op = match op.take_if_done() {
@@ -164,7 +164,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     }
 
     /// Blocks until an operation is over, and gives its key and result. `None` if the set is empty.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn wait_next(&mut self) -> Option<(K, OpResult<T>)> {
         if !self.has_result() {
             self.wait_until_ready(None);
@@ -223,7 +223,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         self.queues.iter().filter(|member| member.awaited > 0)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take_ready(&mut self) -> Option<(K, OpResult<T>)> {
         let Some(place) = self.ready.pop() else {
             if self.occupied > 0 {

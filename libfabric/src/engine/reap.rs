@@ -62,7 +62,7 @@ impl State {
 
     /// `poll`, unless the operation is over, and then `take_success`. If its own completion is the only one, that goes
     /// straight to the caller.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn poll_for_success(&mut self, token: Token) -> Option<Report> {
         let (index, mut entries) = (token.index(), Batch::uninit());
         let (first, slot) = (entries.as_mut_ptr().cast::<Entry>(), self.slots.get(index as usize)?);

@@ -118,7 +118,7 @@ impl Request {
     /// # Safety
     /// `ep` is enabled, has the verb, and is serialized. The arguments are within its limits, and the memory stays
     /// valid until the operation is released.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) unsafe fn submit(&self, ep: *mut sys::fid_ep, sink: &iovec, context: *mut c_void) -> isize {
         const PLAIN: u64 = 0;
         const DATA: u64 = sys::FI_REMOTE_CQ_DATA;
@@ -171,7 +171,7 @@ impl Request {
         if self.is_quiet { self.flags } else { self.flags | sys::FI_COMPLETION }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn submit_message(
         &self,
         ep: *mut sys::fid_ep,

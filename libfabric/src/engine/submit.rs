@@ -38,7 +38,7 @@ impl State {
     ///
     /// # Safety
     /// As `Request::submit`; `ep` and `sink` are the lane's, which needs no real contexts.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) unsafe fn post_plainly(
         &mut self,
         lane: u32,

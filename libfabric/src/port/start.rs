@@ -47,7 +47,7 @@ impl<M: Threading> PortInner<M> {
     /// # Safety
     /// The segments are those of a buffer that stays untouched until the operation is released, and are writable if
     /// the verb fills them.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) unsafe fn start(
         &self,
         spec: Spec,
@@ -79,7 +79,7 @@ impl<M: Threading> PortInner<M> {
     }
 
     /// The error is the provider's answer, or 0 if the long way must decide.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn start_shortly(&self, spec: &Spec, segments: &Segments<M>) -> Result<Option<Token>, isize> {
         let (verb, limits, len) = (spec.verb, self.limits.of_verb(spec.verb), segments.first.len);
         // SAFETY: `start`'s contract.

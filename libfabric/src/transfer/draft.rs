@@ -59,7 +59,7 @@ impl<B, M: Threading> Draft<'_, B, M> {
     /// # Safety
     /// `list` is a buffer trait's, and `RecvBuffer`'s if the verb fills the buffer. If that borrows, the caller sees
     /// to it that the operation is released before the borrow ends.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn start<T: Outcome<Buffer = B>>(
         self,
         patience: Patience,
@@ -112,7 +112,7 @@ macro_rules! builder {
 
             /// # Safety
             /// If the buffer borrows, the caller sees to it that the operation is released before the borrow ends.
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             unsafe fn start(self, patience: $crate::engine::Patience) -> $crate::completion::Launch<$outcome, M> {
                 // SAFETY: the caller's contract; each builder is given the buffer trait that its verbs need.
                 unsafe { self.0.start(patience, |buffer, out| <B as $bound<M>>::$list(buffer, out)) }
@@ -121,7 +121,7 @@ macro_rules! builder {
             /// Posts the operation and blocks until it is over. The buffer may be borrowed.
             ///
             /// There is no deadline; for one, use [`post`](Self::post) and [`Op::wait_timeout`](crate::Op::wait_timeout).
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             pub fn wait(self) -> $crate::OpResult<$outcome> {
                 // SAFETY: unless the buffer is `'static`, this returns only after release.
                 let op = unsafe { self.start($crate::engine::Patience::Queue) }.posted()?;
@@ -129,7 +129,7 @@ macro_rules! builder {
             }
 
             /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in order.
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             pub fn post(self) -> Result<$crate::Op<$outcome, M>, $crate::Failed<B::Owned>>
             where
                 B: 'static,
@@ -140,7 +140,7 @@ macro_rules! builder {
 
             /// Like [`post`](Self::post), but fails with [`WouldBlock`](crate::ErrorKind::WouldBlock) if the provider has
             /// no room. It then polls the domain, so it can be called in a loop.
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             pub fn try_post(self) -> Result<$crate::Op<$outcome, M>, $crate::Failed<B::Owned>>
             where
                 B: 'static,
@@ -167,7 +167,7 @@ macro_rules! builder {
             type Output = $crate::OpResult<$outcome>;
             type IntoFuture = $crate::Op<$outcome, M>;
 
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn into_future(self) -> Self::IntoFuture {
                 // SAFETY: the buffer is `'static`.
                 unsafe { self.start($crate::engine::Patience::Queue) }.into_op()
