@@ -120,3 +120,4 @@ pub use transfer::{
     AtomicBuilder, CompletionLevel, FetchBuilder, ReadBuilder, RecvBuilder, SendBuilder, WriteBuilder, atomic,
 };
 pub use transfer::{Claim, ClaimedRecvBuilder, Inbox, InboxBuilder, Message, Multicast, PeekBuilder, Preview};
+pub use transfer::{CollectiveBuilder, Group};

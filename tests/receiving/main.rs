@@ -1,6 +1,8 @@
-//! Datagrams, multicast, inboxes, peeking, and who sent a message.
+//! Datagrams, multicast, inboxes, peeking, collectives, and who sent a message.
 #![forbid(unsafe_code)]
 
+mod collective_faults;
+mod collectives;
 mod datagrams;
 mod inbox;
 mod inbox_faults;

@@ -82,6 +82,8 @@ pub(crate) struct Quirks {
     pub(crate) unreachable_codes: &'static [i32],
     /// The usual reason why a peer cannot be reached.
     pub(crate) unreachable_hint: Option<&'static str>,
+    /// Its collectives are libfabric's own, made of tagged messages; see `engine::collective`.
+    pub(crate) has_software_collectives: bool,
 
     // Connections.
     /// A request that an endpoint was made from is freed only by accepting or rejecting it.
@@ -177,6 +179,7 @@ impl Quirks {
             unreachable_hint: efa.then_some(
                 "on EFA, the usual cause is a security group that does not allow all traffic to and from itself",
             ),
+            has_software_collectives: rxm,
 
             keeps_request_until_accepted: tcp,
             rejects_later: sockets,

@@ -9,9 +9,9 @@ use crate::{
     },
     domain::Domain,
     port::Port,
-    transfer::Multicast,
+    transfer::{Group, Multicast},
 };
-use std::fmt;
+use std::{fmt, time::Duration};
 
 /// A reliable or a datagram endpoint: it talks to any [`Peer`] in its address vector, with no connection to manage.
 ///
@@ -57,6 +57,16 @@ impl<M: Threading> Endpoint<M> {
     #[doc(alias = "fi_join")]
     pub fn join(&self, group: &Address) -> Result<Multicast<M>> {
         Multicast::join(&self.port, group)
+    }
+
+    /// Forms a group for collectives. `members` are in rank order, and include this endpoint. Each of them calls this
+    /// with the same addresses, and it blocks until all have.
+    ///
+    /// This needs [`Caps::COLLECTIVE`](crate::Caps::COLLECTIVE) and [`Caps::DIRECTED_RECV`](crate::Caps::DIRECTED_RECV).
+    /// An endpoint joins one group at a time, and none after a join has timed out.
+    #[doc(alias = "fi_join_collective")]
+    pub fn join_group(&self, members: &[Peer], timeout: Duration) -> Result<Group<M>> {
+        Group::join(&self.port, &self.vector, members, timeout)
     }
 
     /// The vector that holds this endpoint's peers.

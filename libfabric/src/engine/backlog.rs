@@ -105,7 +105,7 @@ impl State {
     /// Ends open batches, and gives some lines a turn. True if anything moved.
     #[inline(never)]
     pub(super) fn advance_backlog(&mut self) -> bool {
-        let mut moved = false;
+        let mut moved = self.advance_teams();
         while let Some(lane) = self.holding.pop() {
             moved |= self.release_held(lane, false);
         }

@@ -53,6 +53,7 @@ impl State {
         self.lane(lane).refusal = Some(reason.clone());
         self.detours += 1;
         self.drop_backlog(lane);
+        self.shut_teams(lane, reason);
         self.wake_mailboxes();
         for token in self.tokens(lane, |slot| slot.phase == Phase::Queued) {
             self.settle(token.index(), Phase::Released, Some(reason.clone()));

@@ -5,6 +5,7 @@ use super::{
     backlog::Line,
     request::Request,
     slot::{Block, Token},
+    teams::Teams,
 };
 use crate::{
     address::{Peer, PeerTable},
@@ -50,6 +51,7 @@ pub(crate) struct Lane {
     pub(super) tried: VecDeque<Token>,
     /// Marked `.more()`, and kept back until the next operation is in hand.
     pub(super) held: Option<(Token, Request)>,
+    pub(crate) teams: Teams,
     /// The free ones, by class.
     pub(crate) blocks: [Vec<Block>; Block::SIZES.len()],
     /// By address: the memory of `blocks`, and regions that operations without a completion may be reading.
@@ -77,6 +79,7 @@ impl Lane {
             spare_line: VecDeque::new(),
             tried: VecDeque::new(),
             held: None,
+            teams: Teams::default(),
             blocks: Default::default(),
             pinned: IntMap::default(),
             retired: Vec::new(),

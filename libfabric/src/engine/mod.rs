@@ -5,6 +5,7 @@
 
 mod backlog;
 mod closing;
+pub(crate) mod collective;
 mod contexts;
 pub(crate) mod events;
 pub(crate) mod lane;
@@ -18,6 +19,7 @@ mod settle;
 pub(crate) mod slot;
 mod state;
 mod submit;
+mod teams;
 mod watchers;
 
 pub(crate) use queue::{Queue, descriptor_of};

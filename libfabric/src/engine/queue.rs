@@ -226,8 +226,8 @@ impl<M: Threading> Queue<M> {
         if state.lanes.iter().all(Option::is_none) {
             return;
         }
-        sleep.is_busy |= !state.holding.is_empty();
-        sleep.needs_timer |= !state.stalled.is_empty();
+        sleep.is_busy |= !state.holding.is_empty() || state.has_finished_step();
+        sleep.needs_timer |= !state.stalled.is_empty() || !state.busy_teams.is_empty();
         let descriptor = self.descriptor.filter(|_| !self.is_descriptor_spoiled.load(Relaxed));
         let Some(descriptor) = descriptor else { return sleep.needs_timer = true };
         let mut fids = [self.fid.raw::<sys::fid>()];

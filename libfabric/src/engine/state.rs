@@ -37,6 +37,8 @@ pub(crate) struct State {
     pub(super) stalled: VecDeque<(u32, u64)>,
     /// Lanes that may hold an operation back.
     pub(super) holding: Vec<u32>,
+    /// Each lane and team that has collectives waiting; each is a detour.
+    pub(super) busy_teams: Vec<(u32, usize)>,
     /// Counts operations left to the library, so that a program that never waits still polls.
     pub(super) unattended: u8,
     pub(super) sets: Sets,
@@ -81,6 +83,7 @@ impl State {
             lanes: Vec::new(),
             stalled: VecDeque::new(),
             holding: Vec::new(),
+            busy_teams: Vec::new(),
             unattended: 0,
             sets: Sets::default(),
             mailboxes: Vec::new(),

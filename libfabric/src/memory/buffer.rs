@@ -125,6 +125,21 @@ readable!(false: [] &[T], [] &Vec<T>, [const N: usize,] &[T; N]);
 writable!(true: [] Vec<T>, [] Box<[T]>);
 writable!(false: [] &mut [T], [] &mut Vec<T>, [const N: usize,] &mut [T; N]);
 
+/// No bytes, as in a barrier.
+impl Buffer for () {
+    type Item = u8;
+    type Owned = ();
+
+    fn into_owned(self) {}
+}
+
+// SAFETY: there are no segments.
+unsafe impl<M: Threading> RecvBuffer<M> for () {
+    const IS_STATIC: bool = true;
+
+    fn segments_mut(&mut self, _: &mut Segments<M>) {}
+}
+
 /// One message in a number of pieces that is known only at run time.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Vectored<B>(pub Vec<B>);

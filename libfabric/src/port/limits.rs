@@ -24,6 +24,8 @@ pub(crate) struct Limits {
     pub(super) most_tried: Option<usize>,
     /// Bytes that the provider needs before each message.
     pub(super) prefix: usize,
+    /// The bits that mark the messages of collectives. The provider takes the context of any such for its own.
+    pub(super) reserved_tags: u64,
     pub(super) needs_registration: bool,
     pub(super) needs_real_contexts: bool,
 }
@@ -73,6 +75,7 @@ impl Limits {
         let prefix = if mode.contains(Mode::MSG_PREFIX) { info.limit(Limit::MessagePrefixSize) } else { 0 };
         let needs_registration = info.mr_mode().contains(MrMode::LOCAL);
         let needs_real_contexts = mode.intersects(Mode::CONTEXT | Mode::CONTEXT2);
+        let reserved_tags = u64::from(quirks.has_software_collectives && info.caps().contains(Caps::COLLECTIVE)) << 63;
         let ask = |option: EndpointOption<usize>, stated: usize| {
             // SAFETY: the caller's contract.
             unsafe { option.get(ep.cast()) }.map_or(stated, |own| own.min(stated))
@@ -99,6 +102,7 @@ impl Limits {
             let is_used_up = verb.is_receive() && mode.contains(Mode::RX_CQ_DATA);
             let is_rationed = !verb.is_receive() && quirks.drops_transmits_when_full;
             let is_short = !is_rationed && prefix == 0 && !needs_real_contexts && !is_used_up && !verb.is_atomic();
+            let is_short = is_short && !(reserved_tags != 0 && caps_for(verb).contains(Caps::TAGGED));
             let directed = match verb {
                 Verb::TaggedReceive => Caps::DIRECTED_RECV | Caps::TAGGED_DIRECTED_RECV,
                 _ if quirks.ignores_untagged_source => Caps::empty(),
@@ -122,7 +126,16 @@ impl Limits {
         let largest_data = u64::MAX.checked_shr(64 - data_bits).unwrap_or(0);
         let remote_pieces = info.limit(Limit::RmaIovLimit).max(1);
         let most_tried = quirks.is_never_full.then(|| info.limit(Limit::TransmitQueueSize).max(1));
-        Self { verbs, largest_data, remote_pieces, most_tried, prefix, needs_registration, needs_real_contexts }
+        Self {
+            verbs,
+            largest_data,
+            remote_pieces,
+            most_tried,
+            prefix,
+            reserved_tags,
+            needs_registration,
+            needs_real_contexts,
+        }
     }
 
     /// Sends every transmit the long way.
@@ -184,6 +197,9 @@ impl Limits {
                     true => lacks("would ignore the source of an untagged receive; use a tag"),
                     false => lacks("needs FI_DIRECTED_RECV in the hints to receive from one peer"),
                 }
+            }
+            () if spec.tag & self.reserved_tags != 0 => {
+                Err(Error::invalid(format!("tag {:#x} has bit 63, which {provider} keeps for collectives", spec.tag)))
             }
             () if spec.has(sys::FI_MULTICAST) && verb != Verb::Send => lacks("sends no tagged message to a group"),
             () if spec.has(sys::FI_FENCE) && !info.caps().contains(Caps::FENCE) => {

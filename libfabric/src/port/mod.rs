@@ -2,6 +2,7 @@
 
 mod close;
 mod emulation;
+mod group;
 mod inbox;
 mod limits;
 mod multicast;
@@ -14,6 +15,7 @@ pub(crate) mod spec;
 mod stand_in;
 mod start;
 
+pub(crate) use group::Call;
 pub(crate) use inbox::Area;
 pub(crate) use open::{Bindings, Port, PortInner, name_of};
 pub use option::{EndpointOption, OptionValue, PeerToPeer};

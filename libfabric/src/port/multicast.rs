@@ -81,7 +81,7 @@ impl<M: Threading> PortInner<M> {
 
 /// # Safety
 /// `events` is an open event queue, and is serialized.
-unsafe fn has_joined(events: &Fid) -> Result<bool> {
+pub(super) unsafe fn has_joined(events: &Fid) -> Result<bool> {
     let (mut kind, mut entry) = (0, sys::fi_eq_err_entry::default());
     // SAFETY: the caller's contract; an error entry begins like any other.
     let len = unsafe { sys::fi_eq_read(events.raw(), &mut kind, (&raw mut entry).cast(), size_of_val(&entry), 0) };

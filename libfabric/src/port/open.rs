@@ -115,6 +115,9 @@ impl<M: Threading> Bindings<M> {
         }
         let first = given.into_iter().flatten().next().cloned().map_or_else(|| CompletionQueue::open(domain), Ok)?;
         let queues = given.map(|queue| queue.clone().unwrap_or_else(|| first.clone()));
+        if info.caps().contains(Caps::COLLECTIVE) && !domain.info().caps().contains(Caps::COLLECTIVE) {
+            return Err(Error::invalid("the endpoint has FI_COLLECTIVE, so its domain must have that too"));
+        }
         if info.caps().contains(Caps::TAGGED) && !queues[1].0.has_tags {
             return Err(Error::invalid("the endpoint has FI_TAGGED, so its domain must have that too"));
         }
@@ -194,7 +197,7 @@ impl<M: Threading> Port<M> {
         let _call = domain.0.process.control_call_or_pause()?;
         check_belongs(info, domain)?;
         let queues = bindings.join(domain, info)?;
-        let needs_events = info.quirks().needs_event_queue || caps.contains(Caps::MULTICAST);
+        let needs_events = info.quirks().needs_event_queue || caps.intersects(Caps::MULTICAST | Caps::COLLECTIVE);
         let own_events =
             (bindings.event_queue.is_none() && needs_events).then(|| open_event_queue(domain)).transpose()?;
 

@@ -32,6 +32,7 @@ impl<M: Threading> PortInner<M> {
     pub(crate) fn peek(&self, spec: &Spec) -> Result<Option<(Report, Token)>> {
         self.domain.0.check()?;
         self.limits.check(&self.info, spec, 0, 1)?;
+        let spec = &Spec { ignore: spec.ignore & !self.limits.reserved_tags, ..*spec };
         let (quirks, provider) = (self.info.quirks(), self.info.provider());
         if let Some(fault) = quirks.peek_fault {
             return Err(Error::unsupported(format!("this {provider} endpoint cannot peek: {fault}")));

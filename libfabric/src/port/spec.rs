@@ -55,6 +55,8 @@ pub(crate) enum Shape<'a> {
     Claimed(Token),
     /// It goes to this multicast group, which the port has not left.
     Group(sys::fi_addr_t),
+    /// It is this collective, whatever the spec says, and may fill its buffer.
+    Collective(Box<super::Call>),
 }
 
 /// Given for an operation that is awaited by counter: it keeps the region that the operation reads.

@@ -159,8 +159,13 @@ impl<M: Threading> PortInner<M> {
         manner: Manner<'_>,
     ) -> Started {
         self.domain.0.check()?;
+        if let Some(Shape::Collective(call)) = shape {
+            // SAFETY: the caller's contract.
+            return unsafe { self.start_collective(*call, &segments, manner.patience) };
+        }
         let (mut spec, side, len) = (*spec, self.side(spec.verb), segments.byte_len());
         self.limits.check(&self.info, &spec, len, segments.count())?;
+        spec.ignore &= !self.limits.reserved_tags;
         // SAFETY: the caller's contract.
         let is_on_device = unsafe { self.check_registrations(&spec, &segments) }?;
         check_remote(&spec, shape.as_ref(), len)?;

@@ -3,6 +3,7 @@
 pub mod atomic;
 mod claim;
 mod draft;
+mod group;
 mod inbox;
 mod message;
 mod multicast;
@@ -11,6 +12,7 @@ mod remote;
 
 pub use claim::{Claim, ClaimedRecvBuilder};
 pub use draft::CompletionLevel;
+pub use group::{CollectiveBuilder, Group};
 pub use inbox::{Inbox, InboxBuilder, Message};
 pub use message::{RecvBuilder, SendBuilder};
 pub use multicast::Multicast;

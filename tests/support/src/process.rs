@@ -76,6 +76,27 @@ pub fn two_processes(
     }
 }
 
+/// Runs `test` here as rank 0, with a link to each of the other processes, and in each of those with a link to this one.
+/// A `#[test]` can call it once.
+#[track_caller]
+pub fn many_processes(count: usize, test: impl Fn(usize, &mut [Link]) -> TestResult) {
+    if let Ok(rank) = env::var(SECOND) {
+        let stream = io::stdin().as_fd().try_clone_to_owned().expect("the link is standard input").into();
+        test(rank.parse().expect("it is a rank"), &mut [Link::new(stream, None)])
+            .unwrap_or_else(|error| panic!("rank {rank}: {error}"));
+        std::process::exit(0);
+    }
+    let start = |rank: usize| {
+        let (ours, theirs) = UnixStream::pair().expect("there are descriptors to spare");
+        let mut command = this_test(&[]);
+        command.env(SECOND, rank.to_string()).stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
+        Link::new(ours, Some(command.spawn().expect("it starts")))
+    };
+    let mut links: Vec<Link> = (1..count).map(start).collect();
+    let result = test(0, &mut links).and_then(|()| links.iter_mut().try_for_each(Link::finish));
+    result.unwrap_or_else(|error| panic!("rank 0: {error}"));
+}
+
 /// A channel to the other process of a test.
 #[derive(Debug)]
 pub struct Link {
