@@ -2,7 +2,7 @@
 
 use crate::RXM;
 use libfabric::{
-    Address, Caps, Domain, Endpoint, ErrorKind, Group, Local, Peer, Result, Threading,
+    Address, Caps, Domain, Endpoint, Error, ErrorKind, Group, Local, Peer, Result, Threading,
     atomic::{Max, Sum, Xor},
     scope,
 };
@@ -114,11 +114,22 @@ fn four_processes_do_every_kind_in_groups_of_every_size() {
         }
         for group in &groups {
             // Nothing, less than one for each member, and just over a packet.
-            for (turn, len) in [0, 1, 5, endpoint.domain().info().inject_size() / 4 + 3].into_iter().enumerate() {
+            for (turn, len) in [0, 1, 5, 4096 + 3].into_iter().enumerate() {
                 every_kind(group, turn % group.size(), len)?;
             }
         }
         links.iter_mut().try_for_each(|link| link.meet_while_polling(endpoint.domain()))
+    });
+}
+
+#[test]
+fn steps_fit_a_packet_that_the_environment_has_shortened() {
+    support::isolated_under(&[], &[("FI_OFI_RXM_BUFFER_SIZE", "1000")], || {
+        let groups = join_all(&neighbours(5)?)?;
+        together(&groups, |group| {
+            every_kind(group, 3, 301).map_err(|error| Error::new(ErrorKind::Other, error.to_string()))
+        })?;
+        Ok(())
     });
 }
 

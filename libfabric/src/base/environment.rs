@@ -131,6 +131,11 @@ pub(super) fn efa_uses_shm() -> bool {
     env::var("FI_EFA_ENABLE_SHM_TRANSFER").map_or(true, |value| integer(&value) != 0)
 }
 
+/// The longest message that ofi_rxm sends in one packet, or less. No call reports it.
+pub(crate) fn rxm_packet_size() -> usize {
+    env::var("FI_OFI_RXM_BUFFER_SIZE").map_or(16 << 10, |value| integer(&value).max(64) as usize)
+}
+
 fn asks_for_device_rdma(value: &str) -> bool {
     if version() < Version::new(1, 18) { integer(value) != 0 } else { boolean(value) == Some(true) }
 }

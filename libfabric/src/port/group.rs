@@ -5,6 +5,7 @@ use super::{multicast::has_joined, open::PortInner, start::Started};
 use crate::{
     address::{AddressVector, Peer},
     base::{
+        environment::rxm_packet_size,
         error::{Error, ErrorKind, Result, check},
         fid::{Fid, Locking},
         threading::Threading,
@@ -13,7 +14,7 @@ use crate::{
     domain::wait::Wait,
     engine::{
         Patience, State,
-        collective::{Collective, Kind, LARGEST_ELEMENT, Seat},
+        collective::{Collective, Kind, Seat},
         request::Arithmetic,
     },
     memory::Segments,
@@ -45,10 +46,9 @@ impl<M: Threading> PortInner<M> {
         rank: usize,
         timeout: Duration,
     ) -> Result<(Seat, u64)> {
-        let (events, size, packet) =
-            (self.events_for_groups()?, members.len(), self.info.inject_size().min(LONGEST_PACKET));
-        if packet < LARGEST_ELEMENT.max(size) {
-            return Err(Error::invalid(format!("an inject size of {packet} bytes is too small for a group of {size}")));
+        let (events, size, packet) = (self.events_for_groups()?, members.len(), rxm_packet_size().min(LONGEST_PACKET));
+        if size > packet {
+            return Err(Error::invalid(format!("a group has at most {packet} members, not {size}")));
         }
         let set = Arc::new(open_set(vector, members)?);
         let number = self.transmit.queue.briefly(|state| self.begin_join(state))?;
