@@ -32,6 +32,13 @@ fn endpoints_without_safe_collectives_refuse_to_join() -> TestResult {
 }
 
 #[test]
+fn an_endpoint_with_collectives_needs_a_domain_with_them() -> TestResult {
+    let domain = Domain::open(&info(RXM, Caps::TAGGED))?;
+    assert_fails(Endpoint::builder(&domain).info(&info(RXM, CAPS)).open(), InvalidInput, "FI_COLLECTIVE");
+    Ok(())
+}
+
+#[test]
 fn bad_members_are_refused_and_a_join_that_timed_out_is_the_last() -> TestResult {
     let (a, b) = (endpoint()?, endpoint()?);
     let addresses = [a.address()?, b.address()?];
