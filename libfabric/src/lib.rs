@@ -109,6 +109,7 @@ pub use domain::{Domain, Fabric, PerThread, ProgressThread, Waiting, clear_threa
 pub use endpoint::{
     ByteStream, ConnectError, Connecting, Connection, ConnectionRequest, Endpoint, EndpointBuilder, Listener,
 };
+pub use endpoint::{ReceiveContext, ScalableEndpoint, SharedReceiveContext, SharedTransmitContext, TransmitContext};
 pub use engine::events::Event;
 pub use libfabric_sys as sys;
 pub use memory::{

@@ -1,4 +1,4 @@
-//! Datagrams, multicast, inboxes, peeking, collectives, and who sent a message.
+//! Datagrams, multicast, inboxes, peeking, collectives, contexts, triggers, and who sent a message.
 #![forbid(unsafe_code)]
 
 mod collective_faults;
@@ -8,6 +8,9 @@ mod inbox;
 mod inbox_faults;
 mod peek;
 mod peers;
+mod scalable;
+mod shared;
+mod triggers;
 
 use libfabric::{Caps, Hints, Info, ProgressModel, Result};
 

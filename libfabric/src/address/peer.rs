@@ -26,6 +26,7 @@ impl Peer {
     }
 
     /// How many different addresses were inserted before this one: its rank, if they were inserted in rank order.
+    /// A receive context that has been named counts as an address.
     #[inline]
     pub fn index(self) -> usize {
         self.0.get() as u32 as usize
@@ -46,6 +47,8 @@ pub(crate) struct Peers {
     records: Vec<Record>,
     by_raw: IntMap<u32>,
     by_address: HashMap<Address, u32>,
+    /// The entries that stand for receive contexts, by the entry of their endpoint.
+    contexts: IntMap<Vec<u32>>,
 }
 
 /// The part of an entry that each operation reads.
@@ -109,12 +112,39 @@ impl Peers {
         Ok(*self.routes[index as usize].peer.get_or_insert_with(|| Peer::new(index)))
     }
 
+    /// The entry of the address itself, which is also that of its first receive context.
+    fn endpoint_of(&self, peer: Peer) -> Result<u32> {
+        Ok(self.by_address[self.address(peer)?])
+    }
+
+    /// `number` turns the provider's number for an endpoint into that for one of its receive contexts.
+    pub(super) fn context(&mut self, peer: Peer, number: impl FnOnce(fi_addr_t) -> fi_addr_t) -> Result<Peer> {
+        let endpoint = self.endpoint_of(peer)?;
+        let raw = number(self.routes[endpoint as usize].raw);
+        let index = match self.by_raw.get(&raw) {
+            Some(&index) => index,
+            None => {
+                let index = u32::try_from(self.known()).map_err(|_| Error::from_code("fi_rx_addr", libc::ENOSPC))?;
+                self.routes.push(Route { peer: None, raw });
+                self.records.push(Record { address: self.records[endpoint as usize].address.clone(), insertions: 0 });
+                self.by_raw.insert(raw, index);
+                self.contexts.entry(endpoint.into()).or_default().push(index);
+                index
+            }
+        };
+        Ok(*self.routes[index as usize].peer.get_or_insert_with(|| Peer::new(index)))
+    }
+
     pub(super) fn remove(&mut self, peer: Peer) -> Result<()> {
-        self.checked_route(peer)?;
+        if self.endpoint_of(peer)? as usize != peer.index() {
+            return Err(Error::invalid(format!("{peer:?} is a receive context, and is removed with its endpoint")));
+        }
         let record = &mut self.records[peer.index()];
         record.insertions -= 1;
         if record.insertions == 0 {
             self.routes[peer.index()].peer = None;
+            let contexts = self.contexts.get(&(peer.index() as u64)).into_iter().flatten();
+            contexts.for_each(|&index| self.routes[index as usize].peer = None);
         }
         Ok(())
     }

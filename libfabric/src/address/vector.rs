@@ -12,7 +12,7 @@ use crate::{
         neighbours::{self, Tether},
         threading::{Handle, Shared, Threading, clone_handle},
     },
-    discovery::{AddressFormat, Info},
+    discovery::{AddressFormat, Caps, Info, Limit},
     domain::{Domain, unique_id},
 };
 use libfabric_sys as sys;
@@ -64,6 +64,7 @@ impl<M: Threading> AddressVector<M> {
             return Err(Error::invalid(format!("a vector expects at most {MOST} peers, not {}", attributes.count)));
         }
         attributes.type_ = domain.info().address_vector_type().map_or(sys::FI_AV_TABLE, |kind| kind as _);
+        attributes.rx_ctx_bits = context_bits(domain.info());
         // SAFETY: the domain is open, and `fi_av_open` stores a new vector when it succeeds.
         let fid = unsafe {
             let open = |out| sys::fi_av_open(domain.as_raw(), &mut attributes, out, ptr::null_mut());
@@ -102,6 +103,28 @@ impl<M: Threading> AddressVector<M> {
             Some(_) => neighbours::inserting(vector.id, address.as_raw_bytes(), insert),
             None => insert(false),
         }
+    }
+
+    /// The peer that stands for one receive context of `peer`, a [`ScalableEndpoint`](crate::ScalableEndpoint). It
+    /// is removed with `peer`. This needs [`Caps::NAMED_RX_CTX`].
+    ///
+    /// Nothing tells how many contexts `peer` has, and a transmit to one that it lacks may never complete.
+    #[doc(alias = "fi_rx_addr")]
+    pub fn receive_context(&self, peer: Peer, index: usize) -> Result<Peer> {
+        let info = self.0.domain.info();
+        let (bits, most) = (context_bits(info), info.limit(Limit::ScalableReceiveContexts));
+        if bits == 0 {
+            return Err(Error::unsupported(format!(
+                "naming a receive context needs FI_NAMED_RX_CTX, which {info} lacks"
+            )));
+        }
+        if index >= most {
+            return Err(Error::invalid(format!(
+                "an endpoint has at most {most} receive contexts, so no number {index}"
+            )));
+        }
+        // SAFETY: it only computes.
+        self.edit(|peers| peers.context(peer, |raw| unsafe { sys::fi_rx_addr(raw, index as _, bits) }))
     }
 
     /// Undoes one [`insert`](Self::insert). After the last, `peer` is refused, even if its address is inserted again.
@@ -189,6 +212,12 @@ impl<M: Threading> VectorInner<M> {
                 .with_note("the address vector is full, or the provider does not accept the address")),
         }
     }
+}
+
+/// How many bits of a peer's number name its receive context.
+fn context_bits(info: &Info) -> i32 {
+    let most = if info.caps().contains(Caps::NAMED_RX_CTX) { info.limit(Limit::ScalableReceiveContexts) } else { 0 };
+    (usize::BITS - most.saturating_sub(1).leading_zeros()) as i32
 }
 
 /// Fails unless an endpoint opened from `info` could talk to `address`.

@@ -125,6 +125,13 @@ impl Fid {
         Ok(std::mem::take(&mut *self.kept.lock()))
     }
 
+    /// Closes objects of one domain in order, with no other call between. It stops at the first that fails.
+    pub(crate) fn close_together(all: &[&Self]) -> Result<()> {
+        let Some(first) = all.first() else { return Ok(()) };
+        let _call = first.process.control_call()?;
+        with_locks(&first.locks, Locking::Exclusive, || all.iter().try_for_each(|each| each.close_locked()))
+    }
+
     /// Runs `set_up` exclusively. If it fails, the object is closed before another thread can meet it half made.
     pub(crate) fn set_up<R>(&self, set_up: impl FnOnce() -> Result<R>) -> Result<R> {
         self.exclusively(|_| set_up().inspect_err(|_| drop(self.close_locked())))

@@ -111,6 +111,18 @@ pub(crate) struct Quirks {
     /// `claim_fault` applies only to a domain with `FI_COLLECTIVE` or `FI_HMEM`.
     pub(crate) claims_on_plain_domains: bool,
 
+    // Contexts and triggers.
+    /// Contexts, and the endpoints of a shared one, keep pointers into each other, which any progress follows.
+    pub(crate) contexts_close_together: bool,
+    /// A shared receive context cannot be bound to a queue, so cancelling one of its receives reports nothing.
+    pub(crate) shared_receive_has_no_queue: bool,
+    /// Why its shared transmit context cannot be used.
+    pub(crate) shared_transmit_fault: Option<&'static str>,
+    /// Above this, a trigger's threshold wraps around.
+    pub(crate) largest_threshold: Option<u64>,
+    /// It counts an injected send under the lock that a triggered transmit of that endpoint then takes.
+    pub(crate) deadlocks_on_own_sends: bool,
+
     // Closing.
     /// Endpoints of one process use each other's mappings; see `neighbours`.
     pub(crate) lends_mappings: bool,
@@ -206,6 +218,12 @@ impl Quirks {
                 }
                 () => None,
             },
+
+            contexts_close_together: sockets,
+            shared_receive_has_no_queue: sockets,
+            shared_transmit_fault: sockets.then_some("it crashes if a peer goes away during a transmit"),
+            largest_threshold: sockets.then_some(i32::MAX as u64),
+            deadlocks_on_own_sends: sockets,
 
             lends_mappings: has_shm,
             cannot_close_reachable_regions: efa && !efa_direct,

@@ -38,6 +38,7 @@ struct Inner {
     nic: Option<Nic>,
     quirks: Quirks,
     loopback: bool,
+    is_scalable: bool,
 }
 
 impl Info {
@@ -263,7 +264,7 @@ impl Info {
 
     /// This one, with the attributes of an edited `duplicate`.
     pub(crate) fn with_raw(&self, owned: OwnedInfo) -> Self {
-        Self::new(owned, self.is_loopback())
+        Self::new(owned, self.is_loopback(), self.is_scalable())
     }
 
     /// This one, with those of its addresses replaced that are given, in the provider's own form.
@@ -274,11 +275,11 @@ impl Info {
         Ok(self.with_raw(copy))
     }
 
-    pub(super) fn new(mut owned: OwnedInfo, loopback: bool) -> Self {
+    pub(super) fn new(mut owned: OwnedInfo, loopback: bool, is_scalable: bool) -> Self {
         owned.forget_objects();
         let [provider, fabric, domain] = owned.names();
         let quirks = Quirks::of(&provider, &fabric, version());
-        Self(Arc::new(Inner { nic: owned.nic(), owned, provider, fabric, domain, quirks, loopback }))
+        Self(Arc::new(Inner { nic: owned.nic(), owned, provider, fabric, domain, quirks, loopback, is_scalable }))
     }
 
     pub(crate) fn raw(&self) -> &sys::fi_info {
@@ -297,6 +298,11 @@ impl Info {
     /// A copy to edit, or to hand to a call that may write to it.
     pub(crate) fn duplicate(&self) -> Result<OwnedInfo> {
         self.owned().duplicate()
+    }
+
+    /// Whether the hints asked for several contexts. Some providers report several to all who do not say.
+    pub(crate) fn is_scalable(&self) -> bool {
+        self.0.is_scalable
     }
 
     /// Whether this came from hints confined to this host.

@@ -182,7 +182,9 @@ impl<'a> Query<'a> {
         let mut found = Vec::new();
         for mut answer in answers {
             carry_keys(hints, &mut answer)?;
-            let info = Info::new(answer, self.loopback);
+            let asked = [hints.ep_attr().tx_ctx_cnt, hints.ep_attr().rx_ctx_cnt];
+            let is_scalable = asked.iter().any(|count| (2..sys::FI_SHARED_CONTEXT).contains(count));
+            let info = Info::new(answer, self.loopback, is_scalable);
             if self.can_honour(&info) {
                 found.push(info);
             }

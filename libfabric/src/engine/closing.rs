@@ -29,6 +29,12 @@ impl State {
         !self.tokens(lane, |slot| slot.phase == Phase::Submitted && select(slot.verb)).is_empty()
     }
 
+    /// A counter may point to the endpoint of such an operation, and nothing takes one back.
+    pub(crate) fn has_triggers(&self, lane: u32) -> bool {
+        let has_trigger = |slot: &Slot| slot.extra.as_ref().is_some_and(|extra| extra.trigger.is_some());
+        !self.tokens(lane, |slot| slot.phase == Phase::Submitted && has_trigger(slot)).is_empty()
+    }
+
     /// Whether the provider may be holding a greeting, for a transmit that it never took, that closing would wait for.
     pub(crate) fn could_hang(&mut self, lane: u32) -> bool {
         let lane = self.lane(lane);

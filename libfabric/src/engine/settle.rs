@@ -235,7 +235,12 @@ impl State {
         let (context, lane) = (self.context_of(index), self.slot(index).lane);
         if self.slot(index).verb.is_receive() && !self.lane(lane).is_dead {
             // SAFETY: the endpoint is open and serialized. The outcome, if any, comes as a completion.
-            unsafe { sys::fi_cancel(self.lane(lane).setup.ep.cast(), context) };
+            let code = unsafe { sys::fi_cancel(self.lane(lane).setup.ep.cast(), context) };
+            let info = &self.lane(lane).setup.info;
+            if code == 0 && info.quirks().shared_receive_has_no_queue && info.receive_contexts().is_none() {
+                let error = self.cancellation(index);
+                self.settle(index, Phase::Released, Some(error));
+            }
         }
     }
 

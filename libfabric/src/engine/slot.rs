@@ -7,10 +7,10 @@ use super::{
 };
 use crate::{
     address::{Address, Peer},
-    base::error::Error,
+    base::{error::Error, fid::Fid},
 };
 use libc::iovec;
-use std::{any::Any, ffi::c_void, mem::MaybeUninit, task::Waker};
+use std::{any::Any, ffi::c_void, mem::MaybeUninit, sync::Arc, task::Waker};
 
 /// Stands for no slot, set or context.
 pub(super) const NONE: u32 = u32::MAX;
@@ -149,6 +149,7 @@ pub(crate) struct Extra {
     pub(crate) role: Role,
     /// The claim whose message, and context, it takes.
     pub(crate) claim: Option<Token>,
+    pub(crate) trigger: Option<Trigger>,
     /// The sender, if that is no peer.
     pub(super) stranger: Option<Box<Address>>,
     pub(super) error: Option<Error>,
@@ -156,6 +157,12 @@ pub(crate) struct Extra {
     /// A receive, to post again if a write's immediate data uses it up.
     pub(super) again: Option<Request>,
     pub(super) orphan: Option<Orphan>,
+}
+
+/// What a transmit waits for.
+pub(crate) struct Trigger {
+    pub(crate) counter: Arc<Fid>,
+    pub(crate) threshold: usize,
 }
 
 /// A piece of a lane's own memory, registered if the provider needs that.
@@ -191,7 +198,7 @@ pub(super) struct Whole {
 impl Extra {
     /// Empties it for another operation. False, and nothing done, if that would run code that needs the lock free.
     pub(super) fn clear(&mut self) -> bool {
-        if !self.kept.is_empty() || self.orphan.is_some() {
+        if !self.kept.is_empty() || self.orphan.is_some() || self.trigger.is_some() {
             return false;
         }
         self.vectors.local.clear();

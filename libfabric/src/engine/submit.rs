@@ -162,6 +162,14 @@ impl State {
             let context = std::mem::replace(&mut self.slot(claim.index()).context, NONE);
             self.contexts.assign(context, token);
             context
+        } else if let Some(trigger) = self.slots[index as usize].extra.as_ref().and_then(|own| own.trigger.as_ref()) {
+            let threshold = sys::fi_trigger_threshold { cntr: trigger.counter.raw(), threshold: trigger.threshold };
+            let mut value = sys::fi_triggered_context { event_type: sys::FI_TRIGGER_THRESHOLD, ..Default::default() };
+            value.trigger.threshold = threshold;
+            let context = self.contexts.take(token, &self.fid)?;
+            // SAFETY: the context is this operation's alone, and has the room and the alignment for a triggered one.
+            unsafe { self.contexts.address(context).cast::<sys::fi_triggered_context>().write(value) };
+            context
         } else if self.lane(lane).setup.needs_real_contexts || matches!(self.role(index), Role::Peek | Role::Claim) {
             self.contexts.take(token, &self.fid)?
         } else {

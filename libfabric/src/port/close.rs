@@ -4,7 +4,10 @@
 //! reported as closed, without their buffers, and it is closed for real once the provider has completed them all. If
 //! that never happens, it is leaked with them.
 
-use super::open::{Bindings, Port, PortInner, Side};
+use super::{
+    family::Kinship,
+    open::{Bindings, Port, PortInner, Side},
+};
 use crate::{
     base::{
         error::{Error, Result},
@@ -29,7 +32,7 @@ pub(super) struct Remains<M: Threading> {
     fid: Arc<Fid>,
     member: Option<Member>,
     sides: [Side<M>; 2],
-    _bindings: Bindings<M>,
+    bindings: Bindings<M>,
 }
 
 impl<M: Threading> Remains<M> {
@@ -40,17 +43,24 @@ impl<M: Threading> Remains<M> {
         bound: Bindings<M>,
     ) -> Handle<Self, M> {
         let sides = sides.map(|side| Side { queue: side.queue.clone(), lane: side.lane });
-        Handle::new(Self { fid: fid.clone(), member, sides, _bindings: bound })
+        Handle::new(Self { fid: fid.clone(), member, sides, bindings: bound })
+    }
+
+    /// Stops all calls on the endpoint, and gives it to be closed. `None` if the process is not usable.
+    pub(super) fn seal(&self) -> Option<&Fid> {
+        self.sides[0].queue.process.is_usable().then(|| {
+            self.sides.iter().for_each(|side| side.queue.briefly(|state| state.seal(side.lane)));
+            self.sides.iter().for_each(|side| side.queue.prepare_for_close());
+            &*self.fid
+        })
     }
 }
 
 impl<M: Threading> Drop for Remains<M> {
     fn drop(&mut self) {
-        if !self.sides[0].queue.process.is_usable() {
+        if self.seal().is_none() {
             return;
         }
-        self.sides.iter().for_each(|side| side.queue.briefly(|state| state.seal(side.lane)));
-        self.sides.iter().for_each(|side| side.queue.prepare_for_close());
         let any = |ask: fn(&mut State, u32) -> bool| {
             self.sides.iter().any(|side| side.queue.briefly(|state| ask(state, side.lane)))
         };
@@ -65,6 +75,7 @@ impl<M: Threading> Drop for Remains<M> {
             None => self.fid.close().is_ok(),
         };
         self.sides.iter().for_each(|side| side.queue.with(|state| state.bury(side.lane, is_closed)));
+        self.bindings.sharing.kinship.iter().filter(|_| !is_closed).for_each(Kinship::leak);
     }
 }
 
@@ -75,6 +86,8 @@ impl<M: Threading> Port<M> {
             let closer = Arc::new(move || port.upgrade().into_iter().for_each(|port| port.close()));
             side.queue.briefly(|state| state.lane(side.lane).closer = Some(closer));
         }
+        let remains = self.0.remains.lock().clone();
+        remains.iter().flat_map(|remains| &remains.bindings.sharing.kinship).for_each(|kinship| kinship.enrol(self));
     }
 
     /// Waits until every transmit posted so far is over.
@@ -134,6 +147,9 @@ impl<M: Threading> PortInner<M> {
     pub(crate) fn close(&self) {
         let Some(remains) = self.remains.lock().take() else { return };
         self.shut(&Error::closed());
+        if let Some(family) = remains.bindings.sharing.kinship.as_ref().and_then(|kinship| kinship.leave(self.id)) {
+            return self.park(remains, family);
+        }
         if self.transmit.queue.briefly(|state| state.could_hang(self.transmit.lane)) {
             // No close will end them.
             self.cancel_receives();
@@ -165,7 +181,7 @@ impl<M: Threading> PortInner<M> {
         self.sides().into_iter().any(|Side { queue, lane }| {
             queue.with(|state| {
                 state.drain();
-                state.has_submitted(*lane, is_risky)
+                state.has_submitted(*lane, is_risky) || state.has_triggers(*lane)
             })
         })
     }

@@ -156,12 +156,19 @@ impl Limits {
         self.largest_data != 0 && data <= self.largest_data
     }
 
+    fn transmits(&self) -> bool {
+        VERBS.iter().any(|&verb| !verb.is_receive() && self.of_verb(verb).is_available)
+    }
+
     pub(crate) fn check_available(&self, info: &Info, verb: Verb) -> Result<()> {
         let (provider, call, needed) = (info.provider(), verb.call(), caps_for(verb));
         Err(Error::unsupported(match self.of_verb(verb).is_available {
             true => return Ok(()),
             false if needed.contains(Caps::TAGGED) && breaks_tags(info) => {
                 format!("on a {provider} connection, a tagged message would crash its receiver")
+            }
+            false if verb.is_receive() && info.receive_contexts().is_none() && self.transmits() => {
+                "this endpoint's messages arrive in its `SharedReceiveContext`".into()
             }
             false => format!("{call} needs {needed}, which this {provider} endpoint lacks; ask for it in the hints"),
         }))

@@ -2,6 +2,7 @@
 
 mod close;
 mod emulation;
+mod family;
 mod group;
 mod inbox;
 mod limits;
@@ -10,13 +11,18 @@ mod open;
 mod option;
 mod parts;
 mod peek;
+mod scalable;
+mod sharing;
 mod sink;
 pub(crate) mod spec;
 mod stand_in;
 mod start;
+mod trigger;
 
 pub(crate) use group::Call;
 pub(crate) use inbox::Area;
 pub(crate) use open::{Bindings, Port, PortInner, name_of};
 pub use option::{EndpointOption, OptionValue, PeerToPeer};
+pub(crate) use scalable::Scalable;
+pub(crate) use sharing::{SharedReceive, SharedTransmit};
 pub(crate) use start::Manner;

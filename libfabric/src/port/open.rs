@@ -6,6 +6,7 @@ use super::{
     inbox::ask_for_tails,
     limits::Limits,
     option::{EndpointOption, OptionValue, Setting},
+    sharing::{Part, Sharing},
     sink::sink,
     spec::LEVELS,
 };
@@ -20,7 +21,7 @@ use crate::{
         threading::{Handle, Threading, clone_handle},
     },
     completion::{CompletionQueue, Counted, Counter},
-    discovery::{Caps, EndpointType, Info, Limit, Mode, MrMode, TrafficClass},
+    discovery::{Caps, EndpointType, Info, Limit, Mode, MrMode, OwnedInfo, TrafficClass},
     domain::{Domain, unique_id},
     engine::{Queue, lane::LaneSetup, request::Verb},
     memory::registration::Site,
@@ -52,6 +53,7 @@ pub(crate) struct PortInner<M: Threading> {
     /// Each transmit must carry `FI_COMPLETION` itself.
     pub(super) asks_for_completions: bool,
     pub(super) has_counters: bool,
+    pub(super) send_counter: Option<Arc<Fid>>,
     pub(super) remains: Mutex<Option<Handle<Remains<M>, M>>>,
     pub(super) has_had_multi_receive: AtomicBool,
     /// The multicast groups that it is a member of.
@@ -80,6 +82,7 @@ pub(crate) struct Bindings<M: Threading> {
     pub(crate) is_selective: bool,
     pub(crate) settings: Vec<Setting>,
     pub(crate) traffic_class: Option<TrafficClass>,
+    pub(crate) sharing: Sharing<M>,
 }
 
 impl<M: Threading> Default for Bindings<M> {
@@ -93,6 +96,7 @@ impl<M: Threading> Default for Bindings<M> {
             is_selective: false,
             settings: Vec::new(),
             traffic_class: None,
+            sharing: Sharing::default(),
         }
     }
 }
@@ -122,6 +126,7 @@ impl<M: Threading> Bindings<M> {
             return Err(Error::invalid("the endpoint has FI_TAGGED, so its domain must have that too"));
         }
         let counters = self.counters.iter().map(|(counter, _)| counter.0.lock.group());
+        let counters = counters.chain(self.sharing.transmit.iter().map(|shared| shared.lock.group()));
         if !own.fid.locks().join(&queues.iter().map(|queue| queue.0.group()).chain(counters).collect::<Vec<_>>()) {
             return Err(Error::invalid(format!(
                 "under {}, queues and counters that other endpoints use apart cannot be joined by this one",
@@ -131,9 +136,32 @@ impl<M: Threading> Bindings<M> {
         Ok(queues)
     }
 
+    /// The copy of `info` that the provider is given.
+    pub(super) fn prepare(&self, domain: &Domain<M>, info: &Info) -> Result<OwnedInfo> {
+        let mut copy = info.duplicate()?;
+        info.source_bytes().and_then(neighbours::source_after_fork).map_or(Ok(()), |own| copy.set_source(&own))?;
+        // SAFETY: the copy is ours, and has all its attribute structures.
+        let (transmit, receive, attributes) = unsafe {
+            let raw = &*copy.as_mut_ptr();
+            (&mut *raw.tx_attr, &mut *raw.rx_attr, &mut *raw.domain_attr)
+        };
+        // Any other default would change what the plain calls do with their buffers.
+        // Not every provider accepts `FI_COMPLETION` where it has no meaning.
+        let completion = if self.is_selective { sys::FI_COMPLETION } else { 0 };
+        (transmit.op_flags, receive.op_flags) = (transmit.op_flags & LEVELS | completion, 0);
+        transmit.tclass = self.traffic_class.map_or(transmit.tclass, TrafficClass::as_raw);
+        let granted = domain.info().owned().domain_attr();
+        (attributes.threading, attributes.control_progress) = (granted.threading, granted.control_progress);
+        Ok(copy)
+    }
+
     /// # Safety
     /// `fid` is a new endpoint in the domain of everything here, and no other thread is inside that.
     unsafe fn enable(&self, fid: &Fid, queues: &[CompletionQueue<M>; 2], events: Option<&Arc<Fid>>) -> Result<()> {
+        if self.sharing.part != Part::Endpoint {
+            // SAFETY: the caller's contract.
+            return unsafe { self.enable_context(fid, &queues[0]) };
+        }
         let bind = |object: &Arc<Fid>, flags| {
             fid.keep(object.clone());
             // SAFETY: the caller's contract.
@@ -144,6 +172,7 @@ impl<M: Threading> Bindings<M> {
         // SAFETY: the caller's contract.
         self.settings.iter().try_for_each(|setting| unsafe { setting.apply(fid.raw()) })?;
         events.into_iter().try_for_each(|events| bind(events, 0))?;
+        self.sharing.contexts().try_for_each(|context| bind(context, 0))?;
         // Both directions, whatever the capabilities: some providers crash without.
         let [transmit, receive] = queues.each_ref().map(|queue| &queue.0.fid);
         if Arc::ptr_eq(transmit, receive) && !self.is_selective {
@@ -188,33 +217,20 @@ impl<M: Threading> Port<M> {
         domain: &Domain<M>,
         info: &Info,
         caps: Caps,
-        bindings: Bindings<M>,
+        mut bindings: Bindings<M>,
         call: &'static str,
         create: impl FnOnce(*mut sys::fi_info, *mut *mut sys::fid_ep) -> i32,
     ) -> Result<Self> {
         domain.0.check()?;
         // As one call, so that `exit` finds the endpoint's file on record.
         let _call = domain.0.process.control_call_or_pause()?;
-        check_belongs(info, domain)?;
+        let caps = bindings.admit(domain, info, caps)?;
         let queues = bindings.join(domain, info)?;
         let needs_events = info.quirks().needs_event_queue || caps.intersects(Caps::MULTICAST | Caps::COLLECTIVE);
         let own_events =
             (bindings.event_queue.is_none() && needs_events).then(|| open_event_queue(domain)).transpose()?;
 
-        let mut copy = info.duplicate()?;
-        info.source_bytes().and_then(neighbours::source_after_fork).map_or(Ok(()), |own| copy.set_source(&own))?;
-        // SAFETY: the copy is ours, and has all its attribute structures.
-        let (transmit, receive, attributes) = unsafe {
-            let raw = &*copy.as_mut_ptr();
-            (&mut *raw.tx_attr, &mut *raw.rx_attr, &mut *raw.domain_attr)
-        };
-        // Any other default would change what the plain calls do with their buffers.
-        // Not every provider accepts `FI_COMPLETION` where it has no meaning.
-        let completion = if bindings.is_selective { sys::FI_COMPLETION } else { 0 };
-        (transmit.op_flags, receive.op_flags) = (transmit.op_flags & LEVELS | completion, 0);
-        transmit.tclass = bindings.traffic_class.map_or(transmit.tclass, TrafficClass::as_raw);
-        let granted = domain.info().owned().domain_attr();
-        (attributes.threading, attributes.control_progress) = (granted.threading, granted.control_progress);
+        let mut copy = bindings.prepare(domain, info)?;
         // SAFETY: the caller's contract.
         let open = || unsafe { domain.0.fid.open(call, Locking::Exclusive, |out| create(copy.as_mut_ptr(), out)) };
         let fid = Arc::new(if info.quirks().takes_signals { signals::preserved(open) } else { open() }?);
@@ -264,6 +280,7 @@ impl<M: Threading> Port<M> {
         };
         let (transmit, receive, id) = (lane(&queues[0], None), lane(&queues[1], own_events.clone()), unique_id());
         let asks_for_completions = bindings.is_selective && info.quirks().ignores_default_completion;
+        let send_counter = bindings.counters.iter().find(|(_, events)| events.contains(Counted::SEND));
         let port = Self(Handle::new(PortInner {
             ep: fid.raw(),
             process: domain.0.process,
@@ -274,6 +291,7 @@ impl<M: Threading> Port<M> {
             is_selective: bindings.is_selective,
             asks_for_completions,
             has_counters: !bindings.counters.is_empty(),
+            send_counter: send_counter.map(|(counter, _)| counter.0.fid.clone()),
             remains: Mutex::new(Some(Remains::new(&fid, [&transmit, &receive], member, bindings))),
             has_had_multi_receive: AtomicBool::new(false),
             groups: Mutex::default(),
@@ -324,7 +342,7 @@ pub(crate) unsafe fn name_of(fid: &Fid, info: &Info) -> Result<Address> {
 }
 
 /// Providers trust an `fi_info` to describe the domain that it is used on.
-fn check_belongs<M: Threading>(info: &Info, domain: &Domain<M>) -> Result<()> {
+pub(super) fn check_belongs<M: Threading>(info: &Info, domain: &Domain<M>) -> Result<()> {
     let identity = |info: &Info| {
         let names = [info.provider(), info.fabric_name(), info.domain_name()].map(str::to_owned);
         (names, info.endpoint_type() == EndpointType::Rdm, info.mr_mode(), info.address_format().is_ip())

@@ -57,6 +57,8 @@ pub(crate) enum Shape<'a> {
     Group(sys::fi_addr_t),
     /// It is this collective, whatever the spec says, and may fill its buffer.
     Collective(Box<super::Call>),
+    /// It waits for a counter.
+    Triggered(Box<super::trigger::Triggered<'a>>),
 }
 
 /// Given for an operation that is awaited by counter: it keeps the region that the operation reads.

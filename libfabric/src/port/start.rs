@@ -164,6 +164,7 @@ impl<M: Threading> PortInner<M> {
             return unsafe { self.start_collective(*call, &segments, manner.patience) };
         }
         let (mut spec, side, len) = (*spec, self.side(spec.verb), segments.byte_len());
+        let (trigger, shape) = Shape::without_trigger(shape)?;
         self.limits.check(&self.info, &spec, len, segments.count())?;
         spec.ignore &= !self.limits.reserved_tags;
         // SAFETY: the caller's contract.
@@ -173,7 +174,8 @@ impl<M: Threading> PortInner<M> {
             return Err(Error::invalid("`post_counted` needs an endpoint that was opened with `selective_completion`"));
         }
         // The inject calls take no other flag, and have no room for a prefix.
-        let is_plain = !spec.has(LEVELS | sys::FI_FENCE) && self.limits.prefix == 0 && shape.is_none();
+        let is_plain =
+            !spec.has(LEVELS | sys::FI_FENCE | sys::FI_TRIGGER) && self.limits.prefix == 0 && shape.is_none();
         // Nor do they say when their place in the provider's queue is free again.
         let quirks = self.info.quirks();
         let is_plain = is_plain && !(quirks.drops_transmits_when_full || quirks.closes_after_every_packet);
@@ -189,6 +191,15 @@ impl<M: Threading> PortInner<M> {
         let mut extra = None;
         // SAFETY: the caller's contract.
         let planned = unsafe { self.plan(&spec, shape, &segments, is_on_device, &mut extra) };
+        let planned = planned.and_then(|plan| match plan {
+            Plan::Parts(..) if trigger.is_some() => {
+                Err(Error::invalid("a transfer in parts cannot wait for a counter"))
+            }
+            plan => Ok(plan),
+        });
+        if trigger.is_some() {
+            extra.get_or_insert_default().trigger = trigger;
+        }
         if claim.is_some() {
             extra.get_or_insert_default().claim = claim;
         }

@@ -226,6 +226,21 @@ macro_rules! modifier {
             self
         }
     };
+    (when) => {
+        /// Has the provider start the operation once `counter` has reached `threshold`. This needs
+        /// [`Caps::TRIGGER`](crate::Caps::TRIGGER).
+        ///
+        /// It cannot be taken back: until it has run, it keeps its buffer, its counter and its endpoint, even if all
+        /// have been dropped. So the buffer cannot be borrowed.
+        #[doc(alias("FI_TRIGGER", "fi_triggered_context"))]
+        pub fn when(mut self, counter: &$crate::Counter<M>, threshold: u64) -> Self
+        where
+            B: 'static,
+        {
+            self.0.port.0.trigger(&mut self.0.spec, &mut self.0.shape, counter, threshold);
+            self
+        }
+    };
     (completion) => {
         /// Chooses how far the operation has got when it completes.
         #[inline(always)]

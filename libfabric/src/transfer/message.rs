@@ -16,7 +16,7 @@ use crate::{
 
 builder! {
     /// A send, from [`Endpoint::send`](crate::Endpoint::send). It yields its buffer.
-    SendBuilder: SendBuffer::segments -> B, [data, more, inject, fence, completion]
+    SendBuilder: SendBuffer::segments -> B, [data, more, inject, fence, completion, when]
 }
 
 builder! {

@@ -16,23 +16,23 @@ use bytemuck::Pod;
 
 builder! {
     /// A write, from [`Endpoint::write`](crate::Endpoint::write) and its kin. It yields its buffer.
-    WriteBuilder: SendBuffer::segments -> B, [data, more, inject, fence, completion]
+    WriteBuilder: SendBuffer::segments -> B, [data, more, inject, fence, completion, when]
 }
 
 builder! {
     /// A read, from [`Endpoint::read`](crate::Endpoint::read) and its kin. It yields its buffer, filled.
-    ReadBuilder: RecvBuffer::segments_mut -> B, [more, fence]
+    ReadBuilder: RecvBuffer::segments_mut -> B, [more, fence, when]
 }
 
 builder! {
     /// An atomic update, from [`Endpoint::atomic`](crate::Endpoint::atomic). It yields its buffer.
-    AtomicBuilder: SendBuffer::segments -> B, [data, more, fence, completion]
+    AtomicBuilder: SendBuffer::segments -> B, [data, more, fence, completion, when]
 }
 
 builder! {
     /// An atomic that fetches, from [`Endpoint::fetch_atomic`](crate::Endpoint::fetch_atomic) or
     /// [`Endpoint::compare_atomic`](crate::Endpoint::compare_atomic). It yields its buffer, with the former values.
-    FetchBuilder: RecvBuffer::segments_mut -> B, [more, fence]
+    FetchBuilder: RecvBuffer::segments_mut -> B, [more, fence, when]
 }
 
 /// Which of a peer's elements a read or a write is on.

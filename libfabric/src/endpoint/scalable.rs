@@ -1,0 +1,134 @@
+//! The endpoint that has several transmit and receive contexts behind one address.
+
+use super::{Endpoint, EndpointBuilder, verbs::verbs};
+use crate::{
+    address::{Address, AddressVector, Peer},
+    base::{
+        error::Result,
+        fid::Fid,
+        threading::{Shared, Threading},
+    },
+    domain::Domain,
+    port::{Port, Scalable},
+};
+use std::{fmt, sync::Arc};
+
+/// One address with several transmit and receive contexts, so that each thread can have queues of its own.
+///
+/// The hints say how many. The provider's objects close together, once this and every clone of a context have gone.
+///
+/// ```
+/// use libfabric::{Caps, Domain, Hints, ProgressModel, ScalableEndpoint};
+///
+/// let hints = Hints::rdm().provider("sockets").caps(Caps::MSG | Caps::NAMED_RX_CTX).loopback();
+/// let hints = hints.transmit_contexts(2).receive_contexts(2).data_progress(ProgressModel::Manual);
+/// let endpoint = ScalableEndpoint::open(&Domain::open(&hints.first()?)?)?;
+/// let itself = endpoint.insert(endpoint.address())?;
+/// let second = endpoint.address_vector().receive_context(itself, 1)?;
+///
+/// let incoming = endpoint.receive_contexts()[1].recv(vec![0u8; 8]).post()?;
+/// endpoint.transmit_contexts()[0].send(second, b"hello").wait()?;
+/// assert_eq!(incoming.wait()?.message(), b"hello");
+/// # Ok::<(), libfabric::Error>(())
+/// ```
+pub struct ScalableEndpoint<M: Threading = Shared> {
+    transmit: Vec<TransmitContext<M>>,
+    receive: Vec<ReceiveContext<M>>,
+    address: Address,
+    vector: AddressVector<M>,
+    fid: Arc<Fid>,
+}
+
+/// The sends, reads, writes and atomics of one lane of a [`ScalableEndpoint`].
+#[doc(alias = "fi_tx_context")]
+pub struct TransmitContext<M: Threading = Shared> {
+    port: Port<M>,
+}
+
+/// The receives of one lane of a [`ScalableEndpoint`]. Senders name it with [`AddressVector::receive_context`].
+#[doc(alias = "fi_rx_context")]
+pub struct ReceiveContext<M: Threading = Shared> {
+    port: Port<M>,
+}
+
+impl<M: Threading> EndpointBuilder<M> {
+    /// Opens a [`ScalableEndpoint`]. A queue or a counter that was given serves all the contexts of its direction;
+    /// otherwise each context has a queue of its own.
+    #[doc(alias = "fi_scalable_ep_bind")]
+    pub fn open_scalable(self) -> Result<ScalableEndpoint<M>> {
+        let Scalable { transmit, receive, address, vector, fid } =
+            Scalable::open(&self.domain, &self.info, &self.bindings)?;
+        let transmit = transmit.into_iter().map(|port| TransmitContext { port }).collect();
+        let receive = receive.into_iter().map(|port| ReceiveContext { port }).collect();
+        Ok(ScalableEndpoint { transmit, receive, address, vector, fid })
+    }
+}
+
+impl<M: Threading> ScalableEndpoint<M> {
+    /// Opens it with an address vector of its own, and a queue for each context. For other choices, finish
+    /// [`Endpoint::builder`] with [`open_scalable`](EndpointBuilder::open_scalable).
+    #[doc(alias = "fi_scalable_ep")]
+    pub fn open(domain: &Domain<M>) -> Result<Self> {
+        Endpoint::builder(domain).open_scalable()
+    }
+
+    /// Its transmit contexts. Clone one to move it to a thread.
+    pub fn transmit_contexts(&self) -> &[TransmitContext<M>] {
+        &self.transmit
+    }
+
+    /// Its receive contexts. A peer that names none reaches the first.
+    pub fn receive_contexts(&self) -> &[ReceiveContext<M>] {
+        &self.receive
+    }
+
+    /// Where this endpoint is.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Makes `address` a peer of every context; see [`AddressVector::insert`].
+    pub fn insert(&self, address: &Address) -> Result<Peer> {
+        self.vector.insert(address)
+    }
+
+    /// The vector that holds this endpoint's peers.
+    pub fn address_vector(&self) -> &AddressVector<M> {
+        &self.vector
+    }
+
+    /// The C object, valid while this handle lives. Do not close it, and serialize your calls with this crate's.
+    pub fn as_raw(&self) -> *mut libfabric_sys::fid_ep {
+        self.fid.raw()
+    }
+}
+
+verbs!(TransmitContext: transmits(peer), common());
+verbs!(ReceiveContext: receives(), peeks(), common());
+
+macro_rules! clone_and_debug {
+    ($($type:ident),*) => {$(
+        impl<M: Threading> Clone for $type<M> {
+            fn clone(&self) -> Self {
+                Self { port: self.port.clone() }
+            }
+        }
+
+        impl<M: Threading> fmt::Debug for $type<M> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(stringify!($type)).field("id", &self.port.0.id).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+clone_and_debug!(TransmitContext, ReceiveContext);
+
+impl<M: Threading> fmt::Debug for ScalableEndpoint<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScalableEndpoint")
+            .field("address", &self.address)
+            .field("transmit_contexts", &self.transmit.len())
+            .field("receive_contexts", &self.receive.len())
+            .finish()
+    }
+}
