@@ -37,6 +37,27 @@ fn waiting_for_one_immediate_loses_no_other() {
     });
 }
 
+/// On shm, an immediate's context is what an earlier command left in the ring: a small count, once that has wrapped.
+#[test]
+fn an_immediate_never_completes_an_operation() {
+    const RING: usize = 1024;
+    on(&["shm"], Caps::RMA | Caps::TAGGED, |info| {
+        let Pair { a, b, to_b, .. } = &Pair::open(info)?;
+        let (region, incoming) = (exposed(b, vec![0_u8])?, b.recv(vec![0_u8; 8]).tag(1).post()?);
+        for _ in 0..3 {
+            for _ in 0..RING / 2 {
+                a.write(*to_b, &[1], &region.remote()).data(7).wait()?;
+                b.domain().progress()?;
+            }
+            assert!(!incoming.is_done(), "the provider still has the buffer");
+            b.receive_queue().wait_immediates(7, RING / 2, LONG)?;
+            // A write takes two places, and this takes one.
+            a.send(*to_b, b"shift").tag(2).wait()?;
+        }
+        Ok(())
+    });
+}
+
 #[test]
 fn narrow_immediates_that_use_up_receives_look_the_same() {
     with_layer(|layer| {

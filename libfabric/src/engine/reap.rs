@@ -284,7 +284,7 @@ impl State {
         let is_trusted = !info.quirks().errors_precede_release || is_one_packet || is_final;
         let error = match error.kind() {
             ErrorKind::Truncated if verb.is_receive() => {
-                truncation(verb, len, (entry.olen > 0).then(|| len + entry.olen))
+                truncation(verb, len, (entry.olen > 0).then(|| len.saturating_add(entry.olen)))
             }
             _ => self.explain(index, error),
         };

@@ -15,18 +15,21 @@ use std::{any::Any, ffi::c_void, mem::MaybeUninit, sync::Arc, task::Waker};
 /// Stands for no slot, set or context.
 pub(super) const NONE: u32 = u32::MAX;
 
-/// A generation, a slot's index, and a set bit that no context's address has.
+/// From the top: a generation, a set bit, a slot's index, and another set bit.
+///
+/// Providers leave addresses and small counts in the context of an entry that belongs to no operation. Being odd and
+/// above 2³², a token is neither.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Token(pub(super) u64);
 
 impl Token {
     pub(super) fn first(index: u32) -> Self {
-        Self(u64::from(index) << 1 | 1)
+        Self(1 << 32 | u64::from(index) << 1 | 1)
     }
 
     #[inline(always)]
     pub(super) fn next(self) -> Self {
-        Self(self.0.wrapping_add(1 << 32))
+        Self(self.0.wrapping_add(1 << 33))
     }
 
     #[inline(always)]
