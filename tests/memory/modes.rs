@@ -118,3 +118,37 @@ fn the_simulated_efa_device_moves_every_shape_and_survives_a_dropped_region() {
         Ok(())
     });
 }
+
+/// Nothing can be closed from inside libfabric, so the endpoint is leaked, with its operations still posted.
+#[test]
+fn a_region_does_not_close_an_endpoint_that_a_logger_dropped() {
+    struct Dropper(std::sync::Mutex<Option<Endpoint>>);
+    impl log::Log for Dropper {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            drop(self.0.lock().unwrap().take());
+            false
+        }
+        fn log(&self, _: &log::Record<'_>) {}
+        fn flush(&self) {}
+    }
+    static LOGGER: Dropper = Dropper(std::sync::Mutex::new(None));
+
+    with_layer(|layer| {
+        layer.set("demand.mr_endpoint", 1);
+        let endpoint = Endpoint::open(&Domain::open(&info("tcp", Caps::RMA | Caps::MSG))?)?;
+        let (region, incoming) = (exposed(&endpoint, vec![0_u8])?, endpoint.recv(vec![0_u8]).post()?);
+        let open = layer.get("open.ep");
+        *LOGGER.0.lock().unwrap() = Some(endpoint);
+        log::set_logger(&LOGGER).unwrap();
+        log::set_max_level(log::LevelFilter::Trace);
+        route_log()?;
+        Hints::dgram().provider("udp").caps(Caps::ATOMIC).loopback().query().unwrap_err();
+        assert!(LOGGER.0.lock().unwrap().is_none());
+
+        drop(region);
+        assert_eq!(layer.get("open.ep"), open);
+        incoming.cancel();
+        assert_fails(incoming.wait_timeout(LONG), ErrorKind::Cancelled, "");
+        Ok(())
+    });
+}
