@@ -8,6 +8,7 @@ mod others;
 #[path = "../../examples/request_response.rs"]
 mod request_response;
 mod stress;
+mod wakers;
 mod waking;
 
 #[test]

@@ -9,7 +9,7 @@ use crate::{
         threading::{Handle, Shared, Threading},
     },
     engine::{
-        Queue, State, Verdict,
+        Deferred, Queue, State, Verdict,
         slot::{Orphan, Phase, Token},
     },
     memory::Buffer,
@@ -358,13 +358,16 @@ fn poll_for_verdict<M: Threading>(queue: &Queue<M>, token: Token, context: &Cont
     if let Err(error) = queue.domain.0.check() {
         return Poll::Ready(Verdict::Withheld(error));
     }
-    let mut waker = Some(context.waker().clone());
+    let waker = context.waker().clone();
     let found = queue.with(|state| {
         // The short way has polled, unless it was closed.
         if !queue.process.is_surely_usable() {
             state.poll();
         }
-        verdict_of(token)(state).ok_or_else(|| waker.take().is_some_and(|waker| state.watch(token, waker)))
+        let Some(verdict) = verdict_of(token)(state) else { return Err(state.watch(token, waker)) };
+        // The slot may be free now, so nothing must unwind until the `Op` has given up its token.
+        state.defer(Deferred::Forget(waker));
+        Ok(verdict)
     });
     match found {
         Ok(verdict) => Poll::Ready(verdict),

@@ -9,7 +9,7 @@ use crate::{
         lock::{Group, Guard, Guarded},
         neighbours::Tether,
         process::Process,
-        threading::{Handle, Threading, WeakHandle},
+        threading::{Handle, Threading, WeakHandle, contain},
     },
     discovery::{Caps, Limit},
     domain::{
@@ -244,8 +244,9 @@ impl<M: Threading> Drop for Queue<M> {
     fn drop(&mut self) {
         if self.process.is_usable() {
             self.domain.0.drivers.remove(&self.attendance);
+            // It can hold wakers, and this can be in the middle of a wait that must not unwind.
             // SAFETY: it is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.state) };
+            contain(|| unsafe { ManuallyDrop::drop(&mut self.state) });
         }
     }
 }

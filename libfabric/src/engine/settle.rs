@@ -182,8 +182,12 @@ impl State {
         }
     }
 
-    /// Has `waker` woken when the operation, which is not over, is. True if it had no waker.
+    /// Has `waker` woken when the operation is over, which may be now. True if it had no waker.
     pub(crate) fn watch(&mut self, token: Token, waker: Waker) -> bool {
+        if self.is_over(token) {
+            self.defer(Deferred::Wake(waker));
+            return true;
+        }
         let is_fresh = matches!(self.slot(token.index()).waiter, Waiter::Nobody);
         self.set_waiter(token.index(), Waiter::Task(waker));
         is_fresh
