@@ -74,6 +74,8 @@ pub(crate) struct Quirks {
     pub(crate) breaks_on_delivered_atomics: bool,
     /// Under selective completion, only the calls that take flags can ask for a completion.
     pub(crate) ignores_default_completion: bool,
+    /// With `FI_ATOMIC` it files every region by key, and those that allow no remote access all have the same.
+    pub(crate) confuses_local_regions: bool,
     /// A read of no bytes never completes.
     pub(crate) loses_empty_reads: bool,
     /// It reports the first packet that failed while others still use the buffer.
@@ -184,6 +186,7 @@ impl Quirks {
             // efa hands a neighbour's atomics to shm.
             breaks_on_delivered_atomics: (shm || efa) && before(2, 6),
             ignores_default_completion: efa,
+            confuses_local_regions: rxm && tcp && !before(2, 0),
             loses_empty_reads: rxd,
             errors_precede_release: efa && !efa_direct,
             // No such queue pair, an unresponsive peer, one that does not know us, and no route.

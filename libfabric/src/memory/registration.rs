@@ -213,10 +213,13 @@ unsafe fn register(domain: &DomainInner, extent: Extent, exposure: &Exposure<'_>
     // A provider that moves large messages by remote reads lets peers read whatever is registered for sending.
     let messages = if needs_descriptor(domain, extent) { sys::FI_SEND | sys::FI_RECV } else { 0 };
     let filling = if exposure.is_read_only { sys::FI_RECV | sys::FI_READ } else { 0 };
+    // As rxm does for whatever is sent. No ticket carries this access.
+    let needs_own_key = domain.quirks().confuses_local_regions && domain.info.caps().contains(Caps::ATOMIC);
+    let remote = if needs_own_key && exposure.access.is_empty() { Access::REMOTE_READ } else { exposure.access };
     let attributes = Attributes {
         source: dmabuf.as_ref().map_or(ptr::from_ref(&range).cast(), |dmabuf| ptr::from_ref(dmabuf).cast()),
         source_count: 1,
-        access: (messages | sys::FI_READ | sys::FI_WRITE) & !filling | exposure.access.bits(),
+        access: (messages | sys::FI_READ | sys::FI_WRITE) & !filling | remote.bits(),
         offset: 0,
         requested_key: fresh_key(domain)?,
         context_and_auth_key: [0; 3],

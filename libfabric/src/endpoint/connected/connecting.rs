@@ -51,7 +51,7 @@ impl<M: Threading> EndpointBuilder<M> {
             self.info.with_addresses(source.as_ref().map(Address::as_raw_bytes), Some(address.as_raw_bytes()))?;
         let switchboard = Switchboard::of(&self.domain, &mut self.bindings)?;
         let port = Port::open(&self.domain, &info, self.bindings)?;
-        check_private_data(data, port.option(EndpointOption::CONNECTION_DATA_SIZE).unwrap_or(0))?;
+        check_private_data(data, most_data(port.option(EndpointOption::CONNECTION_DATA_SIZE))?)?;
         let padded = address.padded();
         Connection::begin(port, switchboard, address.clone(), None, |ep| {
             // SAFETY: `begin` gives the new endpoint, serialized; the address and the data have been checked.
@@ -165,3 +165,8 @@ impl fmt::Display for ConnectError {
 }
 
 impl std::error::Error for ConnectError {}
+
+/// A provider that does not know the option carries no private data.
+pub(super) fn most_data(answer: Result<usize>) -> Result<usize> {
+    answer.or_else(|error| if error.kind() == crate::ErrorKind::Unsupported { Ok(0) } else { Err(error) })
+}
