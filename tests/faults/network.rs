@@ -16,7 +16,7 @@ use std::{
     thread,
     time::{Duration, Instant},
 };
-use support::{LONG, TestResult, isolated_under, script};
+use support::{LONG, TestResult, isolated_with_network, script};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -25,31 +25,16 @@ pub const THIS_HOST: u8 = 1;
 const WIRE: &str = "wire";
 const HOST_NUMBER: &str = "FAULTS_HOST";
 const HOST_PROVIDER: &str = "FAULTS_PROVIDER";
-const IN_NAMESPACE: &str = "FAULTS_IN_NAMESPACE";
 
 /// In a range that is reserved for documentation.
 pub fn ip(number: u8) -> String {
     format!("192.0.2.{number}")
 }
 
-/// Runs `test` in a process and a network of its own. Without the privilege for that, it is skipped, except in CI.
+/// Runs `test` in a process and a network of its own, in which libfabric takes the wire.
 pub fn in_own_network(test: impl FnOnce() -> TestResult) {
-    let probe = Command::new(script("with-own-network")).arg("true").output().expect("the script starts");
-    if !probe.status.success() {
-        let reason = format!("cannot make a network namespace: {}", String::from_utf8_lossy(&probe.stderr).trim());
-        assert!(env::var_os("CI").is_none() && env::var_os(IN_NAMESPACE).is_none(), "{reason}");
-        // Not `eprintln`, which the harness hides for a test that passes.
-        let notice = format!("SKIPPED {}: {reason}\n", thread::current().name().unwrap());
-        return io::stderr().write_all(notice.as_bytes()).unwrap();
-    }
     let interfaces = ["FI_TCP_IFACE", "FI_SOCKETS_IFACE", "FI_UDP_IFACE", "FI_NET_IFACE"].map(|name| (name, WIRE));
-    // By default, each thread of the sockets provider spins for 10 ms after every event.
-    let others = [(IN_NAMESPACE, "1"), ("FI_SOCKETS_PE_WAITTIME", "0")];
-    isolated_under(&["with-own-network"], &[&interfaces[..], &others].concat(), || {
-        assert_eq!(run(None, "ip -oneline address")?, "", "this is not a new namespace");
-        run(None, "ip link set lo up")?;
-        test()
-    });
+    isolated_with_network(&[], &interfaces, test);
 }
 
 /// Runs a command of plain words, here or in the network of process `inside`.

@@ -7,7 +7,7 @@ mod provider;
 
 pub use launcher::{mpiexec, mpirun};
 pub use layer::{Layer, with_layer};
-pub use process::{Link, isolated, isolated_under, many_processes, script, two_processes};
+pub use process::{Link, isolated, isolated_under, isolated_with_network, many_processes, script, two_processes};
 pub use provider::{Pair, each, hints, info, on, tested};
 
 use libfabric::{Error, ErrorKind};

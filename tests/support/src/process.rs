@@ -40,18 +40,43 @@ pub fn isolated(test: impl FnOnce() -> TestResult) {
     isolated_under(&[], &[], test);
 }
 
-/// Like [`isolated`], under these of the project's scripts, and with these variables.
+/// Like [`isolated`], under these of the project's scripts, and with these variables. `TEST_TIME_LIMIT` is how
+/// many seconds it may take.
 #[track_caller]
 pub fn isolated_under(scripts: &[&str], variables: &[(&str, &str)], test: impl FnOnce() -> TestResult) {
     if env::var_os(ISOLATED).is_some() {
         test().unwrap_or_else(|error| panic!("{error}"));
         return println!("{FINISHED}");
     }
-    let limit = ["timeout", "--signal=KILL", "180"].map(PathBuf::from);
+    let seconds = env::var("TEST_TIME_LIMIT").unwrap_or_else(|_| "180".into());
+    let limit = ["timeout", "--signal=KILL", &seconds].map(PathBuf::from);
     let wrappers: Vec<_> = limit.into_iter().chain(scripts.iter().map(|name| script(name))).collect();
     let output = this_test(&wrappers).env(ISOLATED, "1").envs(variables.iter().copied()).output().expect("it starts");
     let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success() && out.contains(FINISHED), "{}\n{out}\n{err}", output.status);
+    print!("{out}");
+}
+
+/// Like [`isolated_under`], in a network that has only loopback. Without the privilege for that, it is skipped, except
+/// in CI.
+#[track_caller]
+pub fn isolated_with_network(scripts: &[&str], variables: &[(&str, &str)], test: impl FnOnce() -> TestResult) {
+    let probe = Command::new(script("with-own-network")).arg("true").output().expect("the script starts");
+    if !probe.status.success() {
+        let reason = format!("cannot make a network namespace: {}", String::from_utf8_lossy(&probe.stderr).trim());
+        assert!(env::var_os("CI").is_none() && env::var_os(ISOLATED).is_none(), "{reason}");
+        // Not `eprintln`, which the harness hides for a test that passes.
+        let notice = format!("SKIPPED {}: {reason}\n", thread::current().name().unwrap());
+        return io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    // By default, each thread of the sockets provider spins for 10 ms after every event.
+    let variables = [variables, &[("FI_SOCKETS_PE_WAITTIME", "0")]].concat();
+    isolated_under(&[&["with-own-network"], scripts].concat(), &variables, || {
+        let addresses = Command::new("ip").args(["-oneline", "address"]).output()?;
+        assert!(addresses.status.success() && addresses.stdout.is_empty(), "this is not a new namespace");
+        assert!(Command::new("ip").args(["link", "set", "lo", "up"]).status()?.success());
+        test()
+    });
 }
 
 /// On each provider, runs `first` here and `second` in another process. A `#[test]` can call it once.
