@@ -59,7 +59,8 @@ impl<M: Threading> Remains<M> {
 impl<M: Threading> Drop for Remains<M> {
     fn drop(&mut self) {
         if self.seal().is_none() {
-            return;
+            // As when a port is dropped: a family can let go of it here.
+            return std::mem::forget(self.fid.clone());
         }
         let any = |ask: fn(&mut State, u32) -> bool| {
             self.sides.iter().any(|side| side.queue.briefly(|state| ask(state, side.lane)))
