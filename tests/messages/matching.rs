@@ -10,7 +10,12 @@ in_both_modes! {
         let Pair { a, b, to_b, .. } = Pair::open_as::<M>(info)?;
         let receive = || b.recv(vec![0u8; 8]);
         let (untagged, exact) = (receive().post()?, receive().tag(0x21).post()?);
-        let (masked, any) = (receive().tag(0x10).ignore(0xf).post()?, receive().ignore(u64::MAX).post()?);
+        let (masked, any) = if info.provider() == "shm" && version() < Version::new(1, 22) {
+            assert_fails(receive().ignore(1).post(), ErrorKind::Unsupported, "cannot ignore bits of a tag");
+            (receive().tag(0x1c).post()?, receive().tag(1 << 40).post()?)
+        } else {
+            (receive().tag(0x10).ignore(0xf).post()?, receive().ignore(u64::MAX).post()?)
+        };
         for tag in [1 << 40, 0x1c, 0x21] {
             a.send(to_b, &[tag]).tag(tag).wait()?;
         }

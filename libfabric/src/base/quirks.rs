@@ -64,6 +64,8 @@ pub(crate) struct Quirks {
     pub(crate) lost_peer_is_io_error: bool,
     /// An untagged receive takes a message from any peer, whichever it names.
     pub(crate) ignores_untagged_source: bool,
+    /// It matches a message that came early by the mask of some former receive, not by that of the one being posted.
+    pub(crate) mixes_up_masks: bool,
     /// A tagged message on a connection crashes the receiver.
     pub(crate) has_no_tags_on_connections: bool,
     /// It accepts `FI_MATCH_COMPLETE`, and completes earlier.
@@ -180,6 +182,7 @@ impl Quirks {
             drops_transmits_when_full: rxd && before(2, 6),
             lost_peer_is_io_error: sockets,
             ignores_untagged_source: tcp && !rxm,
+            mixes_up_masks: shm && before(1, 22),
             has_no_tags_on_connections: tcp,
             ignores_match_complete: software || efa || rxm || rxd,
             has_no_data_on_atomics: shm || rxm || rxd || efa,

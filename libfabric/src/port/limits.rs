@@ -26,6 +26,7 @@ pub(crate) struct Limits {
     pub(super) prefix: usize,
     /// The bits that mark the messages of collectives. The provider takes the context of any such for its own.
     pub(super) reserved_tags: u64,
+    pub(super) takes_masks: bool,
     pub(super) needs_registration: bool,
     pub(super) needs_real_contexts: bool,
 }
@@ -132,6 +133,7 @@ impl Limits {
             remote_pieces,
             most_tried,
             prefix,
+            takes_masks: !quirks.mixes_up_masks,
             reserved_tags,
             needs_registration,
             needs_real_contexts,
@@ -204,6 +206,9 @@ impl Limits {
                     true => lacks("would ignore the source of an untagged receive; use a tag"),
                     false => lacks("needs FI_DIRECTED_RECV in the hints to receive from one peer"),
                 }
+            }
+            () if spec.ignore != 0 && !self.takes_masks => {
+                lacks("cannot ignore bits of a tag: before libfabric 1.22, receives then take the wrong messages")
             }
             () if spec.tag & self.reserved_tags != 0 => {
                 Err(Error::invalid(format!("tag {:#x} has bit 63, which {provider} keeps for collectives", spec.tag)))

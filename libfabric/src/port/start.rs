@@ -95,6 +95,7 @@ impl<M: Threading> PortInner<M> {
             && (!spec.has(sys::FI_INJECT) || (len < limits.short_inject_below && !spec.has(LEVELS)))
             && (!verb.is_receive() || spec.peer.is_none() || limits.is_directed)
             && (!verb.is_rma() || (len <= spec.window.len && spec.window.access.contains(access_for(spec))))
+            && (spec.ignore == 0 || self.limits.takes_masks)
             && (verb != Verb::Read || len > 0)
             && self.process.is_surely_usable();
         if !is_short {
