@@ -26,8 +26,8 @@ pub fn can_linger(info: &Info) -> bool {
 }
 
 impl<M: Threading> World<M> {
-    /// Receives all that was sent, and gives the endpoints that then have nothing under way but idle receives.
-    fn settle(&mut self) -> BTreeSet<Node> {
+    /// Posts a receive for each message that has not arrived.
+    pub fn receive_the_rest(&mut self) {
         let arrived: BTreeSet<_> = self.oracle.arrivals().into_iter().map(|(message, _)| message).collect();
         for (id, (_, job)) in self.oracle.jobs.clone() {
             if let Job::Send { to, channel, .. } = job
@@ -37,6 +37,11 @@ impl<M: Threading> World<M> {
                 self.receive_plainly(to, channel);
             }
         }
+    }
+
+    /// Receives all that was sent, and gives the endpoints that then have nothing under way but idle receives.
+    fn settle(&mut self) -> BTreeSet<Node> {
+        self.receive_the_rest();
         let clean: BTreeSet<Node> = self.members.keys().copied().filter(|&node| self.oracle.is_clean(node)).collect();
         let start = Instant::now();
         loop {
@@ -48,7 +53,10 @@ impl<M: Threading> World<M> {
             }
             if start.elapsed() > LONG {
                 let owed: Vec<_> = owed.iter().map(|id| (id, &self.oracle.jobs[id])).collect();
-                panic!("{busy:?} cannot flush, and these never came: {owed:?}; closed: {:?}", self.oracle.closed);
+                let Oracle { closed, broken, .. } = &self.oracle;
+                let flushes = self.members.iter().map(|(node, each)| (node, each.endpoint.flush(Duration::ZERO)));
+                let flushes: Vec<_> = flushes.collect();
+                panic!("never came: {owed:?}\nclosed: {closed:?}, broken: {broken:?}\nflushes: {flushes:?}");
             }
             std::thread::yield_now();
         }

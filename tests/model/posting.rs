@@ -162,6 +162,10 @@ impl<M: Threading> World<M> {
             && self.oracle.is_clean(node)
             && self.oracle.is_clean(to)
             && self.random.u8(..4) > 0;
+        if sends {
+            // A message that nothing takes can hold up later ones.
+            self.receive_the_rest();
+        }
         let (id, len) = (self.oracle.ledger.next_id(), self.length(100_000));
         let (tag, manner) = (16 + id as u64, self.random.u8(..4));
         let channel = Channel { tag: Some(tag), longest: len };
