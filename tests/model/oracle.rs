@@ -88,6 +88,8 @@ pub struct Oracle {
     pub expects_errors: bool,
     /// See "Faults that remain" in docs/providers.md.
     pub loses_early_data: bool,
+    /// Likewise: after a refusal, an endpoint may send nothing more to any peer.
+    pub stalls_on_refusal: bool,
     pub closed: BTreeSet<Node>,
     /// Pairs, both ways round, between which an access may have met a closed region.
     pub broken: BTreeSet<(Node, Node)>,
@@ -131,7 +133,12 @@ impl Job {
 impl Oracle {
     /// Whether nothing has happened that excuses a failure between the two.
     pub fn is_sound(&self, a: Node, b: Node) -> bool {
-        !(self.expects_errors || self.closed.contains(&a) || self.closed.contains(&b) || self.broken.contains(&(a, b)))
+        let is_broken =
+            |&(one, other): &(Node, Node)| (one, other) == (a, b) || (self.stalls_on_refusal && (one == a || one == b));
+        !(self.expects_errors
+            || self.closed.contains(&a)
+            || self.closed.contains(&b)
+            || self.broken.iter().any(is_broken))
     }
 
     /// Whether that holds for all of the endpoint's traffic.

@@ -64,7 +64,12 @@ impl<M: Threading> World<M> {
             may_forget: random.u8(..4) == 0,
             may_close: random.u8(..3) > 0,
             random,
-            oracle: Oracle { expects_errors, loses_early_data: info.provider() == "sockets", ..Oracle::default() },
+            oracle: Oracle {
+                expects_errors,
+                loses_early_data: info.provider() == "sockets",
+                stalls_on_refusal: info.provider() == "shm" && version() < Version::new(1, 22),
+                ..Oracle::default()
+            },
             info: info.clone(),
             members: BTreeMap::new(),
             strays: Vec::new(),
