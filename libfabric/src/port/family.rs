@@ -14,13 +14,13 @@ use crate::base::{
     threading::{Handle, Threading, WeakHandle},
 };
 use parking_lot::Mutex;
-use std::{any::Any, sync::Arc};
+use std::{any::Any, collections::BTreeMap, sync::Arc};
 
 /// Each port holds it until that is parked or closed.
 pub(crate) struct Family<M: Threading> {
     open: Mutex<IntMap<WeakHandle<PortInner<M>, M>>>,
-    /// With the ports' ids, which grow: the oldest closes last.
-    parked: Mutex<Vec<(u64, Handle<Remains<M>, M>)>>,
+    /// By the ports' ids, which grow: the oldest closes last.
+    parked: Mutex<BTreeMap<u64, Handle<Remains<M>, M>>>,
 }
 
 /// One port's hold on its family.
@@ -43,9 +43,8 @@ impl<M: Threading> Family<M> {
 
 impl<M: Threading> Drop for Family<M> {
     fn drop(&mut self) {
-        let mut parked = std::mem::take(self.parked.get_mut());
-        parked.sort_unstable_by_key(|&(id, _)| std::cmp::Reverse(id));
-        let fids: Vec<&Fid> = parked.iter().filter_map(|(_, remains)| remains.seal()).collect();
+        let parked = std::mem::take(self.parked.get_mut());
+        let fids: Vec<&Fid> = parked.values().rev().filter_map(|remains| remains.seal()).collect();
         if Fid::close_together(&fids).is_err() {
             std::mem::forget(parked);
         }
@@ -90,6 +89,6 @@ impl<M: Threading> PortInner<M> {
             let held: Box<dyn Any> = if is_at_risk { Box::new(family.clone()) } else { Box::new(()) };
             queue.with(|state| state.linger(*lane, held));
         }
-        family.parked.lock().push((self.id, remains));
+        family.parked.lock().insert(self.id, remains);
     }
 }

@@ -63,7 +63,10 @@ impl Passive {
         let (address, most_data) = fid.set_up(|| unsafe {
             check("fi_pep_bind", sys::fi_pep_bind(fid.raw(), events.fid.raw(), 0))?;
             check("fi_listen", sys::fi_listen(fid.raw()))?;
-            Ok((name_of(&fid, &info)?, super::connecting::most_data(EndpointOption::CONNECTION_DATA_SIZE.get(fid.raw()))?))
+            Ok((
+                name_of(&fid, &info)?,
+                super::connecting::most_data(EndpointOption::CONNECTION_DATA_SIZE.get(fid.raw()))?,
+            ))
         })?;
         let (process, origin) = (domain.process, domain.origin());
         Ok(Self { fid, events, info, address, process, origin, most_data, last_rejection: Mutex::default() })
