@@ -81,10 +81,15 @@ fn control(walk: &mut Walk, info: &Info) -> Result<()> {
         let endpoint = Endpoint::builder(&domain).counter(&counter, Counted::SEND).open()?;
         endpoint.insert(&endpoint.address()?).map(drop)
     });
-    let (endpoint, counter) = (Endpoint::open(&domain)?, Counter::open(&domain)?);
+    let counter = Counter::open(&domain)?;
     walk.through("counter", || {
         counter.add(1).and(counter.set(0)).and(counter.add_errors(1)).and(counter.set_errors(0))
     });
+    Ok(())
+}
+
+fn registration(walk: &mut Walk, info: &Info) -> Result<()> {
+    let endpoint = Endpoint::open(&Domain::open(info)?)?;
     walk.through("region", || MemoryRegion::new(&endpoint, &Memory::<u8>::zeroed(64)?, Access::REMOTE_READ).map(drop));
     walk.through("pool", || Pool::<u8>::new(&endpoint, 2, 64).map(drop));
     Ok(())
@@ -207,11 +212,9 @@ fn every_call_can_fail() {
                 layer.set(&format!("demand.{demand}"), demands);
             }
             for info in capable() {
-                let info = if demands == 1 { again(&info, Caps::SOURCE | Caps::MULTI_RECV)? } else { info };
+                let info = if demands == 0 { again(&info, Caps::SOURCE | Caps::MULTI_RECV)? } else { info };
                 eprintln!("on {info}");
-                if demands == 1 {
-                    control(&mut walk, &info)?;
-                }
+                if demands == 0 { control(&mut walk, &info) } else { registration(&mut walk, &info) }?;
                 data(&mut walk, &info)?;
             }
         }
