@@ -237,3 +237,36 @@ fn a_neighbour_can_close_while_shm_is_on() -> TestResult {
     drop((kept, reply));
     Ok(())
 }
+
+#[test]
+fn queries() {
+    simulated(|| {
+        case(&[SHM], a_query_that_misses_does_not_disturb_another_thread);
+        case(&[SHM], a_local_domain_is_refused_where_a_query_would_disturb_it);
+    });
+}
+
+fn a_query_that_misses_does_not_disturb_another_thread() -> TestResult {
+    let info = info(Caps::MSG | Caps::RMA);
+    let write_often = || {
+        let pair = Pair::open(&info)?;
+        let region = MemoryRegion::new(&pair.b, &Memory::<u8>::zeroed(8)?, Access::REMOTE_WRITE)?;
+        (0..2000).try_for_each(|_| pair.a.write(pair.to_b, b"x", &region.remote()).wait().map(drop))?;
+        Ok::<(), libfabric::Error>(())
+    };
+    std::thread::scope(|threads| {
+        let writer = threads.spawn(write_often);
+        while !writer.is_finished() {
+            assert_fails(efa::hints().caps(Caps::MULTICAST).first(), ErrorKind::NoMatch, "FI_MULTICAST");
+        }
+        Ok(writer.join().expect("the writer does not panic")?)
+    })
+}
+
+fn a_local_domain_is_refused_where_a_query_would_disturb_it() -> TestResult {
+    match Domain::open_as::<libfabric::Local>(&info(Caps::MSG)) {
+        opened if since(1, 18) => drop(opened?),
+        refused => assert_fails(refused, ErrorKind::Unsupported, "FI_EFA_ENABLE_SHM_TRANSFER=0"),
+    }
+    Ok(())
+}

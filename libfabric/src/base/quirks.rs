@@ -1,6 +1,9 @@
 //! The one table of how providers differ from the manual. Nothing else compares a provider's name.
 
-use super::{environment, version::Version};
+use super::{
+    environment,
+    version::{Version, version},
+};
 
 /// What to expect of one provider, in one version of libfabric. The default is a provider that follows the manual.
 #[derive(Debug, Clone, Default)]
@@ -141,6 +144,12 @@ pub(crate) struct Quirks {
 }
 
 impl Quirks {
+    /// Whether a query that names `provider`, or none, can reach one that `is_undone_by_a_miss`.
+    pub(crate) fn is_undone_by_asking(provider: Option<&str>) -> bool {
+        let mut layers = provider.unwrap_or("efa").split(';');
+        layers.any(|layer| Self::of(&layer.to_ascii_lowercase(), "", version()).is_undone_by_a_miss)
+    }
+
     /// `provider` is the full name, such as `tcp;ofi_rxm`; `version` is the library's.
     pub(crate) fn of(provider: &str, fabric: &str, version: Version) -> Self {
         let (core, layer) = provider.split_once(';').unwrap_or((provider, ""));

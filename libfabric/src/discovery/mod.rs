@@ -10,6 +10,7 @@ mod limit;
 mod nic;
 mod owned;
 mod query;
+pub(crate) mod repair;
 mod requirement;
 #[cfg(feature = "serde")]
 mod serialize;

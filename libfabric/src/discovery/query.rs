@@ -3,13 +3,10 @@
 use super::{
     AddressFormat, EndpointType, Info, Limit, Mode, MrMode, Order, OwnedInfo, ThreadingModel,
     owned::Blob,
+    repair,
     requirement::{Place, Requirement, c_string},
 };
-use crate::{
-    base::{error::Result, process::PerProcess},
-    sys,
-};
-use parking_lot::Mutex;
+use crate::{base::error::Result, sys};
 use std::net::{Ipv6Addr, SocketAddr};
 
 /// The modes that this crate honours on every type of endpoint.
@@ -177,6 +174,10 @@ impl<'a> Query<'a> {
     }
 
     fn call(&self, hints: &OwnedInfo, place: &Place, flags: u64) -> Result<Vec<Info>> {
+        repair::around(find!(self.requirements, Provider).map(String::as_str), || self.answers(hints, place, flags))
+    }
+
+    fn answers(&self, hints: &OwnedInfo, place: &Place, flags: u64) -> Result<Vec<Info>> {
         let optional = |text: &str| (!text.is_empty()).then(|| c_string(text)).transpose();
         let answers = hints.matches(optional(&place.node)?.as_deref(), optional(&place.service)?.as_deref(), flags)?;
         let mut found = Vec::new();
@@ -189,7 +190,6 @@ impl<'a> Query<'a> {
                 found.push(info);
             }
         }
-        end_on_a_match(&found)?;
         Ok(found)
     }
 
@@ -197,18 +197,6 @@ impl<'a> Query<'a> {
     fn can_honour(&self, info: &Info) -> bool {
         info.endpoint_type() == self.kind && self.modes.contains(info.mode()) && MR_MODES.contains(info.mr_mode())
     }
-}
-
-/// Repeats an earlier match of a provider that this query may have undone.
-fn end_on_a_match(found: &[Info]) -> Result<()> {
-    static LATEST: PerProcess<Mutex<Option<Info>>> = PerProcess::new();
-    let latest = LATEST.get()?;
-    if let Some(info) = found.iter().find(|info| info.quirks().is_undone_by_a_miss) {
-        let _earlier = latest.lock().replace(info.clone());
-        return Ok(());
-    }
-    let earlier = latest.lock().clone();
-    earlier.map_or(Ok(()), |info| info.owned().matches(None, None, 0).map(drop))
 }
 
 /// Some providers that accept a key answer with its length alone.

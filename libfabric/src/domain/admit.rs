@@ -18,6 +18,12 @@ pub(super) fn admit(info: &Info, is_shared: bool) -> Result<()> {
             info.domain_name()
         )));
     }
+    if !is_shared && info.quirks().is_undone_by_a_miss && info.quirks().lends_mappings {
+        return Err(Error::unsupported(
+            "before libfabric 1.18, a query on any thread would crash this `Local` domain's transfers within the host: \
+             open it as `Shared`, or set FI_EFA_ENABLE_SHM_TRANSFER=0",
+        ));
+    }
     if info.quirks().handles_fork {
         if !is_shared && !info.mr_mode().contains(MrMode::LOCAL) && fork::fork_status() == ForkStatus::Enabled {
             return Err(Error::unsupported(

@@ -8,7 +8,7 @@ use crate::{
         lock::{Locks, Width},
         process,
     },
-    discovery::Info,
+    discovery::{Info, repair},
 };
 use libfabric_sys as sys;
 use std::{fmt, panic::Location, ptr, sync::Arc};
@@ -35,8 +35,10 @@ impl Fabric {
             unsafe { sys::fi_fabric(info.raw().fabric_attr, out, ptr::null_mut()) }
         };
         // SAFETY: `fi_fabric` stores a new fabric when it succeeds.
-        let fid = process::enter(|| unsafe {
-            Fid::open_root("fi_fabric", Locks::new(Width::Domain), Locking::Control, open)
+        let fid = process::enter(|| {
+            repair::opening(info, None, || unsafe {
+                Fid::open_root("fi_fabric", Locks::new(Width::Domain), Locking::Control, open)
+            })
         })?;
         Ok(Self { fid: Arc::new(fid), info: info.clone(), opened: Location::caller() })
     }

@@ -13,7 +13,7 @@ use crate::{
         quirks::Quirks,
         threading::{Handle, Shared, Threading, clone_handle},
     },
-    discovery::{Info, MrMode, ProgressModel, ThreadingModel},
+    discovery::{Info, MrMode, ProgressModel, ThreadingModel, repair},
 };
 use libfabric_sys as sys;
 use std::{
@@ -108,12 +108,17 @@ impl Domain<Shared> {
         };
         let info = if width == Width::Domain { serialized(info)? } else { info.clone() };
         super::admit::admit(&info, M::SHARED)?;
-        let fid = fabric.fid.exclusively(|_| {
-            // SAFETY: the fabric is open and of this provider; `fi_domain` only reads `info`, which the domain keeps.
-            let open = |out| unsafe { sys::fi_domain(fabric.as_raw(), info.as_raw().cast_mut(), out, ptr::null_mut()) };
-            // SAFETY: `fi_domain` stores a new domain when it succeeds.
-            unsafe { Fid::open_root("fi_domain", Locks::new(width), Locking::Control, open) }
-        })?;
+        let locks = Locks::new(width);
+        let open = || {
+            fabric.fid.exclusively(|_| {
+                // SAFETY: the fabric is open and of this provider; `fi_domain` only reads `info`, which the domain keeps.
+                let open =
+                    |out| unsafe { sys::fi_domain(fabric.as_raw(), info.as_raw().cast_mut(), out, ptr::null_mut()) };
+                // SAFETY: `fi_domain` stores a new domain when it succeeds.
+                unsafe { Fid::open_root("fi_domain", locks.clone(), Locking::Control, open) }
+            })
+        };
+        let fid = repair::opening(&info, Some(&locks), open)?;
         fid.keep(fabric.fid.clone());
         fid.keep(Arc::new(info.clone()));
         let process = Process::current()?;

@@ -247,6 +247,10 @@ impl<M: Threading> Port<M> {
                 .enable(&fid, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()))
                 .inspect_err(|_| queues.iter().for_each(|queue| queue.0.prepare_for_close()))?;
             ask_for_tails(true);
+            // Its first progress uses what a query undoes, and later no lock keeps queries out. This takes no entry.
+            if !M::SHARED && info.quirks().is_undone_by_a_miss {
+                sys::fi_cq_read(queues[1].0.fid.raw(), ptr::null_mut(), 0);
+            }
             if info.quirks().cannot_close_reachable_regions && super::emulation::emulates_remote_access(fid.raw(), caps)
             {
                 domain.0.quarantine.keep_keys();
