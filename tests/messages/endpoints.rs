@@ -117,3 +117,18 @@ fn an_option_is_read_or_refused_by_name() {
         Ok(())
     });
 }
+
+#[test]
+fn queues_can_be_polled_before_they_are_bound_under_each_threading_model() -> TestResult {
+    use libfabric::ThreadingModel;
+    for model in [ThreadingModel::Safe, ThreadingModel::Completion, ThreadingModel::Domain] {
+        let domain = Domain::open(&support::hints("tcp").threading(model).first()?)?;
+        let queue = libfabric::CompletionQueue::open(&domain)?;
+        assert!(queue.try_event().is_none());
+        let endpoint = Endpoint::builder(&domain).queue(&queue).open()?;
+        let incoming = endpoint.recv(vec![0u8; 8]).post()?;
+        endpoint.send(endpoint.insert(&endpoint.address()?)?, b"hello").wait()?;
+        assert_eq!(incoming.wait_timeout(support::LONG)?.message(), b"hello");
+    }
+    Ok(())
+}

@@ -19,6 +19,8 @@ pub(crate) struct Quirks {
     pub(crate) has_progress_thread: bool,
     /// It drops the address vector's lock under `FI_PROGRESS_CONTROL_UNIFIED`.
     pub(crate) unifies_control_progress: bool,
+    /// Under `FI_THREAD_COMPLETION`, a reliable domain crashes on a queue that no endpoint is bound to yet.
+    pub(crate) splits_completion_domains: bool,
     /// Its first domain installs a fork handler, which may abort; see `fork`.
     pub(crate) handles_fork: bool,
     /// Asked for an interface older than 1.18, it aborts on a newer device that has no RDMA.
@@ -168,6 +170,7 @@ impl Quirks {
             is_undone_by_a_miss: efa && before(1, 18),
             has_progress_thread: !(shm || udp || efa || (tcp && !rxm)),
             unifies_control_progress: (shm || efa) && !before(2, 0),
+            splits_completion_domains: tcp && !rxm && !before(2, 0),
             handles_fork: efa,
             assumes_rdma_of_newer_parts: efa && !efa_direct && !before(1, 18),
             takes_signals: shm || efa || provider.contains("lnx"),

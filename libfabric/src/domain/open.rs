@@ -13,7 +13,7 @@ use crate::{
         quirks::Quirks,
         threading::{Handle, Shared, Threading, clone_handle},
     },
-    discovery::{Info, MrMode, ProgressModel, ThreadingModel, repair},
+    discovery::{EndpointType, Info, MrMode, ProgressModel, ThreadingModel, repair},
 };
 use libfabric_sys as sys;
 use std::{
@@ -103,6 +103,7 @@ impl Domain<Shared> {
         let width = match info.threading() {
             _ if !M::SHARED => Width::Domain,
             ThreadingModel::Safe => Width::Queue,
+            _ if info.quirks().splits_completion_domains && info.endpoint_type() == EndpointType::Rdm => Width::Domain,
             ThreadingModel::Completion | ThreadingModel::Fid | ThreadingModel::Endpoint => Width::Joined,
             _ => Width::Domain,
         };
