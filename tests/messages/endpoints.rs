@@ -132,3 +132,11 @@ fn queues_can_be_polled_before_they_are_bound_under_each_threading_model() -> Te
     }
     Ok(())
 }
+
+#[test]
+fn an_endpoint_has_no_capability_that_its_domain_lacks() -> TestResult {
+    let domain = Domain::open(&support::info("tcp;ofi_rxm", Caps::MSG))?;
+    let wider = support::info("tcp;ofi_rxm", Caps::MSG | Caps::SOURCE | Caps::DIRECTED_RECV);
+    assert_fails(Endpoint::builder(&domain).info(&wider).open(), InvalidInput, "FI_SOURCE");
+    Ok(())
+}

@@ -40,6 +40,7 @@ impl<M: Threading> EndpointBuilder<M> {
     }
 
     /// Uses other attributes than the domain was opened with, such as another source address, for the same domain.
+    /// They cannot add a capability.
     pub fn info(mut self, info: &Info) -> Self {
         self.info = info.clone();
         self

@@ -119,9 +119,6 @@ impl<M: Threading> Bindings<M> {
         }
         let first = given.into_iter().flatten().next().cloned().map_or_else(|| CompletionQueue::open(domain), Ok)?;
         let queues = given.map(|queue| queue.clone().unwrap_or_else(|| first.clone()));
-        if info.caps().contains(Caps::COLLECTIVE) && !domain.info().caps().contains(Caps::COLLECTIVE) {
-            return Err(Error::invalid("the endpoint has FI_COLLECTIVE, so its domain must have that too"));
-        }
         if info.caps().contains(Caps::TAGGED) && !queues[1].0.has_tags {
             return Err(Error::invalid("the endpoint has FI_TAGGED, so its domain must have that too"));
         }
@@ -351,10 +348,16 @@ pub(super) fn check_belongs<M: Threading>(info: &Info, domain: &Domain<M>) -> Re
         let names = [info.provider(), info.fabric_name(), info.domain_name()].map(str::to_owned);
         (names, info.endpoint_type() == EndpointType::Rdm, info.mr_mode(), info.address_format().is_ip())
     };
-    if identity(info) == identity(domain.info()) {
-        return Ok(());
+    // A domain and its queues are made for its own capabilities: without `FI_SOURCE`, say, they have no room for one.
+    let extra = info.caps().with_directions() - domain.info().caps().with_directions() - Caps::NAMED_RX_CTX;
+    let is_alike = identity(info) == identity(domain.info());
+    if is_alike && !extra.is_empty() {
+        return Err(Error::invalid(format!("the endpoint has {extra}, so its domain must have that too")));
     }
-    Err(Error::invalid(format!("{info} does not describe an endpoint of {domain:?}")))
+    if !is_alike || info.protocol() != domain.info().protocol() {
+        return Err(Error::invalid(format!("{info} does not describe an endpoint of {domain:?}")));
+    }
+    Ok(())
 }
 
 fn open_event_queue<M: Threading>(domain: &Domain<M>) -> Result<Arc<Fid>> {
