@@ -36,3 +36,30 @@ fn a_long_reply_reaches_the_endpoint_that_spoke_first() {
         Ok(())
     });
 }
+
+#[test]
+fn a_neighbour_is_not_inserted_under_another_scheme() {
+    on(&["shm"], Caps::MSG, |info| {
+        let domain = Domain::open(info)?;
+        let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+        let own = b.address()?.to_string();
+        assert_fails(a.insert(&own.replace("fi_shm", "fi_ns").parse()?), ErrorKind::InvalidInput, &own);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_endpoint_whose_file_cannot_be_made_is_refused() {
+    isolated(|| {
+        for name in ["a/b", &"n".repeat(255)] {
+            let domain = Domain::open(&hints("shm").source(name, "1").first()?)?;
+            assert_fails(Endpoint::open(&domain), ErrorKind::InvalidInput, "1 to 200 bytes, and no `/`");
+        }
+        let domain = Domain::open(&info("shm", Caps::MSG))?;
+        // SAFETY: the limit is a whole structure.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: 64, rlim_max: 64 }) }, 0);
+        let _all: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).take(64).collect();
+        assert_contains(Endpoint::open(&domain).unwrap_err(), "cannot make a file in /dev/shm");
+        Ok(())
+    });
+}

@@ -5,13 +5,14 @@
 //! vectors, linked by holding the names of each other's endpoints.
 
 use super::{
-    error::Result,
+    error::{Error, Result},
     fid::Fid,
     process::{self, PerProcess, Process},
 };
 use parking_lot::Mutex;
 use std::{
     collections::{HashMap, HashSet},
+    os::unix::fs::OpenOptionsExt,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -108,6 +109,11 @@ pub(crate) fn add_endpoint(member: &Member) -> Result<()> {
 pub(crate) fn inserting<R>(vector: u64, name: &[u8], insert: impl FnOnce(bool) -> Result<R>) -> Result<R> {
     let _call = Process::current()?.control_call_or_pause()?;
     let mut registry = REGISTRY.get()?.lock();
+    // The provider ignores the scheme, so it would lend its mapping to a vector that is not known to hold it.
+    if let Some(own) = registry.endpoints.keys().find(|own| ***own != *name && file_of(own) == file_of(name)) {
+        let own = String::from_utf8_lossy(own);
+        return Err(Error::invalid(format!("that endpoint's address is {}", own.trim_end_matches('\0'))));
+    }
     let is_inherited = process::ancestors().any(|id| name.starts_with(format!("fi_shm://{id}:").as_bytes()));
     let result = insert(is_inherited || registry.endpoints.contains_key(name))?;
     if let Some(vector) = registry.vectors.get_mut(&vector) {
@@ -194,5 +200,26 @@ pub(crate) fn remove_files() {
         if let Some((_, file)) = name.split_once("://").filter(|(_, file)| !file.contains('/')) {
             let _ = std::fs::remove_file(format!("/dev/shm/{file}"));
         }
+    }
+}
+
+/// A name without its scheme and its terminator.
+fn file_of(name: &[u8]) -> &[u8] {
+    let start = name.windows(3).position(|part| part == b"://").map_or(0, |scheme| scheme + 3);
+    name[start..].strip_suffix(b"\0").unwrap_or(&name[start..])
+}
+
+/// Fails if the file of an endpoint with this source address could not be made, which the provider may not notice.
+pub(crate) fn check_can_create(source: &[u8]) -> Result<()> {
+    /// The provider adds numbers to a name, and cuts it at 254 bytes.
+    const LONGEST: usize = 200;
+    let file = file_of(source).split(|&byte| byte == 0).next().unwrap_or_default();
+    if file.contains(&b'/') || file.len() > LONGEST || matches!(file, b"" | b"." | b"..") {
+        return Err(Error::invalid(format!("an endpoint's name is a file's: 1 to {LONGEST} bytes, and no `/`")));
+    }
+    let probe = std::fs::File::options().write(true).custom_flags(libc::O_TMPFILE).open("/dev/shm");
+    match probe.map_err(|error| error.raw_os_error().unwrap_or(libc::EIO)) {
+        Ok(_) | Err(libc::EOPNOTSUPP | libc::EISDIR) => Ok(()),
+        Err(code) => Err(Error::from_code("open", code).context("cannot make a file in /dev/shm")),
     }
 }

@@ -35,6 +35,8 @@ pub(crate) struct Quirks {
     pub(crate) blames_first_peer: bool,
     /// Inserting the name of an endpoint that does not exist crashes it, or makes that an alias of the next peer.
     pub(crate) needs_live_peers: bool,
+    /// An endpoint is a file of its name, and from 2.x enabling one crashes if that cannot be made.
+    pub(crate) names_files: bool,
     /// An endpoint crashes on a long reply from a peer whose mapping it was lent, if it spoke first.
     pub(crate) mislocates_neighbours: bool,
     /// Its source addresses are wrong.
@@ -177,6 +179,7 @@ impl Quirks {
 
             blames_first_peer: shm && before(1, 22),
             needs_live_peers: shm,
+            names_files: shm,
             mislocates_neighbours: shm && !before(2, 4),
             misreports_sources: rxd,
             most_peers: rxd.then_some(1024),

@@ -222,6 +222,7 @@ impl<M: Threading> Port<M> {
         // As one call, so that `exit` finds the endpoint's file on record.
         let _call = domain.0.process.control_call_or_pause()?;
         let caps = bindings.admit(domain, info, caps)?;
+        info.source_bytes().filter(|_| info.quirks().names_files).map_or(Ok(()), neighbours::check_can_create)?;
         let queues = bindings.join(domain, info)?;
         let needs_events = info.quirks().needs_event_queue || caps.intersects(Caps::MULTICAST | Caps::COLLECTIVE);
         let own_events =
