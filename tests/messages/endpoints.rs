@@ -120,15 +120,14 @@ fn an_option_is_read_or_refused_by_name() {
 
 #[test]
 fn queues_can_be_polled_before_they_are_bound_under_each_threading_model() -> TestResult {
-    use libfabric::ThreadingModel;
     for model in [ThreadingModel::Safe, ThreadingModel::Completion, ThreadingModel::Domain] {
         let domain = Domain::open(&support::hints("tcp").threading(model).first()?)?;
-        let queue = libfabric::CompletionQueue::open(&domain)?;
+        let queue = CompletionQueue::open(&domain)?;
         assert!(queue.try_event().is_none());
         let endpoint = Endpoint::builder(&domain).queue(&queue).open()?;
         let incoming = endpoint.recv(vec![0u8; 8]).post()?;
         endpoint.send(endpoint.insert(&endpoint.address()?)?, b"hello").wait()?;
-        assert_eq!(incoming.wait_timeout(support::LONG)?.message(), b"hello");
+        assert_eq!(incoming.wait_timeout(LONG)?.message(), b"hello");
     }
     Ok(())
 }
@@ -138,5 +137,20 @@ fn an_endpoint_has_no_capability_that_its_domain_lacks() -> TestResult {
     let domain = Domain::open(&support::info("tcp;ofi_rxm", Caps::MSG))?;
     let wider = support::info("tcp;ofi_rxm", Caps::MSG | Caps::SOURCE | Caps::DIRECTED_RECV);
     assert_fails(Endpoint::builder(&domain).info(&wider).open(), InvalidInput, "FI_SOURCE");
+    Ok(())
+}
+
+#[test]
+fn an_endpoint_can_be_dropped_between_the_segments_of_a_message() -> TestResult {
+    // With room for one transmit, the first segment goes and the rest cannot.
+    let hints = support::hints("tcp;ofi_rxm").caps(Caps::MSG | Caps::ATOMIC);
+    let Pair { a, b, to_b, .. } = Pair::open(&hints.at_least(Limit::TransmitQueueSize, 1).first()?)?;
+    a.send(to_b, b"hello").wait()?;
+    b.recv(vec![0u8; 8]).wait()?;
+    let (incoming, _outgoing) = (b.recv(vec![0u8; 100_000]).post()?, a.send(to_b, vec![1u8; 100_000]).post()?);
+    let has_arrived = incoming.done_within(SHORT);
+    drop(b);
+    let outcome = incoming.wait().map(drop).map_err(|failed| failed.error().kind());
+    assert!(outcome.is_ok() || (!has_arrived && outcome == Err(Closed)), "{outcome:?}");
     Ok(())
 }

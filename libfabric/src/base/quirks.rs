@@ -250,7 +250,8 @@ impl Quirks {
             cannot_close_reachable_regions: efa && !efa_direct,
             cannot_close_on_transmit: has_shm || closes_after_every_packet,
             closes_after_every_packet,
-            cannot_close_on_receive: has_shm || (tcp && before(1, 22)),
+            // rxm crashes on a message of which only some segments have arrived.
+            cannot_close_on_receive: has_shm || (tcp && before(1, 22)) || (rxm && !before(2, 0)),
         }
     }
 }
