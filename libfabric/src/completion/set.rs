@@ -262,7 +262,8 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
                 let is_stuck = |op: &Op<T, M>| op.pending().is_some_and(|(other, _)| other.is(queue));
                 let stuck = occupants(&self.entries).filter(|(.., op)| is_stuck(op));
                 self.ready.extend(stuck.map(|(place, ..)| place));
-                *awaited = 0;
+                // The queue may yet list these entries, so its list is never read or reused.
+                mem::forget(self.queues.swap_remove(self.turn));
                 return true;
             }
             moved |= queue.with(|state| {

@@ -76,6 +76,10 @@ impl<M: Threading> Drop for Remains<M> {
             None => self.fid.close().is_ok(),
         };
         self.sides.iter().for_each(|side| side.queue.with(|state| state.bury(side.lane, is_closed)));
+        if !is_closed && self.member.is_some() {
+            // Its queues can still progress it, so its neighbours must stay parked.
+            std::mem::forget(self.bindings.vector.clone());
+        }
         self.bindings.sharing.kinship.iter().filter(|_| !is_closed).for_each(Kinship::leak);
     }
 }

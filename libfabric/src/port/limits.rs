@@ -94,7 +94,7 @@ impl Limits {
                 Verb::Write | Verb::Read => (EndpointOption::MAX_RMA_SIZE, EndpointOption::INJECT_RMA_SIZE),
                 _ => (EndpointOption::MAX_ATOMIC_SIZE, EndpointOption::INJECT_ATOMIC_SIZE),
             };
-            let longest = ask(longest, info.max_message_size()).min(isize::MAX as usize);
+            let longest = ask(longest, info.max_message_size()).clamp(1, isize::MAX as usize);
             let is_capped = verb == Verb::Send && quirks.overruns_multi_receive;
             let longest = if is_capped { longest.min(super::inbox::TAIL) } else { longest };
             let injects = matches!(verb, Verb::Send | Verb::TaggedSend | Verb::Write);
