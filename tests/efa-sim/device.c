@@ -132,7 +132,7 @@ EXPORT int ibv_fork_init(void)
 
 EXPORT struct ibv_device **ibv_get_device_list(int *count)
 {
-    struct ibv_device **list = allocate((MAX_DEVICES + 1) * sizeof *list);
+    struct ibv_device **list = allocate((MAX_DEVICES + 1) * sizeof *list); // NOLINT(bugprone-sizeof-expression): it holds pointers
     sim_lock();
     for (int index = 0; index < config.devices; index++)
         list[index] = &devices[index].ibv;

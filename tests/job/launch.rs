@@ -106,7 +106,7 @@ impl Run {
     fn spawn(&mut self, mut command: Command, variables: &[(&str, &str)], input: Stdio) {
         let test = thread::current().name().unwrap().to_owned();
         let log = fs::File::options().create(true).append(true).open(self.folder.join("log")).unwrap();
-        let inherited = ["PATH", "HOME", "LD_LIBRARY_PATH", "LD_PRELOAD", "TEST_PROVIDERS"];
+        let inherited = ["ASAN_OPTIONS", "PATH", "HOME", "LD_LIBRARY_PATH", "LD_PRELOAD", "TEST_PROVIDERS"];
         command.env_clear().envs(inherited.iter().filter_map(|name| Some((name, env::var_os(name)?))));
         command.env("IPATH_NO_BACKTRACE", "1").env("TMPDIR", &self.folder).envs(variables.iter().copied());
         command.env(FOLDER, &self.folder).env(REPORTS, self.reports.to_string());

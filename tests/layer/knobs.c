@@ -101,7 +101,7 @@ void violation(enum violation kind, enum function function, const char *what)
 /* The position among `names` of what follows `prefix` in `name`, or -1. */
 static int find(const char *name, const char *prefix, const char *const *names, size_t count)
 {
-    if (strncmp(name, prefix, strlen(prefix)))
+    if (strncmp(name, prefix, strlen(prefix)) != 0)
         return -1;
     for (size_t index = 0; index < count; index++)
         if (!strcmp(name + strlen(prefix), names[index]))
@@ -163,7 +163,7 @@ static void after_fork_in_child(void)
 static int set(const char *name, long value)
 {
     long *stored = stored_value(name);
-    if (!stored && strcmp(name, "reset") && strcmp(name, "enable")) {
+    if (!stored && strcmp(name, "reset") != 0 && strcmp(name, "enable") != 0) {
         fprintf(stderr, "test layer: %s: layer_set knows no such name\n", name);
         return -1;
     }
