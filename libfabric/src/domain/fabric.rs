@@ -35,11 +35,8 @@ impl Fabric {
             unsafe { sys::fi_fabric(info.raw().fabric_attr, out, ptr::null_mut()) }
         };
         // SAFETY: `fi_fabric` stores a new fabric when it succeeds.
-        let fid = process::enter(|| {
-            repair::opening(info, None, || unsafe {
-                Fid::open_root("fi_fabric", Locks::new(Width::Domain), Locking::Control, open)
-            })
-        })?;
+        let open = || unsafe { Fid::open_root("fi_fabric", Locks::new(Width::Domain), Locking::Control, open) };
+        let fid = process::enter(|| repair::opening(info, None, open))?;
         Ok(Self { fid: Arc::new(fid), info: info.clone(), opened: Location::caller() })
     }
 
