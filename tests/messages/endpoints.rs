@@ -33,6 +33,19 @@ fn share<M: Threading>(info: &Info) -> TestResult {
 }
 
 #[test]
+fn a_vector_is_shared_or_the_refusal_says_why() {
+    each(Caps::MSG, |info| {
+        let Pair { domain, a, b, to_b, .. } = Pair::open(info)?;
+        match Endpoint::builder(&domain).address_vector(a.address_vector()).open() {
+            Ok(second) => assert_delivers(&second, to_b, &b),
+            refused => assert_fails(refused, Unsupported, "cannot share an address vector"),
+        }
+        assert_delivers(&a, to_b, &b);
+        Ok(())
+    });
+}
+
+#[test]
 fn objects_of_another_domain_are_not_bound() {
     each(Caps::MSG, |info| {
         let domain = Domain::open(info)?;

@@ -13,6 +13,7 @@ mod limits;
 mod matching;
 mod operations;
 mod peers;
+mod plain;
 mod programs;
 mod scopes;
 mod sets;

@@ -63,7 +63,7 @@ impl<M: Threading> EndpointBuilder<M> {
         self
     }
 
-    /// Takes peers from `vector`.
+    /// Takes peers from `vector`. On older versions of `efa`, opening is `Unsupported` if it has had another endpoint.
     pub fn address_vector(mut self, vector: &AddressVector<M>) -> Self {
         self.bindings.vector = Some(vector.clone());
         self

@@ -165,7 +165,7 @@ impl<M: Threading> Bindings<M> {
             check("fi_ep_bind", unsafe { sys::fi_ep_bind(fid.raw(), object.raw(), flags) })
         };
         // Before anything that can fail: some providers crash when they close an endpoint that has none.
-        self.vector.iter().try_for_each(|vector| bind(&vector.0.fid, 0))?;
+        self.vector.iter().try_for_each(|vector| bind(&vector.0.fid, 0)).map_err(explain_unshared_vector)?;
         // SAFETY: the caller's contract.
         self.settings.iter().try_for_each(|setting| unsafe { setting.apply(fid.raw()) })?;
         events.into_iter().try_for_each(|events| bind(events, 0))?;
@@ -341,6 +341,14 @@ pub(crate) unsafe fn name_of(fid: &Fid, info: &Info) -> Result<Address> {
     // SAFETY: the caller's contract; `len` is the room that there is.
     check("fi_getname", unsafe { sys::fi_getname(fid.raw(), name.as_mut_ptr().cast(), &mut len) })?;
     Address::from_raw_bytes(info.address_format(), &bytemuck::bytes_of(&name)[..len.min(Address::MAX_RAW_LEN)])
+}
+
+/// `FI_ENOSYS` is all that a provider says when a vector has been bound before.
+fn explain_unshared_vector(error: Error) -> Error {
+    if error.code() != Some(libc::ENOSYS) {
+        return error;
+    }
+    error.context("this provider cannot share an address vector, so give each endpoint a new one")
 }
 
 /// Providers trust an `fi_info` to describe the domain that it is used on.

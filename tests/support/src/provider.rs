@@ -1,7 +1,7 @@
 //! The providers that tests run on.
 
 use crate::TestResult;
-use libfabric::{Caps, Domain, Endpoint, Hints, Info, Peer, Result, Shared, Threading};
+use libfabric::{Caps, Domain, Endpoint, Hints, Info, Order, Peer, Result, Shared, Threading};
 
 /// Those in `TEST_PROVIDERS`, with commas between; by default tcp, sockets and shm.
 pub fn tested() -> Vec<String> {
@@ -11,7 +11,8 @@ pub fn tested() -> Vec<String> {
 /// Hints for reliable endpoints on this host. `efa` and `efa-direct` stand for those fabrics.
 pub fn hints(provider: &str) -> Hints {
     match provider {
-        "efa" | "efa-direct" => Hints::rdm().provider("efa").fabric(provider).loopback(),
+        "efa" => Hints::rdm().provider("efa").fabric("efa").loopback(),
+        "efa-direct" => hints("efa").fabric("efa-direct").order(Order::empty()),
         _ => Hints::rdm().provider(provider).loopback(),
     }
 }
