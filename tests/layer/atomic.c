@@ -39,7 +39,7 @@ static ssize_t atomic_writemsg(struct fid_ep *ep, const struct fi_msg_atomic *me
 {
     struct fi_msg_atomic copy = *message;
     DESCRIBE(fi_atomicmsg, ep, copy.addr, copy.context, WITH_FLAGS(flags), PARTS_OF(copy));
-    return SUBMIT(atomic, writemsg, CHECKED(copy), flags);
+    return SUBMIT(atomic, writemsg, CHECKED(copy), PASSED(flags));
 }
 
 static ssize_t atomic_inject(struct fid_ep *ep, const void *operands, size_t count, fi_addr_t peer,
@@ -85,7 +85,7 @@ static ssize_t atomic_readwritemsg(struct fid_ep *ep, const struct fi_msg_atomic
     DESCRIBE(fi_fetch_atomicmsg, ep, copy.addr, copy.context, WITH_FLAGS(flags), PARTS_OF(copy),
              .result = element_vector(results, result_descriptors, result_count, copy.datatype));
     return SUBMIT(atomic, readwritemsg, CHECKED(copy), results, DESCRIPTORS(result), result_count,
-                  flags);
+                  PASSED(flags));
 }
 
 static ssize_t atomic_compwrite(struct fid_ep *ep, const void *operands, size_t count,
@@ -130,7 +130,7 @@ static ssize_t atomic_compwritemsg(struct fid_ep *ep, const struct fi_msg_atomic
              .compare = element_vector(compares, compare_descriptors, compare_count, copy.datatype),
              .result = element_vector(results, result_descriptors, result_count, copy.datatype));
     return SUBMIT(atomic, compwritemsg, CHECKED(copy), compares, DESCRIPTORS(compare),
-                  compare_count, results, DESCRIPTORS(result), result_count, flags);
+                  compare_count, results, DESCRIPTORS(result), result_count, PASSED(flags));
 }
 
 static int atomic_writevalid(struct fid_ep *ep, enum fi_datatype type, enum fi_op op, size_t *count)

@@ -24,7 +24,7 @@ static ssize_t msg_recvmsg(struct fid_ep *ep, const struct fi_msg *message, uint
              .data = message->data,
              .local = buffers(message->msg_iov, message->desc, message->iov_count));
     struct fi_msg copy = *message;
-    return SUBMIT(msg, recvmsg, CHECKED(copy), flags);
+    return SUBMIT(msg, recvmsg, CHECKED(copy), PASSED(flags));
 }
 
 static ssize_t msg_send(struct fid_ep *ep, const void *bytes, size_t length, void *descriptor,
@@ -47,7 +47,7 @@ static ssize_t msg_sendmsg(struct fid_ep *ep, const struct fi_msg *message, uint
              .data = message->data,
              .local = buffers(message->msg_iov, message->desc, message->iov_count));
     struct fi_msg copy = *message;
-    return SUBMIT(msg, sendmsg, CHECKED(copy), flags);
+    return SUBMIT(msg, sendmsg, CHECKED(copy), PASSED(flags));
 }
 
 static ssize_t msg_senddata(struct fid_ep *ep, const void *bytes, size_t length, void *descriptor,
@@ -106,7 +106,7 @@ static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *mes
              .data = message->data,
              .local = buffers(message->msg_iov, message->desc, message->iov_count));
     struct fi_msg_tagged copy = *message;
-    return SUBMIT(tagged, recvmsg, CHECKED(copy), flags);
+    return SUBMIT(tagged, recvmsg, CHECKED(copy), PASSED(flags));
 }
 
 static ssize_t tagged_send(struct fid_ep *ep, const void *bytes, size_t length, void *descriptor,
@@ -130,7 +130,7 @@ static ssize_t tagged_sendmsg(struct fid_ep *ep, const struct fi_msg_tagged *mes
              .data = message->data,
              .local = buffers(message->msg_iov, message->desc, message->iov_count));
     struct fi_msg_tagged copy = *message;
-    return SUBMIT(tagged, sendmsg, CHECKED(copy), flags);
+    return SUBMIT(tagged, sendmsg, CHECKED(copy), PASSED(flags));
 }
 
 static ssize_t tagged_senddata(struct fid_ep *ep, const void *bytes, size_t length,

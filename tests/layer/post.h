@@ -54,6 +54,9 @@ ssize_t post_finish(struct post *post, ssize_t result);
     GUARD(post.function, post.ep,                                                                  \
           post_prepare(&post) ?: post_finish(&post, PROVIDER(post.ep, table, member, __VA_ARGS__)))
 
+/* A provider ends a batch when a call fails, but it never learns of the failures made here. */
+#define PASSED(flags) ((flags) & ~FI_MORE)
+
 /* The checked arguments, in the order in which libfabric's functions take them. */
 #define DESCRIPTOR(list) post.list.descriptors[0]
 #define DESCRIPTORS(list) (post.list.has_descriptors ? post.list.descriptors : NULL)

@@ -28,7 +28,7 @@ static ssize_t rma_readmsg(struct fid_ep *ep, const struct fi_msg_rma *message, 
              .local = buffers(message->msg_iov, message->desc, message->iov_count),
              .remote = targets(message->rma_iov, message->rma_iov_count));
     struct fi_msg_rma copy = *message;
-    return SUBMIT(rma, readmsg, CHECKED(copy), flags);
+    return SUBMIT(rma, readmsg, CHECKED(copy), PASSED(flags));
 }
 
 static ssize_t rma_write(struct fid_ep *ep, const void *bytes, size_t length, void *descriptor,
@@ -55,7 +55,7 @@ static ssize_t rma_writemsg(struct fid_ep *ep, const struct fi_msg_rma *message,
              .local = buffers(message->msg_iov, message->desc, message->iov_count),
              .remote = targets(message->rma_iov, message->rma_iov_count));
     struct fi_msg_rma copy = *message;
-    return SUBMIT(rma, writemsg, CHECKED(copy), flags);
+    return SUBMIT(rma, writemsg, CHECKED(copy), PASSED(flags));
 }
 
 static ssize_t rma_writedata(struct fid_ep *ep, const void *bytes, size_t length, void *descriptor,

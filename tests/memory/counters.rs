@@ -155,7 +155,12 @@ fn counted_operations_make_no_completion_entry() {
                 let (Pair { domain, a, b, to_b, .. }, counter) = counting(info)?;
                 let (source, target) = (exposed(&a, vec![3_u64])?, exposed(&b, vec![0_u64])?);
                 // The next entry that any queue gives would spring this.
-                layer.set("cq.fail", libc::EIO.into());
+                let arm = || layer.set("cq.fail", libc::EIO.into());
+                // As `post_counted` says.
+                let needs_entries = info.provider() == "efa" && version() < Version::new(2, 6);
+                if !needs_entries {
+                    arm();
+                }
                 for _ in 0..10 {
                     match caps.contains(Caps::ATOMIC) {
                         true => a.atomic(to_b, atomic::Sum, source.slice(..)?, &target.remote()).post_counted()?,
@@ -165,6 +170,9 @@ fn counted_operations_make_no_completion_entry() {
                 assert_eq!(counter.wait(10, LONG)?, 10);
                 await_contents(&domain, &target, &[if caps.contains(Caps::ATOMIC) { 30 } else { 3 }])?;
                 assert!(a.transmit_queue().wait_event(SHORT).is_err());
+                if needs_entries {
+                    arm();
+                }
                 assert_ne!(layer.get("cq.fail"), 0, "a queue gave an entry");
                 let usual = a.write(to_b, vec![1], &target.remote()).delivered().post()?.wait_timeout(LONG);
                 assert_eq!(usual.unwrap_err().error().code(), Some(libc::EIO));

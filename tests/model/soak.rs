@@ -23,6 +23,9 @@ impl Usage {
         let read = |path| fs::read_to_string(path).unwrap();
         let own = format!("{}:", process::id());
         let files = fs::read_dir("/dev/shm").unwrap().flatten();
+        // The allocator may keep the pages of a provider's large pools after they are freed.
+        // SAFETY: no preconditions.
+        unsafe { libc::malloc_trim(0) };
         let status = read("/proc/self/status");
         // A ring in shared memory becomes resident as it is first gone round, so only private memory is counted.
         let resident = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB"));

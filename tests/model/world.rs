@@ -16,6 +16,11 @@ fn is_solitary(info: &Info) -> bool {
     info.provider() == "tcp"
 }
 
+/// Whether a message that comes before its receive loses its immediate data; that is listed there too.
+fn loses_early_data(info: &Info) -> bool {
+    info.provider() == "sockets" || (info.provider() == "efa" && version() < Version::new(1, 22))
+}
+
 /// A domain, with what its endpoints may share.
 pub struct Site<M: Threading> {
     pub domain: Domain<M>,
@@ -66,7 +71,7 @@ impl<M: Threading> World<M> {
             random,
             oracle: Oracle {
                 expects_errors,
-                loses_early_data: info.provider() == "sockets",
+                loses_early_data: loses_early_data(info),
                 stalls_on_refusal: info.provider() == "shm" && version() < Version::new(1, 22),
                 ..Oracle::default()
             },

@@ -280,13 +280,14 @@ impl State {
         let (verb, len, lane) = (slot.verb, slot.report.len, slot.lane);
         let info = &self.lane(lane).setup.info;
         let is_one_packet = len <= info.inject_size();
+        // A device that receives straight into the buffer reports a bad length.
+        let is_too_long = verb.is_receive() && error.code() == Some(libc::EMSGSIZE);
         let is_final = matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Truncated) && verb.is_receive();
         let is_trusted = !info.quirks().errors_precede_release || is_one_packet || is_final;
-        let error = match error.kind() {
-            ErrorKind::Truncated if verb.is_receive() => {
-                truncation(verb, len, (entry.olen > 0).then(|| len.saturating_add(entry.olen)))
-            }
-            _ => self.explain(index, error),
+        let error = if is_too_long || (verb.is_receive() && error.kind() == ErrorKind::Truncated) {
+            truncation(verb, len, (entry.olen > 0).then(|| len.saturating_add(entry.olen)))
+        } else {
+            self.explain(index, error)
         };
         self.settle(index, if is_trusted { Phase::Released } else { Phase::Ended }, Some(error));
     }

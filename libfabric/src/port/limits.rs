@@ -38,10 +38,12 @@ pub(super) struct VerbLimits {
     pub(super) short_host_below: usize,
     pub(super) short_registered_below: usize,
     pub(super) inject_below: usize,
-    /// Zero where an inject must go as a plain transmit, so that closing knows of it.
+    /// Zero unless `really_injects`.
     pub(super) short_inject_below: usize,
     /// Injecting is the better way below this length.
     pub(super) inject_unasked_below: usize,
+    /// Otherwise an inject goes as a plain transmit: the provider has no such call, or closing must know of it.
+    pub(super) really_injects: bool,
     pub(super) is_directed: bool,
     pub(super) is_available: bool,
     pub(super) longest: usize,
@@ -98,7 +100,10 @@ impl Limits {
             let is_capped = verb == Verb::Send && quirks.overruns_multi_receive;
             let longest = if is_capped { longest.min(super::inbox::TAIL) } else { longest };
             let injects = matches!(verb, Verb::Send | Verb::TaggedSend | Verb::Write);
-            let inject_size = if injects { ask(inject, info.inject_size()).min(longest) } else { 0 };
+            let own_size = if injects { ask(inject, info.inject_size()) } else { 0 };
+            // A provider that injects only messages still takes a write of the stated size, as a plain one.
+            let inject_size = if injects && own_size == 0 { info.inject_size() } else { own_size }.min(longest);
+            let really_injects = own_size > 0 && !quirks.closes_after_every_packet;
             let inject_below = if inject_size > 0 { inject_size + 1 } else { 0 };
             let is_used_up = verb.is_receive() && mode.contains(Mode::RX_CQ_DATA);
             let is_rationed = !verb.is_receive() && quirks.drops_transmits_when_full;
@@ -113,8 +118,9 @@ impl Limits {
                 short_host_below: if is_short && !needs_registration { longest + 1 } else { 0 },
                 short_registered_below: if is_short { longest + 1 } else { 0 },
                 inject_below,
-                short_inject_below: if quirks.closes_after_every_packet { 0 } else { inject_below },
-                inject_unasked_below: if quirks.injects_at_once { inject_below } else { 0 },
+                short_inject_below: if really_injects { inject_below } else { 0 },
+                inject_unasked_below: if quirks.injects_at_once && really_injects { inject_below } else { 0 },
+                really_injects,
                 is_directed: caps.intersects(directed),
                 is_available: true,
                 longest,

@@ -178,8 +178,8 @@ impl<M: Threading> PortInner<M> {
         let is_plain =
             !spec.has(LEVELS | sys::FI_FENCE | sys::FI_TRIGGER) && self.limits.prefix == 0 && shape.is_none();
         // Nor do they say when their place in the provider's queue is free again.
-        let quirks = self.info.quirks();
-        let is_plain = is_plain && !(quirks.drops_transmits_when_full || quirks.closes_after_every_packet);
+        let is_plain = is_plain && !self.info.quirks().drops_transmits_when_full;
+        let is_plain = is_plain && self.limits.of_verb(spec.verb).really_injects;
         spec.flags &= !if spec.has(sys::FI_INJECT) && is_plain { sys::FI_MORE } else { sys::FI_INJECT };
 
         let group = if let Some(Shape::Group(group)) = shape { Some(group) } else { None };
