@@ -46,6 +46,17 @@ fn a_vector_is_shared_or_the_refusal_says_why() {
 }
 
 #[test]
+fn an_endpoint_receives_on_a_queue_that_was_read_before_it_opened() {
+    each(Caps::MSG, |info| {
+        let a = acquainted::<Shared>(info)?.a;
+        let Pair { a, b, to_b, .. } =
+            Pair::of(a.clone(), Endpoint::builder(a.domain()).queue(&a.receive_queue()).open()?)?;
+        assert_delivers(&a, to_b, &b);
+        Ok(())
+    });
+}
+
+#[test]
 fn objects_of_another_domain_are_not_bound() {
     each(Caps::MSG, |info| {
         let domain = Domain::open(info)?;

@@ -53,6 +53,8 @@ pub(crate) struct Quirks {
     pub(crate) survives_full_queue: bool,
     /// It aborts on an error that belongs to no operation, unless an event queue is bound.
     pub(crate) needs_event_queue: bool,
+    /// An endpoint whose queues were read before it was enabled never receives; see `port::priming`.
+    pub(crate) primes_queues_once: bool,
     /// Its counters miss remote accesses that carry no immediate data.
     pub(crate) miscounts_remote_access: bool,
 
@@ -188,6 +190,7 @@ impl Quirks {
             stays_in_wait_sets: rxm,
             survives_full_queue: software,
             needs_event_queue: efa,
+            primes_queues_once: efa && !before(1, 22) && before(2, 0),
             miscounts_remote_access: tcp || rxm,
 
             injects_at_once: shm,

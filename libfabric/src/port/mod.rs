@@ -11,6 +11,7 @@ mod open;
 mod option;
 mod parts;
 mod peek;
+mod priming;
 mod scalable;
 mod sharing;
 mod sink;

@@ -249,6 +249,9 @@ impl<M: Threading> Port<M> {
             if !M::SHARED && info.quirks().is_undone_by_a_miss {
                 sys::fi_cq_read(queues[1].0.fid.raw(), ptr::null_mut(), 0);
             }
+            if info.quirks().primes_queues_once && info.endpoint_type() == EndpointType::Rdm {
+                super::priming::prime(domain.as_raw(), fid.raw())?;
+            }
             if info.quirks().cannot_close_reachable_regions && super::emulation::emulates_remote_access(fid.raw(), caps)
             {
                 domain.0.quarantine.keep_keys();
