@@ -107,7 +107,9 @@ impl Run {
         let test = thread::current().name().unwrap().to_owned();
         let log = fs::File::options().create(true).append(true).open(self.folder.join("log")).unwrap();
         let inherited = ["ASAN_OPTIONS", "PATH", "HOME", "LD_LIBRARY_PATH", "LD_PRELOAD", "TEST_PROVIDERS"];
-        command.env_clear().envs(inherited.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+        let of_simulator = ["EFA_SIM_DIR", "SYSFS_PATH", "FI_EFA_ENABLE_SHM_TRANSFER", "FI_EFA_USE_DEVICE_RDMA"];
+        let inherited = inherited.iter().chain(&of_simulator);
+        command.env_clear().envs(inherited.filter_map(|name| Some((name, env::var_os(name)?))));
         command.env("IPATH_NO_BACKTRACE", "1").env("TMPDIR", &self.folder).envs(variables.iter().copied());
         command.env(FOLDER, &self.folder).env(REPORTS, self.reports.to_string());
         command.args(["--exact", &test, "--nocapture"]).stdin(input).stdout(log.try_clone().unwrap()).stderr(log);

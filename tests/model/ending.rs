@@ -25,6 +25,11 @@ pub fn can_linger(info: &Info) -> bool {
     matches!(core, Some("shm" | "efa")) || (core == Some("tcp") && version() < Version::new(1, 22))
 }
 
+/// Whether one transmit that the provider never took costs its endpoint, as docs/efa.md says.
+fn can_leak(info: &Info) -> bool {
+    info.provider() == "efa" && version() < Version::new(2, 6)
+}
+
 impl<M: Threading> World<M> {
     /// Posts a receive for each message that has not arrived.
     pub fn receive_the_rest(&mut self) {
@@ -87,7 +92,7 @@ impl<M: Threading> World<M> {
         drop(rest);
 
         oracle.check_history();
-        let is_tidy = oracle.forgotten.is_empty() && (is_all_settled || !can_linger(&info));
+        let is_tidy = oracle.forgotten.is_empty() && (is_all_settled || !can_linger(&info)) && !can_leak(&info);
         let mut tally =
             Tally { buffers: oracle.ledger.next_id(), messages: oracle.messages_checked, is_tidy, ..Tally::default() };
         let leaked = oracle.ledger.audit();
