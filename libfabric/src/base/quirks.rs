@@ -145,6 +145,8 @@ pub(crate) struct Quirks {
     pub(crate) cannot_close_on_transmit: bool,
     /// Closing also hangs on packets that have no completion: an inject, or the greeting that a refused transmit sent.
     pub(crate) closes_after_every_packet: bool,
+    /// With a message claimed, and neither received nor discarded, closing crashes.
+    pub(crate) cannot_close_on_claim: bool,
     /// With a receive or read unfinished, closing crashes, or leaves the buffer in the peer's reach.
     pub(crate) cannot_close_on_receive: bool,
 }
@@ -253,6 +255,7 @@ impl Quirks {
             cannot_close_reachable_regions: efa && !efa_direct,
             cannot_close_on_transmit: has_shm || closes_after_every_packet,
             closes_after_every_packet,
+            cannot_close_on_claim: efa && !before(1, 22),
             // rxm crashes on a message of which only some segments have arrived.
             cannot_close_on_receive: has_shm || (tcp && before(1, 22)) || (rxm && !before(2, 0)),
         }

@@ -35,10 +35,12 @@ impl State {
         !self.tokens(lane, |slot| slot.phase == Phase::Submitted && has_trigger(slot)).is_empty()
     }
 
-    /// Whether the provider may be holding a greeting, for a transmit that it never took, that closing would wait for.
-    pub(crate) fn could_hang(&mut self, lane: u32) -> bool {
+    /// Whether the provider may be holding a greeting, for a transmit that it never took, that closing would wait for;
+    /// or a claimed message that closing would crash on.
+    pub(crate) fn must_leak(&mut self, lane: u32) -> bool {
         let lane = self.lane(lane);
-        lane.has_given_up && lane.setup.info.quirks().closes_after_every_packet
+        let quirks = lane.setup.info.quirks();
+        (lane.has_given_up && quirks.closes_after_every_packet) || (lane.claimed > 0 && quirks.cannot_close_on_claim)
     }
 
     /// Whether an operation has failed whose buffer only a real close releases.

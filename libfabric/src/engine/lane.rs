@@ -43,6 +43,8 @@ pub(crate) struct Lane {
     pub(super) is_dead: bool,
     /// A transmit has ended without the provider taking it.
     pub(super) has_given_up: bool,
+    /// Messages that have been claimed, and for which the provider has taken no receive or discard.
+    pub(super) claimed: usize,
     /// The backlog, by peer; receives have one line.
     pub(super) lines: IntMap<Line>,
     /// The memory of the last line that ended, for the next.
@@ -75,6 +77,7 @@ impl Lane {
             refusal: None,
             is_dead: false,
             has_given_up: false,
+            claimed: 0,
             lines: IntMap::default(),
             spare_line: VecDeque::new(),
             tried: VecDeque::new(),

@@ -77,7 +77,9 @@ impl State {
     pub(super) fn complete_in_role(&mut self, index: u32, report: Report, start: *mut u8) -> bool {
         match self.role(index) {
             Role::Plain | Role::Ring(_) => return false,
-            Role::Peek | Role::Claim => {
+            role @ (Role::Peek | Role::Claim) => {
+                let lane = self.slot(index).lane;
+                self.lane(lane).claimed += usize::from(role == Role::Claim);
                 self.slot(index).report = report;
                 self.settle(index, Phase::Released, None);
             }

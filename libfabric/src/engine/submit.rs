@@ -255,6 +255,10 @@ impl State {
             sys::FI_ENOMEM if is_full => return Answer::NoRoom,
             code => return Answer::Failed(self.explain(index, Error::from_code(request.verb.call(), code))),
         }
+        if request.flags & (sys::FI_CLAIM | sys::FI_PEEK) == sys::FI_CLAIM {
+            let lane = self.slot(index).lane;
+            self.lane(lane).claimed = self.lane(lane).claimed.saturating_sub(1);
+        }
         Answer::Taken
     }
 }

@@ -66,7 +66,7 @@ impl<M: Threading> Drop for Remains<M> {
             self.sides.iter().any(|side| side.queue.briefly(|state| ask(state, side.lane)))
         };
         let is_closed = match &self.member {
-            _ if any(State::could_hang) => {
+            _ if any(State::must_leak) => {
                 std::mem::forget(self.fid.clone());
                 false
             }
@@ -155,7 +155,7 @@ impl<M: Threading> PortInner<M> {
         if let Some(family) = remains.bindings.sharing.kinship.as_ref().and_then(|kinship| kinship.leave(self.id)) {
             return self.park(remains, family);
         }
-        if self.transmit.queue.briefly(|state| state.could_hang(self.transmit.lane)) {
+        if self.sides().iter().any(|side| side.queue.briefly(|state| state.must_leak(side.lane))) {
             // No close will end them.
             self.cancel_receives();
         }
