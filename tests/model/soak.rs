@@ -23,9 +23,6 @@ impl Usage {
         let read = |path| fs::read_to_string(path).unwrap();
         let own = format!("{}:", process::id());
         let files = fs::read_dir("/dev/shm").unwrap().flatten();
-        // The allocator may keep the pages of a provider's large pools after they are freed.
-        // SAFETY: no preconditions.
-        unsafe { libc::malloc_trim(0) };
         let status = read("/proc/self/status");
         // A ring in shared memory becomes resident as it is first gone round, so only private memory is counted.
         let resident = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB"));
@@ -154,6 +151,9 @@ fn visitors(info: &Info) -> TestResult {
 #[test]
 fn long_runs_leave_nothing_behind() {
     alone(|| {
+        // Left to choose, the allocator keeps the pages of a provider's large pools after they are freed.
+        // SAFETY: no preconditions.
+        unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20) };
         each(CAPS, |info| operations(info).and_then(|()| pairs(info)).and_then(|()| domains(info)));
         visitors(&info("shm", CAPS))
     });
