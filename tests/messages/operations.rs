@@ -158,3 +158,18 @@ fn the_failure_of_an_operation_that_nobody_awaits_is_an_event() {
         Ok(())
     });
 }
+
+#[test]
+fn a_signal_ends_a_wait_for_an_event() {
+    each(Caps::MSG, |info| {
+        let queue = Endpoint::open(&Domain::open(info)?)?.receive_queue();
+        let waiting = std::thread::spawn({
+            let queue = queue.clone();
+            move || queue.wait_event(LONG)
+        });
+        std::thread::sleep(SHORT);
+        queue.signal(7)?;
+        assert!(matches!(waiting.join().expect("no panic")?, Event::Signal(7)));
+        Ok(())
+    });
+}

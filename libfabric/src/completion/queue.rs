@@ -80,6 +80,14 @@ impl<M: Threading> CompletionQueue<M> {
         Ok(self.0.try_for(|state| state.events.take_immediates(data, count).then_some(()))?.is_some())
     }
 
+    /// Adds an [`Event::Signal`], so that another thread can end a wait for an event.
+    #[doc(alias("fi_cq_signal", "fi_eq_write"))]
+    pub fn signal(&self, value: u64) -> Result<()> {
+        self.0.domain.0.check()?;
+        self.0.with(|state| state.signal(value));
+        Ok(())
+    }
+
     /// The domain that the queue belongs to.
     pub fn domain(&self) -> &Domain<M> {
         &self.0.domain

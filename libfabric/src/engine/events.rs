@@ -24,6 +24,8 @@ pub enum Event {
     },
     /// An operation failed whose `Op` had been dropped, or that had none; or the provider itself did.
     Error(Error),
+    /// The value given to [`CompletionQueue::signal`](crate::CompletionQueue::signal).
+    Signal(u64),
 }
 
 #[derive(Default)]

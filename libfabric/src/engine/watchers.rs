@@ -1,6 +1,6 @@
 //! The futures that wait on a queue: for events, and all of them together.
 
-use super::{Deferred, State, slot::Waiter};
+use super::{Deferred, State, events::Event, slot::Waiter};
 use std::{collections::BTreeMap, task::Waker};
 
 /// Names a future that waits for events.
@@ -48,6 +48,12 @@ impl State {
     pub(crate) fn forget_interest(&mut self, interest: Interest) {
         self.deferred.extend(self.events.watchers.waiting.remove(&interest).map(Deferred::Forget));
         self.wake_due();
+    }
+
+    pub(crate) fn signal(&mut self, value: u64) {
+        self.events.push(Event::Signal(value));
+        self.wake_due();
+        self.wake_sleepers();
     }
 
     fn wake_due(&mut self) {
