@@ -40,7 +40,7 @@ impl Walk {
             let count = after - before;
             for nth in (1..=count).filter(|&nth| nth <= 3 || nth == count) {
                 // The first binding, of the address vector, has no way to fail.
-                if (name, function, nth) != ("endpoint", "fi_ep_bind", 1) {
+                if !(name.ends_with("endpoint") && (function, nth) == ("fi_ep_bind", 1)) {
                     self.fail(name, &exercise, function, nth);
                 }
             }
@@ -160,7 +160,14 @@ fn data(walk: &mut Walk, info: &Info) -> Result<()> {
         &|| Ok(check(a.write(to_b, sevens(1), remote).inject().wait()?)),
         &|| Ok(check(a.write(to_b, sevens(1), remote).inject().data(1).wait()?)),
         &|| Ok(check(a.write_vectored(to_b, sevens(1024), halves).delivered().wait()?)),
-        &|| Ok(check(a.write_pages(to_b, sevens(1024), remote, 64, (0..16).map(|page| (page, 15 - page))).wait()?)),
+        &|| {
+            let op = a.write_pages(to_b, sevens(1024), remote, 64, (0..16).map(|page| (page, 15 - page))).post()?;
+            // A provider starts a batch when it refuses a call, but it does not learn of the layer's refusals.
+            if !op.done_within(SHORT) {
+                a.write(to_b, sevens(1), remote).wait()?;
+            }
+            Ok(check(op.wait()?))
+        },
         &|| Ok(check(a.atomic(to_b, atomic::Max, sevens(2), remote).wait()?)),
         &|| Ok(check(a.atomic(to_b, atomic::Max, sevens(2), remote).delivered().wait()?)),
         &|| Ok(check(a.fetch_atomic(to_b, atomic::Sum, vec![0; 2], remote).wait()?)),
@@ -203,6 +210,15 @@ fn connections(walk: &mut Walk, provider: &str) -> Result<()> {
     Ok(())
 }
 
+fn contexts(walk: &mut Walk) -> Result<()> {
+    let scalable = hints("sockets").caps(Caps::MSG).transmit_contexts(2).receive_contexts(2);
+    let domain = Domain::open(&scalable.data_progress(ProgressModel::Manual).first()?)?;
+    walk.through("scalable endpoint", || ScalableEndpoint::open(&domain).map(drop));
+    let domain = Domain::open(&Hints::msg().provider("tcp").loopback().shared_receive_context().first()?)?;
+    walk.through("shared context", || SharedReceiveContext::open(&domain).map(drop));
+    Ok(())
+}
+
 #[test]
 fn every_call_can_fail() {
     alone_with_layer(|layer| {
@@ -219,6 +235,7 @@ fn every_call_can_fail() {
             }
         }
         ["tcp", "sockets"].into_iter().try_for_each(|provider| connections(&mut walk, provider))?;
+        contexts(&mut walk)?;
         let others: Vec<_> = functions().filter(|function| !walk.reached.contains(function)).collect();
         println!("{} failures in {} functions; not called: {}", walk.failures, walk.reached.len(), others.join(" "));
         let missed: Vec<_> = REACHED.split(' ').filter(|function| others.contains(function)).collect();

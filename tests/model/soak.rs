@@ -58,14 +58,22 @@ impl Usage {
     }
 }
 
-/// Runs `round` so many times, after a tenth as many in which pools and caches fill.
-fn assert_flat(info: &Info, what: &str, rounds: u64, mut round: impl FnMut() -> Result<()>) -> Result<()> {
+/// Runs `round` so many times, after a tenth as many in which pools and caches fill. Each opens `endpoints`.
+fn assert_flat(
+    info: &Info,
+    what: &str,
+    rounds: u64,
+    endpoints: u64,
+    mut round: impl FnMut() -> Result<()>,
+) -> Result<()> {
     (0..rounds / 10 + 2).try_for_each(|_| round())?;
     let (before, start) = (Usage::now(), Instant::now());
     (0..rounds).try_for_each(|_| round())?;
     let growth = before.growth();
     println!("{}: {what} in {:.1?} grew {growth:?}", info.provider(), start.elapsed());
-    assert!(growth.is_flat());
+    // shm, also inside efa, keeps the name of each endpoint until the process ends; see docs/providers.md.
+    let names = if matches!(info.provider(), "shm" | "efa") { 288 * endpoints * rounds } else { 0 };
+    assert!(Usage { heap: growth.heap - names as i64, ..growth }.is_flat());
     Ok(())
 }
 
@@ -85,7 +93,7 @@ fn operations(info: &Info) -> TestResult {
     let region = MemoryRegion::new(&b, &memory, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
     let (mut receives, mut accesses, remote) = (OpSet::new(), OpSet::new(), region.remote());
     let (short, long) = (pattern(40, 1), pattern(5000, 1));
-    assert_flat(info, &format!("{count} operations"), count.div_ceil(4 * WINDOW), || {
+    assert_flat(info, &format!("{count} operations"), count.div_ceil(4 * WINDOW), 0, || {
         for tag in 0..WINDOW {
             let sent = if tag == 0 { &long } else { &short };
             receives.insert(sent, b.recv(vec![0u8; sent.len()]).tag(tag).post()?);
@@ -114,7 +122,7 @@ fn operations(info: &Info) -> TestResult {
 /// Two endpoints are opened, talk and are closed, in a domain that stays.
 fn pairs(info: &Info) -> TestResult {
     let (count, domain) = (setting("SOAK_CYCLES", 10), Domain::open(info)?);
-    assert_flat(info, &format!("{count} endpoints in pairs"), count.div_ceil(2), || {
+    assert_flat(info, &format!("{count} endpoints in pairs"), count.div_ceil(2), 2, || {
         let Pair { a, b, to_b, .. } = Pair::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
         exchange(&a, to_b, &b)
     })?;
@@ -124,7 +132,7 @@ fn pairs(info: &Info) -> TestResult {
 /// Everything is opened and closed, from the fabric down.
 fn domains(info: &Info) -> TestResult {
     let count = setting("SOAK_CYCLES", 10) / 10;
-    assert_flat(info, &format!("{count} domains"), count, || {
+    assert_flat(info, &format!("{count} domains"), count, 2, || {
         let Pair { a, b, to_b, .. } = Pair::open(info)?;
         exchange(&a, to_b, &b)
     })?;
