@@ -95,13 +95,15 @@ fn registration(walk: &mut Walk, info: &Info) -> Result<()> {
     Ok(())
 }
 
+type Send = fn(SendBuilder<'_, Vectored<Vec<u8>>>) -> Result<()>;
+
 fn data(walk: &mut Walk, info: &Info) -> Result<()> {
     let Pair { domain, a, b, to_b, .. } = Pair::open(info)?;
     walk.domain = Some(domain);
     // What a failed try leaves behind must not be taken by the next.
     let serial = Cell::new(0);
     let fresh = || serial.replace(serial.get() + 1);
-    let exchange = |tag: Option<u64>, send: &dyn Fn(SendBuilder<'_, Vectored<Vec<u8>>>) -> Result<()>, pieces, len| {
+    let exchange = |tag: Option<u64>, send: Send, pieces, len| {
         let receive = b.recv(Vectored(vec![vec![0u8; len]; pieces]));
         let receive = if let Some(tag) = tag { receive.tag(tag).post() } else { receive.post() }?;
         // A refusal by the provider, which is the failure that can come this early.
@@ -113,7 +115,6 @@ fn data(walk: &mut Walk, info: &Info) -> Result<()> {
         assert!(receive.wait_timeout(LONG)?.buffer().0 == vec![pattern(len, 1); pieces]);
         Ok(())
     };
-    type Send = fn(SendBuilder<'_, Vectored<Vec<u8>>>) -> Result<()>;
     let sends: [(Send, usize, usize); 7] = [
         (|send| Ok(send.wait().map(drop)?), 1, 70_000),
         (|send| Ok(send.wait().map(drop)?), 2, 5000),
@@ -124,15 +125,16 @@ fn data(walk: &mut Walk, info: &Info) -> Result<()> {
         (|send| Ok(send.more().wait().map(drop)?), 1, 8),
     ];
     // First, since the library keeps the blocks that it registers for short buffers.
-    sends.iter().try_for_each(|(send, pieces, len)| exchange(None, send, *pieces, *len))?;
+    sends.iter().try_for_each(|(send, pieces, len)| exchange(None, *send, *pieces, *len))?;
     for (send, pieces, len) in sends {
-        walk.through("message", || exchange(None, &send, pieces, len));
-        walk.through("tagged message", || exchange(Some(fresh()), &send, pieces, len));
+        walk.through("message", || exchange(None, send, pieces, len));
+        walk.through("tagged message", || exchange(Some(fresh()), send, pieces, len));
     }
     walk.through("deadline", || {
         match b.recv(vec![0u8; 8]).tag(fresh()).post()?.wait_timeout(Duration::from_millis(3)) {
             Err(failed) if failed.kind() != ErrorKind::TimedOut => Err(failed.into()),
-            result => Ok(assert!(result.is_err())),
+            Err(_) => Ok(()),
+            Ok(_) => panic!("nothing was sent"),
         }
     });
     walk.through("claim", || {
@@ -149,32 +151,35 @@ fn data(walk: &mut Walk, info: &Info) -> Result<()> {
     let region = MemoryRegion::new(&b, &memory, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
     let (remote, sevens) = (&region.remote(), |len| vec![7u64; len]);
     let halves = &[remote.slice(..512)?, remote.slice(512..)?];
-    let check = |found: Vec<u64>| assert!(found.iter().all(|&value| value == 7));
+    let check = |found: Vec<u64>| -> Result<()> {
+        assert!(found.iter().all(|&value| value == 7));
+        Ok(())
+    };
     let accesses: [&dyn Fn() -> Result<()>; 14] = [
-        &|| Ok(check(a.read(to_b, vec![0; 1024], remote).wait()?)),
-        &|| Ok(check(a.read(to_b, [vec![0; 512], vec![0; 512]], remote).wait()?.concat())),
-        &|| Ok(check(a.read_vectored(to_b, vec![0; 1024], halves).wait()?)),
-        &|| Ok(check(a.write(to_b, sevens(1024), remote).wait()?)),
-        &|| Ok(check(a.write(to_b, [sevens(512), sevens(512)], remote).wait()?.concat())),
-        &|| Ok(check(a.write(to_b, sevens(1024), remote).data(1).wait()?)),
-        &|| Ok(check(a.write(to_b, sevens(1), remote).inject().wait()?)),
-        &|| Ok(check(a.write(to_b, sevens(1), remote).inject().data(1).wait()?)),
-        &|| Ok(check(a.write_vectored(to_b, sevens(1024), halves).delivered().wait()?)),
+        &|| check(a.read(to_b, vec![0; 1024], remote).wait()?),
+        &|| check(a.read(to_b, [vec![0; 512], vec![0; 512]], remote).wait()?.concat()),
+        &|| check(a.read_vectored(to_b, vec![0; 1024], halves).wait()?),
+        &|| check(a.write(to_b, sevens(1024), remote).wait()?),
+        &|| check(a.write(to_b, [sevens(512), sevens(512)], remote).wait()?.concat()),
+        &|| check(a.write(to_b, sevens(1024), remote).data(1).wait()?),
+        &|| check(a.write(to_b, sevens(1), remote).inject().wait()?),
+        &|| check(a.write(to_b, sevens(1), remote).inject().data(1).wait()?),
+        &|| check(a.write_vectored(to_b, sevens(1024), halves).delivered().wait()?),
         &|| {
             let op = a.write_pages(to_b, sevens(1024), remote, 64, (0..16).map(|page| (page, 15 - page))).post()?;
             // A provider starts a batch when it refuses a call, but it does not learn of the layer's refusals.
             if !op.done_within(SHORT) {
                 a.write(to_b, sevens(1), remote).wait()?;
             }
-            Ok(check(op.wait()?))
+            check(op.wait()?)
         },
-        &|| Ok(check(a.atomic(to_b, atomic::Max, sevens(2), remote).wait()?)),
-        &|| Ok(check(a.atomic(to_b, atomic::Max, sevens(2), remote).delivered().wait()?)),
-        &|| Ok(check(a.fetch_atomic(to_b, atomic::Sum, vec![0; 2], remote).wait()?)),
-        &|| Ok(check(a.compare_atomic(to_b, atomic::IfEqual, &[1, 1], vec![0; 2], remote).wait()?)),
+        &|| check(a.atomic(to_b, atomic::Max, sevens(2), remote).wait()?),
+        &|| check(a.atomic(to_b, atomic::Max, sevens(2), remote).delivered().wait()?),
+        &|| check(a.fetch_atomic(to_b, atomic::Sum, vec![0; 2], remote).wait()?),
+        &|| check(a.compare_atomic(to_b, atomic::IfEqual, &[1, 1], vec![0; 2], remote).wait()?),
     ];
     accesses.into_iter().for_each(|access| walk.through("remote memory", access));
-    check(memory.to_vec(..)?);
+    check(memory.to_vec(..)?)?;
     walk.domain = None;
     Ok(())
 }

@@ -233,7 +233,8 @@ impl Oracle {
     pub fn check_history(&self) {
         let (mut seen, mut latest, arrivals) = (BTreeSet::new(), BTreeMap::new(), self.arrivals());
         for id in arrivals.iter().map(|(message, _)| message).chain(&self.from_inboxes) {
-            assert!(seen.insert(id), "message {id} was delivered twice");
+            let takers = arrivals.iter().filter(|(message, _)| message == id).map(|(_, at)| (at, &self.jobs[at]));
+            assert!(seen.insert(id), "message {id}, {:?}, came twice: {:?}", self.jobs[id], takers.collect::<Vec<_>>());
             assert!(
                 !matches!(self.jobs[id].1, Job::Send { fate: Fate::Withdrawn, .. }),
                 "{id} was withdrawn, and came"
