@@ -129,15 +129,17 @@ fn inherit<M: Threading>(info: &Info, first_line: u32) -> TestResult {
 #[test]
 fn inherited_handles_fail_naming_both_lines_and_leave_the_parent_alone() {
     with_layer(|layer| {
+        // AddressSanitizer is linked into the executable, and registers a handler of its own.
+        let sanitizers = if std::env::var_os("ASAN_OPTIONS").is_some() { layer.get("atfork.executable") } else { 0 };
         assert_eq!(first_call(), None);
         let (_, line) = (providers()?, line!());
         assert_eq!(first_call().map(|call| (call.file(), call.line())), Some((file!(), line)));
         each(CAPS, |info| inherit::<Shared>(info, line).and_then(|()| inherit::<Local>(info, line)));
 
-        assert_eq!(layer.get("atfork.executable"), 0);
+        assert_eq!(layer.get("atfork.executable"), sanitizers);
         // SAFETY: there are no handlers to run.
         unsafe { libc::pthread_atfork(None, None, None) };
-        assert_eq!(layer.get("atfork.executable"), 1, "the layer would have seen one");
+        assert_eq!(layer.get("atfork.executable"), sanitizers + 1, "the layer would have seen one");
         Ok(())
     });
 }

@@ -34,8 +34,10 @@ impl Fabric {
             // SAFETY: `info` came from `fi_getinfo`, and its attributes are only read.
             unsafe { sys::fi_fabric(info.raw().fabric_attr, out, ptr::null_mut()) }
         };
-        // SAFETY: `fi_fabric` stores a new fabric when it succeeds.
-        let open = || unsafe { Fid::open_root("fi_fabric", Locks::new(Width::Domain), Locking::Control, open) };
+        let open = || {
+            // SAFETY: `fi_fabric` stores a new fabric when it succeeds.
+            unsafe { Fid::open_root("fi_fabric", Locks::new(Width::Domain), Locking::Control, open) }
+        };
         let fid = process::enter(|| repair::opening(info, None, open))?;
         Ok(Self { fid: Arc::new(fid), info: info.clone(), opened: Location::caller() })
     }

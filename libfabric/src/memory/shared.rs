@@ -53,6 +53,8 @@ pub(super) struct Backing {
     pub(super) extent: Extent,
     /// Keeps the addresses valid; a quarantine may hold it for longer than `self` lives.
     pub(super) owner: Kept,
+    /// Of the atomics that have been lent, or 0: Rust does not allow atomics of two sizes to race.
+    atomic_size: atomic::AtomicUsize,
 }
 
 // SAFETY: the bytes are reached only by racy copies and as atomics, and `owner` is `Send + Sync`.
@@ -161,7 +163,7 @@ impl<T: Pod> Memory<T> {
     }
 
     fn new(extent: Extent, owner: Kept) -> Self {
-        Self { backing: Arc::new(Backing { extent, owner }), element: PhantomData }
+        Self { backing: Arc::new(Backing { extent, owner, atomic_size: 0.into() }), element: PhantomData }
     }
 
     /// The number of elements.
@@ -223,11 +225,19 @@ impl<T: Pod> Memory<T> {
     }
 
     /// The elements as atomics. libfabric does not promise that its own atomics exclude these.
+    ///
+    /// One memory is used as atomics of one size only, whatever it is [cast](Self::cast) to.
     pub fn as_atomic(&self) -> Result<&[T::Atomic]>
     where
         T: HasAtomic,
     {
-        let start = self.host_range(0, self.len())?;
+        let (start, size, lent) = (self.host_range(0, self.len())?, size_of::<T>(), &self.backing.atomic_size);
+        if lent.load(Ordering::Relaxed) != size
+            && let Err(other) = lent.compare_exchange(0, size, Ordering::Relaxed, Ordering::Relaxed)
+            && other != size
+        {
+            return Err(Error::invalid(format!("this memory is used as atomics of {other} bytes, so not of {size}")));
+        }
         // SAFETY: an atomic has its integer's size and alignment on 64-bit targets, and allows shared writes.
         Ok(unsafe { slice::from_raw_parts(start.cast(), self.len()) })
     }
