@@ -60,11 +60,3 @@ fn without_its_driver_it_is_unsupported() {
         transfers::sizes(&pair, &[8, 100_000]).and_then(|()| transfers::buffers(&pair)).expect("host memory works");
     }
 }
-
-#[test]
-fn one_memory_lends_atomics_of_one_size() -> TestResult {
-    let words = Memory::<u64>::zeroed(4)?;
-    assert_eq!(words.as_atomic()?.len(), words.cast::<i64>()?.as_atomic()?.len());
-    assert_fails(words.cast::<u32>()?.as_atomic(), ErrorKind::InvalidInput, "atomics of 8 bytes");
-    Ok(())
-}

@@ -113,3 +113,11 @@ fn a_hundred_thousand_dropped_regions_cost_nothing() {
         transfers::sizes(&pair, &[8])
     });
 }
+
+#[test]
+fn one_memory_lends_atomics_of_one_size() -> TestResult {
+    let words = Memory::<u64>::zeroed(4)?;
+    assert_eq!(words.as_atomic()?.len(), words.cast::<i64>()?.as_atomic()?.len());
+    assert_fails(words.cast::<u32>()?.as_atomic(), ErrorKind::InvalidInput, "atomics of 8 bytes");
+    Ok(())
+}
