@@ -18,7 +18,12 @@ use crate::{
     },
 };
 use libfabric_sys as sys;
-use std::{any::Any, collections::VecDeque, sync::Arc, task::Waker};
+use std::{
+    any::Any,
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    task::Waker,
+};
 
 /// A message. Its bytes stay as they are until it is given back.
 pub(crate) struct Delivery {
@@ -81,6 +86,27 @@ struct Fill {
     bytes: usize,
     end: usize,
     is_released: bool,
+    /// Every message before this offset has completed.
+    front: usize,
+    /// The start and end of each that has completed beyond it.
+    ahead: BTreeMap<usize, usize>,
+}
+
+impl Fill {
+    /// Records a message. False if its completion is a repeat, which for an empty message cannot be told.
+    fn admit(&mut self, start: usize, end: usize) -> bool {
+        if start == end {
+            return true;
+        }
+        if start != self.front {
+            return start > self.front && self.ahead.insert(start, end).is_none();
+        }
+        self.front = end;
+        while let Some(end) = self.ahead.remove(&self.front) {
+            self.front = end;
+        }
+        true
+    }
 }
 
 impl Drop for Tray {
@@ -226,6 +252,9 @@ impl State {
                 let error = Error::new(ErrorKind::Other, "the provider reported a message outside its buffer");
                 return self.spoil(index, place, error);
             };
+            if !tray.fill.admit(offset, end) {
+                return;
+            }
             (tray.fill.bytes, tray.fill.end) = (tray.fill.bytes + report.len, tray.fill.end.max(end));
             if report.len > longest {
                 self.report_failure(place, Arrival::Failure(truncation(Verb::Receive, longest, Some(report.len))));
