@@ -164,3 +164,28 @@ fn a_receiver_closes_over_a_message_that_has_stopped_halfway() {
         Ok(())
     });
 }
+
+/// tcp lets a receive take a message that is arriving at another endpoint, which goes on filling the buffer.
+#[test]
+fn a_buffer_that_comes_back_is_not_filled_by_another_endpoint() {
+    const LEN: usize = 32 << 20;
+    on(&["tcp"], Caps::TAGGED, |info| {
+        let Pair { a: sender, b: addressee, to_b, .. } =
+            Pair::of(Endpoint::open(&Domain::open(info)?)?, Endpoint::open(&Domain::open(info)?)?)?;
+        let turn = || sender.domain().progress().and(addressee.domain().progress());
+        let hello = (sender.send(to_b, b"hello").tag(0).post()?, addressee.recv(vec![0u8; 8]).tag(0).post()?);
+        assert!((0..30_000).any(|_| turn().is_ok() && hello.1.done_within(std::time::Duration::from_millis(1))));
+
+        let _long = sender.send(to_b, vec![1u8; LEN]).tag(1).post()?;
+        addressee.receive_queue().wait_event(SHORT).unwrap_err();
+        let other = Endpoint::open(addressee.domain())?;
+        let receive = other.recv(vec![0u8; LEN]).tag(1).post()?;
+        drop(other);
+        let (error, buffer) = receive.wait().unwrap_err().into_parts();
+        assert_eq!(error.kind(), Closed);
+        let before = buffer.clone();
+        (0..1000).try_for_each(|_| turn())?;
+        assert!(buffer == before, "the buffer was written after it came back");
+        Ok(())
+    });
+}

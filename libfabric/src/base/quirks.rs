@@ -73,6 +73,8 @@ pub(crate) struct Quirks {
     pub(crate) lost_peer_is_io_error: bool,
     /// An untagged receive takes a message from any peer, whichever it names.
     pub(crate) ignores_untagged_source: bool,
+    /// A tagged receive can take an early message of another endpoint of the domain, which then fills its buffer.
+    pub(crate) shares_early_messages: bool,
     /// It matches a message that came early by the mask of some former receive, not by that of the one being posted.
     pub(crate) mixes_up_masks: bool,
     /// A tagged message on a connection crashes the receiver.
@@ -202,6 +204,7 @@ impl Quirks {
             drops_transmits_when_full: rxd && before(2, 6),
             lost_peer_is_io_error: sockets,
             ignores_untagged_source: tcp && !rxm,
+            shares_early_messages: tcp && !rxm,
             mixes_up_masks: shm && before(1, 22),
             has_no_tags_on_connections: tcp,
             ignores_match_complete: software || efa || rxm || rxd,

@@ -64,6 +64,8 @@ pub(crate) struct DomainInner {
     pub(crate) drivers: Arc<Drivers>,
     pub(crate) quarantine: Arc<Quarantine>,
     pub(crate) keys_used: AtomicU64,
+    /// How many endpoints with the quirk `shares_early_messages` have been opened.
+    pub(crate) sharers: AtomicU64,
     /// A weak handle on the event queue of its connections.
     pub(crate) switchboard: parking_lot::Mutex<Option<Box<dyn std::any::Any>>>,
     pub(crate) fid: Arc<Fid>,
@@ -131,6 +133,7 @@ impl Domain<Shared> {
             drivers: Drivers::new(process, M::SHARED),
             quarantine: Arc::default(),
             keys_used: AtomicU64::new(0),
+            sharers: AtomicU64::new(0),
             switchboard: Default::default(),
             fid: Arc::new(fid),
             fabric: fabric.clone(),

@@ -22,7 +22,12 @@ use crate::{
         slot::{Phase, Token},
     },
 };
-use std::{future::poll_fn, sync::Arc, task::Poll, time::Duration};
+use std::{
+    future::poll_fn,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::Poll,
+    time::Duration,
+};
 
 /// How long a close waits for operations that stand in its way.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -180,8 +185,11 @@ impl<M: Threading> PortInner<M> {
 
     pub(crate) fn is_at_risk(&self) -> bool {
         let quirks = self.info.quirks();
+        let may_be_anothers = self.domain.0.sharers.load(Relaxed) > 1;
         let is_risky = |verb: Verb| {
-            (verb.fills() && quirks.cannot_close_on_receive) || (!verb.is_receive() && quirks.cannot_close_on_transmit)
+            (verb == Verb::TaggedReceive && may_be_anothers)
+                || (verb.fills() && quirks.cannot_close_on_receive)
+                || (!verb.is_receive() && quirks.cannot_close_on_transmit)
         };
         self.sides().into_iter().any(|Side { queue, lane }| {
             queue.with(|state| {

@@ -18,7 +18,7 @@ use crate::{
         neighbours::{self, Confinement, Member},
         process::Process,
         signals,
-        threading::{Handle, Threading, clone_handle},
+        threading::{Handle, Threading, clone_handle, contain},
     },
     completion::{CompletionQueue, Counted, Counter},
     discovery::{Caps, EndpointType, Info, Limit, Mode, MrMode, OwnedInfo, TrafficClass},
@@ -31,7 +31,10 @@ use libfabric_sys as sys;
 use parking_lot::Mutex;
 use std::{
     ptr,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 /// The last handle closes the endpoint. Operations and regions do not hold one.
@@ -262,6 +265,7 @@ impl<M: Threading> Port<M> {
         let give_up = |_: &Error| queues.iter().for_each(|queue| queue.0.prepare_for_close());
         let (limits, member) = fid.set_up(|| set_up().inspect_err(give_up))?;
         member.iter().try_for_each(neighbours::add_endpoint)?;
+        count_sharer(domain, &info);
 
         let has_room = info.limit(Limit::ReceiveIovLimit) > 1 && !limits.needs_registration;
         let mapping = (info.quirks().mishandles_truncation && has_room).then(sink).flatten();
@@ -370,6 +374,18 @@ pub(super) fn check_belongs<M: Threading>(info: &Info, domain: &Domain<M>) -> Re
         return Err(Error::invalid(format!("{info} does not describe an endpoint of {domain:?}")));
     }
     Ok(())
+}
+
+fn count_sharer<M: Threading>(domain: &Domain<M>, info: &Info) {
+    let is_tagged = info.endpoint_type() == EndpointType::Rdm && info.caps().contains(Caps::TAGGED);
+    if is_tagged && info.quirks().shares_early_messages && domain.0.sharers.fetch_add(1, Relaxed) == 1 {
+        contain(|| {
+            log::warn!(
+                "{domain:?} has several tagged endpoints, and a receive on one can take a message that reached another \
+                 early; give each its own tags or its own domain"
+            );
+        });
+    }
 }
 
 fn open_event_queue<M: Threading>(domain: &Domain<M>) -> Result<Arc<Fid>> {
