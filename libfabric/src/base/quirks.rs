@@ -260,7 +260,10 @@ impl Quirks {
             closes_after_every_packet,
             cannot_close_on_claim: efa && !before(1, 22),
             // rxm crashes on a message of which only some segments have arrived.
-            cannot_close_on_receive: has_shm || (tcp && before(1, 22)) || (rxm && !before(2, 0)),
+            cannot_close_on_receive: has_shm
+                || (tcp && before(1, 22))
+                || (rxm && !before(2, 0))
+                || (closes_after_every_packet && !before(1, 22)),
         }
     }
 }

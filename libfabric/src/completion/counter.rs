@@ -180,7 +180,10 @@ impl<M: Threading> Counter<M> {
     /// The count, or an error if it is short of `threshold` and operations have failed.
     pub(crate) fn count_towards(&self, threshold: u64) -> Result<u64> {
         let count = self.successes()?;
-        match if count < threshold { self.errors()? } else { 0 } {
+        let errors = if count < threshold { self.errors()? } else { 0 };
+        // Successes that came before those errors may have come after the first look.
+        let count = if errors > 0 { self.successes()? } else { count };
+        match if count < threshold { errors } else { 0 } {
             0 => Ok(count),
             errors => Err(Error::new(
                 ErrorKind::Other,
