@@ -106,6 +106,10 @@ fn a_killed_peer_ends_no_wait_but_by_an_error_or_its_deadline() {
             let peer = link.introduce(&a)?;
             a.send(peer, b"hello").post()?.wait_timeout(LONG)?;
             link.meet_while_polling(a.domain())?;
+            // A peer that still runs may take the message: in its last poll, or on a thread of its provider.
+            let child = link.child_id().expect("this is the first process") as libc::pid_t;
+            // SAFETY: the child has not been reaped, and waiting for its stop does not reap it.
+            unsafe { (libc::kill(child, libc::SIGSTOP), libc::waitpid(child, std::ptr::null_mut(), libc::WUNTRACED)) };
             let sent = a.send(peer, vec![0u8; LARGE]).delivered().post()?;
             assert!(!sent.done_within(SHORT));
             link.kill();
