@@ -89,6 +89,8 @@ fn exchange(from: &Endpoint, peer: Peer, to: &Endpoint) -> Result<()> {
 fn operations(info: &Info) -> TestResult {
     let count = setting("SOAK_OPERATIONS", 5000);
     let Pair { a, b, to_b, .. } = Pair::open(info)?;
+    // A thread opens one descriptor the first time that it sleeps.
+    a.receive_queue().wait_event(SHORT).unwrap_err();
     let memory = Memory::from_vec(pattern(4096, 1));
     let region = MemoryRegion::new(&b, &memory, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
     let (mut receives, mut accesses, remote) = (OpSet::new(), OpSet::new(), region.remote());

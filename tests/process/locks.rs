@@ -131,9 +131,11 @@ fn post_and_cancel<M: Threading>(endpoint: &Endpoint<M>) -> TestResult {
 #[test]
 fn threads_with_their_own_queues_are_inside_together_where_the_model_allows() {
     with_layer(|layer| {
+        // Not tcp, which from 2.0 gets one lock for a whole domain unless that is thread-safe.
+        let provider = tested().into_iter().rfind(|provider| provider != "tcp").ok_or("another provider is needed")?;
         for model in MODELS {
             layer.set("reset", 1).set("threading", model as i64);
-            let Pair { a, b, .. } = Pair::open(&info(&tested()[0], Caps::MSG))?;
+            let Pair { a, b, .. } = Pair::open(&info(&provider, Caps::MSG))?;
             layer.set("linger_us", 200);
             alongside(&[&|| post_and_cancel(&a), &|| post_and_cancel(&b)], || {
                 until(|| layer.get("calls.post") > 20);

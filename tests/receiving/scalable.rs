@@ -85,7 +85,12 @@ fn one_queue_and_one_counter_can_serve_every_context() -> TestResult {
 }
 
 #[test]
-fn a_context_outlives_the_others_and_the_last_gives_every_buffer_back() -> TestResult {
+fn a_context_outlives_the_others_and_the_last_gives_every_buffer_back() {
+    // Another test's child process would inherit the listening socket.
+    isolated(outlive_and_give_back);
+}
+
+fn outlive_and_give_back() -> TestResult {
     let domain = Domain::open(&scalable()?)?;
     let endpoint = ScalableEndpoint::open(&domain)?;
     let (address, itself) = (endpoint.address().clone(), endpoint.insert(endpoint.address())?);
