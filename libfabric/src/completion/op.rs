@@ -26,6 +26,8 @@ use std::{
 /// How long a deadline is overrun, at most, to learn whether a cancelled receive had a message after all.
 const CANCEL_GRACE: Duration = Duration::from_millis(20);
 
+const SHORT_TRIES: u32 = if cfg!(loom) { 1 } else { 128 };
+
 /// An operation under way. Waiting for it, or awaiting it, gives the buffer back.
 ///
 /// Dropping it never blocks: a receive is cancelled, a transmit goes on, and the library drops the buffer once the
@@ -111,7 +113,7 @@ impl<T: Outcome, M: Threading> Op<T, M> {
     /// Blocks until the operation is over, keeping its domain moving meanwhile.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn wait(self) -> OpResult<T> {
-        self.take_success(true).or_else(|op| op.wait_slowly(None))
+        self.spin_then(|op| op.wait_slowly(None))
     }
 
     /// Like [`wait`](Self::wait), but cancels the operation at the deadline.
@@ -129,6 +131,23 @@ impl<T: Outcome, M: Threading> Op<T, M> {
         let mut this = ManuallyDrop::new(self);
         if !this.finish_shortly(may_poll) {
             return Err(ManuallyDrop::into_inner(this));
+        }
+        // SAFETY: the value is initialised and released, and `this` is not dropped.
+        Ok(unsafe { this.held.assume_init_read() })
+    }
+
+    /// Tries the short way a few times, so that a prompt reply does not pay for leaving the general wait.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn spin_then(self, wait: impl FnOnce(Self) -> OpResult<T>) -> OpResult<T> {
+        let (mut this, mut tries) = (ManuallyDrop::new(self), SHORT_TRIES);
+        while !this.finish_shortly(true) {
+            tries -= 1;
+            if tries == 0 || !this.pending().is_some_and(|(queue, token)| is_worth_spinning(queue, token)) {
+                // Both ways leave from `held`, which lets the short one keep it in registers.
+                // SAFETY: `this` is not dropped, and is not used again but for the `held` that is written here.
+                this.held = MaybeUninit::new(wait(unsafe { ptr::read(&*this) })?);
+                break;
+            }
         }
         // SAFETY: the value is initialised and released, and `this` is not dropped.
         Ok(unsafe { this.held.assume_init_read() })
@@ -178,7 +197,7 @@ impl<T: Outcome, M: Threading> Op<T, M> {
     /// Waits for an operation whose buffer may be borrowed: it neither returns nor unwinds before release.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn wait_for_release(self) -> OpResult<T> {
-        self.take_success(true).or_else(|op| {
+        self.spin_then(|op| {
             if let Stage::Pending(queue, token) = &op.stage {
                 release(queue, *token, None);
             }
@@ -238,6 +257,12 @@ impl<T: Outcome, M: Threading> Op<T, M> {
             queue.with(|state| state.cancel(token));
         }
     }
+}
+
+/// Whether polling this queue alone, at once, may end the operation.
+#[inline(always)]
+fn is_worth_spinning<M: Threading>(queue: &Queue<M>, token: Token) -> bool {
+    queue.process.is_surely_usable() && queue.domain.0.drivers.has_one() && !queue.briefly(|state| state.is_over(token))
 }
 
 fn verdict_of(token: Token) -> impl FnMut(&mut State) -> Option<Verdict> {

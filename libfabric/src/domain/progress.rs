@@ -138,6 +138,11 @@ impl Drivers {
         self.snapshot().iter().fold(false, |moved, driver| driver.progress.try_progress() | moved)
     }
 
+    #[inline]
+    pub(crate) fn has_one(&self) -> bool {
+        self.count.load(Relaxed) == 1
+    }
+
     /// Polls the queues that nobody is polling; `own` is one that the caller polls.
     #[inline]
     pub(crate) fn progress_others(&self, own: Option<&Attendance>) -> bool {

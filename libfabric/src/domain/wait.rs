@@ -84,8 +84,8 @@ impl Wait {
         if moved {
             (self.quiet_since, self.drowsy) = (None, false);
         }
-        self.turns += 1;
-        if self.timeout.is_some() || self.turns >= TURNS_PER_READING {
+        self.turns = self.turns.saturating_add(1);
+        if self.timeout.is_some() || (self.turns >= TURNS_PER_READING && (self.deadline.is_some() || !spins)) {
             self.turns = 0;
             if let Some(quiet) = self.read_clock().filter(|&quiet| !spins && quiet >= YIELD_AFTER) {
                 self.turns = TURNS_PER_READING;

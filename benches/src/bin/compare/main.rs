@@ -24,7 +24,7 @@ fn print_row(row: &Row, measured: &Measured) -> bool {
     let spread = quartiles.map(|(low, high)| format!(" ({low:.2} to {high:.2})")).unwrap_or_default();
     let (miss, digits) = (if is_met { "" } else { ", **missed**" }, if theirs < 100.0 { 2 } else { 0 });
     println!(
-        "| {} | {} | {ours:.digits$} | {theirs:.digits$} | {ratio:.2}{spread} | {target}{miss} |",
+        "| {} | {} | {ours:.digits$} | {theirs:.digits$} | {ratio:.3}{spread} | {target}{miss} |",
         row.work, row.beside
     );
     is_met

@@ -151,7 +151,9 @@ impl Meter {
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
         let start = |core, role: &[&str]| {
             let mut command = self.command(&["taskset", core], run);
-            command.args((run.program == "ofi").then_some("pingpong"));
+            if run.program == "ofi" {
+                command.args(["pingpong", "-s", "127.0.0.1"]).stderr(Stdio::null());
+            }
             command.args(["-p", run.provider, "-e", "rdm", "-m", "tagged", "-S", "8", "-I", &count.to_string()]);
             command.args(role).spawn()
         };
