@@ -10,6 +10,7 @@ use support::*;
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -21,11 +22,13 @@ static ALLOCATOR: Counting = Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        BYTES.set(BYTES.get().wrapping_add(layout.size()));
         // SAFETY: the caller's contract.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        BYTES.set(BYTES.get().wrapping_sub(layout.size()));
         // SAFETY: the caller's contract.
         unsafe { System.dealloc(start, layout) }
     }
@@ -96,6 +99,23 @@ fn a_wait_that_sleeps_allocates_nothing() {
             assert!(!incoming.done_within(SHORT / 3));
             Ok(())
         });
+        Ok(())
+    });
+}
+
+#[test]
+fn an_outstanding_operation_costs_at_most_256_bytes() {
+    const COUNT: usize = 2048;
+    on(&["shm"], Caps::TAGGED, |info| {
+        let endpoint = Endpoint::open(&Domain::open(info)?)?;
+        let (mut buffers, mut set) = (vec![vec![0u8; 8]; COUNT], OpSet::new());
+        let before = BYTES.get();
+        while let Some(buffer) = buffers.pop() {
+            set.insert((), endpoint.recv(buffer).tag(1).post()?);
+        }
+        let each = BYTES.get().wrapping_sub(before) / COUNT;
+        println!("{each} bytes each");
+        assert!((1..=256).contains(&each), "{each} bytes each");
         Ok(())
     });
 }
