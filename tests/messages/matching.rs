@@ -49,6 +49,8 @@ in_both_modes! {
             send = data.into_iter().fold(send, SendBuilder::data);
             send = level.into_iter().fold(send, SendBuilder::completion);
             let incoming = receive.post()?;
+            // This ends the receive's batch; sockets loses the data of a message that comes before its receive.
+            b.domain().progress()?;
             if injects { send.inject() } else { send }.wait()?;
             let received = incoming.wait_timeout(LONG)?;
             assert_eq!((received.message(), received.data()), (&message[..], data), "{form:05b} {level:?}");

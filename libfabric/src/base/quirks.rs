@@ -145,6 +145,8 @@ pub(crate) struct Quirks {
     pub(crate) cannot_close_reachable_regions: bool,
     /// With a send, write or atomic unfinished, closing hangs, or leaves the buffer in the peer's reach.
     pub(crate) cannot_close_on_transmit: bool,
+    /// Closing over an unfinished send crashes the peer, once that receives the message.
+    pub(crate) cannot_close_on_send: bool,
     /// Closing also hangs on packets that have no completion: an inject, or the greeting that a refused transmit sent.
     pub(crate) closes_after_every_packet: bool,
     /// With a message claimed, and neither received nor discarded, closing crashes.
@@ -257,6 +259,7 @@ impl Quirks {
             lends_mappings: has_shm,
             cannot_close_reachable_regions: efa && !efa_direct,
             cannot_close_on_transmit: has_shm || closes_after_every_packet,
+            cannot_close_on_send: rxm && !before(2, 0),
             closes_after_every_packet,
             cannot_close_on_claim: efa && !before(1, 22),
             // rxm crashes on a message of which only some segments have arrived.

@@ -294,8 +294,8 @@ impl State {
 
     /// Makes a provider's error for an operation read as it does on the others.
     pub(super) fn explain(&mut self, index: u32, error: Error) -> Error {
-        let (lane, marks) = (self.slot(index).lane, self.slot(index).marks);
-        let is_expected = marks.contains(Marks::CANCELLED) || self.lane(lane).refusal.is_some();
+        let lane = self.slot(index).lane;
+        let is_expected = self.is_withdrawn(index) || self.lane(lane).refusal.is_some();
         let unreachable_codes = self.lane(lane).setup.info.quirks().unreachable_codes;
         let error = match error.code().unwrap_or(0) {
             sys::FI_ECANCELED if is_expected => return self.cancellation(index),

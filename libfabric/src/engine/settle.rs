@@ -193,9 +193,15 @@ impl State {
         is_fresh
     }
 
+    /// A transmit that the provider has taken may arrive whatever becomes of it, so it never ends as cancelled.
+    pub(super) fn is_withdrawn(&mut self, index: u32) -> bool {
+        let slot = self.slot(index);
+        slot.marks.contains(Marks::CANCELLED) && (slot.verb.is_receive() || slot.phase == Phase::Queued)
+    }
+
     pub(super) fn cancellation(&mut self, index: u32) -> Error {
-        let (lane, marks) = (self.slot(index).lane, self.slot(index).marks);
-        let refusal = self.lane(lane).refusal.clone().filter(|_| !marks.contains(Marks::CANCELLED));
+        let (lane, is_withdrawn) = (self.slot(index).lane, self.is_withdrawn(index));
+        let refusal = self.lane(lane).refusal.clone().filter(|_| !is_withdrawn);
         refusal.unwrap_or_else(|| Error::from_code(self.slot(index).verb.call(), sys::FI_ECANCELED))
     }
 

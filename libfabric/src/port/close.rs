@@ -188,6 +188,7 @@ impl<M: Threading> PortInner<M> {
         let may_be_anothers = self.domain.0.sharers.load(Relaxed) > 1;
         let is_risky = |verb: Verb| {
             (verb == Verb::TaggedReceive && may_be_anothers)
+                || (matches!(verb, Verb::Send | Verb::TaggedSend) && quirks.cannot_close_on_send)
                 || (verb.fills() && quirks.cannot_close_on_receive)
                 || (!verb.is_receive() && quirks.cannot_close_on_transmit)
         };
