@@ -20,7 +20,12 @@ enum Weather {
 }
 
 /// Not `stale`: a success that is read as its endpoint closes cannot be told from a true one.
-const STRAYS: [&str; 7] = ["null", "null_error", "stale_error", "repeat", "repeat_error", "replay", "replay_error"];
+const STRAYS: [&str; 7] = ["null", "null_error", "stale_error", "repeat", "replay", "repeat_error", "replay_error"];
+
+/// By seed: how many of the strays are injected, and whether claims and inboxes are used. libfabric has a claim's
+/// receive use its peek's context, and a multi-receive buffer keep its own, so a copy of an earlier entry for the one,
+/// or an error for the other, cannot be told from a true one.
+const MIXES: [(usize, bool, bool); 3] = [(5, false, true), (3, true, true), (7, false, false)];
 
 const FAILING: [&str; 12] = [
     "post",
@@ -60,14 +65,14 @@ impl Weather {
         again(plain, more)
     }
 
-    fn change(self, random: &mut Rng) {
+    fn change(self, random: &mut Rng, strays: usize) {
         let Some(layer) = self.layer() else { return };
         match random.u8(..40) {
             0 => _ = layer.set("eagain.percent", [0, 0, 30, 90][random.usize(..4)]),
             1 => _ = layer.set("eagain.next", random.i64(1..50)),
             2..6 => {
                 // A receive that immediate data took is posted again, so a copy of that entry would be a true one.
-                let kinds = if layer.get("demand.rx_cq_data") == 1 { 3 } else { STRAYS.len() };
+                let kinds = if layer.get("demand.rx_cq_data") == 1 { 3 } else { strays };
                 layer.set(&format!("cq.{}", STRAYS[random.usize(..kinds)]), random.i64(1..4));
             }
             6..12 if matches!(self, Self::Failing(_)) => {
@@ -113,9 +118,11 @@ impl log::Log for Refusals {
 
 fn episode<M: Threading>(info: &Info, seed: u64, weather: Weather) -> Result<crate::ending::Tally> {
     let mut world = World::<M>::new(info, seed, matches!(weather, Weather::Failing(_)))?;
+    let (strays, may_claim, may_use_inbox) = weather.layer().map_or((0, true, true), |_| MIXES[seed as usize % 3]);
+    (world.may_claim, world.may_use_inbox) = (may_claim, may_use_inbox);
     let mut random = Rng::with_seed(!seed);
     for _ in 0..EPISODE {
-        weather.change(&mut random);
+        weather.change(&mut random, strays);
         world.step();
     }
     Ok(world.end())

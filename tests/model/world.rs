@@ -49,6 +49,8 @@ pub struct World<M: Threading> {
     pub strays: Vec<MemoryRegion<u8, M>>,
     pub receives: Held<Received<Lent<M>>, M>,
     pub transmits: Held<Lent<M>, M>,
+    pub may_claim: bool,
+    pub may_use_inbox: bool,
     may_forget: bool,
     may_close: bool,
 }
@@ -65,6 +67,8 @@ impl<M: Threading> World<M> {
         });
         Ok(Self {
             sites: sites.collect::<Result<_>>()?,
+            may_claim: true,
+            may_use_inbox: true,
             // An episode without these is held to more: nothing may leak, and nothing may fail.
             may_forget: random.u8(..4) == 0,
             may_close: random.u8(..3) > 0,
@@ -93,8 +97,8 @@ impl<M: Threading> World<M> {
             90..125 => self.receives.meddle(&mut self.random, oracle, self.may_forget),
             125..165 => self.transmits.meddle(&mut self.random, oracle, self.may_forget),
             165..168 => self.borrow(node),
-            168..171 => self.claim(node),
-            171..174 => self.use_inbox(node),
+            168..171 if self.may_claim => self.claim(node),
+            171..174 if self.may_use_inbox => self.use_inbox(node),
             174..178 => self.register(node),
             178..180 => self.remove_peer(node),
             180..183 => self.take_events(node),
