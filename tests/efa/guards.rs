@@ -179,6 +179,8 @@ fn closing_does_not_wait_for_a_peer_that_never_polls() -> TestResult {
         drop(endpoint);
         assert!(receive.wait_timeout(LONG).unwrap_err().into_buffer().is_some(), "{kind}");
         match transmit.wait_timeout(LONG) {
+            // On 1.22 an endpoint gets its packet buffers as it opens, so its device takes a message unpolled.
+            Ok(_) if kind == "send" => assert_eq!(libfabric::version(), libfabric::Version::new(1, 22)),
             Ok(_) => assert_eq!(kind, "inject"),
             failed => assert_fails(failed, ErrorKind::Closed, "closed"),
         }
