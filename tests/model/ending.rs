@@ -21,7 +21,7 @@ pub struct Tally {
 
 /// Whether docs/safety.md lists operations that this provider cannot close on.
 pub fn can_linger(info: &Info) -> bool {
-    if info.provider().ends_with("ofi_rxm") && version() >= Version::new(2, 0) {
+    if info.provider().ends_with("ofi_rxm") && version() >= Version::new(1, 22) {
         return true;
     }
     let core = info.provider().split(';').next();

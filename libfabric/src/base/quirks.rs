@@ -262,10 +262,10 @@ impl Quirks {
             cannot_close_on_send: rxm && !before(2, 0),
             closes_after_every_packet,
             cannot_close_on_claim: efa && !before(1, 22),
-            // rxm crashes on a message of which only some segments have arrived.
+            // rxm hangs or crashes on a message of which only some segments have arrived.
             cannot_close_on_receive: has_shm
                 || (tcp && before(1, 22))
-                || (rxm && !before(2, 0))
+                || (rxm && !before(1, 22))
                 || (closes_after_every_packet && !before(1, 22)),
         }
     }
