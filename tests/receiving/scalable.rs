@@ -20,6 +20,10 @@ fn each_thread_talks_through_contexts_of_its_own() -> TestResult {
     let (a, b) = (ScalableEndpoint::open(&domain)?, ScalableEndpoint::open(&domain)?);
     assert_eq!((a.transmit_contexts().len(), a.receive_contexts().len()), (2, 3));
     let (to_a, to_b) = (b.insert(a.address())?, a.insert(b.address())?);
+    // Without this, a message may overtake the greeting of another context, and have no source; see docs/contexts.md.
+    let greeting = b.receive_contexts()[0].recv(vec![0u8; 8]).post()?;
+    a.transmit_contexts()[0].send(to_b, b"hello").post()?.wait_timeout(LONG)?;
+    assert_eq!(greeting.wait_timeout(LONG)?.source(), Some(to_a));
     std::thread::scope(|threads| {
         let lanes = [0, 1].map(|lane| {
             let (transmit, receive) = (a.transmit_contexts()[lane].clone(), b.receive_contexts()[lane + 1].clone());
@@ -29,7 +33,8 @@ fn each_thread_talks_through_contexts_of_its_own() -> TestResult {
                     let incoming = receive.recv(vec![0u8; 5000]).tag(round).post()?;
                     let sent = transmit.send(to_lane.clone()?, pattern(5000, lane as u8)).tag(round).post()?;
                     let received = incoming.wait_timeout(LONG)?;
-                    assert!(received.message() == sent.wait_timeout(LONG)? && received.source() == Some(to_a));
+                    assert!(received.message() == sent.wait_timeout(LONG)?);
+                    assert_eq!(received.source(), Some(to_a));
                 }
                 Ok::<(), Error>(())
             })
