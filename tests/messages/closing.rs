@@ -189,3 +189,50 @@ fn a_buffer_that_comes_back_is_not_filled_by_another_endpoint() {
         Ok(())
     });
 }
+
+#[test]
+fn a_long_message_can_be_received_after_its_sender_was_dropped() {
+    for caps in [Caps::MSG, Caps::MSG | Caps::SOURCE] {
+        on(&["tcp;ofi_rxm"], caps, |info| {
+            let Pair { domain, a, b, to_b, .. } = acquainted::<Shared>(info)?;
+            let drops = Drops::default();
+            assert!(!a.send(to_b, drops.watch(pattern(1 << 20, 1))).post()?.done_within(SHORT));
+            drop(a);
+            b.receive_queue().wait_event(SHORT).unwrap_err();
+            assert!(b.recv(vec![0u8; 1 << 20]).post()?.wait_timeout(LONG)?.message() == pattern(1 << 20, 1));
+            poll_until(&domain, || drops.count() == 1);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_long_message_whose_sender_has_died_fails_its_receive() {
+    two_processes(
+        &["tcp;ofi_rxm"],
+        Caps::MSG,
+        |info, link| {
+            let endpoint = Endpoint::open(&Domain::open(info)?)?;
+            link.introduce(&endpoint)?;
+            endpoint.recv(vec![0u8; 8]).post()?.wait_timeout(LONG)?;
+            link.meet_while_polling(endpoint.domain())?;
+            link.kill();
+            // Long enough for the provider to notice.
+            endpoint.receive_queue().wait_event(5 * SHORT).unwrap_err();
+            let received = endpoint.recv(vec![0u8; 1 << 20]).post().and_then(|op| op.wait_timeout(LONG));
+            returned(received, Unreachable, "");
+            assert_delivers(&endpoint, endpoint.insert(&endpoint.address()?)?, &endpoint);
+            Ok(())
+        },
+        |info, link| {
+            let endpoint = Endpoint::open(&Domain::open(info)?)?;
+            let peer = link.introduce(&endpoint)?;
+            endpoint.send(peer, b"hello").post()?.wait_timeout(LONG)?;
+            let sent = endpoint.send(peer, pattern(1 << 20, 1)).post()?;
+            sent.done_within(SHORT);
+            link.meet()?;
+            sent.done_within(LONG);
+            Ok(())
+        },
+    );
+}

@@ -21,11 +21,7 @@ pub struct Tally {
 
 /// Whether docs/safety.md lists operations that this provider cannot close on.
 pub fn can_linger(info: &Info) -> bool {
-    if info.provider().ends_with("ofi_rxm") && version() >= Version::new(1, 22) {
-        return true;
-    }
-    let core = info.provider().split(';').next();
-    matches!(core, Some("shm" | "efa")) || (core == Some("tcp") && version() < Version::new(1, 22))
+    matches!(info.provider(), "shm" | "efa") || info.provider().ends_with("ofi_rxm")
 }
 
 /// Whether one transmit that the provider never took costs its endpoint, as docs/efa.md says.

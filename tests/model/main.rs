@@ -21,7 +21,7 @@ use support::*;
 
 /// By default, rxm fills 64 MiB of buffers for each endpoint.
 const VARIABLES: [(&str, &str); 2] = [
-    // Safety on rxm from 2.0 assumes this one; see docs/safety.md.
+    // Safety on rxm from 1.22 assumes this one; see docs/providers.md.
     ("FI_OFI_RXM_SAR_LIMIT", "0"),
     ("FI_OFI_RXM_MSG_RX_SIZE", "128"),
 ];

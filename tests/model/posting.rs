@@ -53,6 +53,7 @@ impl<M: Threading> World<M> {
         let Some(peer) = self.peer(node, to) else { return };
         let channel = CHANNELS[self.random.usize(..CHANNELS.len())];
         let len = if channel == LOSSY && self.random.u8(..8) == 0 { 0 } else { self.length(channel.longest) };
+        let len = len.min(self.longest_message);
         let data = (self.random.u8(..4) == 0).then(|| self.random.u32(..).into());
         let job = Job::Send { to, channel, len, data, fate: Fate::Owed };
         let Some((id, buffer)) = self.lend(node, &message(self.oracle.ledger.next_id(), len), job) else { return };
@@ -166,7 +167,7 @@ impl<M: Threading> World<M> {
             // A message that nothing takes can hold up later ones.
             self.receive_the_rest();
         }
-        let (id, len) = (self.oracle.ledger.next_id(), self.length(100_000));
+        let (id, len) = (self.oracle.ledger.next_id(), self.length(self.longest_message.min(100_000)));
         let (tag, manner) = (16 + id as u64, self.random.u8(..4));
         let channel = Channel { tag: Some(tag), longest: len };
         let (mut sent, mut room) =

@@ -21,6 +21,9 @@ fn loses_early_data(info: &Info) -> bool {
     info.provider() == "sockets" || (info.provider() == "efa" && version() < Version::new(1, 22))
 }
 
+/// On rxm, a longer message crashes its receiver if their connection breaks first; that is listed there too.
+const LONGEST_ON_BROKEN_RXM: usize = 16 << 10;
+
 /// A domain, with what its endpoints may share.
 pub struct Site<M: Threading> {
     pub domain: Domain<M>,
@@ -51,8 +54,12 @@ pub struct World<M: Threading> {
     pub transmits: Held<Lent<M>, M>,
     pub may_claim: bool,
     pub may_use_inbox: bool,
+    pub longest_message: usize,
+    most_open: usize,
     may_forget: bool,
     may_close: bool,
+    /// A refused access breaks its connection.
+    may_drop_regions: bool,
 }
 
 impl<M: Threading> World<M> {
@@ -65,13 +72,20 @@ impl<M: Threading> World<M> {
             let _thread = shared.filter(|_| wants_thread).map(Domain::progress_thread).transpose()?;
             Ok(Site { queue: CompletionQueue::open(&domain)?, vector: AddressVector::open(&domain)?, domain, _thread })
         });
+        let sites = sites.collect::<Result<_>>()?;
+        // An episode without these is held to more: nothing may leak, and nothing may fail.
+        let (may_forget, may_close) = (random.u8(..4) == 0, random.u8(..3) > 0);
+        let is_rxm = info.provider().ends_with("ofi_rxm");
+        let may_drop_regions = may_close && (!is_rxm || random.bool());
         Ok(Self {
-            sites: sites.collect::<Result<_>>()?,
+            sites,
             may_claim: true,
             may_use_inbox: true,
-            // An episode without these is held to more: nothing may leak, and nothing may fail.
-            may_forget: random.u8(..4) == 0,
-            may_close: random.u8(..3) > 0,
+            longest_message: if is_rxm && may_drop_regions { LONGEST_ON_BROKEN_RXM } else { usize::MAX },
+            most_open: random.usize(2..=MOST_OPEN + 1).min(MOST_OPEN),
+            may_forget,
+            may_close,
+            may_drop_regions,
             random,
             oracle: Oracle {
                 expects_errors,
@@ -103,7 +117,7 @@ impl<M: Threading> World<M> {
             178..180 => self.remove_peer(node),
             180..183 => self.take_events(node),
             183..185 => drop(self.members[&node].endpoint.flush(Duration::from_micros(100))),
-            185..187 if self.members.len() < MOST_OPEN => self.open(),
+            185..187 if self.members.len() < self.most_open => self.open(),
             187..189 if self.may_close => self.close(node),
             _ => self.progress(),
         }
@@ -158,7 +172,7 @@ impl<M: Threading> World<M> {
         self.oracle.closed.insert(node);
         if let Some((id, region)) = region {
             self.expect_refusals(id, node);
-            self.strays.extend(self.random.bool().then_some(region));
+            self.strays.extend((self.random.bool() || !self.may_drop_regions).then_some(region));
         }
         if self.random.bool() { drop((endpoint, inbox)) } else { drop((inbox, endpoint)) }
     }
@@ -190,7 +204,7 @@ impl<M: Threading> World<M> {
     /// Gives the endpoint a region, or drops the one that it has.
     pub fn register(&mut self, node: Node) {
         let member = self.members.get_mut(&node).expect("it is open");
-        if let Some((id, _)) = member.region.take_if(|_| self.may_close) {
+        if let Some((id, _)) = member.region.take_if(|_| self.may_drop_regions) {
             return self.expect_refusals(id, node);
         }
         if member.region.is_none() {

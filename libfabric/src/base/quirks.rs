@@ -71,6 +71,10 @@ pub(crate) struct Quirks {
     pub(crate) drops_transmits_when_full: bool,
     /// It says `FI_EIO` when a peer has gone.
     pub(crate) lost_peer_is_io_error: bool,
+    /// Once its last connection has broken, receiving a long message that came early crashes it; see `port::anchor`.
+    pub(crate) frees_connection_table: bool,
+    /// It says `FI_EOTHER` to a receive that takes a long message whose connection has broken.
+    pub(crate) lost_sender_is_other_error: bool,
     /// An untagged receive takes a message from any peer, whichever it names.
     pub(crate) ignores_untagged_source: bool,
     /// A tagged receive can take an early message of another endpoint of the domain, which then fills its buffer.
@@ -145,8 +149,8 @@ pub(crate) struct Quirks {
     pub(crate) cannot_close_reachable_regions: bool,
     /// With a send, write or atomic unfinished, closing hangs, or leaves the buffer in the peer's reach.
     pub(crate) cannot_close_on_transmit: bool,
-    /// Closing over an unfinished send crashes the peer, once that receives the message.
-    pub(crate) cannot_close_on_send: bool,
+    /// Closing over an unfinished send that is too long to inject crashes the peer, once that receives the message.
+    pub(crate) cannot_close_on_long_send: bool,
     /// Closing also hangs on packets that have no completion: an inject, or the greeting that a refused transmit sent.
     pub(crate) closes_after_every_packet: bool,
     /// With a message claimed, and neither received nor discarded, closing crashes.
@@ -205,6 +209,8 @@ impl Quirks {
             is_never_full: tcp && !rxm,
             drops_transmits_when_full: rxd && before(2, 6),
             lost_peer_is_io_error: sockets,
+            frees_connection_table: rxm && tcp,
+            lost_sender_is_other_error: rxm,
             ignores_untagged_source: tcp && !rxm,
             shares_early_messages: tcp && !rxm,
             mixes_up_masks: shm && before(1, 22),
@@ -259,7 +265,7 @@ impl Quirks {
             lends_mappings: has_shm,
             cannot_close_reachable_regions: efa && !efa_direct,
             cannot_close_on_transmit: has_shm || closes_after_every_packet,
-            cannot_close_on_send: rxm && !before(2, 0),
+            cannot_close_on_long_send: rxm,
             closes_after_every_packet,
             cannot_close_on_claim: efa && !before(1, 22),
             // rxm hangs or crashes on a message of which only some segments have arrived.

@@ -25,8 +25,9 @@ impl State {
         self.slots.iter().filter(is_unfinished).map(|slot| slot.token).collect()
     }
 
-    pub(crate) fn has_submitted(&self, lane: u32, select: impl Fn(Verb) -> bool) -> bool {
-        !self.tokens(lane, |slot| slot.phase == Phase::Submitted && select(slot.verb)).is_empty()
+    /// `select` is given each operation's verb and length.
+    pub(crate) fn has_submitted(&self, lane: u32, select: impl Fn(Verb, usize) -> bool) -> bool {
+        !self.tokens(lane, |slot| slot.phase == Phase::Submitted && select(slot.verb, slot.report.len)).is_empty()
     }
 
     /// A counter may point to the endpoint of such an operation, and nothing takes one back.

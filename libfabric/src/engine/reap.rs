@@ -13,6 +13,7 @@ use crate::{
     base::{
         c_text,
         error::{Error, ErrorKind},
+        quirks::Quirks,
     },
 };
 use libfabric_sys as sys;
@@ -296,9 +297,13 @@ impl State {
     pub(super) fn explain(&mut self, index: u32, error: Error) -> Error {
         let lane = self.slot(index).lane;
         let is_expected = self.is_withdrawn(index) || self.lane(lane).refusal.is_some();
-        let unreachable_codes = self.lane(lane).setup.info.quirks().unreachable_codes;
+        let is_receive = self.slot(index).verb.is_receive();
+        let &Quirks { unreachable_codes, lost_peer_is_io_error, .. } = self.lane(lane).setup.info.quirks();
         let error = match error.code().unwrap_or(0) {
             sys::FI_ECANCELED if is_expected => return self.cancellation(index),
+            sys::FI_ECANCELED if is_receive => {
+                error.with_kind(ErrorKind::Unreachable).with_note("the connection broke, or the peer closed it")
+            }
             sys::FI_ECANCELED => error
                 .with_kind(ErrorKind::Unreachable)
                 .with_note("the connection broke, or the peer refused the key, the range or the kind of access"),
@@ -306,9 +311,7 @@ impl State {
             _ if error.provider_code().is_some_and(|code| unreachable_codes.contains(&code)) => {
                 error.with_kind(ErrorKind::Unreachable)
             }
-            sys::FI_EIO if self.lane(lane).setup.info.quirks().lost_peer_is_io_error => {
-                error.with_kind(ErrorKind::Unreachable)
-            }
+            sys::FI_EIO if lost_peer_is_io_error => error.with_kind(ErrorKind::Unreachable),
             _ => error,
         };
         match self.lane(lane).setup.info.quirks().unreachable_hint {

@@ -8,7 +8,7 @@ use super::{
     slot::{Extra, Marks, NONE, Phase, Token, Whole},
 };
 use crate::{
-    base::error::{Error, Result},
+    base::error::{Error, ErrorKind, Result},
     discovery::Limit,
 };
 use libc::iovec;
@@ -248,11 +248,16 @@ impl State {
             }
         };
         let is_full = lane.setup.info.quirks().full_is_out_of_memory && request.verb.is_receive();
+        let may_lose_sender = lane.setup.info.quirks().lost_sender_is_other_error && request.verb.is_receive();
         match -code as i32 {
             0 if request.ends_at_once() => self.settle(index, Phase::Released, None),
             0 => slot.phase = Phase::Submitted,
             sys::FI_EAGAIN => return Answer::NoRoom,
             sys::FI_ENOMEM if is_full => return Answer::NoRoom,
+            sys::FI_EOTHER if may_lose_sender => {
+                let error = Error::from_code(request.verb.call(), sys::FI_EOTHER).with_kind(ErrorKind::Unreachable);
+                return Answer::Failed(error.with_note("the sender of the message that it matched has gone"));
+            }
             code => return Answer::Failed(self.explain(index, Error::from_code(request.verb.call(), code))),
         }
         if request.flags & (sys::FI_CLAIM | sys::FI_PEEK) == sys::FI_CLAIM {

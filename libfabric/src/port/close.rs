@@ -186,9 +186,10 @@ impl<M: Threading> PortInner<M> {
     pub(crate) fn is_at_risk(&self) -> bool {
         let quirks = self.info.quirks();
         let may_be_anothers = self.domain.0.sharers.load(Relaxed) > 1;
-        let is_risky = |verb: Verb| {
+        let is_risky = |verb: Verb, len| {
+            let is_long_send = matches!(verb, Verb::Send | Verb::TaggedSend) && len > self.info.inject_size();
             (verb == Verb::TaggedReceive && may_be_anothers)
-                || (matches!(verb, Verb::Send | Verb::TaggedSend) && quirks.cannot_close_on_send)
+                || (is_long_send && quirks.cannot_close_on_long_send)
                 || (verb.fills() && quirks.cannot_close_on_receive)
                 || (!verb.is_receive() && quirks.cannot_close_on_transmit)
         };

@@ -244,9 +244,7 @@ impl<M: Threading> Port<M> {
             let ask_for_tails =
                 |is_enabled| (call == "fi_endpoint").then(|| ask_for_tails(fid.raw(), &info, is_enabled));
             ask_for_tails(false);
-            bindings
-                .enable(&fid, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()))
-                .inspect_err(|_| queues.iter().for_each(|queue| queue.0.prepare_for_close()))?;
+            bindings.enable(&fid, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()))?;
             ask_for_tails(true);
             // Its first progress uses what a query undoes, and later no lock keeps queries out. This takes no entry.
             if !M::SHARED && info.quirks().is_undone_by_a_miss {
@@ -254,6 +252,9 @@ impl<M: Threading> Port<M> {
             }
             if info.quirks().primes_queues_once && info.endpoint_type() == EndpointType::Rdm {
                 super::priming::prime(domain.as_raw(), fid.raw())?;
+            }
+            if let Some(vector) = bindings.vector.as_ref().filter(|_| info.quirks().frees_connection_table) {
+                super::anchor::anchor(fid.raw(), vector.as_raw(), &info, &name_of(&fid, &info)?)?;
             }
             if info.quirks().cannot_close_reachable_regions && super::emulation::emulates_remote_access(fid.raw(), caps)
             {
