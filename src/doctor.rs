@@ -107,8 +107,8 @@ fn devices(report: &mut Report) -> Vec<Device> {
         }
     }
     let is_usable = |name: &String| devices.iter().any(|device| device.name() == name);
-    for group in groups.iter().filter(|group| group.devices().iter().any(is_usable)) {
-        let names: Vec<_> = group.devices().iter().filter(|name| is_usable(name)).map(String::as_str).collect();
+    for group in groups.iter().filter(|group| group.device_names().iter().any(is_usable)) {
+        let names: Vec<_> = group.device_names().iter().filter(|name| is_usable(name)).map(String::as_str).collect();
         let gpu = group.gpu().map_or("no GPU".into(), |gpu| format!("GPU {gpu}"));
         report.ok(format_args!("group for {gpu}{}: {}", on_node(group.numa_node()), names.join(", ")));
     }

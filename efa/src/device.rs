@@ -93,7 +93,7 @@ impl Device {
 
     /// The link's speed, in bits per second.
     pub fn link_speed(&self) -> u64 {
-        self.nic.speed()
+        self.nic.link_speed()
     }
 
     /// Whether the link works.

@@ -15,7 +15,7 @@ use std::{fmt, ops::Deref};
 /// use libfabric::{Endpoint, Local};
 ///
 /// for device in efa::devices().unwrap_or_default() {
-///     let domain = Domain::open_with::<Local>(&device.hints().first()?, ForkPolicy::Refuse)?;
+///     let domain = Domain::open_with_as::<Local>(&device.hints().first()?, ForkPolicy::Refuse)?;
 ///     println!("{}", Endpoint::open(&domain)?.address()?);
 /// }
 /// # Ok::<(), libfabric::Error>(())
@@ -37,12 +37,18 @@ impl Domain<Shared> {
     /// Opens a domain in the threading mode `M`.
     #[track_caller]
     pub fn open_as<M: Threading>(info: &Info) -> Result<Domain<M>> {
-        Self::open_with(info, ForkPolicy::default())
+        Self::open_with_as(info, ForkPolicy::default())
     }
 
-    /// Opens a domain in the threading mode `M`, and follows `policy` if a later `fork` would abort.
+    /// Like [`open`](Self::open), and follows `policy` if a later `fork` would abort.
     #[track_caller]
-    pub fn open_with<M: Threading>(info: &Info, policy: ForkPolicy) -> Result<Domain<M>> {
+    pub fn open_with(info: &Info, policy: ForkPolicy) -> Result<Self> {
+        Self::open_with_as(info, policy)
+    }
+
+    /// Like [`open_as`](Self::open_as), and follows `policy` if a later `fork` would abort.
+    #[track_caller]
+    pub fn open_with_as<M: Threading>(info: &Info, policy: ForkPolicy) -> Result<Domain<M>> {
         if !is_efa(info) {
             return Err(invalid(format!("{info} is no EFA device; find one with `efa::hints` or `efa::devices`")));
         }

@@ -37,12 +37,13 @@ pub use device::{Device, devices, direct_hints, hints};
 pub use domain::Domain;
 pub use fork::{ForkPolicy, known_fault};
 pub use libfabric;
+#[doc(inline)]
 pub use libfabric::extension::{ForkStatus, Rdma, enable_fork_support, fork_status};
 pub use rails::{
-    Rail, RailAddress, RailOp, RailPeer, RailRead, RailRegion, RailSlice, RailWrite, Rails, RailsBuilder,
+    Rail, RailAddress, RailOp, RailPeer, RailReadBuilder, RailRegion, RailSlice, RailWriteBuilder, Rails, RailsBuilder,
     RemoteRailRegion,
 };
-pub use tables::{CompletionRing, Gda, Interconnects, Route, WorkRing};
+pub use tables::{CompletionRing, Gda, Interconnects, Route, WorkRing, WorkRings};
 pub use topology::{NicGroup, Topology};
 
 fn invalid(message: impl Into<String>) -> libfabric::Error {

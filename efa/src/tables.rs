@@ -5,7 +5,7 @@ use crate::{Domain, invalid};
 use libfabric::{
     CompletionQueue, Endpoint, Error, ErrorKind, MemoryRegion, Peer, Result, Shared, Threading, Version,
     bytemuck::Pod,
-    extension::{serialized, with_endpoint, with_region},
+    extension::{with_endpoint, with_region},
     sys::{self, fid_cntr, fid_cq, fid_domain, fid_ep, fid_mr},
 };
 use std::{
@@ -54,7 +54,7 @@ type Raw<T = c_void> = *mut T;
 
 /// The interconnects through which the device reaches a region, where it reports them.
 #[doc(alias = "fi_efa_mr_attr")]
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Interconnects {
     /// For receiving a message.
@@ -66,7 +66,7 @@ pub struct Interconnects {
 }
 
 /// How a work request names a peer.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Route {
     /// The number of the address handle.
@@ -93,6 +93,16 @@ pub struct WorkRing {
     pub doorbell: *mut u32,
     /// The most entries that one ring of the doorbell may cover.
     pub max_batch: u32,
+}
+
+/// The rings of one endpoint.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct WorkRings {
+    /// For sends, reads and writes.
+    pub sends: WorkRing,
+    /// For receives.
+    pub receives: WorkRing,
 }
 
 /// A device's ring of completions, valid while its queue is open.
@@ -139,7 +149,7 @@ impl<M: Threading> Domain<M> {
         let mut table = ptr::null_mut();
         // SAFETY: the owner is open and serialized.
         let open = || unsafe { sys::fi_open_ops(owner, name.as_ptr(), 0, &mut table, ptr::null_mut()) };
-        let opened = check("fi_open_ops", serialized(self, open)?);
+        let opened = check("fi_open_ops", self.serialized(open)?);
         opened.map_err(|error| error.context(format_args!("{name:?} on {}", self.info().fabric_name())))?;
         // SAFETY: the caller's contract; the provider's tables are static.
         unsafe { table.cast::<T>().as_ref() }.ok_or_else(|| unsupported(format!("the table {name:?} is missing")))
@@ -154,7 +164,7 @@ impl<M: Threading> Domain<M> {
         check_known_to_device(region)?;
         let mut answer = Roomy::new();
         // SAFETY: the region is open, of this domain, and known to the device.
-        check("query_mr", serialized(self, || unsafe { (table.query_mr)(region.as_raw(), &mut answer) })?)?;
+        check("query_mr", self.serialized(|| unsafe { (table.query_mr)(region.as_raw(), &mut answer) })?)?;
         let [valid, ids @ ..] = answer.0;
         let [receive, rdma_read, rdma_receive] = [0, 1, 2].map(|bit| (valid >> bit & 1 == 1).then_some(ids[bit]));
         Ok(Interconnects { receive, rdma_read, rdma_receive })
@@ -186,6 +196,15 @@ const GDA: &CStr = c"efa gda ops";
 /// What a GPU needs to post to a device's queues itself (GPUDirect Async), from [`Domain::gda`].
 ///
 /// Every object given must belong to that domain. Once a GPU uses a ring, post nothing on its endpoint from here.
+///
+/// ```
+/// for device in efa::devices().unwrap_or_default() {
+///     let domain = efa::Domain::open(&device.direct_hints().first()?)?;
+///     let endpoint = libfabric::Endpoint::open(&domain)?;
+///     println!("the doorbell is at {:p}", domain.gda()?.work_rings(&endpoint)?.sends.doorbell);
+/// }
+/// # Ok::<(), libfabric::Error>(())
+/// ```
 #[doc(alias = "fi_efa_ops_gda")]
 #[derive(Debug)]
 pub struct Gda<'a, M: Threading = Shared> {
@@ -204,13 +223,14 @@ impl<M: Threading> Gda<'_, M> {
         check("query_addr", with_endpoint(self.domain, endpoint, query)?).map(|()| route)
     }
 
-    /// The endpoint's ring of sends, and its ring of receives.
+    /// The endpoint's rings.
     #[doc(alias = "query_qp_wqs")]
-    pub fn work_rings(&self, endpoint: &Endpoint<M>) -> Result<(WorkRing, WorkRing)> {
+    pub fn work_rings(&self, endpoint: &Endpoint<M>) -> Result<WorkRings> {
         let (mut sends, mut receives) = (Roomy::new(), Roomy::new());
         // SAFETY: the endpoint is open, enabled, of this domain and serialized.
         let query = || unsafe { (self.table.query_qp_wqs)(endpoint.as_raw(), &mut sends, &mut receives) };
-        check("query_qp_wqs", with_endpoint(self.domain, endpoint, query)?).map(|()| (sends.0, receives.0))
+        check("query_qp_wqs", with_endpoint(self.domain, endpoint, query)?)
+            .map(|()| WorkRings { sends: sends.0, receives: receives.0 })
     }
 
     /// The queue's ring.
@@ -222,7 +242,7 @@ impl<M: Threading> Gda<'_, M> {
         let mut ring = Roomy::new();
         // SAFETY: the queue is open, of this domain and serialized.
         let query = || unsafe { (self.table.query_cq)(queue.as_raw(), &mut ring) };
-        check("query_cq", serialized(self.domain, query)?).map(|()| ring.0)
+        check("query_cq", self.domain.serialized(query)?).map(|()| ring.0)
     }
 
     /// The key by which a work request names `region` as its own buffer.
@@ -237,12 +257,12 @@ impl<M: Threading> Gda<'_, M> {
     ///
     /// # Safety
     /// `memory` points to a valid `fi_efa_cq_init_attr` of the library in use. The caller closes the queue before the
-    /// domain, and serializes its calls with [`serialized`].
+    /// domain, and serializes its calls with [`serialized`](libfabric::Domain::serialized).
     pub unsafe fn cq_open_ext(&self, attributes: &mut sys::fi_cq_attr, memory: *mut c_void) -> Result<*mut fid_cq> {
         let (domain, mut queue) = (self.domain.as_raw(), ptr::null_mut());
         // SAFETY: the caller's contract; the domain is open and serialized.
         let open = || unsafe { (self.table.cq_open_ext)(domain, attributes, memory, &mut queue, ptr::null_mut()) };
-        check("cq_open_ext", serialized(self.domain, open)?).map(|()| queue)
+        check("cq_open_ext", self.domain.serialized(open)?).map(|()| queue)
     }
 
     /// Opens a C counter whose values are in a GPU's memory. It needs libfabric 2.6.
@@ -259,6 +279,6 @@ impl<M: Threading> Gda<'_, M> {
         let table: &LongerGdaTable = unsafe { self.domain.table(domain.cast(), GDA, Version::new(2, 6)) }?;
         // SAFETY: the caller's contract; the domain is open and serialized.
         let open = || unsafe { (table.cntr_open_ext)(domain, attributes, &mut counter, ptr::null_mut(), memory) };
-        check("cntr_open_ext", serialized(self.domain, open)?).map(|()| counter)
+        check("cntr_open_ext", self.domain.serialized(open)?).map(|()| counter)
     }
 }

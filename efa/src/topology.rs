@@ -21,7 +21,7 @@ const GPU_CLASSES: [u32; 2] = [0x03, 0x12];
 ///
 /// ```
 /// for group in efa::Topology::discover()?.groups() {
-///     println!("GPU {:?} on node {:?}: {:?}", group.gpu(), group.numa_node(), group.devices());
+///     println!("GPU {:?} on node {:?}: {:?}", group.gpu(), group.numa_node(), group.device_names());
 /// }
 /// # Ok::<(), libfabric::Error>(())
 /// ```
@@ -91,7 +91,7 @@ impl NicGroup {
     }
 
     /// The devices' [names](crate::Device::name), by PCI address; at least one.
-    pub fn devices(&self) -> &[String] {
+    pub fn device_names(&self) -> &[String] {
         &self.devices
     }
 

@@ -1,7 +1,7 @@
-//! For crates that add what one provider offers, such as `efa`. Programs do not need it.
+//! What the `efa` crate needs of this one. It is no part of the API, and changes with any release.
 
 use crate::{
-    Domain, Endpoint, MemoryRegion, Registrar,
+    Domain, Endpoint, EndpointBuilder, EndpointOption, MemoryRegion, OptionValue,
     base::{
         error::{Error, Result},
         lock::{Exclusive, Locks},
@@ -9,12 +9,11 @@ use crate::{
         threading::Threading,
     },
     domain::wait::Wait,
-    memory::registration::{Site, sealed::Sealed},
+    port,
 };
 use bytemuck::Pod;
 use std::{
     fmt,
-    ops::Deref,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -24,15 +23,29 @@ pub use crate::base::{
     verbs::{Rdma, efa_rdma},
 };
 
-/// Runs `call` with no other thread inside `domain`, for C calls on what `as_raw` gives.
-///
-/// `call` must not use the domain's handles or fork: that deadlocks. In a child of `fork`, it is not run.
-pub fn serialized<R, M: Threading>(domain: &Domain<M>, call: impl FnOnce() -> R) -> Result<R> {
-    domain.0.check()?;
-    domain.0.fid.exclusively(|_| Ok(call()))
+/// An option with its value, for endpoints of either threading mode.
+#[derive(Clone)]
+pub struct Setting(port::Setting);
+
+impl Setting {
+    /// `option`, set to `value`.
+    pub fn new<T: OptionValue>(option: EndpointOption<T>, value: T) -> Self {
+        Self(option.with(value))
+    }
+
+    /// Like [`EndpointBuilder::option`].
+    pub fn apply<M: Threading>(&self, builder: EndpointBuilder<M>) -> EndpointBuilder<M> {
+        builder.setting(self.0.clone())
+    }
 }
 
-/// Like [`serialized`], and fails unless `endpoint` belongs to `domain` and is still open.
+impl fmt::Debug for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Setting")
+    }
+}
+
+/// Like [`Domain::serialized`], and fails unless `endpoint` belongs to `domain` and is still open.
 pub fn with_endpoint<R, M: Threading>(
     domain: &Domain<M>,
     endpoint: &Endpoint<M>,
@@ -43,7 +56,7 @@ pub fn with_endpoint<R, M: Threading>(
     endpoint.port.0.fid.exclusively(|_| Ok(call()))
 }
 
-/// Like [`serialized`], and fails unless `region` is registered with `domain`.
+/// Like [`Domain::serialized`], and fails unless `region` is registered with `domain`.
 pub fn with_region<R, T: Pod, M: Threading>(
     domain: &Domain<M>,
     region: &MemoryRegion<T, M>,
@@ -51,7 +64,7 @@ pub fn with_region<R, T: Pod, M: Threading>(
 ) -> Result<R> {
     let whole = region.slice(..)?;
     match &whole.registration().domain_name {
-        theirs if *theirs == domain.0.name => serialized(domain, call),
+        theirs if *theirs == domain.0.name => domain.serialized(call),
         theirs => Err(Error::invalid(format!("the region is registered with {theirs}, not with {domain:?}"))),
     }
 }
@@ -113,14 +126,5 @@ impl fmt::Debug for Brake {
 impl fmt::Debug for Braking {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Braking")
-    }
-}
-
-// So that another crate's domain, which dereferences to ours, can be passed as it is.
-impl<M: Threading, D: Deref<Target = Domain<M>>> Registrar<M> for D {}
-
-impl<M: Threading, D: Deref<Target = Domain<M>>> Sealed<M> for D {
-    fn site(&self) -> Site<'_> {
-        Sealed::site(&**self)
     }
 }

@@ -44,7 +44,7 @@
 //!
 //! Handles are cheap to clone. Those of a [`Shared`] domain, the default, are `Send` and `Sync`, and take the locks that
 //! the provider needs. Those of a [`Local`] one stay on their thread, and take none on the data path; [`PerThread`]
-//! keeps one for each thread.
+//! keeps one for each thread. (rustdoc cannot follow the mode, and lists every handle as `!Send`.)
 //!
 //! # Teardown
 //!
@@ -81,6 +81,7 @@ mod discovery;
 mod domain;
 mod endpoint;
 mod engine;
+#[doc(hidden)]
 pub mod extension;
 #[cfg(feature = "job")]
 pub mod job;
@@ -113,8 +114,8 @@ pub use endpoint::{ReceiveContext, ScalableEndpoint, SharedReceiveContext, Share
 pub use engine::events::Event;
 pub use libfabric_sys as sys;
 pub use memory::{
-    Access, Buffer, Device, HasAtomic, HeapBuffer, Memory, MemoryRegion, Pool, PoolBuffer, RecvBuffer, RegionSlice,
-    Registered, Registrar, RemoteRegion, Segments, SendBuffer, Vectored,
+    Accelerator, Access, Buffer, HasAtomic, HeapBuffer, Memory, MemoryRegion, Pool, PoolBuffer, RecvBuffer,
+    RegionSlice, Registered, Registrar, RemoteRegion, Segments, SendBuffer, Vectored,
 };
 pub use port::{EndpointOption, OptionValue, PeerToPeer};
 pub use transfer::{

@@ -37,9 +37,10 @@ fn signatures(item: &str, page: &str, lines: &mut BTreeSet<String>) {
             lines.insert(format!("{item}: {header}"));
         }
     }
-    // Their conditions name private types.
-    for header in headers(automatic).iter().filter(|header| header.contains("Send for") || header.contains("Sync for"))
-    {
+    // Their conditions name private types. Where the threading mode decides, rustdoc wrongly says never, and
+    // tests/efa/threads.rs holds the promise.
+    let is_listed = |header: &&String| ["Send for", "Sync for"].iter().any(|text| header.contains(text));
+    for header in headers(automatic).iter().filter(is_listed).filter(|header| !header.contains("M = Shared")) {
         lines.insert(format!("{item}: {}", header.split(" where").next().unwrap_or_default()));
     }
 }

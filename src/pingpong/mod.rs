@@ -152,7 +152,7 @@ impl Arguments {
         let info = info?;
         self.sizes(&info)?;
         // Other providers would take the address for a name.
-        if let Some(source) = self.source.filter(|_| info.source_socket_address().is_some()) {
+        if let Some(source) = self.source.filter(|_| info.source().is_some_and(|own| own.socket_address().is_some())) {
             let format = if source.is_ipv6() { AddressFormat::SOCKADDR_IN6 } else { AddressFormat::SOCKADDR_IN };
             hints = hints.address_format(format).source(&source.to_string(), "");
         }

@@ -44,7 +44,7 @@ fn churn(provider: &str, model: ThreadingModel, count: u64) -> TestResult {
         }
         drop(stop);
         poller.join().expect("the poller does not panic")?;
-        assert_eq!(counter.wait(count, LONG)?, count);
+        assert_eq!(counter.wait_reached(count, LONG)?, count);
         Ok(())
     })
 }

@@ -32,13 +32,13 @@ fn providers_are_listed_even_when_hidden() {
 fn every_match_has_what_was_asked() {
     for provider in PROVIDERS {
         let hints = Hints::rdm().provider(provider).loopback().caps(Caps::TAGGED).caps(Caps::RMA);
-        let hints = hints.at_least(Limit::RemoteDataSize, 4).threading(ThreadingModel::Safe);
+        let hints = hints.at_least(Limit::ImmediateDataSize, 4).threading(ThreadingModel::Safe);
         let hints = hints.data_progress(ProgressModel::Manual).address_vector_type(AddressVectorType::Table);
         for info in hints.resource_management(ResourceManagement::Enabled).query().unwrap() {
             assert_eq!(info.provider().split(';').next(), Some(provider));
             assert_eq!((info.endpoint_type(), info.api_version()), (EndpointType::Rdm, api_version()));
             assert!(info.caps().contains(Caps::TAGGED | Caps::RMA), "{info:#?}");
-            assert!(info.transmit_order().contains(Order::SAS) && info.limit(Limit::RemoteDataSize) >= 4);
+            assert!(info.transmit_order().contains(Order::SAS) && info.limit(Limit::ImmediateDataSize) >= 4);
             assert_eq!((info.threading(), info.data_progress()), (ThreadingModel::Safe, Some(ProgressModel::Manual)));
             assert_eq!(info.address_vector_type(), Some(AddressVectorType::Table));
             assert_eq!(info.resource_management(), Some(ResourceManagement::Enabled));
@@ -65,7 +65,7 @@ fn loopback_keeps_to_this_host_whatever_the_interface_variables_say() {
         isolated(variables, || {
             let found = Hints::new().loopback().query().unwrap();
             for info in &found {
-                match info.source_socket_address() {
+                match info.source().and_then(|own| own.socket_address()) {
                     Some(address) => assert!(address.ip().is_loopback(), "{info:#?}"),
                     None => assert!(["shm", "sm2"].contains(&info.provider()), "{info:#?}"),
                 }
@@ -80,8 +80,8 @@ fn source_and_destination_are_resolved_together() {
     let info =
         Hints::msg().provider("tcp").source("127.0.0.1", "4000").destination("127.0.0.2", "4001").first().unwrap();
     assert_eq!(info.address_format(), AddressFormat::SOCKADDR_IN);
-    assert_eq!(info.source_socket_address(), "127.0.0.1:4000".parse().ok());
-    assert_eq!(info.destination_socket_address(), "127.0.0.2:4001".parse().ok());
+    assert_eq!(info.source(), Some("fi_sockaddr_in://127.0.0.1:4000".parse().unwrap()));
+    assert_eq!(info.destination(), Some("fi_sockaddr_in://127.0.0.2:4001".parse().unwrap()));
 }
 
 #[test]
@@ -99,7 +99,10 @@ fn a_device_is_described_and_can_be_chosen_by_its_pci_address() {
         assert_eq!((info.fabric_name(), info.domain_name()), ("efa", "efa_1-rdm"));
         let nic = info.nic().unwrap();
         assert_eq!((nic.name(), nic.driver(), nic.vendor_id()), (Some("efa_1"), Some("efa"), Some("0x1d0f")));
-        assert_eq!((nic.pci_address(), nic.link_state(), nic.speed()), (Some(address), LinkState::Up, 100_000_000_000));
+        assert_eq!(
+            (nic.pci_address(), nic.link_state(), nic.link_speed()),
+            (Some(address), LinkState::Up, 100_000_000_000)
+        );
         assert_eq!(serde_json::to_value(&info).unwrap()["nic"]["pci"], "0000:11:00.0");
     });
 }

@@ -2,7 +2,7 @@
 
 use crate::simulator::{Variables, case, in_child, info, simulated, since, symbol};
 use efa::{Domain, ForkPolicy, ForkStatus, enable_fork_support, fork_status};
-use libfabric::{Caps, Endpoint, ErrorKind, Local, MrMode, Shared, extension};
+use libfabric::{Caps, Endpoint, ErrorKind, Local, MrMode};
 use std::{
     ffi::{c_int, c_void},
     mem::{self, transmute},
@@ -74,9 +74,9 @@ fn nothing_but_an_efa_domain_installs_any() -> TestResult {
     assert_eq!(efa::devices()?.len(), 2);
     let _others = (libfabric::Domain::open(&tcp)?, efa::Rails::open(std::slice::from_ref(&tcp))?);
     assert_fails(Domain::open(&tcp), ErrorKind::InvalidInput, "is no EFA device");
-    let refused = Domain::open_with::<Shared>(&info(Caps::MSG), ForkPolicy::Refuse);
+    let refused = Domain::open_with(&info(Caps::MSG), ForkPolicy::Refuse);
     assert_fails(refused, ErrorKind::Unsupported, "set FI_EFA_FORK_SAFE=1");
-    let refused = efa::Rails::builder::<Local>(&[info(Caps::RMA)]).fork_policy(ForkPolicy::Refuse).open();
+    let refused = efa::Rails::builder(&[info(Caps::RMA)]).fork_policy(ForkPolicy::Refuse).open_as::<Local>();
     assert_fails(refused, ErrorKind::Unsupported, "rail 0 (efa_0-rdm): with an EFA domain open, fork() aborts");
     assert_eq!(INSTALLED.load(SeqCst), before);
     // The provider's own handler would abort this.
@@ -90,7 +90,7 @@ fn racing_threads_install_one_set() -> TestResult {
         for _ in 0..8 {
             scope.spawn(|| {
                 start.wait();
-                Domain::open_with::<Shared>(&info, ForkPolicy::Refuse).unwrap();
+                Domain::open_with(&info, ForkPolicy::Refuse).unwrap();
             });
         }
     });
@@ -105,7 +105,7 @@ fn a_fork_waits_for_other_threads_to_leave_the_domain() -> TestResult {
     let (entered, has_left) = (Barrier::new(2), AtomicBool::new(false));
     thread::scope(|scope| {
         scope.spawn(|| {
-            extension::serialized(&domain, || {
+            domain.serialized(|| {
                 entered.wait();
                 thread::sleep(3 * SHORT);
                 has_left.store(true, SeqCst);
@@ -114,12 +114,12 @@ fn a_fork_waits_for_other_threads_to_leave_the_domain() -> TestResult {
         entered.wait();
         assert!(in_child(&[], || has_left.load(SeqCst).then_some(()).ok_or("it forked too early".into())).success());
     });
-    Ok(extension::serialized(&domain, || ())?)
+    Ok(domain.serialized(|| ())?)
 }
 
 fn traffic_goes_on_in_the_parent_and_is_refused_in_the_child() -> TestResult {
     // Without local registration, the provider has a cache for its handler to flush.
-    let info = efa::hints().caps(Caps::MSG).limit_mr_modes(MrMode::VIRT_ADDR | MrMode::PROV_KEY).first()?;
+    let info = efa::hints().caps(Caps::MSG).offer_mr_modes(MrMode::VIRT_ADDR | MrMode::PROV_KEY).first()?;
     let domain = Domain::open(&info)?;
     let pair = Pair::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
     let (message, is_over) = (support::pattern(100_000, 1), AtomicBool::new(false));
@@ -130,7 +130,7 @@ fn traffic_goes_on_in_the_parent_and_is_refused_in_the_child() -> TestResult {
     };
     let child = || {
         assert_fails(pair.a.send(pair.to_b, b"x").wait(), ErrorKind::Forked, "opened at tests/efa/fork.rs");
-        assert_fails(extension::serialized(&domain, || ()), ErrorKind::Forked, "forked from");
+        assert_fails(domain.serialized(|| ()), ErrorKind::Forked, "forked from");
         let _own = Domain::open(&info)?;
         fork_once();
         Ok(())
@@ -147,7 +147,7 @@ fn traffic_goes_on_in_the_parent_and_is_refused_in_the_child() -> TestResult {
 }
 
 fn a_local_domain_cannot_have_a_cache_that_a_fork_would_flush() -> TestResult {
-    let cached = efa::hints().limit_mr_modes(MrMode::VIRT_ADDR | MrMode::PROV_KEY).first()?;
+    let cached = efa::hints().offer_mr_modes(MrMode::VIRT_ADDR | MrMode::PROV_KEY).first()?;
     assert_fails(Domain::open_as::<Local>(&cached), ErrorKind::Unsupported, "FI_MR_LOCAL");
     Domain::open_as::<Local>(&info(Caps::MSG))?;
     Ok(())

@@ -6,4 +6,5 @@ mod fork;
 mod guards;
 mod rails;
 mod simulator;
+mod threads;
 mod topology;

@@ -24,7 +24,7 @@ fn on_each_device(hints: Hints) -> Vec<Info> {
 }
 
 fn open<M: Threading>(infos: &[Info]) -> libfabric::Result<Rails<M>> {
-    let rails = Rails::builder::<M>(infos).stripe_size(STRIPE).open()?;
+    let rails = Rails::builder(infos).stripe_size(STRIPE).open_as::<M>()?;
     for rail in rails.rails() {
         let queues = [rail.data(), rail.control()].map(|each| [each.transmit_queue(), each.receive_queue()]);
         assert!(queues.as_flattened().iter().all(|queue| queue.domain().as_raw() == rail.domain().as_raw()));
@@ -127,7 +127,7 @@ fn on_efa_each_rail_is_used_and_can_fail() {
 }
 
 fn rails_take_turns_and_one_fails(infos: &[Info]) -> TestResult {
-    let rails = Rails::builder::<Shared>(infos).stripe_size(STRIPE).option(efa::option::RNR_RETRY, 7).open()?;
+    let rails = Rails::builder(infos).stripe_size(STRIPE).option(efa::option::RNR_RETRY, 7).open()?;
     assert_eq!(rails.rails()[1].data().option(efa::option::RNR_RETRY)?, 7);
     let itself = rails.insert(&rails.address()?)?;
     let (source, target) = (region(&rails, pattern(LEN, 2)), region(&rails, vec![0; LEN]));
@@ -156,14 +156,14 @@ fn mistakes_are_refused_before_anything_moves() -> TestResult {
     use ErrorKind::InvalidInput;
     assert_fails(Rails::open(&[]), InvalidInput, "from 1 to 64 rails, not 0");
     assert_fails(Rails::open(&tcp(65)), InvalidInput, "not 65");
-    assert_fails(Rails::builder::<Shared>(&tcp(1)).stripe_size(0).open(), InvalidInput, "stripe cannot be empty");
+    assert_fails(Rails::builder(&tcp(1)).stripe_size(0).open(), InvalidInput, "stripe cannot be empty");
     assert_fails(Rails::open(&[support::info("tcp", Caps::MSG)]), ErrorKind::Unsupported, "needs FI_RMA");
 
     let (rails, single, other) = (open::<Shared>(&tcp(2))?, open::<Shared>(&tcp(1))?, open::<Shared>(&tcp(2))?);
     assert_fails(rails.insert(&single.address()?), InvalidInput, "the peer has 1 rails, and this group has 2");
     let (itself, target) = (rails.insert(&rails.address()?)?, region(&rails, vec![0; LEN]));
     let (source, remote, narrow) = (region(&rails, vec![1; LEN]).slice(..)?, target.remote(), region(&single, vec![1]));
-    let refused = |write: efa::RailWrite, part| assert_fails(write.post(), InvalidInput, part);
+    let refused = |write: efa::RailWriteBuilder, part| assert_fails(write.post(), InvalidInput, part);
     refused(rails.write(&single.insert(&single.address()?)?, &source, &remote), "the peer has 1 rails");
     refused(rails.write(&itself, &narrow.slice(..)?, &remote), "the local region has 1 rails");
     refused(rails.write(&itself, &source, &narrow.remote()), "the remote region has 1 rails");
@@ -186,7 +186,7 @@ fn mistakes_are_refused_before_anything_moves() -> TestResult {
 
 #[test]
 fn wide_elements_are_cut_whole() -> TestResult {
-    let rails = Rails::builder::<Local>(&tcp(3)).stripe_size(1).open()?;
+    let rails = Rails::builder(&tcp(3)).stripe_size(1).open_as::<Local>()?;
     let itself = rails.insert(&rails.address()?)?;
     for len in [1, 32, 33, 65, 1000] {
         let values: Vec<[u32; 3]> = (0..len).map(|place| [place, !place, 7]).collect();
@@ -197,6 +197,23 @@ fn wide_elements_are_cut_whole() -> TestResult {
         assert_eq!(target.memory().to_vec(..)?, values);
     }
     Ok(())
+}
+
+#[test]
+fn a_builder_can_be_awaited_and_then_reports_its_refusal() -> TestResult {
+    let rails = open::<Shared>(&tcp(2))?;
+    let itself = rails.insert(&rails.address()?)?;
+    let (long, short) = (region(&rails, vec![0; 8]), region(&rails, vec![7; 4]));
+    smol::block_on(async {
+        rails.read(&itself, &long.slice(..4)?, &short.remote()).await?;
+        assert_eq!(long.memory().to_vec(..)?, [7, 7, 7, 7, 0, 0, 0, 0]);
+        assert_fails(
+            rails.write(&itself, &long.slice(..)?, &short.remote()).await,
+            ErrorKind::InvalidInput,
+            "do not fit",
+        );
+        Ok(())
+    })
 }
 
 #[test]

@@ -51,7 +51,7 @@ impl Sysfs {
         let describe = |group: &efa::NicGroup| {
             assert!(group.gpu().is_none_or(|gpu| topology.of_gpu(gpu).unwrap() == group));
             let (gpu, node) = (group.gpu().map(|gpu| gpu.to_string()), group.numa_node().map(|node| node.to_string()));
-            format!("{} {} {}", gpu.unwrap_or("-".into()), node.unwrap_or("-".into()), group.devices().join(","))
+            format!("{} {} {}", gpu.unwrap_or("-".into()), node.unwrap_or("-".into()), group.device_names().join(","))
         };
         topology.groups().iter().map(describe).collect()
     }

@@ -29,7 +29,7 @@ fn a_rank_that_never_joins_is_named() {
         if launched_rank() == 2 {
             hang();
         }
-        Job::from_env_within(TIMEOUT).map(|job| format!("{job:?}"))
+        Job::from_env_timeout(TIMEOUT).map(|job| format!("{job:?}"))
     });
     assert_all_report(4, 3, "TimedOut: joining the job: rank 2 did not arrive within 2s");
 }
@@ -40,7 +40,7 @@ fn a_missing_rank_0_is_named() {
         if launched_rank() == 0 {
             hang();
         }
-        Job::from_env_within(TIMEOUT).map(|job| format!("{job:?}"))
+        Job::from_env_timeout(TIMEOUT).map(|job| format!("{job:?}"))
     });
     assert_all_report(3, 2, "TimedOut: joining the job: rank 0 did not arrive within 2s");
 }
@@ -99,7 +99,7 @@ fn a_dead_rank_is_named_at_once() {
 #[test]
 fn an_mpi_launcher_ends_the_job_when_a_rank_fails() {
     ranks(|| {
-        let job = Job::from_env_within(Duration::MAX)?;
+        let job = Job::from_env_timeout(Duration::MAX)?;
         assert_ne!(job.rank(), 1, "this rank fails on purpose");
         // The launcher kills this rank, though its barrier may fail first.
         job.barrier().unwrap_err();

@@ -133,7 +133,7 @@ fn too_few_descriptors_at_rank_0_is_an_error_that_says_what_to_do() {
             let limited = Command::new("prlimit").args(["--nofile=8", "--pid", &process::id().to_string()]).status();
             assert!(limited.unwrap().success());
         }
-        Job::from_env_within(Duration::from_secs(3)).map(|job| format!("{job:?}"))
+        Job::from_env_timeout(Duration::from_secs(3)).map(|job| format!("{job:?}"))
     });
     let reports = Run::expecting(8).launch(Launcher::Variables, 8).reports();
     assert!(reports[0].starts_with("Exhausted: ") && reports[0].ends_with("raise `ulimit -n`"), "{reports:?}");

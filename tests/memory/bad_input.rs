@@ -16,8 +16,8 @@ fn bad_transfers_never_reach_the_provider_and_give_their_buffer_back() {
             };
             refused(a.write(to_b, vec![1; 3], &two).wait(), InvalidInput, "12 bytes, and the remote region only 8");
             refused(a.read(to_b, vec![1; 3], &two).wait(), InvalidInput, "only 8");
-            refused(a.write_vectored(to_b, vec![1; 5], &[two.clone(), two.clone()]).wait(), InvalidInput, "only 16");
-            refused(a.read_vectored(to_b, vec![1], &[]).wait(), InvalidInput, "no remote region");
+            refused(a.write_scattered(to_b, vec![1; 5], &[two.clone(), two.clone()]).wait(), InvalidInput, "only 16");
+            refused(a.read_gathered(to_b, vec![1], &[]).wait(), InvalidInput, "no remote region");
             refused(a.write(to_b, vec![1; 4096], &remote).inject().wait(), InvalidInput, "to inject");
             refused(a.write(*to_a, vec![1], &remote).wait(), InvalidInput, "address vector");
 
@@ -34,7 +34,7 @@ fn bad_transfers_never_reach_the_provider_and_give_their_buffer_back() {
             refused(a.write(to_b, vec![1], &readable).wait(), AccessDenied, "REMOTE_WRITE");
             refused(a.read(to_b, vec![1], &writable).wait(), AccessDenied, "REMOTE_READ");
             refused(a.read_pages(to_b, vec![1], &writable, 1, [(0, 0)]).wait(), AccessDenied, "REMOTE_READ");
-            refused(a.write_vectored(to_b, vec![1], &[two, readable]).wait(), AccessDenied, "REMOTE_WRITE");
+            refused(a.write_scattered(to_b, vec![1], &[two, readable]).wait(), AccessDenied, "REMOTE_WRITE");
 
             refused(a.atomic(to_b, atomic::Sum, vec![1], &remote).wait(), Unsupported, "FI_ATOMIC");
             if !a.info().caps().contains(Caps::FENCE) {
@@ -93,7 +93,7 @@ fn a_wrong_ticket_reaches_no_memory() {
 
 #[test]
 fn shm_is_never_put_in_the_mode_in_which_it_checks_nothing() {
-    for hints in [hints("shm"), hints("shm").limit_mr_modes(MrMode::VIRT_ADDR), Hints::rdm().loopback()] {
+    for hints in [hints("shm"), hints("shm").offer_mr_modes(MrMode::VIRT_ADDR), Hints::rdm().loopback()] {
         let found = hints.caps(Caps::RMA).query().expect("shm has RMA");
         let modes: Vec<_> = found.iter().filter(|info| info.provider() == "shm").map(Info::mr_mode).collect();
         assert!(!modes.is_empty() && modes.iter().all(|mode| !mode.contains(MrMode::VIRT_ADDR)), "{modes:?}");

@@ -17,18 +17,18 @@ fn a_counter_is_read_changed_and_awaited() {
         assert_eq!((counter.read()?, counter.errors()?), (0, 0));
         counter.set(40)?;
         counter.add(2)?;
-        assert_eq!((counter.read()?, counter.wait(41, LONG)?), (42, 42));
+        assert_eq!((counter.read()?, counter.wait_reached(41, LONG)?), (42, 42));
         let start = std::time::Instant::now();
-        assert_fails(counter.wait(43, SHORT), ErrorKind::TimedOut, "only 42 of 43");
+        assert_fails(counter.wait_reached(43, SHORT), ErrorKind::TimedOut, "only 42 of 43");
         assert!(start.elapsed() >= SHORT);
 
         counter.add_errors(2)?;
-        assert_eq!((counter.errors()?, counter.wait(42, LONG)?), (2, 42));
-        assert_fails(counter.wait(43, LONG), ErrorKind::Other, "2 counted operations failed");
+        assert_eq!((counter.errors()?, counter.wait_reached(42, LONG)?), (2, 42));
+        assert_fails(counter.wait_reached(43, LONG), ErrorKind::Other, "2 counted operations failed");
         counter.set_errors(0)?;
         std::thread::scope(|threads| {
             threads.spawn(|| counter.add(1));
-            assert_eq!(counter.wait(43, LONG)?, 43);
+            assert_eq!(counter.wait_reached(43, LONG)?, 43);
             Ok(())
         })
     });
@@ -55,7 +55,7 @@ fn each_kind_of_operation_has_its_count() {
             incoming.wait_timeout(LONG)?;
         }
         for ((counter, count), kind) in counters.iter().zip([4, 3, 2, 1]).zip(kinds) {
-            assert_eq!(counter.wait(count, LONG)?, count, "{kind:?}");
+            assert_eq!(counter.wait_reached(count, LONG)?, count, "{kind:?}");
         }
         Ok(())
     });
@@ -74,7 +74,7 @@ fn a_target_counts_its_peers_accesses() {
             a.write(to_b, vec![1; len], &region.remote()).wait()?;
         }
         a.read(to_b, vec![0], &region.remote()).wait()?;
-        assert_eq!((writes.wait(2, LONG)?, reads.wait(1, LONG)?), (2, 1));
+        assert_eq!((writes.wait_reached(2, LONG)?, reads.wait_reached(1, LONG)?), (2, 1));
         Ok(())
     });
 }
@@ -88,7 +88,7 @@ fn a_region_counts_the_writes_to_it_alone() {
         for region in [&other, &counted, &other, &counted] {
             a.write(to_b, &[1], &region.remote()).delivered().wait()?;
         }
-        assert_eq!(counter.wait(2, LONG)?, 2);
+        assert_eq!(counter.wait_reached(2, LONG)?, 2);
         drop(counter);
         a.write(to_b, &[2], &counted.remote()).delivered().wait()?;
         assert_eq!(counted.memory().to_vec(..)?, [2]);
@@ -126,6 +126,21 @@ fn counts_that_would_be_wrong_are_refused() {
 }
 
 #[test]
+fn a_counted_write_says_how_often_it_is_counted() {
+    on(&providers(), Caps::RMA, |info| {
+        let (Pair { domain, a, b, to_b, .. }, counter) = counting(info)?;
+        let (source, target) = (exposed(&a, vec![1_u8, 2, 3])?, exposed(&b, vec![0_u8; 3])?);
+        let (source, remote) = (source.slice(..)?, target.remote());
+        assert_eq!(a.write(to_b, source.clone(), &remote).delivered().post_counted()?, 1);
+        counter.wait_reached(1, LONG)?;
+        assert_eq!(a.write_pages(to_b, source, &remote, 1, [(0, 2), (1, 1), (2, 0)]).post_counted()?, 3);
+        a.flush(LONG)?;
+        assert_eq!(counter.wait_reached(4, LONG)?, 4);
+        await_contents(&domain, &target, &[3, 2, 1])
+    });
+}
+
+#[test]
 fn counted_writes_outlive_their_source_and_are_awaited_by_counter() {
     on(&providers(), Caps::RMA, |info| {
         let (Pair { domain, a, b, to_a, to_b }, counter) = counting(info)?;
@@ -139,7 +154,7 @@ fn counted_writes_outlive_their_source_and_are_awaited_by_counter() {
         let plain = b.write(to_a, target.slice(..1)?, &source.remote()).post_counted();
         assert_fails(plain, ErrorKind::InvalidInput, "selective_completion");
         drop(source);
-        assert_eq!(counter.wait(3001, LONG)?, 3001);
+        assert_eq!(counter.wait_reached(3001, LONG)?, 3001);
         await_contents(&domain, &target, &data)?;
         assert_eq!(a.read(to_b, vec![0; 4], &target.remote()).post()?.wait_timeout(LONG)?, data[..4]);
         assert!(a.transmit_queue().try_event().is_none());
@@ -165,9 +180,9 @@ fn counted_operations_make_no_completion_entry() {
                     match caps.contains(Caps::ATOMIC) {
                         true => a.atomic(to_b, atomic::Sum, source.slice(..)?, &target.remote()).post_counted()?,
                         false => a.write(to_b, source.slice(..)?, &target.remote()).post_counted()?,
-                    }
+                    };
                 }
-                assert_eq!(counter.wait(10, LONG)?, 10);
+                assert_eq!(counter.wait_reached(10, LONG)?, 10);
                 await_contents(&domain, &target, &[if caps.contains(Caps::ATOMIC) { 30 } else { 3 }])?;
                 assert!(a.transmit_queue().wait_event(SHORT).is_err());
                 if needs_entries {
@@ -193,8 +208,8 @@ fn a_counted_write_that_fails_is_an_event_and_no_success() {
         assert!(matches!(&event, Event::Error(error) if error.code() > Some(0)), "{event:?}");
         // tcp does not count what fails with its connection.
         match info.provider() {
-            "sockets" => assert_fails(counter.wait(1, LONG), ErrorKind::Other, "counted operations failed"),
-            _ => assert_fails(counter.wait(1, SHORT), ErrorKind::TimedOut, "only 0 of 1"),
+            "sockets" => assert_fails(counter.wait_reached(1, LONG), ErrorKind::Other, "counted operations failed"),
+            _ => assert_fails(counter.wait_reached(1, SHORT), ErrorKind::TimedOut, "only 0 of 1"),
         }
         Ok(())
     });

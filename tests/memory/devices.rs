@@ -4,12 +4,12 @@ use crate::*;
 use std::{fs::File, ptr, sync::Arc};
 
 const LEN: usize = 4096;
-const DEVICES: [Device; 5] = [
-    Device::Cuda(0),
-    Device::Rocm(0),
-    Device::LevelZero { driver: 0, device: 0 },
-    Device::Neuron(0),
-    Device::SynapseAi(0),
+const DEVICES: [Accelerator; 5] = [
+    Accelerator::Cuda(0),
+    Accelerator::Rocm(0),
+    Accelerator::LevelZero { driver: 0, device: 0 },
+    Accelerator::Neuron(0),
+    Accelerator::SynapseAi(0),
 ];
 
 /// Each device's memory, plain and as a dma-buf.
@@ -21,7 +21,7 @@ fn untouchable(owner: &Arc<()>) -> Vec<Memory<u64>> {
     let descriptor = || File::open("/dev/null").expect("it opens").into();
     // SAFETY: the page is never unmapped, and no driver is there to use it.
     let both = |device| unsafe {
-        let plain = Memory::from_device(start, LEN / 8, device, owner.clone());
+        let plain = Memory::from_accelerator(start, LEN / 8, device, owner.clone());
         [plain, Memory::from_dmabuf(start, LEN / 8, device, descriptor(), 0, owner.clone())]
     };
     DEVICES.into_iter().flat_map(both).collect()
@@ -32,7 +32,7 @@ fn the_host_never_touches_it() {
     let owner = Arc::new(());
     for mut memory in untouchable(&owner) {
         let refused = |result: Result<()>| assert_fails(result, ErrorKind::Unsupported, "the host cannot touch");
-        assert!(memory.device().is_some());
+        assert!(memory.accelerator().is_some());
         refused(memory.read(0, &mut [0]));
         refused(memory.write(0, &[0]));
         refused(memory.to_vec(..).map(drop));

@@ -11,7 +11,7 @@ use std::{
 #[test]
 fn memory_is_copied_in_and_out_within_its_bounds() -> TestResult {
     for memory in [Memory::<u32>::zeroed(1000)?, Memory::zeroed_huge(1000)?, Memory::from(vec![0; 1000])] {
-        assert_eq!((memory.to_vec(..)?, memory.device()), (vec![0; 1000], None));
+        assert_eq!((memory.to_vec(..)?, memory.accelerator()), (vec![0; 1000], None));
         memory.write(998, &[1, 2])?;
         memory.clone().as_atomic()?[999].fetch_add(5, Ordering::Relaxed);
         assert_fails(memory.write(999, &[9, 9]), InvalidInput, "999..1001 is not within the 1000 elements");

@@ -5,7 +5,7 @@ use crate::*;
 #[test]
 fn immediates_are_events_at_the_target_alone() {
     each_pair(Caps::RMA, |Pair { domain, a, b, to_b, .. }| {
-        let widest = u64::MAX >> (64 - 8 * a.info().limit(Limit::RemoteDataSize));
+        let widest = u64::MAX >> (64 - 8 * a.info().limit(Limit::ImmediateDataSize));
         for (len, data) in [(1, 0), (100, widest), (1 << 20, 5)] {
             let region = exposed(b, vec![0_u8; len])?;
             let write = a.write(*to_b, pattern(len, 1), &region.remote()).data(data).post()?;

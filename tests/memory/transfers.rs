@@ -54,11 +54,11 @@ pub fn vectored(Pair { a, b, to_b, .. }: &Pair) -> TestResult {
         let regions: Vec<_> = (0..there).map(|_| exposed(b, vec![0_u8; share + 1])).collect::<Result<_>>()?;
         let remotes: Vec<_> = regions.iter().map(|region| region.remote().slice(1..)).collect::<Result<_>>()?;
         let pieces = Vectored(data.chunks(len / here).map(<[u8]>::to_vec).collect());
-        a.write_vectored(*to_b, pieces, &remotes).delivered().post()?.wait_timeout(LONG)?;
+        a.write_scattered(*to_b, pieces, &remotes).delivered().post()?.wait_timeout(LONG)?;
         for (region, expected) in regions.iter().zip(data.chunks(share)) {
             assert!(region.memory().to_vec(..)? == [&[0], expected].concat(), "{len} bytes, {here} to {there}");
         }
-        let read = a.read_vectored(*to_b, Vectored(vec![vec![0; len / here]; here]), &remotes).post()?;
+        let read = a.read_gathered(*to_b, Vectored(vec![vec![0; len / here]; here]), &remotes).post()?;
         assert!(read.wait_timeout(LONG)?.0.concat() == data, "{len} bytes, {here} from {there}");
     }
     Ok(())
@@ -90,7 +90,7 @@ pub fn empty(Pair { a, b, to_b, .. }: &Pair) -> TestResult {
         a.write(*to_b, Vec::new(), &remote).post()?.wait_timeout(LONG)?;
         a.read(*to_b, Vec::new(), &remote).post()?.wait_timeout(LONG)?;
         a.write(*to_b, Vectored(Vec::<Vec<u64>>::new()), &remote).post()?.wait_timeout(LONG)?;
-        a.read_vectored(*to_b, Vectored(vec![Vec::new(); 3]), &[remote.clone(), remote]).post()?.wait_timeout(LONG)?;
+        a.read_gathered(*to_b, Vectored(vec![Vec::new(); 3]), &[remote.clone(), remote]).post()?.wait_timeout(LONG)?;
     }
     let own = exposed(a, Vec::<u64>::new())?;
     a.write(*to_b, own.slice(..)?, &region.remote()).post()?.wait_timeout(LONG)?;

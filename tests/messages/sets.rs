@@ -9,10 +9,11 @@ in_both_modes! {
     fn results_come_as_operations_end<M>(info: &Info) -> TestResult {
         let Pair { a, b, to_b, .. } = Pair::open_as::<M>(info)?;
         let mut set: OpSet<_, _, M> = (0..6).map(|tag| (tag, b.recv(vec![0_u64]).tag(tag).post().unwrap())).collect();
-        assert!(set.try_next().is_none() && set.wait_next_timeout(SHORT / 10).is_none());
+        assert!(set.try_next().is_none());
+        assert_fails(set.wait_next_timeout(SHORT / 10), ErrorKind::TimedOut, "operations ended");
         for tag in [4, 0, 2] {
             a.send(to_b, &[tag]).tag(tag).wait()?;
-            let (key, result) = set.wait_next_timeout(LONG).expect("a message came");
+            let (key, result) = set.wait_next_timeout(LONG)?.expect("a message came");
             assert_eq!((key, result?.message()), (tag, &[tag][..]));
         }
         set.cancel(|&tag| tag == 3);
@@ -49,9 +50,9 @@ fn one_set_spans_providers_and_takes_what_is_already_over() -> TestResult {
         sends.extend([(key, over), (key, a.send(*to_b, vec![key]).post()?)]);
     }
     for _ in 0..2 * pairs.len() {
-        let (key, result) = receives.wait_next_timeout(LONG).expect("each message comes");
+        let (key, result) = receives.wait_next_timeout(LONG)?.expect("each message comes");
         assert_eq!(result?.message(), [key]);
-        let (key, result) = sends.wait_next_timeout(LONG).expect("each send ends");
+        let (key, result) = sends.wait_next_timeout(LONG)?.expect("each send ends");
         assert_eq!(result?, [key]);
     }
     assert!(sends.is_empty() && receives.is_empty());

@@ -140,8 +140,8 @@ fn data(walk: &mut Walk, info: &Info) -> Result<()> {
     walk.through("claim", || {
         let tag = fresh();
         a.send(to_b, b"claimed").tag(tag).post().map(drop)?;
-        while a.flush(Duration::ZERO).is_err() && b.peek(tag).now()?.is_none() {}
-        if let Some(claim) = b.peek(tag).claim().now()? {
+        while a.flush(Duration::ZERO).is_err() && b.peek(tag).try_wait()?.is_none() {}
+        if let Some(claim) = b.peek(tag).claim().try_wait()? {
             assert_eq!(claim.recv(vec![0u8; 8]).wait()?.message(), b"claimed");
         }
         Ok(())
@@ -158,13 +158,13 @@ fn data(walk: &mut Walk, info: &Info) -> Result<()> {
     let accesses: [&dyn Fn() -> Result<()>; 14] = [
         &|| check(a.read(to_b, vec![0; 1024], remote).wait()?),
         &|| check(a.read(to_b, [vec![0; 512], vec![0; 512]], remote).wait()?.concat()),
-        &|| check(a.read_vectored(to_b, vec![0; 1024], halves).wait()?),
+        &|| check(a.read_gathered(to_b, vec![0; 1024], halves).wait()?),
         &|| check(a.write(to_b, sevens(1024), remote).wait()?),
         &|| check(a.write(to_b, [sevens(512), sevens(512)], remote).wait()?.concat()),
         &|| check(a.write(to_b, sevens(1024), remote).data(1).wait()?),
         &|| check(a.write(to_b, sevens(1), remote).inject().wait()?),
         &|| check(a.write(to_b, sevens(1), remote).inject().data(1).wait()?),
-        &|| check(a.write_vectored(to_b, sevens(1024), halves).delivered().wait()?),
+        &|| check(a.write_scattered(to_b, sevens(1024), halves).delivered().wait()?),
         &|| {
             let op = a.write_pages(to_b, sevens(1024), remote, 64, (0..16).map(|page| (page, 15 - page))).post()?;
             // A provider starts a batch when it refuses a call, but it does not learn of the layer's refusals.

@@ -98,7 +98,7 @@ impl<T: Judged<M>, M: Threading> Held<T, M> {
             1 => {
                 return self.set.cancel(|&id| random.bool().then(|| oracle.set_fate(id, Fate::Unsure)).is_some());
             }
-            2..5 => self.set.wait_next_timeout(brief),
+            2..5 => self.set.wait_next_timeout(brief).unwrap_or_default(),
             _ => self.set.try_next(),
         };
         next.into_iter().for_each(|(id, result)| conclude(id, result, oracle));

@@ -97,7 +97,7 @@ impl<M: Threading> World<M> {
 
     pub fn claim(&mut self, node: Node) {
         let channel = CHANNELS[self.random.usize(1..CHANNELS.len())];
-        let found = self.members[&node].endpoint.peek(channel.tag.expect("it is tagged")).claim().now();
+        let found = self.members[&node].endpoint.peek(channel.tag.expect("it is tagged")).claim().try_wait();
         let Some(claim) = self.tolerate(found).flatten().filter(|_| channel != LOSSY || self.random.bool()) else {
             return;
         };
@@ -131,11 +131,11 @@ impl<M: Threading> World<M> {
         let is_scattered = self.info.limit(Limit::RmaIovLimit) > 1 && self.random.u8(..4) == 0;
         let zeros = [0; 32];
         let posted = match kind {
-            0 | 1 if is_scattered => post!(self, endpoint.read_vectored(peer, buffer, &halves)),
+            0 | 1 if is_scattered => post!(self, endpoint.read_gathered(peer, buffer, &halves)),
             0 | 1 => post!(self, endpoint.read(peer, buffer, &remote)),
             2 | 3 => {
                 let mut builder = match is_scattered {
-                    true => endpoint.write_vectored(peer, buffer, &halves),
+                    true => endpoint.write_scattered(peer, buffer, &halves),
                     false => endpoint.write(peer, buffer, &remote),
                 };
                 if kind == 3 {

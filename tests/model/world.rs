@@ -236,7 +236,7 @@ impl<M: Threading> World<M> {
             }
             return;
         };
-        match inbox.try_next() {
+        match inbox.try_message() {
             Ok(Some(message)) => {
                 let id = self.oracle.check_message(node, &message, None, message.data());
                 self.oracle.from_inboxes.extend(id);

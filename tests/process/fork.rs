@@ -82,7 +82,7 @@ impl<M: Threading> Handles<M> {
             queue.wait_immediates(1, 1, LONG),
             counter.read(),
             counter.add(1),
-            counter.wait(1, LONG),
+            counter.wait_reached(1, LONG),
             first.wait(),
             awaited,
             set.wait_next().expect("it has one").1,
@@ -92,11 +92,11 @@ impl<M: Threading> Handles<M> {
     fn assert_undisturbed(mut self) -> TestResult {
         let Pair { a, to_b, .. } = &self.pair;
         (0..3).try_for_each(|_| a.send(*to_b, b"parent").post()?.wait_timeout(LONG).map(drop))?;
-        let last = self.set.wait_next_timeout(LONG).expect("the message comes").1;
+        let last = self.set.wait_next_timeout(LONG)?.expect("the message comes").1;
         for received in self.receives.map(|op| op.wait_timeout(LONG)).into_iter().chain([last]) {
             assert_eq!(received?.message(), b"parent");
         }
-        assert_eq!(self.counter.wait(3, LONG)?, 3);
+        assert_eq!(self.counter.wait_reached(3, LONG)?, 3);
         assert_eq!(a.read(*to_b, vec![0u8; 8], &self.region.remote()).post()?.wait_timeout(LONG)?, pattern(8, 1));
         Ok(())
     }
@@ -109,7 +109,7 @@ fn inherit<M: Threading>(info: &Info, first_line: u32) -> TestResult {
     in_child(|| {
         let first = format!("first used at {}:{first_line}:", file!());
         let fabric = domain.take().unwrap().fabric().clone();
-        let on_fabric = Domain::open_on::<M>(&fabric, info);
+        let on_fabric = Domain::open_on_as::<M>(&fabric, info);
         assert_contains(on_fabric.as_ref().unwrap_err(), &first);
         assert_fails(on_fabric, ErrorKind::Forked, &format!("its fabric was opened at {}:{line}:", file!()));
         for error in handles.take().unwrap().errors() {

@@ -69,7 +69,7 @@ fn race(info: &Info) -> TestResult {
             exchange(&pair)
         })
     })?;
-    assert_eq!(counter.wait(ROUNDS, LONG)?, ROUNDS);
+    assert_eq!(counter.wait_reached(ROUNDS, LONG)?, ROUNDS);
     Ok(())
 }
 

@@ -139,9 +139,9 @@ fn a_signal_neither_ends_nor_extends_a_wait() {
         let (counter, receive) = (Counter::open(&pair.domain)?, || pair.b.recv(vec![0u8; 8]).post());
         lasts(|| assert_fails(receive().unwrap().wait_timeout(TIMEOUT), ErrorKind::TimedOut, ""));
         lasts(|| assert_fails(pair.b.receive_queue().wait_event(TIMEOUT), ErrorKind::TimedOut, ""));
-        lasts(|| assert_fails(counter.wait(1, TIMEOUT), ErrorKind::TimedOut, ""));
+        lasts(|| assert_fails(counter.wait_reached(1, TIMEOUT), ErrorKind::TimedOut, ""));
         let mut set: OpSet<_> = [((), receive()?)].into_iter().collect();
-        lasts(|| assert!(set.wait_next_timeout(TIMEOUT).is_none()));
+        lasts(|| assert_fails(set.wait_next_timeout(TIMEOUT), ErrorKind::TimedOut, ""));
         thread::scope(|s| {
             s.spawn(|| {
                 let before = SIGNALS.load(SeqCst);

@@ -107,7 +107,7 @@ fn messages_cannot_pass_for_those_of_collectives() -> TestResult {
     assert_fails(b.recv(vec![0u8]).tag(1 << 63).post(), InvalidInput, "bit 63");
     let groups = join_all(&endpoints)?;
     let first = groups[0].barrier().post()?;
-    assert!(!first.done_within(SHORT) && b.peek(0).ignore(u64::MAX).now()?.is_none());
+    assert!(!first.done_within(SHORT) && b.peek(0).ignore(u64::MAX).try_wait()?.is_none());
     groups[1].barrier().wait()?;
     a.send(to_b, b"hello").tag(7).wait()?;
     assert_eq!(any.wait_timeout(LONG)?.message(), b"hello");

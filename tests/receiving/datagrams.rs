@@ -20,13 +20,13 @@ fn exchange(info: &Info) -> TestResult {
 
     assert_fails(a.send(to_b, vec![0u8; most + 1]).wait(), ErrorKind::InvalidInput, &format!("at most {most} bytes"));
     assert_fails(a.send(to_b, b"").tag(1).wait(), ErrorKind::Unsupported, "FI_TAGGED");
-    assert_fails(b.peek(1).now(), ErrorKind::Unsupported, "FI_TAGGED");
+    assert_fails(b.peek(1).try_wait(), ErrorKind::Unsupported, "FI_TAGGED");
     assert_fails(b.inbox(8).multi_receive(true).open(), ErrorKind::Unsupported, "FI_MULTI_RECV");
 
     let mut inbox = b.inbox(most).buffers(2).open()?;
     for len in [0, 1, 100, most, 7] {
         a.send(to_b, &pattern(len, 2)).wait()?;
-        assert!(*inbox.wait_next_timeout(LONG)? == pattern(len, 2), "{len} bytes");
+        assert!(*inbox.wait_message(LONG)? == pattern(len, 2), "{len} bytes");
     }
     Ok(())
 }
@@ -78,22 +78,22 @@ fn multicast_reaches_members_until_they_leave() {
             Endpoint::open(&Domain::open(&hints.first()?)?)
         };
         let (speaker, listener, group) = (open("4710")?, open("4711")?, address("239.1.2.3:4711"));
-        let (to_group, membership) = (speaker.join(&group)?, listener.join(&group)?);
+        let (to_group, membership) = (speaker.join_multicast(&group)?, listener.join_multicast(&group)?);
         assert_eq!(membership.address(), &group);
         let mut inbox = listener.inbox(64).open()?;
         to_group.send(b"to all").wait()?;
         to_group.send(b"injected").inject().wait()?;
-        assert_eq!(*inbox.wait_next_timeout(LONG)?, *b"to all");
-        assert_eq!(*inbox.wait_next_timeout(LONG)?, *b"injected");
+        assert_eq!(*inbox.wait_message(LONG)?, *b"to all");
+        assert_eq!(*inbox.wait_message(LONG)?, *b"injected");
 
-        assert_fails(listener.join(&address("239.1.2.3:1")), ErrorKind::InvalidInput, "already");
-        assert_fails(listener.join(&address("127.0.0.1:1")), ErrorKind::InvalidInput, "no multicast address");
-        assert_fails(listener.join(&address("[ff01::1]:1")), ErrorKind::InvalidInput, "address format");
-        assert_fails(open("4712")?.join(&address("238.1.2.3:1")), ErrorKind::Other, "no route");
+        assert_fails(listener.join_multicast(&address("239.1.2.3:1")), ErrorKind::InvalidInput, "already");
+        assert_fails(listener.join_multicast(&address("127.0.0.1:1")), ErrorKind::InvalidInput, "no multicast address");
+        assert_fails(listener.join_multicast(&address("[ff01::1]:1")), ErrorKind::InvalidInput, "address format");
+        assert_fails(open("4712")?.join_multicast(&address("238.1.2.3:1")), ErrorKind::Other, "no route");
         let confined = Endpoint::open(&Domain::open(&udp(Caps::MSG | Caps::MULTICAST)?)?)?;
-        assert_fails(confined.join(&group), ErrorKind::InvalidInput, "loopback");
+        assert_fails(confined.join_multicast(&group), ErrorKind::InvalidInput, "loopback");
         let reliable = Endpoint::open(&Domain::open(&info("tcp", Caps::MSG))?)?;
-        assert_fails(reliable.join(&group), ErrorKind::Unsupported, "FI_MULTICAST");
+        assert_fails(reliable.join_multicast(&group), ErrorKind::Unsupported, "FI_MULTICAST");
 
         // The provider's number for a group is a pointer, which leaving frees.
         layer.set("eagain.percent", 100);
@@ -102,9 +102,9 @@ fn multicast_reaches_members_until_they_leave() {
         layer.set("eagain.percent", 0);
         assert_eq!(stalled.wait_timeout(LONG).unwrap_err().kind(), ErrorKind::Cancelled);
 
-        let (rejoined, other) = (listener.join(&group)?, speaker.join(&address("239.1.2.4:4711"))?);
+        let (rejoined, other) = (listener.join_multicast(&group)?, speaker.join_multicast(&address("239.1.2.4:4711"))?);
         rejoined.send(b"back").wait()?;
-        assert_eq!(*inbox.wait_next_timeout(LONG)?, *b"back");
+        assert_eq!(*inbox.wait_message(LONG)?, *b"back");
         let open_before = layer.get("open.ep");
         drop((speaker, listener, inbox, rejoined, other));
         assert_eq!((layer.get("open.ep"), layer.get("violations")), (open_before - 2, 0));

@@ -33,7 +33,7 @@ fn multi_receive_is_used_where_it_works_and_refused_with_the_reason_elsewhere() 
         assert_eq!(inbox.is_multi_receive(), has_multi_receive(info));
         let mut receive = |text: &[u8]| -> Result<Message> {
             let _sent = a.send(to_b, text.to_vec()).data(7).post()?;
-            inbox.wait_next_timeout(LONG)
+            inbox.wait_message(LONG)
         };
         let (first, second) = (receive(b"abc")?, receive(b"de")?);
         assert_eq!((&*first, &*second, first.data()), (&b"abc"[..], &b"de"[..], Some(7)));
@@ -51,7 +51,7 @@ fn stream<M: Threading>(info: &Info, multi_receive: bool) -> TestResult {
     let sent = expected.iter().map(|message| a.send(to_b, message.clone()).post()).collect::<Result<Vec<_>, _>>()?;
     let (mut previous, mut copies) = (None::<(Message<M>, Vec<u8>)>, Vec::new());
     for _ in &expected {
-        let message = inbox.wait_next_timeout(LONG)?;
+        let message = inbox.wait_message(LONG)?;
         let copy = message.to_vec();
         if let Some((held, copy)) = previous.replace((message, copy)) {
             assert!(*held == copy);
@@ -77,13 +77,13 @@ fn a_buffer_is_posted_again_when_its_last_message_is_dropped() {
         let mut inbox = b.inbox(8).buffers(1).buffer_len(16).multi_receive(multi_receive).open()?;
         let count = if multi_receive { 2 } else { 1 };
         let _sent = (0..=count).map(|index| a.send(to_b, vec![index; 8]).post()).collect::<Result<Vec<_>, _>>()?;
-        let mut held = (0..count).map(|_| inbox.wait_next_timeout(LONG)).collect::<Result<Vec<_>>>()?;
+        let mut held = (0..count).map(|_| inbox.wait_message(LONG)).collect::<Result<Vec<_>>>()?;
         let start = held[0].as_ptr();
         while let Some(message) = held.pop() {
-            assert_fails(inbox.wait_next_timeout(SHORT), ErrorKind::TimedOut, "no message arrived");
+            assert_fails(inbox.wait_message(SHORT), ErrorKind::TimedOut, "no message arrived");
             assert_eq!(*message, [held.len() as u8; 8]);
         }
-        let last = inbox.wait_next_timeout(LONG)?;
+        let last = inbox.wait_message(LONG)?;
         assert_eq!((&*last, last.as_ptr()), (&[count; 8][..], start));
         Ok(())
     });
@@ -96,9 +96,9 @@ fn an_overlong_message_is_one_error_and_harms_no_other() {
         let mut inbox = b.inbox(50).buffers(2).buffer_len(200).multi_receive(multi_receive).open()?;
         for len in [51, 300, 64 << 10, 1 << 20] {
             let _long = a.send(to_b, pattern(len, 1)).post()?;
-            assert_fails(inbox.wait_next_timeout(LONG), ErrorKind::Truncated, "the buffer has 50 bytes");
+            assert_fails(inbox.wait_message(LONG), ErrorKind::Truncated, "the buffer has 50 bytes");
             let _next = a.send(to_b, pattern(50, 2)).post()?;
-            assert_eq!(*inbox.wait_next_timeout(LONG)?, pattern(50, 2));
+            assert_eq!(*inbox.wait_message(LONG)?, pattern(50, 2));
         }
         Ok(())
     });
@@ -109,9 +109,9 @@ fn a_message_outlives_everything_and_the_endpoint_outlives_its_inbox() {
     both_ways(|info, multi_receive| {
         let Pair { domain, a, b, to_b, .. } = Pair::open(info)?;
         let mut inbox = b.inbox(8).multi_receive(multi_receive).open()?;
-        assert!(inbox.try_next()?.is_none());
+        assert!(inbox.try_message()?.is_none());
         a.send(to_b, b"kept").wait()?;
-        let kept = inbox.wait_next_timeout(LONG)?;
+        let kept = inbox.wait_message(LONG)?;
         drop(inbox);
 
         let incoming = b.recv(vec![0u8; 8]).post()?;
@@ -120,7 +120,7 @@ fn a_message_outlives_everything_and_the_endpoint_outlives_its_inbox() {
         let mut second = b.inbox(8).open()?;
         drop(b);
         a.send(to_b, b"second").wait()?;
-        assert_eq!(*second.wait_next_timeout(LONG)?, *b"second");
+        assert_eq!(*second.wait_message(LONG)?, *b"second");
         drop((second, a, domain));
         assert_eq!(std::thread::spawn(move || kept.to_vec()).join().unwrap(), b"kept");
         Ok(())
@@ -137,7 +137,7 @@ fn a_task_is_woken_by_a_message() {
             let mut sum = 0;
             for _ in 0..20 {
                 sum += smol::stream::StreamExt::next(&mut inbox).await.expect("it never ends")?[0];
-                sum += inbox.next().await?[0];
+                sum += inbox.message().await?[0];
             }
             Ok::<_, Error>(sum)
         });
@@ -163,8 +163,8 @@ fn bad_sizes_are_refused_and_a_stall_is_explained() {
         assert_fails(b.inbox(usize::MAX).open(), ErrorKind::InvalidInput, "messages of at most");
         let mut inbox = b.inbox(8).buffers(1).multi_receive(false).open()?;
         a.send(to_b, b"held").wait()?;
-        let _held = inbox.wait_next_timeout(LONG)?;
-        assert_fails(inbox.wait_next_timeout(SHORT), ErrorKind::TimedOut, "has not been dropped");
+        let _held = inbox.wait_message(LONG)?;
+        assert_fails(inbox.wait_message(SHORT), ErrorKind::TimedOut, "has not been dropped");
         Ok(())
     });
 }
@@ -175,11 +175,11 @@ fn dropping_an_inbox_under_traffic_is_safe() {
         let Pair { a, b, to_b, .. } = Pair::open(info)?;
         let mut inbox = b.inbox(1 << 20).buffers(2).buffer_len(4 << 20).multi_receive(multi_receive).open()?;
         let _sent = (0..4).map(|_| a.send(to_b, pattern(1 << 20, 1)).post()).collect::<Result<Vec<_>, _>>()?;
-        let first = inbox.wait_next_timeout(LONG)?;
+        let first = inbox.wait_message(LONG)?;
         drop(inbox);
         let mut rest = b.inbox(1 << 20).buffers(4).open()?;
         let _last = a.send(to_b, pattern(1 << 20, 2)).post()?;
-        assert!((0..4).any(|_| *rest.wait_next_timeout(LONG).unwrap() == pattern(1 << 20, 2)));
+        assert!((0..4).any(|_| *rest.wait_message(LONG).unwrap() == pattern(1 << 20, 2)));
         assert!(*first == pattern(1 << 20, 1));
         Ok(())
     });
@@ -198,12 +198,27 @@ fn an_inbox_on_a_connection_yields_what_was_sent_and_then_the_end() -> TestResul
         }
         drop(client);
         for index in 0..3u8 {
-            assert_eq!(*inbox.wait_next_timeout(LONG)?, [index]);
+            assert_eq!(*inbox.wait_message(LONG)?, [index]);
         }
         for _ in 0..8 {
-            let error = inbox.wait_next_timeout(LONG).unwrap_err();
+            let error = inbox.wait_message(LONG).unwrap_err();
             assert!(matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Closed), "{error:?}");
         }
     }
+    Ok(())
+}
+
+#[test]
+fn the_stream_of_an_inbox_ends_with_its_connection() -> TestResult {
+    use smol::stream::StreamExt;
+    let domain = Domain::open(&Hints::msg().provider("tcp").caps(Caps::MSG).loopback().first()?)?;
+    let listener = Listener::open(&domain)?;
+    let connecting = Connection::connect(&domain, &listener.address()?, b"");
+    let server = listener.wait_request(LONG)?.accept(&domain, b"").wait_timeout(LONG)?;
+    let inbox = server.inbox(8).buffers(4).open()?;
+    connecting.wait_timeout(LONG)?.send(b"last").delivered().wait()?;
+    let items: Vec<_> = smol::block_on(inbox.take(100).collect());
+    assert_eq!(items[0].as_deref().ok(), Some(&b"last"[..]));
+    assert!(items.len() > 1 && items.len() < 100 && items[1..].iter().all(Result::is_err), "{items:?}");
     Ok(())
 }

@@ -9,7 +9,7 @@ const EPROTO: i64 = 71;
 fn pass(pair: &Pair, inbox: &mut Inbox, count: u8) -> TestResult {
     for index in 0..count {
         let _sent = pair.a.send(pair.to_b, vec![index; 8]).post()?;
-        assert_eq!(*inbox.wait_next_timeout(LONG)?, [index; 8]);
+        assert_eq!(*inbox.wait_message(LONG)?, [index; 8]);
     }
     Ok(())
 }
@@ -23,7 +23,7 @@ fn an_inbox_goes_on_after_faults_and_meets_the_demands_of_hardware() {
             let mut inbox = pair.b.inbox(8).buffers(1).buffer_len(32).multi_receive(multi_receive).open()?;
             layer.set("cq.fail_flags", Caps::RECV.bits() as i64).set("cq.fail", EPROTO);
             pair.a.send(pair.to_b, &[9u8; 8]).wait()?;
-            assert_fails(inbox.wait_next_timeout(LONG), ErrorKind::Other, "fi_recv");
+            assert_fails(inbox.wait_message(LONG), ErrorKind::Other, "fi_recv");
             pass(&pair, &mut inbox, 20)?;
 
             layer.set("eagain.percent", 50);
@@ -34,7 +34,7 @@ fn an_inbox_goes_on_after_faults_and_meets_the_demands_of_hardware() {
         let pair = Pair::open(&manual_sockets(caps)?)?;
         layer.set("fail.post", EPROTO);
         let mut inbox = pair.b.inbox(8).buffers(1).open()?;
-        assert_fails(inbox.try_next(), ErrorKind::Other, "fi_recv");
+        assert_fails(inbox.try_message(), ErrorKind::Other, "fi_recv");
         pass(&pair, &mut inbox, 2)?;
         drop((pair, inbox));
         assert_eq!(layer.get("open"), 0);

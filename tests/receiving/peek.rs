@@ -16,7 +16,7 @@ fn where_peek_works(caps: Caps, test: impl Fn(&Pair) -> TestResult) {
         if can_peek(info) {
             return test(&pair);
         }
-        assert_fails(pair.b.peek(1).now(), ErrorKind::Unsupported, "reports no miss");
+        assert_fails(pair.b.peek(1).try_wait(), ErrorKind::Unsupported, "reports no miss");
         assert_fails(pair.b.peek(1).claim().wait(), ErrorKind::Unsupported, "reports no miss");
         Ok(())
     });
@@ -27,7 +27,7 @@ fn where_claims_work(test: impl Fn(&Pair) -> TestResult) {
         if pair.b.info().provider() != RXM || !(Version::new(1, 18)..Version::new(2, 0)).contains(&version()) {
             return test(pair);
         }
-        assert_fails(pair.b.peek(1).claim().now(), ErrorKind::Unsupported, "only the first segment");
+        assert_fails(pair.b.peek(1).claim().try_wait(), ErrorKind::Unsupported, "only the first segment");
         Ok(())
     });
 }
@@ -35,13 +35,13 @@ fn where_claims_work(test: impl Fn(&Pair) -> TestResult) {
 #[test]
 fn a_peek_shows_a_message_and_leaves_it() {
     where_peek_works(Caps::empty(), |Pair { a, b, to_b, .. }| {
-        assert!(b.peek(0x17).now()?.is_none());
+        assert!(b.peek(0x17).try_wait()?.is_none());
         assert_fails(b.peek(0x17).wait_timeout(SHORT), ErrorKind::TimedOut, "no such message");
         for len in LENS {
             let sent = a.send(*to_b, pattern(len, 1)).tag(0x17).post()?;
             let seen = b.peek(0x10).ignore(0xf).wait_timeout(LONG)?;
             assert_eq!((seen.byte_len(), seen.tag(), seen.data()), (len, 0x17, None));
-            assert!(b.peek(0x18).now()?.is_none());
+            assert!(b.peek(0x18).try_wait()?.is_none());
             assert_eq!(smol::block_on(b.peek(0x17))?.byte_len(), len);
             assert!(b.recv(vec![0u8; len]).tag(0x17).post()?.wait_timeout(LONG)?.message() == pattern(len, 1));
             sent.wait_timeout(LONG)?;
@@ -54,7 +54,7 @@ fn a_peek_shows_a_message_and_leaves_it() {
 #[test]
 fn rxm_claims_only_where_it_sends_no_segments() -> TestResult {
     let endpoint = Endpoint::open(&Domain::open(&info(RXM, Caps::TAGGED | Caps::COLLECTIVE))?)?;
-    match endpoint.peek(1).claim().now() {
+    match endpoint.peek(1).claim().try_wait() {
         claim if version() >= Version::new(2, 0) => assert!(claim?.is_none()),
         refused => assert_fails(refused, ErrorKind::Unsupported, "only the first segment"),
     }
@@ -67,7 +67,7 @@ fn rxd_peeks_and_is_refused_a_claim() -> TestResult {
     for len in [5, 100_000] {
         let sent = a.send(to_b, pattern(len, 1)).tag(3).post()?;
         assert_eq!(b.peek(3).wait_timeout(LONG)?.byte_len(), len);
-        assert_fails(b.peek(3).claim().now(), ErrorKind::Unsupported, "crashes with several claims");
+        assert_fails(b.peek(3).claim().try_wait(), ErrorKind::Unsupported, "crashes with several claims");
         assert!(b.recv(vec![0u8; len]).tag(3).post()?.wait_timeout(LONG)?.message() == pattern(len, 1));
         sent.wait_timeout(LONG)?;
     }
@@ -81,7 +81,7 @@ fn a_claimed_message_goes_only_to_its_claim() {
             let sent = a.send(*to_b, pattern(len, 1)).tag(3).post()?;
             let claim = b.peek(0).ignore(0xff).claim().wait_timeout(LONG)?;
             assert_eq!(claim.preview().byte_len(), len);
-            assert!(b.peek(3).now()?.is_none());
+            assert!(b.peek(3).try_wait()?.is_none());
             let rival = b.recv(vec![0u8; 8]).tag(3).post()?;
 
             let received = claim.recv(vec![0u8; len + 1]).post()?.wait_timeout(LONG)?;
@@ -132,8 +132,8 @@ fn a_peek_can_name_its_sender() {
         let silent = Endpoint::open(domain)?;
         let (to_silent, _sent) = (b.insert(&silent.address()?)?, a.send(*to_b, vec![1u8]).tag(3).post()?);
         assert_eq!(b.peek(3).source(*to_a).wait_timeout(LONG)?.byte_len(), 1);
-        assert!(b.peek(3).source(to_silent).now()?.is_none());
-        assert_fails(b.peek(3).source(*to_b).now(), ErrorKind::InvalidInput, "another address vector");
+        assert!(b.peek(3).source(to_silent).try_wait()?.is_none());
+        assert_fails(b.peek(3).source(*to_b).try_wait(), ErrorKind::InvalidInput, "another address vector");
         Ok(())
     });
 }
@@ -148,7 +148,7 @@ fn a_claim_keeps_its_endpoint_and_its_context() {
             let [kept, dropped] = [(); 2].map(|()| b.peek(3).claim().wait_timeout(LONG).unwrap());
             // More than there are contexts at first.
             for _ in 0..2000 {
-                assert!(b.peek(3).claim().now()?.is_none());
+                assert!(b.peek(3).claim().try_wait()?.is_none());
             }
             drop((b, dropped));
             layer.set("eagain.next", 3);

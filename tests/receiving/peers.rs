@@ -23,12 +23,12 @@ fn an_unknown_sender_is_a_success_with_an_address_to_answer() {
 
             let mut inbox = server.inbox(8).open()?;
             client.send(to_server, b"second").wait()?;
-            let second = inbox.wait_next_timeout(LONG)?;
+            let second = inbox.wait_message(LONG)?;
             assert_eq!((&*second, second.source(), second.unknown_source()), (&b"second"[..], None, Some(&own)));
 
             let to_client = server.insert(second.unknown_source().expect("it was just compared"))?;
             client.send(to_server, b"third").wait()?;
-            let third = inbox.wait_next_timeout(LONG)?;
+            let third = inbox.wait_message(LONG)?;
             assert_eq!((third.source(), third.unknown_source()), (Some(to_client), None));
             let answer = client.recv(vec![0u8; 8]).post()?;
             server.send(to_client, b"answer").wait()?;
@@ -55,7 +55,7 @@ fn a_removed_peer_is_refused_and_what_is_under_way_goes_on() {
         assert_fails(a.send(to_b, b"stale").wait(), ErrorKind::InvalidInput, "has been removed");
         let mut inbox = b.inbox(8).open()?;
         a.send(again, b"again").wait()?;
-        assert_eq!(inbox.wait_next_timeout(LONG)?.source(), Some(from_a));
+        assert_eq!(inbox.wait_message(LONG)?.source(), Some(from_a));
         Ok(())
     });
 }

@@ -19,7 +19,7 @@ fn each_thread_talks_through_contexts_of_its_own() -> TestResult {
     let domain = Domain::open(&scalable()?)?;
     let (a, b) = (ScalableEndpoint::open(&domain)?, ScalableEndpoint::open(&domain)?);
     assert_eq!((a.transmit_contexts().len(), a.receive_contexts().len()), (2, 3));
-    let (to_a, to_b) = (b.insert(a.address())?, a.insert(b.address())?);
+    let (to_a, to_b) = (b.insert(&a.address()?)?, a.insert(&b.address()?)?);
     // Without this, a message may overtake the greeting of another context, and have no source; see docs/contexts.md.
     let greeting = b.receive_contexts()[0].recv(vec![0u8; 8]).post()?;
     a.transmit_contexts()[0].send(to_b, b"hello").post()?.wait_timeout(LONG)?;
@@ -49,24 +49,24 @@ fn a_plain_endpoint_names_a_context_until_its_peer_is_removed() -> TestResult {
     let domain = Domain::open_as::<Local>(&scalable()?)?;
     let (server, client) =
         (ScalableEndpoint::open(&domain)?, Endpoint::builder(&domain).info(&plain().first()?).open()?);
-    let (to_server, vector) = (client.insert(server.address())?, client.address_vector());
+    let (to_server, vector) = (client.insert(&server.address()?)?, client.address_vector());
     let last = vector.receive_context(to_server, 2)?;
     assert_eq!((vector.receive_context(last, 0)?, vector.receive_context(to_server, 2)?), (to_server, last));
-    assert_eq!(&vector.address(last)?, server.address());
+    assert_eq!(vector.address(last)?, server.address()?);
 
     let (first, mut inbox) = (&server.receive_contexts()[0], server.receive_contexts()[2].inbox(8).open()?);
     client.send(last, b"last").post()?.wait_timeout(LONG)?;
     client.send(to_server, b"first").tag(7).post()?.wait_timeout(LONG)?;
-    assert_eq!(&*inbox.wait_next_timeout(LONG)?, b"last");
+    assert_eq!(&*inbox.wait_message(LONG)?, b"last");
     assert_eq!(first.recv(vec![0u8; 8]).tag(7).post()?.wait_timeout(LONG)?.message(), b"first");
 
     assert_fails(vector.receive_context(to_server, 16), ErrorKind::InvalidInput, "at most 16 receive contexts");
     assert_fails(vector.remove(last), ErrorKind::InvalidInput, "removed with its endpoint");
     vector.remove(to_server)?;
-    let again = client.insert(server.address())?;
+    let again = client.insert(&server.address()?)?;
     assert_fails(client.send(last, b"stale").wait(), ErrorKind::InvalidInput, "has been removed");
     client.send(vector.receive_context(again, 2)?, b"again").post()?.wait_timeout(LONG)?;
-    assert_eq!(&*inbox.wait_next_timeout(LONG)?, b"again");
+    assert_eq!(&*inbox.wait_message(LONG)?, b"again");
     Ok(())
 }
 
@@ -76,7 +76,7 @@ fn one_queue_and_one_counter_can_serve_every_context() -> TestResult {
     let (queue, counter) = (CompletionQueue::open(&domain)?, Counter::open(&domain)?);
     let builder = Endpoint::builder(&domain).queue(&queue).counter(&counter, Counted::WRITE | Counted::RECV);
     let endpoint = builder.open_scalable()?;
-    let itself = endpoint.insert(endpoint.address())?;
+    let itself = endpoint.insert(&endpoint.address()?)?;
     let region = MemoryRegion::new(&domain, &Memory::<u8>::zeroed(4)?, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
     for (context, value) in endpoint.transmit_contexts().iter().zip(1u8..) {
         assert_eq!(context.transmit_queue().as_raw(), queue.as_raw());
@@ -85,7 +85,7 @@ fn one_queue_and_one_counter_can_serve_every_context() -> TestResult {
     }
     let _incoming = endpoint.receive_contexts()[0].recv(vec![0u8; 8]).post()?;
     endpoint.transmit_contexts()[1].send(itself, b"one").post()?.wait_timeout(LONG)?;
-    assert_eq!(counter.wait(3, LONG)?, 3);
+    assert_eq!(counter.wait_reached(3, LONG)?, 3);
     Ok(())
 }
 
@@ -98,7 +98,7 @@ fn a_context_outlives_the_others_and_the_last_gives_every_buffer_back() {
 fn outlive_and_give_back() -> TestResult {
     let domain = Domain::open(&scalable()?)?;
     let endpoint = ScalableEndpoint::open(&domain)?;
-    let (address, itself) = (endpoint.address().clone(), endpoint.insert(endpoint.address())?);
+    let (address, itself) = (endpoint.address()?, endpoint.insert(&endpoint.address()?)?);
     let (transmit, receive) = (endpoint.transmit_contexts()[1].clone(), endpoint.receive_contexts()[0].clone());
     let to_gone = endpoint.address_vector().receive_context(itself, 2)?;
     let abandoned = endpoint.receive_contexts()[1].recv(vec![0u8; 8]).post()?;
@@ -121,7 +121,8 @@ fn outlive_and_give_back() -> TestResult {
 fn a_scope_that_unwinds_closes_every_context_to_get_its_buffer_back() -> TestResult {
     let endpoint = ScalableEndpoint::open(&Domain::open(&scalable()?)?)?;
     let never_polled = ScalableEndpoint::open(&Domain::open(&scalable()?)?)?;
-    let (peer, contexts, message) = (endpoint.insert(never_polled.address())?, endpoint.transmit_contexts(), [1u8; 8]);
+    let (peer, contexts, message) =
+        (endpoint.insert(&never_polled.address()?)?, endpoint.transmit_contexts(), [1u8; 8]);
     let unwound = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         scope(|s| {
             let _sent = contexts[0].send(peer, &message[..]).post_in(s);

@@ -65,14 +65,14 @@ fn connections_fill_one_pool_of_receives() -> TestResult {
     let mut inbox = receives.inbox(8).open()?;
     for (client, number) in clients.iter().zip(1u8..) {
         client.send(vec![number]).wait()?;
-        assert_eq!(*inbox.wait_next_timeout(LONG)?, [number]);
+        assert_eq!(*inbox.wait_message(LONG)?, [number]);
     }
     accepted.remove(0);
     clients[0].wait_closed(LONG)?;
     clients[1].send(b"too long for it").wait()?;
     clients[1].send(b"goes on").wait()?;
-    assert_fails(inbox.wait_next_timeout(LONG), ErrorKind::Truncated, "8");
-    assert_eq!(&*inbox.wait_next_timeout(LONG)?, b"goes on");
+    assert_fails(inbox.wait_message(LONG), ErrorKind::Truncated, "8");
+    assert_eq!(&*inbox.wait_message(LONG)?, b"goes on");
 
     drop(inbox);
     let pending = receives.recv(vec![0u8; 8]).post()?;

@@ -1,6 +1,6 @@
 //! Learning that every stripe of a write has landed.
 //!
-//! Each stripe carries the same 32 bits of immediate data, a *notice*: the tag in the high 24, and the write's number
+//! Each stripe carries the same 32 bits of immediate data, a *notice*: the id in the high 24, and the write's number
 //! of stripes in the low 8. The target counts them, so their order does not matter.
 
 use super::Rails;
@@ -9,23 +9,23 @@ use libfabric::{Error, ErrorKind, Event, Result, Threading, extension};
 use std::{collections::HashMap, time::Duration};
 
 const COUNT_BITS: u32 = 8;
-const MOST_TAG: u32 = u32::MAX >> COUNT_BITS;
+const MOST_ID: u32 = u32::MAX >> COUNT_BITS;
 /// So that a busy rail does not keep a wait from the others.
 const EVENTS_PER_TURN: usize = 256;
 
-fn check_tag(tag: u32) -> Result<()> {
-    if tag <= MOST_TAG { Ok(()) } else { Err(invalid(format!("a tag is at most {MOST_TAG:#x}, not {tag:#x}"))) }
+fn check_id(id: u32) -> Result<()> {
+    if id <= MOST_ID { Ok(()) } else { Err(invalid(format!("an id is at most {MOST_ID:#x}, not {id:#x}"))) }
 }
 
-pub(super) fn notice(tag: u32, stripes: usize) -> Result<u64> {
-    check_tag(tag).map(|()| u64::from(tag) << COUNT_BITS | stripes as u64)
+pub(super) fn notice(id: u32, stripes: usize) -> Result<u64> {
+    check_id(id).map(|()| u64::from(id) << COUNT_BITS | stripes as u64)
 }
 
 #[derive(Default)]
 pub(super) struct Arrivals {
     /// By notice, the stripes that do not yet add up to a write.
     stripes: HashMap<u64, u64>,
-    /// By tag.
+    /// By id.
     writes: HashMap<u64, usize>,
 }
 
@@ -39,40 +39,40 @@ impl Arrivals {
         }
     }
 
-    fn landed(&self, tag: u32) -> usize {
-        self.writes.get(&tag.into()).copied().unwrap_or(0)
+    fn landed(&self, id: u32) -> usize {
+        self.writes.get(&id.into()).copied().unwrap_or(0)
     }
 
-    fn take(&mut self, tag: u32, writes: usize) -> bool {
-        match self.landed(tag).checked_sub(writes) {
+    fn take(&mut self, id: u32, writes: usize) -> bool {
+        match self.landed(id).checked_sub(writes) {
             None => return false,
-            Some(0) => self.writes.remove(&tag.into()),
-            Some(left) => self.writes.insert(tag.into(), left),
+            Some(0) => self.writes.remove(&id.into()),
+            Some(left) => self.writes.insert(id.into(), left),
         };
         true
     }
 }
 
 impl<M: Threading> Rails<M> {
-    /// Blocks until so many `writes` that [`notify`](crate::RailWrite::notify) `tag` have landed in full, and takes
-    /// them. Writes with other tags are kept for later, and so are these after an error.
+    /// Blocks until so many `writes` that [`notify`](crate::RailWriteBuilder::notify) `id` have landed in full, and takes
+    /// them. Writes with other ids are kept for later, and so are these after an error.
     ///
-    /// Stripes do not say which write they are of, so `writes` must be all that can be under way with this tag.
+    /// Stripes do not say which write they are of, so `writes` must be all that can be under way with this id.
     ///
     /// # Errors
     /// Besides a timeout: a rail's own failure, or that of a [`RailOp`](crate::RailOp) that was dropped.
-    pub fn wait_landed(&self, tag: u32, writes: usize, timeout: Duration) -> Result<()> {
-        let look = || self.try_landed(tag, writes).map(|landed| landed.then_some(())).transpose();
+    pub fn wait_landed(&self, id: u32, writes: usize, timeout: Duration) -> Result<()> {
+        let look = || self.try_landed(id, writes).map(|landed| landed.then_some(())).transpose();
         extension::wait_until(&self.domains, Some(timeout), look)?.unwrap_or_else(|| {
-            let landed = self.arrivals.lock().landed(tag);
-            let message = format!("only {landed} of {writes} writes with tag {tag} landed within {timeout:?}");
+            let landed = self.arrivals.lock().landed(id);
+            let message = format!("only {landed} of {writes} writes with id {id} landed within {timeout:?}");
             Err(Error::new(ErrorKind::TimedOut, message))
         })
     }
 
     /// Like [`wait_landed`](Self::wait_landed), but polls once, and says whether it took the writes.
-    pub fn try_landed(&self, tag: u32, writes: usize) -> Result<bool> {
-        check_tag(tag)?;
+    pub fn try_landed(&self, id: u32, writes: usize) -> Result<bool> {
+        check_id(id)?;
         // In a child of `fork` this fails before the lock is taken, which a thread that is gone may hold.
         self.on_each(|_, rail| {
             let queue = rail.data().receive_queue();
@@ -85,6 +85,6 @@ impl<M: Threading> Rails<M> {
             }
             Ok(())
         })?;
-        Ok(self.arrivals.lock().take(tag, writes))
+        Ok(self.arrivals.lock().take(id, writes))
     }
 }

@@ -3,8 +3,9 @@
 use super::{MOST_RAILS, arrivals::Arrivals, check_count, on_rail, stored::Stored};
 use crate::{ForkPolicy, domain::is_efa, invalid};
 use libfabric::{
-    Address, Caps, Domain, Endpoint, EndpointBuilder, EndpointOption, Error, ErrorKind, Info, Mode, Op, OpResult,
-    OptionValue, Outcome, Peer, Received, Result, Shared, Threading, extension,
+    Address, Caps, Domain, Endpoint, EndpointOption, Error, ErrorKind, Info, Mode, Op, OpResult, OptionValue, Outcome,
+    Peer, Received, Result, Shared, Threading,
+    extension::{self, Setting},
 };
 use parking_lot::Mutex;
 use std::{
@@ -54,15 +55,23 @@ pub struct Rail<M: Threading = Shared> {
     control: Endpoint<M>,
 }
 
-type Setting<M> = Box<dyn Fn(EndpointBuilder<M>) -> EndpointBuilder<M>>;
-
 /// Collects what must be chosen before a group opens.
+///
+/// ```
+/// use libfabric::{Caps, Hints, Local};
+///
+/// let info = Hints::rdm().provider("tcp").caps(Caps::RMA).loopback().first()?;
+/// let rails = efa::Rails::builder(&[info.clone(), info]).stripe_size(1 << 20).open_as::<Local>()?;
+/// assert_eq!(rails.address()?.rail_count(), 2);
+/// # Ok::<(), libfabric::Error>(())
+/// ```
+#[derive(Clone)]
 #[must_use = "nothing is opened until `open`"]
-pub struct RailsBuilder<M: Threading = Shared> {
+pub struct RailsBuilder {
     infos: Vec<Info>,
     policy: ForkPolicy,
     stripe_size: usize,
-    settings: Vec<Setting<M>>,
+    settings: Vec<Setting>,
 }
 
 /// Where all the endpoints of a group are.
@@ -84,17 +93,17 @@ impl Rails<Shared> {
     /// Opens a group in the threading mode `M`.
     #[track_caller]
     pub fn open_as<M: Threading>(infos: &[Info]) -> Result<Rails<M>> {
-        Self::builder(infos).open()
+        Self::builder(infos).open_as()
     }
 
     /// For a group with options, a fork policy or another size of stripe.
-    pub fn builder<M: Threading>(infos: &[Info]) -> RailsBuilder<M> {
+    pub fn builder(infos: &[Info]) -> RailsBuilder {
         let (policy, stripe_size) = (ForkPolicy::default(), DEFAULT_STRIPE_SIZE);
         RailsBuilder { infos: infos.to_vec(), policy, stripe_size, settings: Vec::new() }
     }
 }
 
-impl<M: Threading> RailsBuilder<M> {
+impl RailsBuilder {
     /// What to do if a later `fork` would abort.
     pub fn fork_policy(mut self, policy: ForkPolicy) -> Self {
         self.policy = policy;
@@ -108,14 +117,20 @@ impl<M: Threading> RailsBuilder<M> {
     }
 
     /// Sets an option on every endpoint.
-    pub fn option<T: OptionValue + 'static>(mut self, option: EndpointOption<T>, value: T) -> Self {
-        self.settings.push(Box::new(move |builder| builder.option(option, value)));
+    pub fn option<T: OptionValue>(mut self, option: EndpointOption<T>, value: T) -> Self {
+        self.settings.push(Setting::new(option, value));
         self
     }
 
     /// Opens the domains and their endpoints.
     #[track_caller]
-    pub fn open(self) -> Result<Rails<M>> {
+    pub fn open(self) -> Result<Rails> {
+        self.open_as()
+    }
+
+    /// Like [`open`](Self::open), in the threading mode `M`.
+    #[track_caller]
+    pub fn open_as<M: Threading>(self) -> Result<Rails<M>> {
         if !(1..=MOST_RAILS).contains(&self.infos.len()) {
             return Err(invalid(format!("a group has from 1 to {MOST_RAILS} rails, not {}", self.infos.len())));
         }
@@ -136,15 +151,16 @@ impl<M: Threading> RailsBuilder<M> {
     }
 
     #[track_caller]
-    fn open_rail(&self, info: &Info) -> Result<Rail<M>> {
+    fn open_rail<M: Threading>(&self, info: &Info) -> Result<Rail<M>> {
         if !info.caps().contains(Caps::RMA) {
             return Err(Error::new(ErrorKind::Unsupported, "a rail needs FI_RMA in its hints"));
         }
         let domain = match is_efa(info) {
-            true => crate::Domain::open_with(info, self.policy)?.into(),
+            true => crate::Domain::open_with_as(info, self.policy)?.into(),
             false => Domain::open_as::<M>(info)?,
         };
-        let open = || self.settings.iter().fold(Endpoint::builder(&domain), |builder, set| set(builder)).open();
+        let open =
+            || self.settings.iter().fold(Endpoint::builder(&domain), |builder, setting| setting.apply(builder)).open();
         let (data, control) = (open()?, open()?);
         // The core posts such a receive again whenever immediate data has taken it.
         let count = if info.mode().contains(Mode::RX_CQ_DATA) { NOTICE_RECEIVES } else { 0 };
@@ -233,7 +249,7 @@ const STORED: Stored = Stored { what: "a rail group's address", magic: *b"RA" };
 
 impl RailAddress {
     /// The number of rails.
-    pub fn rails(&self) -> usize {
+    pub fn rail_count(&self) -> usize {
         self.0.len()
     }
 
@@ -257,7 +273,7 @@ impl<M: Threading> fmt::Debug for Rails<M> {
     }
 }
 
-impl<M: Threading> fmt::Debug for RailsBuilder<M> {
+impl fmt::Debug for RailsBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RailsBuilder").field("rails", &self.infos.len()).finish_non_exhaustive()
     }

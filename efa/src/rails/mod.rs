@@ -10,7 +10,7 @@ mod transfer;
 pub use group::{Rail, RailAddress, RailPeer, Rails, RailsBuilder};
 pub use op::RailOp;
 pub use region::{RailRegion, RailSlice, RemoteRailRegion};
-pub use transfer::{RailRead, RailWrite};
+pub use transfer::{RailReadBuilder, RailWriteBuilder};
 
 use libfabric::{Error, Info, Result};
 

@@ -29,6 +29,11 @@ impl<T: Pod, M: Threading> RailOp<T, M> {
         Self { domains, pending, failure: None }
     }
 
+    /// Leaves a refusal for the wait to report.
+    pub(super) fn or_refused(posted: Result<Self>) -> Self {
+        posted.unwrap_or_else(|error| Self { domains: Arc::new([]), pending: Vec::new(), failure: Some(error) })
+    }
+
     /// Blocks until every stripe is over, keeping all the rails moving meanwhile.
     pub fn wait(self) -> Result<()> {
         self.wait_until(None)

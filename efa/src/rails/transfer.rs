@@ -9,16 +9,16 @@ use std::{fmt, ops::Range, sync::atomic::Ordering::Relaxed};
 const STRIPE_ALIGNMENT: usize = 128;
 
 /// A write, from [`Rails::write`] or [`Rails::write_pages`].
-#[must_use = "nothing happens until it is posted or waited for"]
-pub struct RailWrite<'a, T: Pod = u8, M: Threading = Shared> {
+#[must_use = "nothing happens until it is posted, waited for or awaited"]
+pub struct RailWriteBuilder<'a, T: Pod = u8, M: Threading = Shared> {
     transfer: Transfer<'a, T, M>,
-    tag: Option<u32>,
+    id: Option<u32>,
     is_delivered: bool,
 }
 
 /// A read, from [`Rails::read`] or [`Rails::read_pages`].
-#[must_use = "nothing happens until it is posted or waited for"]
-pub struct RailRead<'a, T: Pod = u8, M: Threading = Shared>(Transfer<'a, T, M>);
+#[must_use = "nothing happens until it is posted, waited for or awaited"]
+pub struct RailReadBuilder<'a, T: Pod = u8, M: Threading = Shared>(Transfer<'a, T, M>);
 
 struct Transfer<'a, T: Pod, M: Threading> {
     rails: &'a Rails<M>,
@@ -48,8 +48,8 @@ impl<M: Threading> Rails<M> {
         peer: &'a RailPeer,
         local: &'a RailSlice<T, M>,
         remote: &'a RemoteRailRegion<T>,
-    ) -> RailWrite<'a, T, M> {
-        RailWrite { transfer: self.read(peer, local, remote).0, tag: None, is_delivered: false }
+    ) -> RailWriteBuilder<'a, T, M> {
+        RailWriteBuilder { transfer: self.read(peer, local, remote).0, id: None, is_delivered: false }
     }
 
     /// Fills `local` from the start of `remote`.
@@ -58,8 +58,8 @@ impl<M: Threading> Rails<M> {
         peer: &'a RailPeer,
         local: &'a RailSlice<T, M>,
         remote: &'a RemoteRailRegion<T>,
-    ) -> RailRead<'a, T, M> {
-        RailRead(Transfer { rails: self, peer, local, remote, pages: None })
+    ) -> RailReadBuilder<'a, T, M> {
+        RailReadBuilder(Transfer { rails: self, peer, local, remote, pages: None })
     }
 
     /// Writes pages of `page_len` elements. Each pair is the number of a page of `local` and that of the page of
@@ -71,8 +71,12 @@ impl<M: Threading> Rails<M> {
         remote: &'a RemoteRailRegion<T>,
         page_len: usize,
         pages: impl IntoIterator<Item = (usize, usize)>,
-    ) -> RailWrite<'a, T, M> {
-        RailWrite { transfer: self.read_pages(peer, local, remote, page_len, pages).0, tag: None, is_delivered: false }
+    ) -> RailWriteBuilder<'a, T, M> {
+        RailWriteBuilder {
+            transfer: self.read_pages(peer, local, remote, page_len, pages).0,
+            id: None,
+            is_delivered: false,
+        }
     }
 
     /// Reads pages, which are given as for [`write_pages`](Self::write_pages).
@@ -83,9 +87,9 @@ impl<M: Threading> Rails<M> {
         remote: &'a RemoteRailRegion<T>,
         page_len: usize,
         pages: impl IntoIterator<Item = (usize, usize)>,
-    ) -> RailRead<'a, T, M> {
+    ) -> RailReadBuilder<'a, T, M> {
         let pages = Some(Pages { len: page_len, pairs: pages.into_iter().collect() });
-        RailRead(Transfer { rails: self, peer, local, remote, pages })
+        RailReadBuilder(Transfer { rails: self, peer, local, remote, pages })
     }
 }
 
@@ -150,10 +154,10 @@ macro_rules! stripe {
     }};
 }
 
-impl<T: Pod, M: Threading> RailWrite<'_, T, M> {
-    /// Lets the peer learn from [`Rails::wait_landed`] that the whole write has landed. A tag has 24 bits.
-    pub fn notify(mut self, tag: u32) -> Self {
-        self.tag = Some(tag);
+impl<T: Pod, M: Threading> RailWriteBuilder<'_, T, M> {
+    /// Lets the peer learn from [`Rails::wait_landed`] that the whole write has landed. An id has 24 bits.
+    pub fn notify(mut self, id: u32) -> Self {
+        self.id = Some(id);
         self
     }
 
@@ -167,8 +171,8 @@ impl<T: Pod, M: Threading> RailWrite<'_, T, M> {
     pub fn post(self) -> Result<RailOp<T, M>> {
         self.transfer.post(|stripe| {
             let mut write = stripe!(self.transfer, stripe, write, write_pages);
-            if let Some(tag) = self.tag {
-                write = write.data(notice(tag, stripe.of)?);
+            if let Some(id) = self.id {
+                write = write.data(notice(id, stripe.of)?);
             }
             Ok(if self.is_delivered { write.delivered() } else { write }.post()?)
         })
@@ -180,7 +184,7 @@ impl<T: Pod, M: Threading> RailWrite<'_, T, M> {
     }
 }
 
-impl<T: Pod, M: Threading> RailRead<'_, T, M> {
+impl<T: Pod, M: Threading> RailReadBuilder<'_, T, M> {
     /// Starts every stripe. It never blocks.
     pub fn post(self) -> Result<RailOp<T, M>> {
         self.0.post(|stripe| Ok(stripe!(self.0, stripe, read, read_pages).post()?))
@@ -192,14 +196,31 @@ impl<T: Pod, M: Threading> RailRead<'_, T, M> {
     }
 }
 
-impl<T: Pod, M: Threading> fmt::Debug for RailWrite<'_, T, M> {
+macro_rules! into_future {
+    ($($name:ident),*) => {$(
+        impl<T: Pod, M: Threading> IntoFuture for $name<'_, T, M> {
+            type Output = Result<()>;
+            type IntoFuture = RailOp<T, M>;
+
+            fn into_future(self) -> RailOp<T, M> {
+                RailOp::or_refused(self.post())
+            }
+        }
+    )*};
+}
+into_future!(RailWriteBuilder, RailReadBuilder);
+
+impl<T: Pod, M: Threading> fmt::Debug for RailWriteBuilder<'_, T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RailWrite").field("peer", self.transfer.peer).field("tag", &self.tag).finish_non_exhaustive()
+        f.debug_struct("RailWriteBuilder")
+            .field("peer", self.transfer.peer)
+            .field("id", &self.id)
+            .finish_non_exhaustive()
     }
 }
 
-impl<T: Pod, M: Threading> fmt::Debug for RailRead<'_, T, M> {
+impl<T: Pod, M: Threading> fmt::Debug for RailReadBuilder<'_, T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RailRead").field("peer", self.0.peer).finish_non_exhaustive()
+        f.debug_struct("RailReadBuilder").field("peer", self.0.peer).finish_non_exhaustive()
     }
 }

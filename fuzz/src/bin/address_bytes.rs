@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             assert_round_trips(&address);
         }
         if let Ok(group) = RailAddress::from_bytes(stored) {
-            assert!(group.rails() > 0);
+            assert!(group.rail_count() > 0);
             assert_eq!(RailAddress::from_bytes(&group.to_bytes()).unwrap(), group);
         }
     }

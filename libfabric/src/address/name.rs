@@ -5,12 +5,9 @@ use crate::{
         envelope::Envelope,
         error::{Error, Result},
     },
-    discovery::AddressFormat,
+    discovery::{AddressFormat, Info},
 };
-use std::{
-    net::{SocketAddr, SocketAddrV6},
-    sync::Arc,
-};
+use std::{net::SocketAddr, sync::Arc};
 
 /// The longest address in a provider's own form.
 const LONGEST: usize = 256;
@@ -79,7 +76,7 @@ impl Address {
 
     /// The IP address and port, if the provider uses those.
     pub fn socket_address(&self) -> Option<SocketAddr> {
-        self.format.is_ip().then(|| read_socket_address(&self.raw)).flatten()
+        self.format.socket_address(&self.raw)
     }
 
     /// With zeros to spare: providers read an address without knowing its length.
@@ -90,25 +87,23 @@ impl Address {
     }
 }
 
-fn field<const N: usize>(raw: &[u8], offset: usize) -> Option<[u8; N]> {
-    raw.get(offset..)?.first_chunk().copied()
-}
+impl Info {
+    /// The address that endpoints bind to, if the provider gives a valid one. Port 0 stands for any that is free.
+    #[doc(alias = "src_addr")]
+    pub fn source(&self) -> Option<Address> {
+        Address::from_raw_bytes(self.address_format(), self.source_bytes()?).ok()
+    }
 
-fn read_socket_address(raw: &[u8]) -> Option<SocketAddr> {
-    let port = u16::from_be_bytes(field(raw, 2)?);
-    match i32::from(u16::from_ne_bytes(field(raw, 0)?)) {
-        libc::AF_INET if raw.len() >= IPV4_LEN => Some((field::<4>(raw, 4)?, port).into()),
-        libc::AF_INET6 => {
-            let scope = u32::from_ne_bytes(field(raw, 24)?);
-            Some(SocketAddrV6::new(field::<16>(raw, 8)?.into(), port, 0, scope).into())
-        }
-        _ => None,
+    /// The address of the [destination](crate::Hints::destination) in the hints.
+    #[doc(alias = "dest_addr")]
+    pub fn destination(&self) -> Option<Address> {
+        Address::from_raw_bytes(self.address_format(), self.destination_bytes()?).ok()
     }
 }
 
 fn ip_address(format: AddressFormat, raw: &[u8]) -> Result<Address> {
     let is_either = !matches!(format, AddressFormat::SOCKADDR_IN | AddressFormat::SOCKADDR_IN6);
-    let address = read_socket_address(raw).map(Address::from).filter(|address| is_either || address.format == format);
+    let address = format.socket_address(raw).map(Address::from).filter(|address| is_either || address.format == format);
     address.ok_or_else(|| {
         Error::invalid(format!("these {} bytes have the wrong length or family for a {format} address", raw.len()))
     })

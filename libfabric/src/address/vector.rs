@@ -147,7 +147,13 @@ impl<M: Threading> AddressVector<M> {
         self.read(|peers| peers.checked_route(peer))
     }
 
-    /// The C object, valid while this handle lives. Do not close it, and serialize your calls with this crate's.
+    /// The domain that the vector belongs to.
+    pub fn domain(&self) -> &Domain<M> {
+        &self.0.domain
+    }
+
+    /// The C object, valid while this handle lives. Do not close it, and make calls in
+    /// [`Domain::serialized`](crate::Domain::serialized).
     pub fn as_raw(&self) -> *mut sys::fid_av {
         self.0.fid.raw()
     }

@@ -25,8 +25,6 @@ pub enum ErrorKind {
     Closed,
     /// The message was longer than the buffer.
     Truncated,
-    /// No message matches.
-    NoMessage,
     /// The peer cannot be reached, or has gone.
     Unreachable,
     /// The peer refused the connection.
@@ -45,10 +43,13 @@ pub enum ErrorKind {
 ///
 /// ```
 /// let error = libfabric::Error::new(libfabric::ErrorKind::TimedOut, "rank 3 did not answer");
-/// assert_eq!(std::io::Error::from(error).kind(), std::io::ErrorKind::TimedOut);
+/// let general = std::io::Error::from(error);
+/// assert_eq!(general.kind(), std::io::ErrorKind::TimedOut);
+/// assert_eq!(libfabric::Error::from(general).kind(), libfabric::ErrorKind::TimedOut);
 /// ```
 // `None` is `WouldBlock`, so that flow control by `try_post` allocates nothing.
 #[derive(Clone)]
+#[doc(alias("fi_cq_err_entry", "fi_strerror", "fi_cq_strerror"))]
 pub struct Error(Option<Arc<Details>>);
 
 #[derive(Clone)]
@@ -184,7 +185,6 @@ fn kind_of(code: i32) -> ErrorKind {
         ETIMEDOUT => ErrorKind::TimedOut,
         ECANCELED => ErrorKind::Cancelled,
         FI_ETRUNC => ErrorKind::Truncated,
-        ENOMSG => ErrorKind::NoMessage,
         ENOTCONN | ECONNRESET | ECONNABORTED | EHOSTUNREACH | EHOSTDOWN | ENETUNREACH | ENETDOWN | ESHUTDOWN
         | EPIPE => ErrorKind::Unreachable,
         ECONNREFUSED => ErrorKind::Refused,
@@ -234,11 +234,27 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// Gives back an [`Error`] that was converted, and otherwise keeps the message.
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| {
+            let kind = match (error.raw_os_error(), error.kind()) {
+                (Some(code), _) => kind_of(code),
+                (None, io::ErrorKind::InvalidInput) => ErrorKind::InvalidInput,
+                (None, io::ErrorKind::Unsupported) => ErrorKind::Unsupported,
+                (None, io::ErrorKind::TimedOut) => ErrorKind::TimedOut,
+                (None, _) => ErrorKind::Other,
+            };
+            Self::new(kind, error.to_string())
+        })
+    }
+}
+
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match error.kind() {
             ErrorKind::InvalidInput => io::ErrorKind::InvalidInput,
-            ErrorKind::NoMatch | ErrorKind::NoMessage => io::ErrorKind::NotFound,
+            ErrorKind::NoMatch => io::ErrorKind::NotFound,
             ErrorKind::Unsupported => io::ErrorKind::Unsupported,
             ErrorKind::WouldBlock => io::ErrorKind::WouldBlock,
             ErrorKind::TimedOut => io::ErrorKind::TimedOut,

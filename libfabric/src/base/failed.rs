@@ -6,6 +6,18 @@ use std::{fmt, io};
 /// A failed operation: the error, and the buffer unless the provider may still touch it.
 ///
 /// `?` turns it into an [`Error`].
+///
+/// ```
+/// # use libfabric::*;
+/// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::MSG).loopback().first()?)?;
+/// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+/// # let to_b = a.insert(&b.address()?)?;
+/// a.send(to_b, b"too long").wait()?;
+/// let failed = b.recv(vec![0u8; 3]).wait().unwrap_err();
+/// assert_eq!(failed.kind(), ErrorKind::Truncated);
+/// assert!(failed.into_buffer().is_some());
+/// # Ok::<(), libfabric::Error>(())
+/// ```
 pub struct Failed<B> {
     error: Error,
     buffer: Option<B>,

@@ -56,7 +56,7 @@ impl<M: Threading> CompletionQueue<M> {
 }
 
 impl<M: Threading> Counter<M> {
-    /// Awaits at least `threshold` successes, and gives the count. It fails as [`wait`](Self::wait) does.
+    /// Awaits at least `threshold` successes, and gives the count. It fails as [`wait_reached`](Self::wait_reached) does.
     pub async fn reached(&self, threshold: u64) -> Result<u64> {
         let (domain, mut last) = (&self.0.domain, None);
         poll_fn(move |context| {

@@ -19,7 +19,7 @@ use std::{fmt, ptr, sync::Arc, time::Duration};
 
 bitflags::bitflags! {
     /// What a [`Counter`] counts on an endpoint.
-    #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+    #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
     pub struct Counted: u64 {
         /// Its reads, and its atomics that fetch.
         const READ = 1 << 8;
@@ -68,7 +68,7 @@ impl Counted {
 /// let endpoint = Endpoint::builder(&domain).counter(&received, Counted::RECV).open()?;
 /// let incoming = endpoint.recv(vec![0u8; 8]).post()?;
 /// endpoint.send(endpoint.insert(&endpoint.address()?)?, b"one").wait()?;
-/// assert_eq!(received.wait(1, Duration::from_secs(10))?, 1);
+/// assert_eq!(received.wait_reached(1, Duration::from_secs(10))?, 1);
 /// assert!(incoming.is_done());
 /// # Ok::<(), libfabric::Error>(())
 /// ```
@@ -164,7 +164,7 @@ impl<M: Threading> Counter<M> {
     /// Short of that, it fails as soon as [`errors`](Self::errors) is not zero; [`set_errors`](Self::set_errors)
     /// clears them.
     #[doc(alias = "fi_cntr_wait")]
-    pub fn wait(&self, threshold: u64, timeout: Duration) -> Result<u64> {
+    pub fn wait_reached(&self, threshold: u64, timeout: Duration) -> Result<u64> {
         let (mut wait, mut last) = (Wait::on_timer(Some(timeout)), None);
         loop {
             let count = self.count_towards(threshold)?;
@@ -194,7 +194,13 @@ impl<M: Threading> Counter<M> {
         }
     }
 
-    /// The C object, valid while this handle lives. Do not close it, and serialize your calls with this crate's.
+    /// The domain that the counter belongs to.
+    pub fn domain(&self) -> &Domain<M> {
+        &self.0.domain
+    }
+
+    /// The C object, valid while this handle lives. Do not close it, and make calls in
+    /// [`Domain::serialized`](crate::Domain::serialized).
     pub fn as_raw(&self) -> *mut sys::fid_cntr {
         self.0.fid.raw()
     }

@@ -62,6 +62,19 @@ impl<B: Buffer> sealed::Sealed for B {
 }
 
 /// A message, in the buffer that it was received into.
+///
+/// ```
+/// # use libfabric::*;
+/// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::MSG).loopback().first()?)?;
+/// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+/// # let to_b = a.insert(&b.address()?)?;
+/// a.send(to_b, b"hi").data(42).wait()?;
+/// let received = b.recv(vec![0u8; 64]).wait()?;
+/// assert_eq!((received.message(), received.data()), (&b"hi"[..], Some(42)));
+/// assert_eq!(received.into_buffer().len(), 64);
+/// # Ok::<(), libfabric::Error>(())
+/// ```
+#[doc(alias("fi_cq_tagged_entry", "fi_cq_data_entry"))]
 pub struct Received<B> {
     buffer: B,
     /// Unset while the operation is under way, so that moving an `Op` need not copy it.

@@ -2,7 +2,10 @@
 
 use super::{Op, OpResult, Outcome};
 use crate::{
-    base::threading::{Handle, Shared, Threading},
+    base::{
+        error::{Error, Result},
+        threading::{Handle, Shared, Threading},
+    },
     domain::wait::Wait,
     engine::{Queue, slot::Token},
 };
@@ -172,12 +175,18 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         self.take_ready()
     }
 
-    /// Like [`wait_next`](Self::wait_next), but `None` at the deadline too. No operation is cancelled.
-    pub fn wait_next_timeout(&mut self, timeout: Duration) -> Option<(K, OpResult<T>)> {
+    /// Like [`wait_next`](Self::wait_next), but fails with [`TimedOut`](crate::ErrorKind::TimedOut) at the deadline.
+    /// No operation is cancelled.
+    pub fn wait_next_timeout(&mut self, timeout: Duration) -> Result<Option<(K, OpResult<T>)>> {
         if !self.has_result() {
             self.wait_until_ready(Some(timeout));
         }
-        self.take_ready()
+        match self.take_ready() {
+            None if !self.is_empty() => {
+                Err(Error::timed_out(&format!("none of {} operations ended", self.len()), timeout))
+            }
+            next => Ok(next),
+        }
     }
 
     /// Polls once; `None` if no operation is over.

@@ -99,7 +99,7 @@ impl Info {
     }
 
     fn address_text(&self, bytes: &[u8]) -> String {
-        match self.socket_address(bytes) {
+        match self.address_format().socket_address(bytes) {
             Some(address) => address.to_string(),
             None if self.address_format() == AddressFormat::STR => {
                 String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)).into_owned()
@@ -121,7 +121,7 @@ impl Nic {
             ("pci", optional(self.pci_address())),
             ("address", optional(self.link_address())),
             ("mtu", Number(self.mtu() as u64)),
-            ("speed", Number(self.speed())),
+            ("speed", Number(self.link_speed())),
             ("state", text(self.link_state())),
             ("network_type", optional(self.network_type())),
         ])

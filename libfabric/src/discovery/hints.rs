@@ -244,13 +244,13 @@ impl Hints {
     }
 
     /// Offers providers only those of this crate's modes that are in `modes`.
-    pub fn limit_modes(self, modes: Mode) -> Self {
+    pub fn offer_modes(self, modes: Mode) -> Self {
         self.with(Requirement::Modes(modes))
     }
 
     /// Offers providers only those of this crate's registration modes that are in `modes`, and
     /// [`MrMode::ALLOCATED`]. Without [`MrMode::LOCAL`], some providers register buffers themselves.
-    pub fn limit_mr_modes(self, modes: MrMode) -> Self {
+    pub fn offer_mr_modes(self, modes: MrMode) -> Self {
         self.with(Requirement::MrModes(modes))
     }
 

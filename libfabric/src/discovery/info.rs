@@ -236,25 +236,23 @@ impl Info {
     }
 
     /// The address that endpoints bind to, in the provider's own form.
-    #[doc(alias = "src_addr")]
-    pub fn source_bytes(&self) -> Option<&[u8]> {
+    pub(crate) fn source_bytes(&self) -> Option<&[u8]> {
         self.owned().blob(Blob::Source)
     }
 
     /// The address of the destination in the hints, in the provider's own form.
-    #[doc(alias = "dest_addr")]
-    pub fn destination_bytes(&self) -> Option<&[u8]> {
+    pub(crate) fn destination_bytes(&self) -> Option<&[u8]> {
         self.owned().blob(Blob::Destination)
     }
 
     /// The address that endpoints bind to, if the provider uses IP. Port 0 stands for any free one.
-    pub fn source_socket_address(&self) -> Option<SocketAddr> {
-        self.socket_address(self.source_bytes()?)
+    pub(crate) fn source_socket_address(&self) -> Option<SocketAddr> {
+        self.address_format().socket_address(self.source_bytes()?)
     }
 
     /// The address of the destination in the hints, if the provider uses IP.
-    pub fn destination_socket_address(&self) -> Option<SocketAddr> {
-        self.socket_address(self.destination_bytes()?)
+    pub(crate) fn destination_socket_address(&self) -> Option<SocketAddr> {
+        self.address_format().socket_address(self.destination_bytes()?)
     }
 
     /// The C structure, valid while any clone of `self` lives. It must not be changed or freed.
@@ -308,21 +306,6 @@ impl Info {
     /// Whether this came from hints confined to this host.
     pub(crate) fn is_loopback(&self) -> bool {
         self.0.loopback
-    }
-
-    pub(super) fn socket_address(&self, bytes: &[u8]) -> Option<SocketAddr> {
-        fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
-            bytes.get(offset..)?.first_chunk().copied()
-        }
-        let port = u16::from_be_bytes(field(bytes, 2).filter(|_| self.address_format().is_ip())?);
-        match i32::from(u16::from_ne_bytes(field(bytes, 0)?)) {
-            libc::AF_INET => Some((field::<4>(bytes, 4)?, port).into()),
-            libc::AF_INET6 => {
-                let scope = u32::from_ne_bytes(field(bytes, 24)?);
-                Some(std::net::SocketAddrV6::new(field::<16>(bytes, 8)?.into(), port, 0, scope).into())
-            }
-            _ => None,
-        }
     }
 }
 

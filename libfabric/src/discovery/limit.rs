@@ -15,9 +15,9 @@ macro_rules! limits {
         /// ```
         /// use libfabric::{Hints, Limit};
         ///
-        /// let info = Hints::rdm().loopback().at_least(Limit::RemoteDataSize, 4).first()?;
-        /// assert!(info.limit(Limit::RemoteDataSize) >= 4);
-        /// assert_eq!(Limit::RemoteDataSize.to_string(), "domain_attr.cq_data_size");
+        /// let info = Hints::rdm().loopback().at_least(Limit::ImmediateDataSize, 4).first()?;
+        /// assert!(info.limit(Limit::ImmediateDataSize) >= 4);
+        /// assert_eq!(Limit::ImmediateDataSize.to_string(), "domain_attr.cq_data_size");
         /// # Ok::<(), libfabric::Error>(())
         /// ```
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -96,7 +96,7 @@ limits! {
     /// The length of a memory region's key.
     KeySize = domain_attr.mr_key_size,
     /// The bytes of remote data that a transfer can carry.
-    RemoteDataSize = domain_attr.cq_data_size,
+    ImmediateDataSize = domain_attr.cq_data_size,
     /// The completion queues that a domain serves well.
     CompletionQueues = domain_attr.cq_cnt,
     /// The endpoints in a domain.

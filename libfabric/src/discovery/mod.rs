@@ -14,6 +14,7 @@ pub(crate) mod repair;
 mod requirement;
 #[cfg(feature = "serde")]
 mod serialize;
+mod sockaddr;
 mod spelling;
 mod values;
 

@@ -9,7 +9,7 @@ use std::{fmt, str::FromStr};
 /// ```
 /// for info in libfabric::Hints::rdm().query()? {
 ///     if let Some(nic) = info.nic() {
-///         println!("{:?} at {:?}: {} bit/s", nic.name(), nic.pci_address(), nic.speed());
+///         println!("{:?} at {:?}: {} bit/s", nic.name(), nic.pci_address(), nic.link_speed());
 ///     }
 /// }
 /// # Ok::<(), libfabric::Error>(())
@@ -83,7 +83,7 @@ impl Nic {
     }
 
     /// The link's speed, in bits per second.
-    pub fn speed(&self) -> u64 {
+    pub fn link_speed(&self) -> u64 {
         self.speed
     }
 
@@ -93,17 +93,18 @@ impl Nic {
     }
 }
 
-/// A device's place on a PCI bus. It prints and parses as in sysfs.
+/// A device's place on a PCI bus. It prints as in sysfs, and also parses NVML's form, with eight digits of domain.
 ///
 /// ```
 /// let address: libfabric::PciAddress = "0000:4f:00.1".parse()?;
 /// assert_eq!((address.bus(), address.function()), (0x4f, 1));
+/// assert_eq!(address, "00000000:4F:00.1".parse()?);
 /// # Ok::<(), libfabric::Error>(())
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[doc(alias = "fi_pci_attr")]
 pub struct PciAddress {
-    domain: u16,
+    domain: u32,
     bus: u8,
     device: u8,
     function: u8,
@@ -111,12 +112,12 @@ pub struct PciAddress {
 
 impl PciAddress {
     /// The address `domain:bus:device.function`.
-    pub const fn new(domain: u16, bus: u8, device: u8, function: u8) -> Self {
+    pub const fn new(domain: u32, bus: u8, device: u8, function: u8) -> Self {
         Self { domain, bus, device, function }
     }
 
     /// The PCI domain.
-    pub const fn domain(self) -> u16 {
+    pub const fn domain(self) -> u32 {
         self.domain
     }
 
@@ -153,11 +154,11 @@ impl FromStr for PciAddress {
 
     fn from_str(text: &str) -> Result<Self> {
         let parse = || {
-            let (domain, rest) = Some(text).filter(|text| text.len() <= "0000:00:00.00".len())?.split_once(':')?;
+            let (domain, rest) = Some(text).filter(|text| text.len() <= "00000000:00:00.00".len())?.split_once(':')?;
             let (bus, rest) = rest.split_once(':')?;
             let (device, function) = rest.split_once('.')?;
             let byte = |digits| u8::from_str_radix(digits, 16).ok();
-            Some(Self::new(u16::from_str_radix(domain, 16).ok()?, byte(bus)?, byte(device)?, byte(function)?))
+            Some(Self::new(u32::from_str_radix(domain, 16).ok()?, byte(bus)?, byte(device)?, byte(function)?))
         };
         parse().ok_or_else(|| Error::invalid(format!("`{text:.20}` is not a PCI address such as 0000:4f:00.0")))
     }

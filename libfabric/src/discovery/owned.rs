@@ -217,7 +217,7 @@ impl OwnedInfo {
                 vendor_id: c_text::copy(device.vendor_id),
                 driver: c_text::copy(device.driver),
                 firmware: c_text::copy(device.firmware),
-                pci: pci.map(|pci| PciAddress::new(pci.domain_id, pci.bus_id, pci.device_id, pci.function_id)),
+                pci: pci.map(|pci| PciAddress::new(pci.domain_id.into(), pci.bus_id, pci.device_id, pci.function_id)),
                 link_address: c_text::copy(link.address),
                 network_type: c_text::copy(link.network_type),
                 mtu: link.mtu,

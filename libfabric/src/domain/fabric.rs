@@ -17,6 +17,16 @@ use std::{fmt, panic::Location, ptr, sync::Arc};
 ///
 /// [`Domain::open`](crate::Domain::open) opens a fabric of its own. Open one yourself to put several domains on it,
 /// with [`Domain::open_on`](crate::Domain::open_on).
+///
+/// ```
+/// use libfabric::{Domain, Fabric, Hints};
+///
+/// let info = Hints::rdm().provider("tcp").loopback().first()?;
+/// let fabric = Fabric::open(&info)?;
+/// let domains = [Domain::open_on(&fabric, &info)?, Domain::open_on(&fabric, &info)?];
+/// assert_eq!(domains[0].fabric().as_raw(), domains[1].fabric().as_raw());
+/// # Ok::<(), libfabric::Error>(())
+/// ```
 #[doc(alias = "fid_fabric")]
 #[derive(Clone)]
 pub struct Fabric {

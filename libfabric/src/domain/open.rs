@@ -44,7 +44,7 @@ pub struct Domain<M: Threading = Shared>(pub(crate) Handle<DomainInner, M>);
 clone_handle!(Domain);
 
 /// What a blocking wait does while nothing happens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Waiting {
     /// Spin briefly, then sleep: on the provider's descriptor if it has one, otherwise for up to a millisecond.
@@ -91,12 +91,18 @@ impl Domain<Shared> {
     /// Opens a domain in the threading mode `M`.
     #[track_caller]
     pub fn open_as<M: Threading>(info: &Info) -> Result<Domain<M>> {
-        Self::open_on(&Fabric::open(info)?, info)
+        Self::open_on_as(&Fabric::open(info)?, info)
     }
 
-    /// Opens a domain on a fabric that is already open.
+    /// Like [`open`](Self::open), on a fabric that is already open.
     #[track_caller]
-    pub fn open_on<M: Threading>(fabric: &Fabric, info: &Info) -> Result<Domain<M>> {
+    pub fn open_on(fabric: &Fabric, info: &Info) -> Result<Self> {
+        Self::open_on_as(fabric, info)
+    }
+
+    /// Like [`open_as`](Self::open_as), on a fabric that is already open.
+    #[track_caller]
+    pub fn open_on_as<M: Threading>(fabric: &Fabric, info: &Info) -> Result<Domain<M>> {
         fabric.check()?;
         if (fabric.info().provider(), fabric.info().fabric_name()) != (info.provider(), info.fabric_name()) {
             let (domain, provider) = (info.domain_name(), info.provider());
@@ -183,7 +189,24 @@ impl<M: Threading> Domain<M> {
         Ok(())
     }
 
-    /// The C object, valid while this handle lives. Do not close it, and serialize your calls with this crate's.
+    /// Runs `call` with no other thread inside the domain, for C calls on what any `as_raw` gives.
+    ///
+    /// `call` must not use the domain's handles or fork: that deadlocks. In a child of `fork`, it is not run.
+    ///
+    /// ```
+    /// let domain = libfabric::Domain::open(&libfabric::Hints::rdm().provider("tcp").loopback().first()?)?;
+    /// // SAFETY: the domain is open, and serialized.
+    /// let class = domain.serialized(|| unsafe { (*domain.as_raw()).fid.fclass })?;
+    /// assert_eq!(class, libfabric::sys::FI_CLASS_DOMAIN as usize);
+    /// # Ok::<(), libfabric::Error>(())
+    /// ```
+    pub fn serialized<R>(&self, call: impl FnOnce() -> R) -> Result<R> {
+        self.0.check()?;
+        self.0.fid.exclusively(|_| Ok(call()))
+    }
+
+    /// The C object, valid while this handle lives. Do not close it, and make calls in
+    /// [`Domain::serialized`](crate::Domain::serialized).
     pub fn as_raw(&self) -> *mut sys::fid_domain {
         self.0.fid.raw()
     }

@@ -185,6 +185,17 @@ impl Driver {
 }
 
 /// A thread that keeps a domain moving, until this guard is dropped.
+///
+/// ```
+/// # use libfabric::*;
+/// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::RMA).loopback().first()?)?;
+/// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+/// # let to_b = a.insert(&b.address()?)?;
+/// let _serving = domain.progress_thread()?;
+/// let region = MemoryRegion::new(&b, &Memory::from_vec(vec![7u8]), Access::REMOTE_READ)?;
+/// assert_eq!(a.read(to_b, vec![0], &region.remote()).wait()?, [7]);
+/// # Ok::<(), libfabric::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "the thread stops when this is dropped"]
 pub struct ProgressThread {

@@ -10,7 +10,7 @@ use crate::{
     completion::{CompletionQueue, Counted, Counter},
     discovery::{EndpointType, Info, TrafficClass},
     domain::Domain,
-    port::{Bindings, EndpointOption, OptionValue, Port},
+    port::{Bindings, EndpointOption, OptionValue, Port, Setting},
 };
 use std::fmt;
 
@@ -90,8 +90,12 @@ impl<M: Threading> EndpointBuilder<M> {
 
     /// Sets an option. If the provider refuses it, [`open`](Self::open) fails with an error that names it.
     #[doc(alias = "fi_setopt")]
-    pub fn option<T: OptionValue>(mut self, option: EndpointOption<T>, value: T) -> Self {
-        self.bindings.settings.push(option.with(value));
+    pub fn option<T: OptionValue>(self, option: EndpointOption<T>, value: T) -> Self {
+        self.setting(option.with(value))
+    }
+
+    pub(crate) fn setting(mut self, setting: Setting) -> Self {
+        self.bindings.settings.push(setting);
         self
     }
 

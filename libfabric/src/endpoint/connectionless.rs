@@ -55,7 +55,7 @@ impl<M: Threading> Endpoint<M> {
 
     /// Joins a multicast group. This needs [`Caps::MULTICAST`](crate::Caps::MULTICAST).
     #[doc(alias = "fi_join")]
-    pub fn join(&self, group: &Address) -> Result<Multicast<M>> {
+    pub fn join_multicast(&self, group: &Address) -> Result<Multicast<M>> {
         Multicast::join(&self.port, group)
     }
 

@@ -15,7 +15,7 @@ use std::{fmt, sync::Arc};
 
 /// One address with several transmit and receive contexts, so that each thread can have queues of its own.
 ///
-/// The hints say how many. The provider's objects close together, once this and every clone of a context have gone.
+/// The hints say how many. The provider's objects close together, once every clone of it and its contexts has gone.
 ///
 /// ```
 /// use libfabric::{Caps, Domain, Hints, ProgressModel, ScalableEndpoint};
@@ -23,7 +23,7 @@ use std::{fmt, sync::Arc};
 /// let hints = Hints::rdm().provider("sockets").caps(Caps::MSG | Caps::NAMED_RX_CTX).loopback();
 /// let hints = hints.transmit_contexts(2).receive_contexts(2).data_progress(ProgressModel::Manual);
 /// let endpoint = ScalableEndpoint::open(&Domain::open(&hints.first()?)?)?;
-/// let itself = endpoint.insert(endpoint.address())?;
+/// let itself = endpoint.insert(&endpoint.address()?)?;
 /// let second = endpoint.address_vector().receive_context(itself, 1)?;
 ///
 /// let incoming = endpoint.receive_contexts()[1].recv(vec![0u8; 8]).post()?;
@@ -83,8 +83,13 @@ impl<M: Threading> ScalableEndpoint<M> {
     }
 
     /// Where this endpoint is.
-    pub fn address(&self) -> &Address {
-        &self.address
+    pub fn address(&self) -> Result<Address> {
+        self.domain().0.check().map(|()| self.address.clone())
+    }
+
+    /// The domain that the endpoint belongs to.
+    pub fn domain(&self) -> &Domain<M> {
+        self.vector.domain()
     }
 
     /// Makes `address` a peer of every context; see [`AddressVector::insert`].
@@ -97,7 +102,8 @@ impl<M: Threading> ScalableEndpoint<M> {
         &self.vector
     }
 
-    /// The C object, valid while this handle lives. Do not close it, and serialize your calls with this crate's.
+    /// The C object, valid while this handle lives. Do not close it, and make calls in
+    /// [`Domain::serialized`](crate::Domain::serialized).
     pub fn as_raw(&self) -> *mut libfabric_sys::fid_ep {
         self.fid.raw()
     }
@@ -122,6 +128,13 @@ macro_rules! clone_and_debug {
     )*};
 }
 clone_and_debug!(TransmitContext, ReceiveContext);
+
+impl<M: Threading> Clone for ScalableEndpoint<M> {
+    fn clone(&self) -> Self {
+        let (transmit, receive) = (self.transmit.clone(), self.receive.clone());
+        Self { transmit, receive, address: self.address.clone(), vector: self.vector.clone(), fid: self.fid.clone() }
+    }
+}
 
 impl<M: Threading> fmt::Debug for ScalableEndpoint<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

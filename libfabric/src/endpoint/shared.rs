@@ -63,7 +63,8 @@ impl<M: Threading> SharedTransmitContext<M> {
         SharedTransmit::open(domain).map(Self)
     }
 
-    /// The C object, valid while this handle lives. Do not close it, and serialize your calls with this crate's.
+    /// The C object, valid while this handle lives. Do not close it, and make calls in
+    /// [`Domain::serialized`](crate::Domain::serialized).
     pub fn as_raw(&self) -> *mut libfabric_sys::fid_stx {
         self.0.fid.raw()
     }

@@ -65,7 +65,7 @@ macro_rules! verbs {
 
         /// Writes the buffer across several remote regions, filling each before the next.
         #[doc(alias = "fi_writemsg")]
-        pub fn write_vectored<B: SendBuffer<M>>(
+        pub fn write_scattered<B: SendBuffer<M>>(
             &self,
             $($peer: Peer,)?
             buffer: B,
@@ -76,7 +76,7 @@ macro_rules! verbs {
 
         /// Fills the buffer from several remote regions, one after another.
         #[doc(alias = "fi_readmsg")]
-        pub fn read_vectored<B: RecvBuffer<M>>(
+        pub fn read_gathered<B: RecvBuffer<M>>(
             &self,
             $($peer: Peer,)?
             buffer: B,
@@ -182,7 +182,7 @@ macro_rules! verbs {
             self.port.flushed().await
         }
 
-        /// The queue in which all other operations complete; by default, the same one.
+        /// The queue in which sends, reads, writes and atomics complete; by default, that of the receives.
         pub fn transmit_queue(&self) -> CompletionQueue<M> {
             CompletionQueue(self.port.0.transmit.queue.clone())
         }
@@ -235,8 +235,8 @@ macro_rules! verbs {
             &self.port.0.domain
         }
 
-        /// The C object, valid until the endpoint closes. Do not close it, serialize your calls with this crate's,
-        /// and post nothing that has a completion.
+        /// The C object, valid until the endpoint closes. Do not close it, make calls in [`Domain::serialized`], and
+        /// post nothing that has a completion.
         pub fn as_raw(&self) -> *mut sys::fid_ep {
             self.port.0.fid.raw()
         }

@@ -10,6 +10,18 @@ use libfabric_sys as sys;
 use std::collections::VecDeque;
 
 /// A completion that belongs to no [`Op`](crate::Op). A queue keeps each until it is taken.
+///
+/// ```
+/// # use libfabric::*;
+/// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::RMA).loopback().first()?)?;
+/// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+/// # let to_b = a.insert(&b.address()?)?;
+/// let region = MemoryRegion::new(&b, &Memory::<u8>::zeroed(5)?, Access::REMOTE_WRITE)?;
+/// a.write(to_b, b"hello", &region.remote()).data(42).wait()?;
+/// let event = b.receive_queue().wait_event(std::time::Duration::from_secs(10))?;
+/// assert!(matches!(event, Event::RemoteWrite { data: 42, .. }));
+/// # Ok::<(), libfabric::Error>(())
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Event {

@@ -43,6 +43,8 @@ pub(crate) enum Arrival {
     Failure(Error),
     /// A multi-receive buffer has a hole, so it will never be known to be full. It needs a successor.
     Spoiled(Error),
+    /// The endpoint has ended, and every message has been taken.
+    End(Error),
 }
 
 /// What all the trays of a mailbox have in common; lengths are in bytes.
@@ -297,7 +299,7 @@ impl State {
         }
         let lane = self.mailbox(id).lane;
         if let Some(reason) = self.lane(lane).refusal.clone() {
-            return Some(Arrival::Failure(reason));
+            return Some(Arrival::End(reason));
         }
         for tray in std::mem::take(&mut self.mailbox(id).idle) {
             self.offer(Place { mailbox: id, tray });

@@ -50,7 +50,7 @@ impl State {
     /// Whether the provider may still know the context of an operation that failed.
     pub(super) fn is_context_in_doubt(&mut self, index: u32, before: Phase, error: &Error) -> bool {
         let is_forgotten =
-            before == Phase::Queued || matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::NoMessage);
+            before == Phase::Queued || error.kind() == ErrorKind::Cancelled || error.code() == Some(libc::ENOMSG);
         !is_forgotten || self.claim_of(index).is_some()
     }
 

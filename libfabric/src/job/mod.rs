@@ -125,11 +125,11 @@ impl Job {
     /// [`Unreachable`](ErrorKind::Unreachable) one that has gone. [`InvalidInput`](ErrorKind::InvalidInput) names a
     /// bad variable or a rank that two processes claim, or says that this process has joined its job before.
     pub fn from_env() -> Result<Self> {
-        Self::from_env_within(Environment::of_process().timeout()?.unwrap_or(DEFAULT_TIMEOUT))
+        Self::from_env_timeout(Environment::of_process().timeout()?.unwrap_or(DEFAULT_TIMEOUT))
     }
 
     /// Like [`from_env`](Self::from_env), with this timeout whatever the environment says.
-    pub fn from_env_within(timeout: Duration) -> Result<Self> {
+    pub fn from_env_timeout(timeout: Duration) -> Result<Self> {
         Self::join(timeout).map_err(|error| error.context("joining the job"))
     }
 

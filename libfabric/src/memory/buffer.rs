@@ -10,8 +10,8 @@ use std::{ptr, sync::Arc};
 ///
 /// | Buffers | Sent from | Received into |
 /// |---|---|---|
-/// | `Vec<T>`, `Box<[T]>`, `&mut [T]`, `&mut [T; N]`, `&mut Vec<T>` | yes | yes |
-/// | `Arc<[T]>`, `&[T]`, `&[T; N]`, `&Vec<T>` | yes | no |
+/// | `Vec<T>`, `Box<[T]>`, `&mut [T]`, `&mut [T; N]`, `&mut Vec<T>`, `&mut Box<[T]>`, `()` | yes | yes |
+/// | `Arc<[T]>`, `Arc<Vec<T>>`, `&[T]`, `&[T; N]`, `&Vec<T>`, `&Box<[T]>` | yes | no |
 /// | [`RegionSlice`](super::RegionSlice), [`PoolBuffer`](super::PoolBuffer), [`Registered`](super::Registered) | yes | yes |
 /// | a tuple, an array or a [`Vectored`] of buffers: one message in several pieces | as its parts | as its parts |
 ///
@@ -27,14 +27,43 @@ pub trait Buffer: Sized {
 
 /// A buffer that an operation can read.
 ///
+/// ```
+/// # use libfabric::*;
+/// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::MSG).loopback().first()?)?;
+/// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+/// # let to_b = a.insert(&b.address()?)?;
+/// struct Text(String);
+///
+/// impl Buffer for Text {
+///     type Item = u8;
+///     type Owned = Self;
+///
+///     fn into_owned(self) -> Self {
+///         self
+///     }
+/// }
+///
+/// // SAFETY: the bytes are on the heap, and only `self` reaches them.
+/// unsafe impl<M: Threading> SendBuffer<M> for Text {
+///     fn segments(&self, out: &mut Segments<M>) {
+///         out.host(self.0.as_bytes());
+///     }
+/// }
+///
+/// a.send(to_b, Text("hello".into())).post()?.wait()?;
+/// assert_eq!(b.recv(vec![0u8; 64]).wait()?.message(), b"hello");
+/// # Ok::<(), libfabric::Error>(())
+/// ```
+///
 /// # Safety
 /// The segments are initialised and stay valid, however `self` is moved or leaked, until it is dropped or used again.
-/// Unless they lie in a region, nothing writes them meanwhile. With `M = Shared`, any thread may drop `self`.
+/// Unless they lie in a region, nothing writes them meanwhile. With `M = Shared`, any thread may drop `self`. The hidden
+/// items keep their defaults.
 #[diagnostic::on_unimplemented(
     note = "a buffer is a `Vec`, `Box<[T]>`, `Arc<[T]>` or slice of plain data, or registered memory of the same mode"
 )]
 pub unsafe trait SendBuffer<M: Threading = Shared>: Buffer {
-    /// True only if `Self: 'static`.
+    /// True only if `Self: 'static`. No part of the API.
     #[doc(hidden)]
     const IS_STATIC: bool = false;
 
@@ -82,8 +111,8 @@ macro_rules! buffer {
 }
 pub(super) use buffer;
 
-buffer!(owned: [] Vec<T>, [] Box<[T]>, [] Arc<[T]>);
-buffer!(borrowed: [] &[T], [] &mut [T], [] &Vec<T>, [] &mut Vec<T>);
+buffer!(owned: [] Vec<T>, [] Box<[T]>, [] Arc<[T]>, [] Arc<Vec<T>>);
+buffer!(borrowed: [] &[T], [] &mut [T], [] &Vec<T>, [] &mut Vec<T>, [] &Box<[T]>, [] &mut Box<[T]>);
 buffer!(borrowed: [const N: usize,] &[T; N], [const N: usize,] &mut [T; N]);
 
 macro_rules! readable {
@@ -120,10 +149,10 @@ macro_rules! writable {
     )*};
 }
 
-readable!(true: [] Arc<[T]>);
-readable!(false: [] &[T], [] &Vec<T>, [const N: usize,] &[T; N]);
+readable!(true: [] Arc<[T]>, [] Arc<Vec<T>>);
+readable!(false: [] &[T], [] &Vec<T>, [] &Box<[T]>, [const N: usize,] &[T; N]);
 writable!(true: [] Vec<T>, [] Box<[T]>);
-writable!(false: [] &mut [T], [] &mut Vec<T>, [const N: usize,] &mut [T; N]);
+writable!(false: [] &mut [T], [] &mut Vec<T>, [] &mut Box<[T]>, [const N: usize,] &mut [T; N]);
 
 /// No bytes, as in a barrier.
 impl Buffer for () {
@@ -134,6 +163,13 @@ impl Buffer for () {
 }
 
 // SAFETY: there are no segments.
+unsafe impl<M: Threading> SendBuffer<M> for () {
+    const IS_STATIC: bool = true;
+
+    fn segments(&self, _: &mut Segments<M>) {}
+}
+
+// SAFETY: there are no segments.
 unsafe impl<M: Threading> RecvBuffer<M> for () {
     const IS_STATIC: bool = true;
 
@@ -141,6 +177,16 @@ unsafe impl<M: Threading> RecvBuffer<M> for () {
 }
 
 /// One message in a number of pieces that is known only at run time.
+///
+/// ```
+/// # use libfabric::*;
+/// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::MSG).loopback().first()?)?;
+/// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+/// # let to_b = a.insert(&b.address()?)?;
+/// a.send(to_b, Vectored(vec![&b"head"[..], b"body"])).wait()?;
+/// assert_eq!(b.recv(vec![0u8; 64]).wait()?.message(), b"headbody");
+/// # Ok::<(), libfabric::Error>(())
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Vectored<B>(pub Vec<B>);
 

@@ -6,7 +6,7 @@ use std::os::fd::RawFd;
 #[doc(alias = "fi_hmem_iface")]
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Device {
+pub enum Accelerator {
     /// An NVIDIA GPU, by its CUDA ordinal.
     Cuda(u16),
     /// An AMD GPU, by its ordinal.
@@ -24,7 +24,7 @@ pub enum Device {
     SynapseAi(u16),
 }
 
-impl Device {
+impl Accelerator {
     /// The `iface` and `device` of `fi_mr_attr`.
     pub(super) fn raw(self) -> (u32, i32) {
         use libfabric_sys as sys;
@@ -43,7 +43,7 @@ impl Device {
 pub(crate) struct Extent {
     pub(crate) start: *mut u8,
     pub(crate) len: usize,
-    pub(crate) device: Option<Device>,
+    pub(crate) device: Option<Accelerator>,
     /// The descriptor, and where in it `start` is.
     pub(crate) dmabuf: Option<(RawFd, u64)>,
 }

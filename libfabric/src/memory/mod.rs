@@ -12,7 +12,7 @@ pub(crate) mod segments;
 mod shared;
 
 pub use buffer::{Buffer, RecvBuffer, SendBuffer, Vectored};
-pub use device::Device;
+pub use device::Accelerator;
 pub use pool::{Pool, PoolBuffer};
 pub use region::{MemoryRegion, RegionSlice};
 pub use registered::{HeapBuffer, Registered};

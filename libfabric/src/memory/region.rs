@@ -53,6 +53,19 @@ struct RegionInner {
 }
 
 /// Part of a region, as a buffer. Any number of operations may use the same elements at once.
+///
+/// ```
+/// # use libfabric::*;
+/// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::MSG).loopback().first()?)?;
+/// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+/// # let to_b = a.insert(&b.address()?)?;
+/// let region = MemoryRegion::new(&b, &Memory::<u8>::zeroed(4)?, Access::empty())?;
+/// let incoming = b.recv(region.slice(2..)?).post()?;
+/// a.send(to_b, b"hi").wait()?;
+/// incoming.wait()?;
+/// assert_eq!(region.memory().to_vec(..)?, b"\0\0hi");
+/// # Ok::<(), libfabric::Error>(())
+/// ```
 pub struct RegionSlice<T: Pod = u8, M: Threading = Shared> {
     region: Handle<RegionInner, M>,
     /// In bytes.

@@ -18,6 +18,7 @@ use libfabric_sys as sys;
 use std::{
     ffi::c_void,
     hash::{BuildHasher, RandomState},
+    ops::Deref,
     ptr,
     sync::{
         Arc,
@@ -43,8 +44,16 @@ impl Access {
 }
 
 /// What memory can be registered on: an endpoint, or a [`Domain`] unless the provider ties memory to endpoints
-/// (`FI_MR_ENDPOINT`).
+/// (`FI_MR_ENDPOINT`); or what dereferences to either, such as an `Arc` or `efa`'s domain.
 pub trait Registrar<M: Threading>: sealed::Sealed<M> {}
+
+impl<M: Threading, D: Deref<Target: Registrar<M>>> Registrar<M> for D {}
+
+impl<M: Threading, D: Deref<Target: Registrar<M>>> sealed::Sealed<M> for D {
+    fn site(&self) -> Site<'_> {
+        (**self).site()
+    }
+}
 
 pub(crate) mod sealed {
     use super::*;

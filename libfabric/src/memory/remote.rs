@@ -13,6 +13,7 @@ use bytemuck::Pod;
 use std::{
     any::{TypeId, type_name},
     fmt,
+    hash::{Hash, Hasher},
     marker::PhantomData,
     ops::RangeBounds,
 };
@@ -27,13 +28,28 @@ const KINDS: [&str; 4] = ["values", "unsigned integers", "signed integers", "flo
 ///
 /// Bounds, element type and access are checked here, before anything is sent. Use a ticket only with the peer that
 /// issued it, and only while its region lives: not every provider reports a stale one.
+///
+/// ```
+/// # use libfabric::*;
+/// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::RMA).loopback().first()?)?;
+/// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+/// # let to_b = a.insert(&b.address()?)?;
+/// let region = MemoryRegion::new(&b, &Memory::<u64>::zeroed(8)?, Access::REMOTE_WRITE)?;
+/// let ticket = region.remote().to_bytes();
+///
+/// let remote = RemoteRegion::<u64>::from_bytes(&ticket)?;
+/// a.write(to_b, &[7], &remote.slice(3..)?).wait()?;
+/// assert!(remote.slice(..9).is_err() && RemoteRegion::<f32>::from_bytes(&ticket).is_err());
+/// # Ok::<(), libfabric::Error>(())
+/// ```
+#[doc(alias = "fi_rma_iov")]
 pub struct RemoteRegion<T: Pod = u8> {
     pub(crate) window: Window,
     element: PhantomData<fn() -> T>,
 }
 
 /// A ticket, in bytes.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Window {
     pub(crate) address: u64,
     pub(crate) key: u64,
@@ -163,6 +179,12 @@ impl<T: Pod> PartialEq for RemoteRegion<T> {
 }
 
 impl<T: Pod> Eq for RemoteRegion<T> {}
+
+impl<T: Pod> Hash for RemoteRegion<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.window.hash(state);
+    }
+}
 
 // The key is left out: it is what grants access.
 impl<T: Pod> fmt::Debug for RemoteRegion<T> {

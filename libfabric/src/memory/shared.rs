@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::{
-    device::{Device, Extent},
+    device::{Accelerator, Extent},
     range::{byte_len, element_size, outside, recount, within},
 };
 use crate::base::{
@@ -133,28 +133,28 @@ impl<T: Pod> Memory<T> {
     /// An accelerator's memory. The host never touches it: copies and atomics give an error.
     ///
     /// # Safety
-    /// `ptr` points to `len` aligned elements on `device`, which stay allocated until `owner` is dropped.
+    /// `ptr` points to `len` aligned elements of the accelerator `on`, which stay allocated until `owner` is dropped.
     #[doc(alias = "FI_HMEM")]
-    pub unsafe fn from_device(ptr: NonNull<T>, len: usize, device: Device, owner: impl Send + 'static) -> Self {
+    pub unsafe fn from_accelerator(ptr: NonNull<T>, len: usize, on: Accelerator, owner: impl Send + 'static) -> Self {
         let extent = Extent::host(ptr.as_ptr().cast(), len * element_size::<T>());
-        Self::foreign(Extent { device: Some(device), ..extent }, owner)
+        Self::foreign(Extent { device: Some(on), ..extent }, owner)
     }
 
-    /// Like [`from_device`](Self::from_device), registered through a dma-buf. Registration needs libfabric 1.20.
+    /// Like [`from_accelerator`](Self::from_accelerator), registered through a dma-buf. Registration needs libfabric 1.20.
     ///
     /// # Safety
-    /// As `from_device`; also, `dmabuf` holds those same elements from byte `offset` on.
+    /// As `from_accelerator`; also, `dmabuf` holds those same elements from byte `offset` on.
     #[doc(alias = "FI_MR_DMABUF")]
     pub unsafe fn from_dmabuf(
         ptr: NonNull<T>,
         len: usize,
-        device: Device,
+        on: Accelerator,
         dmabuf: OwnedFd,
         offset: u64,
         owner: impl Send + 'static,
     ) -> Self {
         let extent = Extent::host(ptr.as_ptr().cast(), len * element_size::<T>());
-        let extent = Extent { device: Some(device), dmabuf: Some((dmabuf.as_raw_fd(), offset)), ..extent };
+        let extent = Extent { device: Some(on), dmabuf: Some((dmabuf.as_raw_fd(), offset)), ..extent };
         Self::foreign(extent, (dmabuf, owner))
     }
 
@@ -177,7 +177,7 @@ impl<T: Pod> Memory<T> {
     }
 
     /// The accelerator that holds the elements, unless the host does.
-    pub fn device(&self) -> Option<Device> {
+    pub fn accelerator(&self) -> Option<Accelerator> {
         self.backing.extent.device
     }
 
@@ -263,7 +263,7 @@ impl<T: Pod> Memory<T> {
     }
 
     fn host_range(&self, offset: usize, len: usize) -> Result<*mut T> {
-        if let Some(device) = self.device() {
+        if let Some(device) = self.accelerator() {
             return Err(Error::unsupported(format!("the host cannot touch memory on {device:?}")));
         }
         if offset > self.len() || len > self.len() - offset {
@@ -281,7 +281,7 @@ impl<T: Pod> From<Vec<T>> for Memory<T> {
 
 impl<T: Pod> fmt::Debug for Memory<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Memory").field("len", &self.len()).field("device", &self.device()).finish()
+        f.debug_struct("Memory").field("len", &self.len()).field("accelerator", &self.accelerator()).finish()
     }
 }
 

@@ -129,7 +129,7 @@ impl Limits {
                     .max(1),
             }
         });
-        let data_bits = 8 * info.limit(Limit::RemoteDataSize).min(8) as u32;
+        let data_bits = 8 * info.limit(Limit::ImmediateDataSize).min(8) as u32;
         let largest_data = u64::MAX.checked_shr(64 - data_bits).unwrap_or(0);
         let remote_pieces = info.limit(Limit::RmaIovLimit).max(1);
         let most_tried = quirks.is_never_full.then(|| info.limit(Limit::TransmitQueueSize).max(1));

@@ -24,6 +24,7 @@ mod trigger;
 pub(crate) use group::Call;
 pub(crate) use inbox::Area;
 pub(crate) use open::{Bindings, Port, PortInner, name_of};
+pub(crate) use option::Setting;
 pub use option::{EndpointOption, OptionValue, PeerToPeer};
 pub(crate) use scalable::Scalable;
 pub(crate) use sharing::{SharedReceive, SharedTransmit};

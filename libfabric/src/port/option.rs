@@ -12,6 +12,17 @@ use std::{fmt, marker::PhantomData};
 /// and read it with [`Endpoint::option`](crate::Endpoint::option).
 ///
 /// One that the provider, or this version of libfabric, lacks gives [`Unsupported`](crate::ErrorKind::Unsupported).
+///
+/// ```
+/// use libfabric::{Domain, Endpoint, EndpointOption, ErrorKind, Hints};
+///
+/// let domain = Domain::open(&Hints::rdm().provider("tcp").loopback().first()?)?;
+/// match Endpoint::builder(&domain).option(EndpointOption::CUDA_API_PERMITTED, false).open() {
+///     Ok(endpoint) => println!("{endpoint:?} will not call CUDA"),
+///     Err(error) => assert_eq!(error.kind(), ErrorKind::Unsupported),
+/// }
+/// # Ok::<(), libfabric::Error>(())
+/// ```
 #[doc(alias("fi_getopt", "fi_setopt"))]
 #[derive(Clone, Copy)]
 pub struct EndpointOption<T> {

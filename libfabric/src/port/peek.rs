@@ -55,7 +55,7 @@ impl<M: Threading> PortInner<M> {
         let verdict = queue.wait_for(Some(PATIENCE), |state| state.is_over(token).then(|| state.peeked(token)))?;
         let error = match verdict {
             Some(Verdict::Done(report) | Verdict::FromStranger(report, _)) => return Ok(Some((report, token))),
-            Some(Verdict::Failed(error)) if error.kind() == ErrorKind::NoMessage => return Ok(None),
+            Some(Verdict::Failed(error)) if error.code() == Some(libc::ENOMSG) => return Ok(None),
             Some(Verdict::Failed(error)) => return Err(error),
             Some(Verdict::Withheld(error)) => error,
             Some(Verdict::Pending) | None => Error::timed_out("the provider did not answer a peek", PATIENCE),

@@ -62,4 +62,8 @@ pub(crate) enum Shape<'a> {
 }
 
 /// Given for an operation that is awaited by counter: it keeps the region that the operation reads.
-pub(crate) type Pin<'a> = &'a dyn Fn() -> Kept;
+pub(crate) struct Counting<'a> {
+    pub(crate) pin: &'a dyn Fn() -> Kept,
+    /// Set to the number of calls that the provider is to count.
+    pub(crate) parts: std::cell::Cell<u64>,
+}

@@ -5,7 +5,7 @@ use super::{
     limits::{access_for, check_access, check_fits},
     open::PortInner,
     parts,
-    spec::{LEVELS, Pin, Shape, Spec},
+    spec::{Counting, LEVELS, Shape, Spec},
     stand_in::Piece,
 };
 use crate::{
@@ -38,7 +38,7 @@ pub(crate) type Started = Result<Option<Token>>;
 #[derive(Clone, Copy)]
 pub(crate) struct Manner<'a> {
     pub(crate) patience: Patience,
-    pub(crate) counted: Option<Pin<'a>>,
+    pub(crate) counted: Option<&'a Counting<'a>>,
     /// What the provider said on the short way, or 0.
     pub(crate) answer: isize,
 }
@@ -356,6 +356,7 @@ impl<M: Threading> PortInner<M> {
         segments: &Segments<M>,
         manner: Manner<'_>,
     ) -> Started {
+        manner.counted.inspect(|counted| counted.parts.set(plan.calls() as u64));
         let started = match plan {
             Plan::Nothing => {
                 state.discard(self.transmit.lane, extra);
@@ -364,10 +365,10 @@ impl<M: Threading> PortInner<M> {
             Plan::One(mut request) => {
                 let lane = self.side(request.verb).lane;
                 request.peer = peer;
-                if let Some(pin) = manner.counted.filter(|_| extra.is_none() && self.may_go_unrecorded(&request)) {
+                if let Some(counted) = manner.counted.filter(|_| extra.is_none() && self.may_go_unrecorded(&request)) {
                     // SAFETY: `start`'s contract.
                     let key = unsafe { segments.first.registration() }.map_or(0, |own| ptr::from_ref(own).addr());
-                    state.lane(lane).pinned.entry(key as u64).or_insert_with(pin);
+                    state.lane(lane).pinned.entry(key as u64).or_insert_with(counted.pin);
                     request.flags &= !sys::FI_COMPLETION;
                     request.is_quiet = request.flags & sys::FI_INJECT == 0;
                 }
@@ -399,6 +400,16 @@ enum Plan {
     One(Request),
     /// The last part, if it is apart, carries the immediate data.
     Parts(Vec<Request>, Option<Request>),
+}
+
+impl Plan {
+    fn calls(&self) -> usize {
+        match self {
+            Self::Nothing => 0,
+            Self::One(_) => 1,
+            Self::Parts(parts, last) => parts.len() + usize::from(last.is_some()),
+        }
+    }
 }
 
 fn check_remote(spec: &Spec, shape: Option<&Shape<'_>>, len: usize) -> Result<()> {

@@ -8,7 +8,7 @@ use crate::{
     memory::{RegionSlice, Segments},
     port::{
         Manner, Port,
-        spec::{LEVELS, Shape, Spec},
+        spec::{Counting, LEVELS, Shape, Spec},
     },
 };
 use bytemuck::Pod;
@@ -84,19 +84,20 @@ impl<B, M: Threading> Draft<'_, B, M> {
 
 impl<T: Pod, M: Threading> Draft<'_, RegionSlice<T, M>, M> {
     /// For a verb that only reads its buffer.
-    pub(super) fn post_counted(self) -> Result<()> {
-        let Self { port, buffer, spec, shape } = self;
+    pub(super) fn post_counted(self) -> Result<u64> {
+        let (Self { port, buffer, spec, shape }, mut counts) = (self, 0);
         // SAFETY: the buffer is owned. An operation that has a slot gets its buffer as an orphan, and one that has
         // none has pinned the region.
         let op = unsafe {
             Op::<RegionSlice<T, M>, M>::start(&port.0.transmit.queue, buffer, |slice| {
                 let mut segments = Segments::new();
                 segments.region(slice);
-                let manner = Manner { patience: Patience::Queue, counted: Some(&|| slice.pin()), answer: 0 };
-                port.0.start_slowly(&spec, shape, segments, manner)
+                let counting = Counting { pin: &|| slice.pin(), parts: 0.into() };
+                let manner = Manner { patience: Patience::Queue, counted: Some(&counting), answer: 0 };
+                port.0.start_slowly(&spec, shape, segments, manner).inspect(|_| counts = counting.parts.get())
             })
         };
-        Ok(op.posted().map(drop)?)
+        Ok(op.posted().map(|_| counts)?)
     }
 }
 

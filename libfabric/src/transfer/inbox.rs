@@ -70,7 +70,7 @@ impl<'a, M: Threading> InboxBuilder<'a, M> {
             None => port.0.open_packed(layout, count).ok(),
         };
         let id = packed.map_or_else(|| port.0.open_ring(layout, count), Ok)?;
-        Ok(Inbox { port: port.clone(), id, layout, is_multi_receive: packed.is_some() })
+        Ok(Inbox { port: port.clone(), id, layout, is_multi_receive: packed.is_some(), has_ended: false })
     }
 }
 
@@ -94,6 +94,7 @@ impl<M: Threading> fmt::Debug for InboxBuilder<'_, M> {
 ///
 /// ```
 /// use libfabric::{Caps, Domain, Endpoint, Hints};
+/// use std::time::Duration;
 ///
 /// let domain = Domain::open(&Hints::rdm().provider("shm").caps(Caps::MSG | Caps::MULTI_RECV).first()?)?;
 /// let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
@@ -101,7 +102,8 @@ impl<M: Threading> fmt::Debug for InboxBuilder<'_, M> {
 ///
 /// a.send(to_b, b"one").wait()?;
 /// a.send(to_b, b"two").wait()?;
-/// assert_eq!((&*inbox.wait_next()?, &*inbox.wait_next()?), (&b"one"[..], &b"two"[..]));
+/// assert_eq!(*inbox.wait_message(Duration::from_secs(10))?, *b"one");
+/// assert_eq!(*inbox.wait_message(Duration::from_secs(10))?, *b"two");
 /// # Ok::<(), libfabric::Error>(())
 /// ```
 #[doc(alias = "FI_MULTI_RECV")]
@@ -110,6 +112,8 @@ pub struct Inbox<M: Threading = Shared> {
     id: u32,
     layout: Layout,
     is_multi_receive: bool,
+    /// An error has said that no more messages can come.
+    has_ended: bool,
 }
 
 impl<M: Threading> Inbox<M> {
@@ -118,14 +122,8 @@ impl<M: Threading> Inbox<M> {
         self.is_multi_receive
     }
 
-    /// Blocks until there is a message.
-    pub fn wait_next(&mut self) -> Result<Message<M>> {
-        let arrival = self.queue().wait_for(None, |state| state.collect(self.id))?;
-        self.unwrap(arrival.expect("there is no deadline"))
-    }
-
-    /// Like [`wait_next`](Self::wait_next), but fails with [`TimedOut`](crate::ErrorKind::TimedOut) at the deadline.
-    pub fn wait_next_timeout(&mut self, timeout: Duration) -> Result<Message<M>> {
+    /// Blocks until there is a message. `Duration::MAX` means no deadline.
+    pub fn wait_message(&mut self, timeout: Duration) -> Result<Message<M>> {
         if let Some(arrival) = self.queue().wait_for(Some(timeout), |state| state.collect(self.id))? {
             return self.unwrap(arrival);
         }
@@ -135,17 +133,17 @@ impl<M: Threading> Inbox<M> {
     }
 
     /// Polls once, and gives a message if there is one.
-    pub fn try_next(&mut self) -> Result<Option<Message<M>>> {
+    pub fn try_message(&mut self) -> Result<Option<Message<M>>> {
         self.queue().try_for(|state| state.collect(self.id))?.map(|arrival| self.unwrap(arrival)).transpose()
     }
 
     /// Awaits a message. Dropping the future loses none.
-    pub async fn next(&mut self) -> Result<Message<M>> {
+    pub async fn message(&mut self) -> Result<Message<M>> {
         std::future::poll_fn(|context| self.poll_message(context)).await
     }
 
     fn poll_message(&mut self, context: &Context<'_>) -> Poll<Result<Message<M>>> {
-        let Some(result) = self.try_next().transpose() else {
+        let Some(result) = self.try_message().transpose() else {
             let waker = context.waker().clone();
             let is_fresh = self.queue().with(|state| state.watch_mailbox(self.id, waker));
             self.port.0.domain.0.drivers.park(context, is_fresh);
@@ -158,10 +156,14 @@ impl<M: Threading> Inbox<M> {
         &self.port.0.receive.queue
     }
 
-    fn unwrap(&self, arrival: Arrival) -> Result<Message<M>> {
+    fn unwrap(&mut self, arrival: Arrival) -> Result<Message<M>> {
         match arrival {
             Arrival::Message(delivery) => Ok(Message { delivery, queue: self.queue().clone() }),
             Arrival::Failure(error) => Err(error),
+            Arrival::End(reason) => {
+                self.has_ended = true;
+                Err(reason)
+            }
             Arrival::Spoiled(error) => match Area::new(self.layout.full_at) {
                 Ok(area) => {
                     self.port.0.add_packed(self.id, self.layout, area);
@@ -173,13 +175,18 @@ impl<M: Threading> Inbox<M> {
     }
 }
 
-/// It never ends: once the endpoint has, each item is the error that says so.
+/// Once the endpoint has ended, as a connection does, the last item is the error that says why.
 #[cfg(feature = "stream")]
 impl<M: Threading> futures_core::Stream for Inbox<M> {
     type Item = Result<Message<M>>;
 
     fn poll_next(self: std::pin::Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.get_mut().poll_message(context).map(Some)
+        let inbox = self.get_mut();
+        if inbox.has_ended {
+            return Poll::Ready(None);
+        }
+        inbox.has_ended = !inbox.queue().process.is_usable();
+        inbox.poll_message(context).map(Some)
     }
 }
 
@@ -194,7 +201,8 @@ impl<M: Threading> Drop for Inbox<M> {
 impl<M: Threading> fmt::Debug for Inbox<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Inbox");
-        fields.field("longest", &self.layout.longest).field("is_multi_receive", &self.is_multi_receive).finish()
+        fields.field("longest", &self.layout.longest).field("is_multi_receive", &self.is_multi_receive);
+        fields.field("has_ended", &self.has_ended).finish()
     }
 }
 

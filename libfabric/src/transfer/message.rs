@@ -16,11 +16,35 @@ use crate::{
 
 builder! {
     /// A send, from [`Endpoint::send`](crate::Endpoint::send). It yields its buffer.
+    ///
+    /// ```
+    /// # use libfabric::*;
+    /// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::TAGGED).loopback().first()?)?;
+    /// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+    /// # let to_b = a.insert(&b.address()?)?;
+    /// let incoming = b.recv(vec![0.0f32; 2]).tag(7).post()?;
+    /// let sent = a.send(to_b, vec![1.5f32, 2.5]).tag(7).data(42).delivered().post()?;
+    /// let buffer = sent.wait()?;
+    /// assert_eq!(incoming.wait()?.message(), buffer);
+    /// # Ok::<(), libfabric::Error>(())
+    /// ```
     SendBuilder: SendBuffer::segments -> B, [data, more, inject, fence, completion, when]
 }
 
 builder! {
     /// A receive, from [`Endpoint::recv`](crate::Endpoint::recv). It yields [`Received`].
+    ///
+    /// ```
+    /// # use libfabric::*;
+    /// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::TAGGED).loopback().first()?)?;
+    /// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+    /// # let to_b = a.insert(&b.address()?)?;
+    /// a.send(to_b, b"hello").tag(0x107).wait()?;
+    /// let mut buffer = [0u8; 64];
+    /// let received = b.recv(&mut buffer).tag(0x100).ignore(0xff).wait()?;
+    /// assert_eq!((received.tag(), received.message()), (0x107, &b"hello"[..]));
+    /// # Ok::<(), libfabric::Error>(())
+    /// ```
     RecvBuilder: RecvBuffer::segments_mut -> Received<B>, [more]
 }
 

@@ -14,7 +14,7 @@ use crate::{
 use libfabric_sys as sys;
 use std::fmt;
 
-/// An endpoint's membership of a group, from [`Endpoint::join`](crate::Endpoint::join). The group's messages arrive
+/// An endpoint's membership of a group, from [`Endpoint::join_multicast`](crate::Endpoint::join_multicast). The group's messages arrive
 /// like any others.
 ///
 /// It keeps the endpoint open. Dropping it leaves the group, and cancels the sends that the provider has not taken.
@@ -24,7 +24,7 @@ use std::fmt;
 ///
 /// let hints = Hints::dgram().provider("udp").caps(Caps::MSG | Caps::MULTICAST).source("0.0.0.0", "4711");
 /// let endpoint = Endpoint::open(&Domain::open(&hints.first()?)?)?;
-/// let group = endpoint.join(&"fi_sockaddr_in://239.1.2.3:4711".parse()?)?;
+/// let group = endpoint.join_multicast(&"fi_sockaddr_in://239.1.2.3:4711".parse()?)?;
 /// group.send(b"hello, all").wait()?;
 /// # Ok::<(), libfabric::Error>(())
 /// ```

@@ -59,7 +59,7 @@ impl fmt::Debug for Preview {
 ///
 /// let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::TAGGED).loopback().first()?)?;
 /// let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
-/// assert!(b.peek(7).now()?.is_none());
+/// assert!(b.peek(7).try_wait()?.is_none());
 ///
 /// let _sent = a.send(a.insert(&b.address()?)?, b"hello".to_vec()).tag(7).post()?;
 /// let claim = b.peek(7).claim().wait()?;
@@ -107,7 +107,7 @@ impl<T, M: Threading> PeekBuilder<'_, T, M> {
     }
 
     /// Looks once, and polls the domain if there is no such message, so it can be called in a loop.
-    pub fn now(&self) -> Result<Option<T>> {
+    pub fn try_wait(&self) -> Result<Option<T>> {
         let (found, queue) = (self.look()?, &self.port.0.receive.queue);
         if found.is_none() {
             queue.domain.0.drivers.progress_others(Some(&queue.attendance));
@@ -139,7 +139,7 @@ impl<T, M: Threading> Future for PeekBuilder<'_, T, M> {
     type Output = Result<T>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        let Some(found) = self.now().transpose() else {
+        let Some(found) = self.try_wait().transpose() else {
             self.port.0.domain.0.drivers.keep_polling(context);
             return Poll::Pending;
         };

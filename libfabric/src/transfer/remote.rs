@@ -16,11 +16,32 @@ use bytemuck::Pod;
 
 builder! {
     /// A write, from [`Endpoint::write`](crate::Endpoint::write) and its kin. It yields its buffer.
+    ///
+    /// ```
+    /// # use libfabric::*;
+    /// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::RMA).loopback().first()?)?;
+    /// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+    /// # let to_b = a.insert(&b.address()?)?;
+    /// let region = MemoryRegion::new(&b, &Memory::<u32>::zeroed(4)?, Access::REMOTE_WRITE)?;
+    /// a.write(to_b, &[1, 2], &region.remote().slice(2..)?).delivered().wait()?;
+    /// assert_eq!(region.memory().to_vec(..)?, [0, 0, 1, 2]);
+    /// # Ok::<(), libfabric::Error>(())
+    /// ```
     WriteBuilder: SendBuffer::segments -> B, [data, more, inject, fence, completion, when]
 }
 
 builder! {
     /// A read, from [`Endpoint::read`](crate::Endpoint::read) and its kin. It yields its buffer, filled.
+    ///
+    /// ```
+    /// # use libfabric::*;
+    /// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::RMA).loopback().first()?)?;
+    /// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+    /// # let to_b = a.insert(&b.address()?)?;
+    /// let region = MemoryRegion::new(&b, &Memory::from_vec(vec![1u32, 2, 3]), Access::REMOTE_READ)?;
+    /// assert_eq!(a.read(to_b, vec![0; 2], &region.remote()).wait()?, [1, 2]);
+    /// # Ok::<(), libfabric::Error>(())
+    /// ```
     ReadBuilder: RecvBuffer::segments_mut -> B, [more, fence, when]
 }
 
@@ -128,10 +149,12 @@ macro_rules! post_counted {
             /// Starts the operation with no [`Op`](crate::Op) and no completion entry, to be awaited by a
             /// [`Counter`](crate::Counter). A failure is an [`Event`](crate::Event).
             ///
+            /// It gives what the counter will gain: 1, unless the transfer goes in parts or there is nothing to do.
+            ///
             /// The endpoint needs [`selective_completion`](crate::EndpointBuilder::selective_completion). The region
             /// stays registered until the endpoint closes, since nothing else tells when it is no longer in use.
             /// Where closing must know of every transmit, as on `efa` before 2.6, the library reads an entry unseen.
-            pub fn post_counted(self) -> Result<()> {
+            pub fn post_counted(self) -> Result<u64> {
                 self.0.post_counted()
             }
         }

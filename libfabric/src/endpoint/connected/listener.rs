@@ -22,9 +22,21 @@ use libfabric_sys as sys;
 use parking_lot::Mutex;
 use std::{collections::VecDeque, fmt, future::poll_fn, sync::Arc, time::Duration};
 
-/// Listens for requests to connect. [`Connection`](crate::Connection) has an example.
+/// Listens for requests to connect.
 ///
 /// It stops once its last clone, and every request that it gave, have gone. Requests not yet taken are then rejected.
+///
+/// ```
+/// use libfabric::{Connection, Domain, Hints, Listener};
+/// use std::time::Duration;
+///
+/// let domain = Domain::open(&Hints::msg().provider("tcp").loopback().first()?)?;
+/// let listener = Listener::open(&domain)?;
+/// let connecting = Connection::connect(&domain, &listener.address()?, b"may I?");
+/// listener.wait_request(Duration::from_secs(10))?.reject(b"not now")?;
+/// assert_eq!(connecting.wait().unwrap_err().private_data(), b"not now");
+/// # Ok::<(), libfabric::Error>(())
+/// ```
 #[doc(alias("fid_pep", "fi_passive_ep", "fi_pep_bind", "fi_listen"))]
 pub struct Listener<M: Threading = Shared>(Handle<Inner<M>, M>);
 clone_handle!(Listener);
@@ -112,7 +124,8 @@ impl<M: Threading> Listener<M> {
         &self.0.domain
     }
 
-    /// The C object, valid while this handle lives. Do not close it, and serialize your calls with this crate's.
+    /// The C object, valid while this handle lives. Do not close it, and make calls in
+    /// [`Domain::serialized`](crate::Domain::serialized).
     pub fn as_raw(&self) -> *mut sys::fid_pep {
         self.0.passive.fid.raw()
     }
