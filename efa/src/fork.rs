@@ -70,7 +70,7 @@ static DOMAINS: Mutex<Vec<Brake>> = Mutex::new(Vec::new());
 
 /// What the forking thread holds from one handler to the next.
 struct Stillness {
-    braking: Vec<Braking>,
+    braking: Braking,
     domains: MutexGuard<'static, Vec<Brake>>,
 }
 
@@ -111,7 +111,7 @@ extern "C" fn before() {
     // A child that started `install` over can have the handlers twice.
     let held = HELD.take().unwrap_or_else(|| {
         let domains = domains();
-        ManuallyDrop::new(Stillness { braking: domains.iter().filter_map(Brake::apply).collect(), domains })
+        ManuallyDrop::new(Stillness { braking: Brake::apply(&domains), domains })
     });
     HELD.set(Some(held));
 }

@@ -146,6 +146,10 @@ impl<M: Threading> Domain<M> {
     /// `owner` is this domain or its fabric, and from `since` on, its table called `name` begins with a `T`.
     unsafe fn table<T>(&self, owner: *mut sys::fid, name: &CStr, since: Version) -> Result<&T> {
         require(&format!("the table {name:?}"), since)?;
+        // These functions would take a hook's wrappers for the provider's own objects.
+        if std::env::var_os("FI_HOOK").is_some_and(|hooks| !hooks.is_empty()) {
+            return Err(unsupported(format!("the table {name:?} cannot be used with FI_HOOK set")));
+        }
         let mut table = ptr::null_mut();
         // SAFETY: the owner is open and serialized.
         let open = || unsafe { sys::fi_open_ops(owner, name.as_ptr(), 0, &mut table, ptr::null_mut()) };

@@ -95,9 +95,9 @@ pub struct Brake {
     process: Process,
 }
 
-/// Keeps other threads out of a domain until it is dropped. In a child of `fork`, forget it instead.
-#[must_use = "the domain goes on when this is dropped"]
-pub struct Braking(#[expect(dead_code, reason = "held for its drop")] Exclusive);
+/// Keeps other threads out of domains until it is dropped. In a child of `fork`, forget it instead.
+#[must_use = "the domains go on when this is dropped"]
+pub struct Braking(#[expect(dead_code, reason = "held for its drop")] Vec<Exclusive>);
 
 impl Brake {
     /// The brake of `domain`.
@@ -110,10 +110,11 @@ impl Brake {
         self.locks.strong_count() > 0 && self.process.is_current()
     }
 
-    /// Waits for other threads to leave the domain. `None` if it is not live, and inside libfabric's log callback,
-    /// where this thread may be in the domain itself.
-    pub fn apply(&self) -> Option<Braking> {
-        self.locks.upgrade().filter(|_| self.process.is_usable()).map(|locks| Braking(locks.exclusive()))
+    /// Waits for other threads to leave the domains that are live. It holds none inside libfabric's log callback,
+    /// where this thread may be in one itself.
+    pub fn apply(brakes: &[Self]) -> Braking {
+        let usable = brakes.iter().filter(|brake| brake.process.is_usable());
+        Braking(Locks::exclusive_all(usable.filter_map(|brake| brake.locks.upgrade()).collect()))
     }
 }
 

@@ -54,6 +54,11 @@ fn endpoints() {
         case(&[], an_address_rebuilt_from_its_parts_reaches_its_endpoint);
         case(&[DEVICE_RDMA, ("EFA_SIM_RDMA", "read")], options_reach_the_provider_or_name_the_version);
         case(&[], tables_are_gated_by_version);
+        case(&[("FI_HOOK", "noop")], || {
+            let cause = if since(2, 3) { "FI_HOOK" } else { "needs libfabric 2.3" };
+            assert_fails(Domain::open(&info(Caps::MSG))?.gda(), ErrorKind::Unsupported, cause);
+            Ok(())
+        });
         if since(2, 3) {
             case(&[], efa_direct_has_the_functions_for_gpus);
         }

@@ -65,6 +65,7 @@ fn handlers() {
         case(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")], a_fork_waits_for_other_threads_to_leave_the_domain);
         case(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")], traffic_goes_on_in_the_parent_and_is_refused_in_the_child);
         case(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")], a_local_domain_cannot_have_a_cache_that_a_fork_would_flush);
+        case(&[], forks_and_queries_hold_domains_in_one_order);
         case(&[OLD_KERNEL], the_default_policy_warns_once);
     });
 }
@@ -115,6 +116,24 @@ fn a_fork_waits_for_other_threads_to_leave_the_domain() -> TestResult {
         assert!(in_child(&[], || has_left.load(SeqCst).then_some(()).ok_or("it forked too early".into())).success());
     });
     Ok(domain.serialized(|| ())?)
+}
+
+/// Domains that open at once can be enrolled for forks in another order than for queries.
+fn forks_and_queries_hold_domains_in_one_order() -> TestResult {
+    let (info, start) = (info(Caps::MSG), std::time::Instant::now());
+    let repeat = |work: &dyn Fn()| {
+        while start.elapsed() < 20 * SHORT {
+            work();
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| repeat(&|| drop([(); 8].map(|()| Domain::open(&info).unwrap()))));
+        }
+        scope.spawn(|| repeat(&|| assert!(efa::hints().query().is_ok())));
+        repeat(&|| assert!(in_child(&[], || Ok(())).success()));
+    });
+    Ok(())
 }
 
 fn traffic_goes_on_in_the_parent_and_is_refused_in_the_child() -> TestResult {

@@ -64,7 +64,7 @@ fn transfers<M: Threading>(infos: &[Info]) -> TestResult {
         assert!(inbox.memory().to_vec(LEN..LEN + PAGES * PAGE)? == with_pages_reversed(data));
         assert_eq!(rails.wait_for(farewell, LONG)?.message(), b"done");
         assert!(!rails.try_landed(1, 1)?);
-        assert_fails(rails.wait_landed(2, 1, SHORT), ErrorKind::TimedOut, "only 0 of 1 writes with tag 2");
+        assert_fails(rails.wait_landed(2, 1, SHORT), ErrorKind::TimedOut, "only 0 of 1 writes with id 2");
         Ok(())
     };
     thread::scope(|scope| {
@@ -79,7 +79,7 @@ fn transfers<M: Threading>(infos: &[Info]) -> TestResult {
 
         let mut writes = vec![rails.write(&peer, &whole, &remote).notify(1).delivered().post()?];
         writes.push(rails.write_pages(&peer, &whole, &paged, PAGE, reversed_pages()).notify(2).delivered().post()?);
-        // One tag for writes of no byte, of one stripe, of two and of all.
+        // One id for writes of no byte, of one stripe, of two and of all.
         for range in [0..0, 0..7, 7..5000, 5000..60_000, 60_000..LEN] {
             let (here, there) = (source.slice(range.clone())?, remote.slice(2 * LEN + range.start..)?);
             writes.push(rails.write(&peer, &here, &there).notify(0xff_ffff).post()?);
@@ -169,7 +169,7 @@ fn mistakes_are_refused_before_anything_moves() -> TestResult {
     refused(rails.write(&itself, &source, &narrow.remote()), "the remote region has 1 rails");
     refused(rails.write(&itself, &region(&other, vec![1; LEN]).slice(..)?, &remote), "is registered with");
     refused(rails.write(&itself, &source, &remote.slice(1..)?), "do not fit");
-    refused(rails.write(&itself, &source, &remote).notify(1 << 24), "a tag is at most 0xffffff");
+    refused(rails.write(&itself, &source, &remote).notify(1 << 24), "an id is at most 0xffffff");
     refused(rails.write_pages(&itself, &source, &remote, 0, [(0, 0)]), "a page cannot be empty");
     refused(rails.write_pages(&itself, &source, &remote, usize::MAX, [(0, 0)]), "not among the 0 local");
     refused(rails.write_pages(&itself, &source, &remote, PAGE, reversed_pages().chain([(0, PAGES)])), "(0, 100)");

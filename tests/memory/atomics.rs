@@ -269,3 +269,36 @@ fn atomics_that_would_crash_the_target_are_refused() {
         Ok(())
     });
 }
+
+#[test]
+fn rxd_takes_more_atomics_than_its_queue_holds_and_fetches_only_where_it_can() {
+    on(&["udp;ofi_rxd"], Caps::ATOMIC, |info| {
+        let Pair { domain, a, b, to_b, .. } = Pair::open(info)?;
+        let (region, count) = (exposed(&b, vec![0_u64])?, info.limit(Limit::TransmitQueueSize) + 10);
+        let fetches = [(); 2].map(|()| a.fetch_atomic(to_b, Sum, vec![0], &region.remote()).post());
+        for fetch in fetches {
+            match version() < Version::new(2, 6) {
+                true => assert_fails(fetch, ErrorKind::Unsupported, "crashes udp;ofi_rxd"),
+                false => assert_eq!(fetch?.wait_timeout(LONG)?, [0]),
+            }
+        }
+        (0..count).try_for_each(|_| a.atomic(to_b, Sum, vec![1], &region.remote()).post().map(drop))?;
+        a.flush(LONG)?;
+        await_contents(&domain, &region, &[count as u64])
+    });
+}
+
+#[test]
+fn a_region_does_not_close_while_another_thread_serves_a_peer() {
+    with_layer(|layer| {
+        layer.set("threading", sys::FI_THREAD_SAFE.into()).set("linger_us", 20_000);
+        let Pair { domain, b, .. } = Pair::open(&info("tcp;ofi_rxm", Caps::ATOMIC))?;
+        let regions = (0..5).map(|_| exposed(&b, vec![0_u64])).collect::<Result<Vec<_>>>()?;
+        std::thread::scope(|threads| {
+            let dropping = threads.spawn(|| drop(regions));
+            poll_until(&domain, || Ok(dropping.is_finished()))
+        })?;
+        assert_eq!(layer.get("overlaps"), 0);
+        Ok(())
+    });
+}

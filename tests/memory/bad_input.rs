@@ -6,7 +6,14 @@ use ErrorKind::{AccessDenied, InvalidInput, Unsupported};
 #[test]
 fn bad_transfers_never_reach_the_provider_and_give_their_buffer_back() {
     with_layer(|layer| {
-        each_pair(Caps::RMA, |Pair { a, b, to_a, to_b, .. }| {
+        // Opening an endpoint may post something.
+        let each_pair = |caps, refusals: &dyn Fn(&Pair) -> TestResult| {
+            each_pair(caps, |pair| {
+                let before = layer.get("calls.post");
+                refusals(pair).map(|()| assert_eq!(layer.get("calls.post"), before))
+            });
+        };
+        each_pair(Caps::RMA, &|Pair { a, b, to_a, to_b, .. }| {
             let (region, to_b) = (exposed(b, vec![0_u32; 4096])?, *to_b);
             let (remote, two) = (region.remote(), region.remote().slice(..2)?);
             let refused = |result: OpResult<Vec<u32>>, kind, part: &str| {
@@ -47,7 +54,7 @@ fn bad_transfers_never_reach_the_provider_and_give_their_buffer_back() {
             assert_fails(a.read(to_b, foreign, &remote).wait(), InvalidInput, "is registered with");
             Ok(())
         });
-        each_pair(Caps::MSG, |Pair { a, to_b, .. }| {
+        each_pair(Caps::MSG, &|Pair { a, to_b, .. }| {
             let remote = RemoteRegion::<u8>::from_raw_parts(0, 1, 8, BOTH)?;
             assert_fails(a.write(*to_b, &[1], &remote).wait(), Unsupported, "FI_RMA");
             assert_fails(exposed(a, vec![0_u8]), Unsupported, "FI_RMA");
@@ -55,7 +62,6 @@ fn bad_transfers_never_reach_the_provider_and_give_their_buffer_back() {
             assert_fails(unknown, InvalidInput, "unknown bits");
             Ok(())
         });
-        assert_eq!(layer.get("calls.post"), 0);
         Ok(())
     });
 }

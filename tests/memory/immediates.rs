@@ -82,3 +82,23 @@ fn narrow_immediates_that_use_up_receives_look_the_same() {
         Ok(())
     });
 }
+
+#[test]
+fn a_later_write_does_not_overtake_the_last_page_where_writes_keep_their_order() {
+    for provider in ["tcp", "shm", "sockets"] {
+        let info = hints(provider).caps(Caps::RMA).order(Order::WAW).first().unwrap();
+        let overtake = || -> TestResult {
+            let Pair { a, b, to_b, .. } = Pair::open(&info)?;
+            let (region, queue) = (exposed(&b, vec![0_u8; 8])?, b.receive_queue());
+            let pages = a.write_pages(to_b, vec![1, 1], &region.remote(), 1, [(0, 0), (1, 4)]).data(1).post()?;
+            let later = a.write(to_b, vec![2], &region.remote().slice(4..)?).data(2).post()?;
+            for wanted in [1, 2] {
+                assert!(matches!(queue.wait_event(LONG)?, Event::RemoteWrite { data, .. } if data == wanted));
+            }
+            pages.wait_timeout(LONG).and(later.wait_timeout(LONG))?;
+            assert_eq!(region.memory().to_vec(..)?, [1, 0, 0, 0, 2, 0, 0, 0]);
+            Ok(())
+        };
+        overtake().unwrap_or_else(|error| panic!("on {info}: {error}"));
+    }
+}

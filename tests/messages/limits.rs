@@ -159,3 +159,29 @@ fn udp_refuses_what_it_has_no_functions_for() -> TestResult {
     assert_delivers(&a, to_b, &b);
     Ok(())
 }
+
+#[test]
+fn asking_for_one_piece_leaves_room_for_a_message_that_is_too_long() -> TestResult {
+    let Pair { a, b, to_b, .. } =
+        Pair::open(&hints("shm").caps(Caps::MSG).at_least(Limit::ReceiveIovLimit, 1).first()?)?;
+    assert!(b.info().limit(Limit::ReceiveIovLimit) > 1);
+    let _sent = a.send(to_b, pattern(1 << 20, 1)).post()?;
+    returned(b.recv(vec![0u8; 50]).post()?.wait_timeout(LONG), Truncated, "50 bytes");
+    Ok(())
+}
+
+#[test]
+fn the_delivery_of_no_bytes_is_reported_or_refused() {
+    on(&["tcp", "shm"], Caps::MSG, |info| {
+        let Pair { a, b, to_b, .. } = acquainted::<Shared>(info)?;
+        let incoming = b.recv(()).post()?;
+        let sent = a.send(to_b, ()).delivered().post();
+        if info.provider() == "shm" && version() < Version::new(1, 22) {
+            assert_fails(sent, Unsupported, "the delivery of no bytes");
+            return Ok(());
+        }
+        sent?.wait_timeout(LONG)?;
+        assert_eq!(incoming.wait_timeout(LONG)?.byte_len(), 0);
+        Ok(())
+    });
+}

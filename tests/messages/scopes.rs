@@ -85,3 +85,15 @@ fn a_receive_that_cannot_be_cancelled_costs_its_endpoint() -> TestResult {
     assert_fails(b.address(), ErrorKind::Closed, "");
     Ok(())
 }
+
+#[test]
+fn the_end_of_a_scope_moves_all_its_domains() {
+    on(&polled(), Caps::MSG, |info| {
+        let (a, b) = (Endpoint::open(&Domain::open_as::<Local>(info)?)?, Endpoint::open(&Domain::open(info)?)?);
+        let (to_b, message, mut buffer) = (a.insert(&b.address()?)?, pattern(1 << 20, 1), vec![0u8; 1 << 20]);
+        let posted = scope(|s| Ok::<_, Error>((b.recv(&mut buffer).post_in(s)?, a.send(to_b, &message).post_in(s)?)));
+        // The receive is cancelled unless the message has matched it, which no provider promises by then.
+        posted?.1.wait()?;
+        Ok(())
+    });
+}

@@ -63,3 +63,62 @@ fn an_endpoint_whose_file_cannot_be_made_is_refused() {
         Ok(())
     });
 }
+
+/// A name of this process's own, and its file, which is removed at the end.
+struct Named(String);
+
+impl Named {
+    fn new(what: &str) -> Self {
+        Self(format!("{}-{what}", std::process::id()))
+    }
+
+    fn path(&self) -> String {
+        format!("/dev/shm/{}", self.0)
+    }
+
+    fn open(&self) -> Result<Endpoint> {
+        let (node, service) = self.0.split_once(':').expect("a name has a service");
+        Endpoint::open(&Domain::open(&hints("shm").caps(Caps::MSG).source(node, service).first()?)?)
+    }
+}
+
+impl Drop for Named {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(self.path());
+    }
+}
+
+#[test]
+fn a_file_that_is_no_endpoint_is_neither_inserted_nor_replaced() -> TestResult {
+    let (name, endpoint) = (Named::new("foreign:1"), Endpoint::open(&Domain::open(&info("shm", Caps::MSG))?)?);
+    for contents in [vec![], vec![b'A'; 100], vec![b'A'; 1 << 16]] {
+        std::fs::write(name.path(), &contents)?;
+        assert_fails(endpoint.insert(&format!("fi_ns://{}", name.0).parse()?), ErrorKind::Unreachable, "not an open");
+        assert_fails(name.open(), ErrorKind::InvalidInput, "exists");
+        assert!(std::fs::read(name.path())? == contents);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_fixed_name_serves_once_in_a_process() -> TestResult {
+    let name = Named::new("fixed:1");
+    let (first, other) = (name.open()?, Endpoint::open(&Domain::open(&info("shm", Caps::MSG))?)?);
+    let address = first.address()?;
+    assert_fails(name.open(), ErrorKind::InvalidInput, "exists");
+    other.insert(&address)?;
+    drop((first, other));
+    assert_fails(name.open(), ErrorKind::InvalidInput, "never forgets");
+    let later = Endpoint::open(&Domain::open(&info("shm", Caps::MSG))?)?;
+    assert_fails(later.insert(&address), ErrorKind::InvalidInput, "never forgets");
+    Ok(())
+}
+
+#[test]
+fn sm2_is_refused_where_it_exists() {
+    let opened = Hints::rdm().provider("sm2").loopback().first().and_then(|info| Domain::open(&info));
+    match providers().unwrap().iter().any(|provider| provider.name() == "sm2") {
+        true => assert_fails(opened, ErrorKind::Unsupported, "ask for shm"),
+        false => assert_fails(opened, ErrorKind::NoMatch, "sm2"),
+    }
+}

@@ -10,6 +10,7 @@ use crate::{
         error::{Error, ErrorKind, Result},
         fid::{Fid, Locking},
         neighbours::{self, Tether},
+        shm_file,
         threading::{Handle, Shared, Threading, clone_handle},
     },
     discovery::{AddressFormat, Caps, Info, Limit},
@@ -175,11 +176,10 @@ impl<M: Threading> AddressVector<M> {
 impl<M: Threading> VectorInner<M> {
     /// For a provider that maps a peer's file as it is inserted. Call it exclusively.
     fn announce_live(&self, address: &Address, is_first: bool, is_neighbour: bool) -> Result<sys::fi_addr_t> {
-        let name = str::from_utf8(address.as_raw_bytes()).unwrap_or_default().trim_end_matches('\0');
-        let file = name.split_once("://").map_or(name, |(_, file)| file);
-        let check_live = || match std::fs::metadata(format!("/dev/shm/{file}")) {
-            Ok(found) if found.is_file() && found.len() > 0 && !file.contains('/') => Ok(()),
-            _ => Err(Error::new(ErrorKind::Unreachable, format!("{address} is not an open endpoint on this host"))),
+        let file = String::from_utf8_lossy(shm_file::file_of(address.as_raw_bytes()));
+        let check_live = || match shm_file::is_endpoint(address.as_raw_bytes()) {
+            true => Ok(()),
+            false => Err(Error::new(ErrorKind::Unreachable, format!("{address} is not an open endpoint on this host"))),
         };
         check_live()?;
         if is_first && self.domain.0.quirks().blames_first_peer {

@@ -70,6 +70,12 @@ impl Locks {
         Exclusive(held)
     }
 
+    /// Holds several domains, in an order that every caller shares.
+    pub(crate) fn exclusive_all(mut domains: Vec<Arc<Self>>) -> Vec<Exclusive> {
+        domains.sort_by_key(Arc::as_ptr);
+        domains.iter().map(|locks| locks.exclusive()).collect()
+    }
+
     /// Fixes the groups of objects about to be bound to one endpoint. False if they are in different groups already.
     pub(crate) fn join(&self, members: &[&Group]) -> bool {
         let _held = self.control();

@@ -15,6 +15,7 @@ pub(crate) mod pages;
 pub(crate) mod process;
 pub(crate) mod quarantine;
 pub(crate) mod quirks;
+pub(crate) mod shm_file;
 pub(crate) mod signals;
 pub(crate) mod threading;
 pub(crate) mod verbs;

@@ -8,11 +8,11 @@ use super::{
     error::{Error, Result},
     fid::Fid,
     process::{self, PerProcess, Process},
+    shm_file::{self, file_of},
 };
 use parking_lot::Mutex;
 use std::{
     collections::{HashMap, HashSet},
-    os::unix::fs::OpenOptionsExt,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -37,6 +37,8 @@ struct Registry {
     /// Each endpoint that is open or parked, and its vector.
     endpoints: HashMap<Name, u64>,
     parked: Vec<Parked>,
+    /// The files of fixed names that endpoints have had. The provider gives out their first mappings for ever.
+    spent: HashSet<Name>,
 }
 
 struct Vector {
@@ -53,6 +55,8 @@ struct Parked {
 #[derive(Clone)]
 pub(crate) struct Member {
     pub(crate) name: Name,
+    /// Otherwise the name is of a provider that uses shm for its neighbours.
+    pub(crate) is_file: bool,
     pub(crate) vector: u64,
     /// The queues and counters whose reads progress it.
     pub(crate) drivers: Vec<Weak<Tether>>,
@@ -99,8 +103,18 @@ pub(crate) fn add_vector(id: u64, tether: &Arc<Tether>) -> Result<()> {
     Ok(())
 }
 
+/// Fails unless an endpoint can be opened with this source address.
+pub(crate) fn check_source(source: &[u8]) -> Result<()> {
+    shm_file::check_can_create(source)?;
+    REGISTRY.get()?.lock().check_unspent(source)
+}
+
 pub(crate) fn add_endpoint(member: &Member) -> Result<()> {
-    REGISTRY.get()?.lock().endpoints.insert(member.name.clone(), member.vector);
+    let mut registry = REGISTRY.get()?.lock();
+    registry.endpoints.insert(member.name.clone(), member.vector);
+    if member.is_file && shm_file::is_fixed(&member.name) {
+        registry.spent.insert(file_of(&member.name).into());
+    }
     Ok(())
 }
 
@@ -113,6 +127,9 @@ pub(crate) fn inserting<R>(vector: u64, name: &[u8], insert: impl FnOnce(bool) -
     if let Some(own) = registry.endpoints.keys().find(|own| ***own != *name && file_of(own) == file_of(name)) {
         let own = String::from_utf8_lossy(own);
         return Err(Error::invalid(format!("that endpoint's address is {}", own.trim_end_matches('\0'))));
+    }
+    if !registry.endpoints.contains_key(name) {
+        registry.check_unspent(name)?;
     }
     let is_inherited = process::ancestors().any(|id| name.starts_with(format!("fi_shm://{id}:").as_bytes()));
     let result = insert(is_inherited || registry.endpoints.contains_key(name))?;
@@ -163,6 +180,13 @@ fn sweep() {
 }
 
 impl Registry {
+    fn check_unspent(&self, name: &[u8]) -> Result<()> {
+        self.spent.get(file_of(name)).map_or(Ok(()), |file| {
+            let file = String::from_utf8_lossy(file);
+            Err(Error::invalid(format!("an endpoint of this process was called {file}, and shm never forgets that")))
+        })
+    }
+
     /// The vectors of every circle in which something can still be progressed.
     fn active_vectors(&self) -> HashSet<u64> {
         let mut links: HashMap<u64, Vec<u64>> = HashMap::new();
@@ -195,31 +219,6 @@ pub(crate) fn source_after_fork(source: &[u8]) -> Option<Vec<u8>> {
 /// At exit, removes the files of the endpoints that will never be closed.
 pub(crate) fn remove_files() {
     let Some(registry) = REGISTRY.get().ok().and_then(|lock| lock.try_lock_for(Duration::from_secs(1))) else { return };
-    for name in registry.endpoints.keys() {
-        let name = str::from_utf8(name).unwrap_or_default().trim_end_matches('\0');
-        if let Some((_, file)) = name.split_once("://").filter(|(_, file)| !file.contains('/')) {
-            let _ = std::fs::remove_file(format!("/dev/shm/{file}"));
-        }
-    }
-}
-
-/// A name without its scheme and its terminator.
-fn file_of(name: &[u8]) -> &[u8] {
-    let start = name.windows(3).position(|part| part == b"://").map_or(0, |scheme| scheme + 3);
-    name[start..].strip_suffix(b"\0").unwrap_or(&name[start..])
-}
-
-/// Fails if the file of an endpoint with this source address could not be made, which the provider may not notice.
-pub(crate) fn check_can_create(source: &[u8]) -> Result<()> {
-    /// The provider adds numbers to a name, and cuts it at 254 bytes.
-    const LONGEST: usize = 200;
-    let file = file_of(source).split(|&byte| byte == 0).next().unwrap_or_default();
-    if file.contains(&b'/') || file.len() > LONGEST || matches!(file, b"" | b"." | b"..") {
-        return Err(Error::invalid(format!("an endpoint's name is a file's: 1 to {LONGEST} bytes, and no `/`")));
-    }
-    let probe = std::fs::File::options().write(true).custom_flags(libc::O_TMPFILE).open("/dev/shm");
-    match probe.map_err(|error| error.raw_os_error().unwrap_or(libc::EIO)) {
-        Ok(_) | Err(libc::EOPNOTSUPP | libc::EISDIR) => Ok(()),
-        Err(code) => Err(Error::from_code("open", code).context("cannot make a file in /dev/shm")),
-    }
+    let files = registry.endpoints.keys().filter(|name| shm_file::is_endpoint(name));
+    files.filter_map(|name| shm_file::path_of(name)).for_each(|path| drop(std::fs::remove_file(path)));
 }

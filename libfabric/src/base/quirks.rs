@@ -9,6 +9,8 @@ use super::{
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Quirks {
     // Discovery and domains.
+    /// It crashes in plain use.
+    pub(crate) is_unusable: bool,
     /// It reaches only processes on this host.
     pub(crate) host_only: bool,
     /// Offered `FI_MR_VIRT_ADDR`, it lets peers access memory without checking key or bounds.
@@ -89,12 +91,16 @@ pub(crate) struct Quirks {
     pub(crate) has_no_data_on_atomics: bool,
     /// An atomic that completes on delivery, and does not fetch, frees a buffer twice; later transfers then mix.
     pub(crate) breaks_on_delivered_atomics: bool,
+    /// An atomic that fetches crashes it, unless it can be sent at once.
+    pub(crate) breaks_on_fetching_atomics: bool,
     /// Under selective completion, only the calls that take flags can ask for a completion.
     pub(crate) ignores_default_completion: bool,
     /// With `FI_ATOMIC` it files every region by key, and those that allow no remote access all have the same.
     pub(crate) confuses_local_regions: bool,
     /// A read of no bytes never completes.
     pub(crate) loses_empty_reads: bool,
+    /// A transmit of no bytes that completes on delivery never does, and holds up later ones.
+    pub(crate) loses_empty_deliveries: bool,
     /// It reports the first packet that failed while others still use the buffer.
     pub(crate) errors_precede_release: bool,
     /// Its own codes for a peer that cannot be reached, which some versions report as `FI_EIO`.
@@ -178,6 +184,7 @@ impl Quirks {
         let closes_after_every_packet = efa && !efa_direct && before(2, 6);
         let software = shm || tcp || sockets || udp;
         Self {
+            is_unusable: core == "sm2",
             host_only: shm,
             unchecked_virtual_addresses: shm,
             second_choice: efa_direct,
@@ -207,7 +214,7 @@ impl Quirks {
             mishandles_truncation: shm || rxm || rxd || udp || tcp,
             full_is_out_of_memory: shm && before(1, 22),
             is_never_full: tcp && !rxm,
-            drops_transmits_when_full: rxd && before(2, 6),
+            drops_transmits_when_full: rxd,
             lost_peer_is_io_error: sockets,
             frees_connection_table: rxm && tcp,
             lost_sender_is_other_error: rxm,
@@ -219,9 +226,11 @@ impl Quirks {
             has_no_data_on_atomics: shm || rxm || rxd || efa,
             // efa hands a neighbour's atomics to shm.
             breaks_on_delivered_atomics: (shm || efa) && before(2, 6),
+            breaks_on_fetching_atomics: rxd && before(2, 6),
             ignores_default_completion: efa,
             confuses_local_regions: rxm && tcp && !before(2, 0),
             loses_empty_reads: rxd,
+            loses_empty_deliveries: shm && before(1, 22),
             errors_precede_release: efa && !efa_direct,
             // No such queue pair, an unresponsive peer, one that does not know us, and no route.
             unreachable_codes: if efa { &[9, 13, 14, 15] } else { &[] },

@@ -3,7 +3,11 @@
 use super::{Op, op::release};
 use crate::{
     base::threading::{Handle, Local, Shared, Threading},
-    engine::{Queue, slot::Token},
+    domain::{Domain, wait::Wait},
+    engine::{
+        Queue,
+        slot::{Phase, Token},
+    },
 };
 use std::{
     any::Any,
@@ -37,6 +41,7 @@ struct Posted<M: Threading> {
 ///
 /// At the end, receives that are still open are cancelled, and transmits are waited for. If the scope is unwinding,
 /// those are cancelled too. An operation that has not ended two seconds after being cancelled has its endpoint closed.
+/// Where the provider cannot close over it, as shm cannot over a send whose receiver has gone, that blocks for ever.
 ///
 /// ```
 /// use libfabric::{Domain, Endpoint, Hints, scope};
@@ -57,6 +62,9 @@ pub fn scope<'env, R>(f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) ->
     struct End<'a>(&'a Posted<Shared>, &'a Posted<Local>, bool);
     impl Drop for End<'_> {
         fn drop(&mut self) {
+            if !self.2 {
+                await_transmits_together(self.0, self.1);
+            }
             // Dropping a buffer can post more.
             while self.0.end(self.2) | self.1.end(self.2) {}
         }
@@ -67,6 +75,34 @@ pub fn scope<'env, R>(f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) ->
     end.2 = false;
     drop(end);
     result
+}
+
+/// A wait for one operation moves only its own domain, and its receiver may be in another of this scope.
+fn await_transmits_together(shared: &Posted<Shared>, local: &Posted<Local>) {
+    let (shared_domains, local_domains) = (shared.domains(), local.domains());
+    if shared_domains.len() + local_domains.len() < 2 {
+        return;
+    }
+    let domains = shared_domains.iter().map(|domain| &*domain.0).chain(local_domains.iter().map(|domain| &*domain.0));
+    let mut wait = Wait::on_timer(None);
+    let (mut shared_ops, mut local_ops) = (shared.ops.borrow().clone(), local.ops.borrow().clone());
+    while awaits_transmit(&mut shared_ops) || awaits_transmit(&mut local_ops) {
+        wait.idle(false, domains.clone().map(|domain| (domain, None)));
+    }
+}
+
+/// Whether any of `ops` is a transmit that is under way and wanted. It forgets those that it finds not to be.
+fn awaits_transmit<M: Threading>(ops: &mut Vec<Record<M>>) -> bool {
+    let is_awaited = |(queue, token): &Record<M>| {
+        queue.process.is_usable()
+            && queue.briefly(|state| {
+                matches!(state.phase(*token), Phase::Queued | Phase::Submitted)
+                    && !state.is_receive(*token)
+                    && !state.is_cancelled(*token)
+            })
+    };
+    while ops.pop_if(|op| !is_awaited(op)).is_some() {}
+    !ops.is_empty()
 }
 
 impl Scope<'_, '_> {
@@ -86,6 +122,16 @@ impl Scope<'_, '_> {
 impl<M: Threading> Posted<M> {
     fn new() -> Self {
         Self { ops: RefCell::default(), sweep_at: Cell::new(FIRST_SWEEP) }
+    }
+
+    fn domains(&self) -> Vec<Domain<M>> {
+        let mut domains: Vec<Domain<M>> = Vec::new();
+        for (queue, _) in self.ops.borrow().iter().filter(|(queue, _)| queue.process.is_usable()) {
+            if !domains.iter().any(|known| known.0.is(&queue.domain.0)) {
+                domains.push(queue.domain.clone());
+            }
+        }
+        domains
     }
 
     /// Forgets the operations that are released, so that a long scope does not grow.

@@ -29,8 +29,7 @@ pub(super) fn around(provider: Option<&str>, query: impl FnOnce() -> Result<Vec<
         return query();
     }
     let mut users = USERS.get()?.lock();
-    let domains: Vec<_> = users.domains.iter().filter_map(Weak::upgrade).collect();
-    let _held: Vec<_> = domains.iter().map(|locks| locks.exclusive()).collect();
+    let _held = Locks::exclusive_all(users.domains.iter().filter_map(Weak::upgrade).collect());
     let found = query();
     match found.iter().flatten().find(|info| info.quirks().is_undone_by_a_miss) {
         Some(info) => users.latest_match = Some(info.clone()),

@@ -12,6 +12,9 @@ use crate::{
 
 /// Call it just before `fi_domain`.
 pub(super) fn admit(info: &Info, is_shared: bool) -> Result<()> {
+    if info.quirks().is_unusable {
+        return Err(Error::unsupported(format!("{} crashes in plain use; ask for shm", info.provider())));
+    }
     if info.quirks().assumes_rdma_of_newer_parts && lacks_assumed_rdma(info) {
         return Err(Error::unsupported(format!(
             "{} has no RDMA, on which the provider aborts unless the program is built with the headers of 1.18 or later",

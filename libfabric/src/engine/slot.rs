@@ -8,6 +8,7 @@ use super::{
 use crate::{
     address::{Address, Peer},
     base::{error::Error, fid::Fid},
+    domain::unique_id,
 };
 use libc::iovec;
 use std::{any::Any, ffi::c_void, mem::MaybeUninit, sync::Arc, task::Waker};
@@ -23,8 +24,9 @@ pub(super) const NONE: u32 = u32::MAX;
 pub(crate) struct Token(pub(super) u64);
 
 impl Token {
-    pub(super) fn first(index: u32) -> Self {
-        Self(1 << 32 | u64::from(index) << 1 | 1)
+    /// Generations start far apart, so that one queue does not take another's completion for its own.
+    fn first(index: u32) -> Self {
+        Self(unique_id().wrapping_mul(0x9e37_79b9) << 33 | 1 << 32 | u64::from(index) << 1 | 1)
     }
 
     #[inline(always)]
@@ -196,6 +198,8 @@ pub(super) struct Whole {
     pub(super) unreleased: usize,
     /// Sent once the other parts have been delivered.
     pub(super) last: Option<Request>,
+    /// That part waits in its peer's line instead, so that later operations stay behind it.
+    pub(super) holds_line: bool,
 }
 
 impl Extra {

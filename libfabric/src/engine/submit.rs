@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     base::error::{Error, ErrorKind, Result},
-    discovery::Limit,
+    discovery::{Caps, Info, Limit, Order},
 };
 use libc::iovec;
 use libfabric_sys as sys;
@@ -25,6 +25,12 @@ pub(super) enum Answer {
     Taken,
     NoRoom,
     Failed(Error),
+}
+
+/// Whether anything that is posted after a write may count on following it.
+fn keeps_writes_in_order(info: &Info) -> bool {
+    let after_writes = Order::RAW | Order::WAW | Order::SAW | Order::RMA_RAW | Order::RMA_WAW;
+    info.caps().contains(Caps::FENCE) || info.transmit_order().intersects(after_writes)
 }
 
 impl State {
@@ -99,13 +105,15 @@ impl State {
             return Err(Error::would_block());
         }
         let whole = self.occupy(lane, &parts[0], extra)?;
-        let slot = self.slot(whole);
-        // One more than there are, so that it cannot end while parts are being added.
-        slot.extra().whole = Some(Box::new(Whole { parts: Vec::new(), unreleased: 1, last }));
-        (slot.phase, slot.marks) = (Phase::Submitted, slot.marks | Marks::WHOLE);
+        let in_line = last.filter(|_| keeps_writes_in_order(&self.lane(lane).setup.info));
+        let (slot, holds_line) = (self.slot(whole), in_line.is_some());
         slot.report.len = parts.iter().chain(&last).map(|part| part.len).sum();
+        let last = last.filter(|_| !holds_line);
+        // One more than there are, so that it cannot end while parts are being added.
+        slot.extra().whole = Some(Box::new(Whole { parts: Vec::new(), unreleased: 1, last, holds_line }));
+        (slot.phase, slot.marks) = (Phase::Submitted, slot.marks | Marks::WHOLE);
         let token = slot.token;
-        for &part in parts {
+        for &part in parts.iter().chain(&in_line) {
             if self.slot(whole).extra().error.is_none() {
                 self.add_part(whole, part);
             }
@@ -229,8 +237,21 @@ impl State {
         has_room
     }
 
+    /// Why the part with the immediate data cannot go now, if this is one that waits in line.
+    fn hindrance(&mut self, index: u32, request: &Request) -> Option<Answer> {
+        let (is_part, whole) = (self.slot(index).marks.contains(Marks::PART), self.slot(index).link);
+        if !(is_part && request.flags & sys::FI_REMOTE_CQ_DATA != 0 && self.whole(whole).holds_line) {
+            return None;
+        }
+        let failure = self.slot(whole).extra().error.clone().map(Answer::Failed);
+        failure.or((self.whole(whole).unreleased > 1).then_some(Answer::NoRoom))
+    }
+
     /// Calls the provider for a queued slot, unless `answer` is what it has just said.
     pub(super) fn submit(&mut self, index: u32, request: &Request, answer: isize) -> Answer {
+        if let Some(answer) = self.hindrance(index, request) {
+            return answer;
+        }
         if !request.verb.is_receive() && !self.take_ration(index) {
             return Answer::NoRoom;
         }

@@ -238,10 +238,12 @@ unsafe fn register(domain: &DomainInner, extent: Extent, exposure: &Exposure<'_>
         later: [0; 8],
     };
     let flags = if dmabuf.is_some() { FI_MR_DMABUF } else { 0 } | exposure.counter.map_or(0, |_| sys::FI_RMA_EVENT);
+    // While it serves a peer, a provider may look a region up twice.
+    let locking = if exposure.access.is_empty() { Locking::Control } else { Locking::Exclusive };
     // SAFETY: the attributes have C's layout and describe valid memory; success stores a new region.
     let opened = unsafe {
         let open = |out| sys::fi_mr_regattr(domain.fid.raw(), ptr::from_ref(&attributes).cast(), flags, out);
-        domain.fid.open("fi_mr_regattr", Locking::Control, open)
+        domain.fid.open("fi_mr_regattr", locking, open)
     };
     opened.map_err(|error| match (extent.device, error.kind()) {
         (Some(device), ErrorKind::Unsupported) => {

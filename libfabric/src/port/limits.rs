@@ -67,6 +67,10 @@ fn breaks_tags(info: &Info) -> bool {
     info.endpoint_type() == EndpointType::Msg && info.quirks().has_no_tags_on_connections
 }
 
+fn breaks_fetching(info: &Info, verb: Verb) -> bool {
+    matches!(verb, Verb::FetchAtomic | Verb::CompareAtomic) && info.quirks().breaks_on_fetching_atomics
+}
+
 impl Limits {
     /// `caps` are those of `info` that this endpoint has.
     ///
@@ -85,7 +89,7 @@ impl Limits {
         };
         let verbs = VERBS.map(|verb| {
             // SAFETY: the caller's contract.
-            if !caps.contains(caps_for(verb)) || !unsafe { is_implemented(ep, verb) } {
+            if !caps.contains(caps_for(verb)) || breaks_fetching(info, verb) || !unsafe { is_implemented(ep, verb) } {
                 return VerbLimits::default();
             }
             let (longest, inject) = match verb {
@@ -175,6 +179,7 @@ impl Limits {
             false if needed.contains(Caps::TAGGED) && breaks_tags(info) => {
                 format!("on a {provider} connection, a tagged message would crash its receiver")
             }
+            false if breaks_fetching(info, verb) => format!("before libfabric 2.6, {call} crashes {provider}"),
             false if verb.is_receive() && info.receive_contexts().is_none() && self.transmits() => {
                 "this endpoint's messages arrive in its `SharedReceiveContext`".into()
             }

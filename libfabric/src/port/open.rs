@@ -192,6 +192,7 @@ impl<M: Threading> Bindings<M> {
             queues.iter().map(|queue| &queue.0.tether).chain(self.counters.iter().map(|(each, _)| &each.0.tether));
         Some(Member {
             name: name.as_raw_bytes().into(),
+            is_file: domain.0.quirks().names_files,
             vector,
             drivers: drivers.flatten().map(Arc::downgrade).collect(),
             confinement: (!M::SHARED).then(|| Confinement::to_this_thread(tether)),
@@ -225,7 +226,7 @@ impl<M: Threading> Port<M> {
         // As one call, so that `exit` finds the endpoint's file on record.
         let _call = domain.0.process.control_call_or_pause()?;
         let caps = bindings.admit(domain, info, caps)?;
-        info.source_bytes().filter(|_| info.quirks().names_files).map_or(Ok(()), neighbours::check_can_create)?;
+        info.source_bytes().filter(|_| info.quirks().names_files).map_or(Ok(()), neighbours::check_source)?;
         let queues = bindings.join(domain, info)?;
         let needs_events = info.quirks().needs_event_queue || caps.intersects(Caps::MULTICAST | Caps::COLLECTIVE);
         let own_events =

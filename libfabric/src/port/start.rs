@@ -96,7 +96,7 @@ impl<M: Threading> PortInner<M> {
             && (!verb.is_receive() || spec.peer.is_none() || limits.is_directed)
             && (!verb.is_rma() || (len <= spec.window.len && spec.window.access.contains(access_for(spec))))
             && (spec.ignore == 0 || self.limits.takes_masks)
-            && (verb != Verb::Read || len > 0)
+            && ((verb != Verb::Read && !spec.has(sys::FI_DELIVERY_COMPLETE)) || len > 0)
             && self.process.is_surely_usable();
         if !is_short {
             return Err(0);
@@ -196,6 +196,10 @@ impl<M: Threading> PortInner<M> {
             Plan::Parts(..) if trigger.is_some() => {
                 Err(Error::invalid("a transfer in parts cannot wait for a counter"))
             }
+            Plan::One(Request { len: 0, .. }) if self.loses_if_empty(&spec) => Err(Error::unsupported(format!(
+                "before libfabric 1.22, {} cannot report the delivery of no bytes",
+                self.info.provider()
+            ))),
             plan => Ok(plan),
         });
         if trigger.is_some() {
@@ -231,6 +235,10 @@ impl<M: Threading> PortInner<M> {
             self.domain.0.drivers.progress_all();
         }
         started
+    }
+
+    fn loses_if_empty(&self, spec: &Spec) -> bool {
+        spec.has(sys::FI_DELIVERY_COMPLETE) && self.info.quirks().loses_empty_deliveries
     }
 
     /// The checks that need the lock.
