@@ -7,13 +7,14 @@ use ErrorKind::{AccessDenied, InvalidInput, Unsupported};
 fn bad_transfers_never_reach_the_provider_and_give_their_buffer_back() {
     with_layer(|layer| {
         // Opening an endpoint may post something.
-        let each_pair = |caps, refusals: &dyn Fn(&Pair) -> TestResult| {
+        let each_pair = |caps, refusals: &dyn Fn(&Pair, &Endpoint) -> TestResult| {
             each_pair(caps, |pair| {
+                let stranger = Endpoint::open(&Domain::open(pair.a.info())?)?;
                 let before = layer.get("calls.post");
-                refusals(pair).map(|()| assert_eq!(layer.get("calls.post"), before))
+                refusals(pair, &stranger).map(|()| assert_eq!(layer.get("calls.post"), before))
             });
         };
-        each_pair(Caps::RMA, &|Pair { a, b, to_a, to_b, .. }| {
+        each_pair(Caps::RMA, &|Pair { a, b, to_a, to_b, .. }, stranger| {
             let (region, to_b) = (exposed(b, vec![0_u32; 4096])?, *to_b);
             let (remote, two) = (region.remote(), region.remote().slice(..2)?);
             let refused = |result: OpResult<Vec<u32>>, kind, part: &str| {
@@ -47,14 +48,13 @@ fn bad_transfers_never_reach_the_provider_and_give_their_buffer_back() {
             if !a.info().caps().contains(Caps::FENCE) {
                 refused(a.write(to_b, vec![1], &remote).fence().wait(), Unsupported, "FI_FENCE");
             }
-            let stranger = Endpoint::open(&Domain::open(a.info())?)?;
-            let foreign = exposed(&stranger, vec![1_u32])?;
+            let foreign = exposed(stranger, vec![1_u32])?;
             assert_fails(a.write(to_b, foreign.slice(..)?, &remote).wait(), InvalidInput, "is registered with");
-            let foreign = Registered::new(&stranger, vec![1_u32])?;
+            let foreign = Registered::new(stranger, vec![1_u32])?;
             assert_fails(a.read(to_b, foreign, &remote).wait(), InvalidInput, "is registered with");
             Ok(())
         });
-        each_pair(Caps::MSG, &|Pair { a, to_b, .. }| {
+        each_pair(Caps::MSG, &|Pair { a, to_b, .. }, _| {
             let remote = RemoteRegion::<u8>::from_raw_parts(0, 1, 8, BOTH)?;
             assert_fails(a.write(*to_b, &[1], &remote).wait(), Unsupported, "FI_RMA");
             assert_fails(exposed(a, vec![0_u8]), Unsupported, "FI_RMA");

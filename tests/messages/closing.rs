@@ -236,3 +236,27 @@ fn a_long_message_whose_sender_has_died_fails_its_receive() {
         },
     );
 }
+
+#[test]
+fn sockets_does_not_close_under_an_acknowledgement() {
+    // So that freed memory is spoilt at once.
+    isolated_under(&[], &[("MALLOC_PERTURB_", "165"), ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")], || {
+        let domain = Domain::open(&support::info("sockets", Caps::MSG))?;
+        let receiver = Endpoint::open(&domain)?;
+        // More transmits than the domain has places, which any that are cut short would keep.
+        for round in 0..40 {
+            let sender = Endpoint::open(&domain)?;
+            let peer = sender.insert(&receiver.address()?)?;
+            for _ in 0..8 {
+                let send = sender.send(peer, vec![1u8; 64]);
+                drop(if round % 2 == 0 { send.inject() } else { send }.post()?);
+            }
+            std::thread::sleep(std::time::Duration::from_micros(round * 37));
+            drop(sender);
+            for _ in 0..8 {
+                receiver.recv(vec![0u8; 64]).post()?.wait_timeout(LONG)?;
+            }
+        }
+        Ok(())
+    });
+}

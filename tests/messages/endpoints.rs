@@ -165,16 +165,18 @@ fn an_endpoint_has_no_capability_that_its_domain_lacks() -> TestResult {
 }
 
 #[test]
-fn an_endpoint_can_be_dropped_between_the_segments_of_a_message() -> TestResult {
+fn an_endpoint_can_be_dropped_between_the_segments_of_a_message() {
     // With room for one transmit, the first segment goes and the rest cannot.
-    let hints = support::hints("tcp;ofi_rxm").caps(Caps::MSG | Caps::ATOMIC);
-    let Pair { a, b, to_b, .. } = Pair::open(&hints.at_least(Limit::TransmitQueueSize, 1).first()?)?;
-    a.send(to_b, b"hello").wait()?;
-    b.recv(vec![0u8; 8]).wait()?;
-    let (incoming, _outgoing) = (b.recv(vec![0u8; 100_000]).post()?, a.send(to_b, vec![1u8; 100_000]).post()?);
-    let has_arrived = incoming.done_within(SHORT);
-    drop(b);
-    let outcome = incoming.wait().map(drop).map_err(|failed| failed.error().kind());
-    assert!(outcome.is_ok() || (!has_arrived && outcome == Err(Closed)), "{outcome:?}");
-    Ok(())
+    isolated_under(&[], &[("FI_OFI_RXM_TX_SIZE", "1")], || {
+        let Pair { a, b, to_b, .. } = Pair::open(&support::info("tcp;ofi_rxm", Caps::MSG | Caps::ATOMIC))?;
+        assert_eq!(a.info().limit(Limit::TransmitQueueSize), 1);
+        a.send(to_b, b"hello").wait()?;
+        b.recv(vec![0u8; 8]).wait()?;
+        let (incoming, _outgoing) = (b.recv(vec![0u8; 100_000]).post()?, a.send(to_b, vec![1u8; 100_000]).post()?);
+        let has_arrived = incoming.done_within(SHORT);
+        drop(b);
+        let outcome = incoming.wait().map(drop).map_err(|failed| failed.error().kind());
+        assert!(outcome.is_ok() || (!has_arrived && outcome == Err(Closed)), "{outcome:?}");
+        Ok(())
+    });
 }

@@ -153,11 +153,15 @@ pub(crate) struct Quirks {
     pub(crate) lends_mappings: bool,
     /// Where it emulates remote access, a peer's transfer that meets a closed region crashes the target.
     pub(crate) cannot_close_reachable_regions: bool,
-    /// With a send, write or atomic unfinished, closing hangs, or leaves the buffer in the peer's reach.
+    /// With a send, write or atomic unfinished, closing hangs, crashes, or leaves the buffer in the peer's reach.
     pub(crate) cannot_close_on_transmit: bool,
+    /// Its progress thread, if it runs one, takes acknowledgements into a context that closing has freed.
+    closing_races_with_thread: bool,
+    /// `cannot_close_on_transmit` goes for an inject too, whose end nothing reports.
+    pub(crate) cannot_close_on_inject: bool,
     /// Closing over an unfinished send that is too long to inject crashes the peer, once that receives the message.
     pub(crate) cannot_close_on_long_send: bool,
-    /// Closing also hangs on packets that have no completion: an inject, or the greeting that a refused transmit sent.
+    /// Closing also hangs on the greeting that a refused transmit sent.
     pub(crate) closes_after_every_packet: bool,
     /// With a message claimed, and neither received nor discarded, closing crashes.
     pub(crate) cannot_close_on_claim: bool,
@@ -170,6 +174,13 @@ impl Quirks {
     pub(crate) fn is_undone_by_asking(provider: Option<&str>) -> bool {
         let mut layers = provider.unwrap_or("efa").split(';');
         layers.any(|layer| Self::of(&layer.to_ascii_lowercase(), "", version()).is_undone_by_a_miss)
+    }
+
+    /// The same, where progress is automatic.
+    pub(crate) fn with_thread(mut self) -> Self {
+        self.cannot_close_on_transmit |= self.closing_races_with_thread;
+        self.cannot_close_on_inject |= self.closing_races_with_thread;
+        self
     }
 
     /// `provider` is the full name, such as `tcp;ofi_rxm`; `version` is the library's.
@@ -274,6 +285,8 @@ impl Quirks {
             lends_mappings: has_shm,
             cannot_close_reachable_regions: efa && !efa_direct,
             cannot_close_on_transmit: has_shm || closes_after_every_packet,
+            closing_races_with_thread: sockets,
+            cannot_close_on_inject: closes_after_every_packet,
             cannot_close_on_long_send: rxm,
             closes_after_every_packet,
             cannot_close_on_claim: efa && !before(1, 22),

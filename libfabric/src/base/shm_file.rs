@@ -13,8 +13,8 @@ const FOLDER: &str = "/dev/shm";
 
 /// A name without its scheme and its terminator.
 pub(crate) fn file_of(name: &[u8]) -> &[u8] {
-    let name = name.split(|&byte| byte == 0).next().unwrap_or(name);
-    &name[name.windows(3).position(|part| part == b"://").map_or(0, |scheme| scheme + 3)..]
+    let file = &name[name.windows(3).position(|part| part == b"://").map_or(0, |scheme| scheme + 3)..];
+    &file[..file.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }
 
 /// `None` if the name is no file's.

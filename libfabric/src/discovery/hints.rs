@@ -157,7 +157,7 @@ impl Hints {
         self.with(Requirement::CompletionOrder(order))
     }
 
-    /// Requires a size or a count of at least `value`. For the size of a queue, providers grant just that much.
+    /// Requires a size or a count of at least `value`. It never lowers what a provider offers by default.
     pub fn at_least(self, limit: Limit, value: usize) -> Self {
         self.with(Requirement::AtLeast(limit, value))
     }

@@ -277,6 +277,7 @@ impl Info {
         owned.forget_objects();
         let [provider, fabric, domain] = owned.names();
         let quirks = Quirks::of(&provider, &fabric, version());
+        let quirks = if owned.data_progress() == sys::FI_PROGRESS_MANUAL { quirks } else { quirks.with_thread() };
         Self(Arc::new(Inner { nic: owned.nic(), owned, provider, fabric, domain, quirks, loopback, is_scalable }))
     }
 

@@ -133,6 +133,13 @@ limits! {
     MaxErrorCounterValue = domain_attr.max_err_cntr_value if fi_2_5 (2, 5),
 }
 
+impl Limit {
+    /// In hints, libfabric takes these for the length of a key that is there.
+    pub(super) fn is_key_size(self) -> bool {
+        matches!(self, Self::DomainAuthKeySize | Self::EndpointAuthKeySize)
+    }
+}
+
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.path())

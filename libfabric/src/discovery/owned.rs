@@ -188,7 +188,7 @@ impl OwnedInfo {
     }
 
     /// 2.0 put this field in a union with its new name.
-    pub(super) fn data_progress(&self) -> u32 {
+    pub(crate) fn data_progress(&self) -> u32 {
         #[cfg(fi_2_0)]
         // SAFETY: both members of the union are the same integer.
         return unsafe { self.domain_attr().__bindgen_anon_1.data_progress };
@@ -196,7 +196,7 @@ impl OwnedInfo {
         return self.domain_attr().data_progress;
     }
 
-    pub(super) fn set_data_progress(&mut self, model: u32) {
+    pub(crate) fn set_data_progress(&mut self, model: u32) {
         let holder = self.parts().domain_attr;
         #[cfg(fi_2_0)]
         let holder = &mut holder.__bindgen_anon_1;

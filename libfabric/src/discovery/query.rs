@@ -179,9 +179,18 @@ impl<'a> Query<'a> {
 
     fn answers(&self, hints: &OwnedInfo, place: &Place, flags: u64) -> Result<Vec<Info>> {
         let optional = |text: &str| (!text.is_empty()).then(|| c_string(text)).transpose();
-        let answers = hints.matches(optional(&place.node)?.as_deref(), optional(&place.service)?.as_deref(), flags)?;
+        let (node, service) = (optional(&place.node)?, optional(&place.service)?);
+        let ask = |hints: &OwnedInfo| hints.matches(node.as_deref(), service.as_deref(), flags);
+        let defaults = self.without_limits(hints)?.as_ref().map(ask).transpose()?.unwrap_or_default();
         let mut found = Vec::new();
-        for mut answer in answers {
+        for mut answer in ask(hints)? {
+            // Providers grant just what is asked, and several break on less than they would have chosen.
+            if let Some(default) = defaults.iter().find(|default| default.names() == answer.names()) {
+                self.limits().for_each(|limit| {
+                    let larger = limit.get(default).max(limit.get(&answer));
+                    limit.set(&mut answer, larger);
+                });
+            }
             carry_keys(hints, &mut answer)?;
             let asked = [hints.ep_attr().tx_ctx_cnt, hints.ep_attr().rx_ctx_cnt];
             let is_scalable = asked.iter().any(|count| (2..sys::FI_SHARED_CONTEXT).contains(count));
@@ -191,6 +200,21 @@ impl<'a> Query<'a> {
             }
         }
         Ok(found)
+    }
+
+    /// Those that `Requirement::apply` puts to the provider.
+    fn limits(&self) -> impl Iterator<Item = Limit> {
+        self.requirements.iter().filter_map(|each| match each {
+            Requirement::AtLeast(limit, _) if !limit.is_key_size() => Some(*limit),
+            _ => None,
+        })
+    }
+
+    /// `None` if the hints have none.
+    fn without_limits(&self, hints: &OwnedInfo) -> Result<Option<OwnedInfo>> {
+        let Some(mut copy) = self.limits().next().map(|_| hints.duplicate()).transpose()? else { return Ok(None) };
+        self.limits().for_each(|limit| limit.set(&mut copy, 0));
+        Ok(Some(copy))
     }
 
     /// Not every provider checks what it requires against what it was offered.

@@ -123,10 +123,7 @@ impl Requirement {
                 (parts.tx_attr.tclass, parts.domain_attr.tclass) = (class.as_raw(), class.as_raw());
             }
             Self::TagFormat(format) => parts.ep_attr.mem_tag_format = *format,
-            // To libfabric, these two are the length of a key in the hints.
-            Self::AtLeast(Limit::DomainAuthKeySize | Limit::EndpointAuthKeySize, _) => {}
-            // Providers would grant no more, and a receive needs a spare piece for what does not fit.
-            Self::AtLeast(Limit::ReceiveIovLimit, _) => {}
+            Self::AtLeast(limit, _) if limit.is_key_size() => {}
             Self::AtLeast(limit, value) => limit.set(hints, *value),
             Self::TransmitContexts(count) => parts.ep_attr.tx_ctx_cnt = count.unwrap_or(sys::FI_SHARED_CONTEXT),
             Self::ReceiveContexts(count) => parts.ep_attr.rx_ctx_cnt = count.unwrap_or(sys::FI_SHARED_CONTEXT),

@@ -119,6 +119,8 @@ impl Job {
     ///
     /// This and each later collective may wait for 60 seconds, or the number of seconds in `LIBFABRIC_JOB_TIMEOUT`.
     ///
+    /// Call it before starting threads: `libpmix` sets environment variables as it starts.
+    ///
     /// # Errors
     ///
     /// [`TimedOut`](ErrorKind::TimedOut) names the ranks that did not come, and

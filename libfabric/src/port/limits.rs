@@ -107,7 +107,7 @@ impl Limits {
             let own_size = if injects { ask(inject, info.inject_size()) } else { 0 };
             // A provider that injects only messages still takes a write of the stated size, as a plain one.
             let inject_size = if injects && own_size == 0 { info.inject_size() } else { own_size }.min(longest);
-            let really_injects = own_size > 0 && !quirks.closes_after_every_packet;
+            let really_injects = own_size > 0 && !quirks.cannot_close_on_inject;
             let inject_below = if inject_size > 0 { inject_size + 1 } else { 0 };
             let is_used_up = verb.is_receive() && mode.contains(Mode::RX_CQ_DATA);
             let is_rationed = !verb.is_receive() && quirks.drops_transmits_when_full;

@@ -152,6 +152,7 @@ impl<M: Threading> Bindings<M> {
         transmit.tclass = self.traffic_class.map_or(transmit.tclass, TrafficClass::as_raw);
         let granted = domain.info().owned().domain_attr();
         (attributes.threading, attributes.control_progress) = (granted.threading, granted.control_progress);
+        copy.set_data_progress(domain.info().owned().data_progress());
         Ok(copy)
     }
 
