@@ -4,6 +4,7 @@ use crate::{
     Domain, Endpoint, EndpointBuilder, EndpointOption, MemoryRegion, OptionValue,
     base::{
         error::{Error, Result},
+        fid,
         lock::{Exclusive, Locks},
         process::Process,
         threading::Threading,
@@ -12,6 +13,7 @@ use crate::{
     port,
 };
 use bytemuck::Pod;
+use parking_lot::MutexGuard;
 use std::{
     fmt,
     sync::{Arc, Weak},
@@ -97,7 +99,10 @@ pub struct Brake {
 
 /// Keeps other threads out of domains until it is dropped. In a child of `fork`, forget it instead.
 #[must_use = "the domains go on when this is dropped"]
-pub struct Braking(#[expect(dead_code, reason = "held for its drop")] Vec<Exclusive>);
+pub struct Braking {
+    _domains: Vec<Exclusive>,
+    _roots: Option<MutexGuard<'static, ()>>,
+}
 
 impl Brake {
     /// The brake of `domain`.
@@ -114,7 +119,10 @@ impl Brake {
     /// where this thread may be in one itself.
     pub fn apply(brakes: &[Self]) -> Braking {
         let usable = brakes.iter().filter(|brake| brake.process.is_usable());
-        Braking(Locks::exclusive_all(usable.filter_map(|brake| brake.locks.upgrade()).collect()))
+        let domains = Locks::exclusive_all(usable.filter_map(|brake| brake.locks.upgrade()).collect());
+        // The provider's own handler walks its list of domains.
+        let roots = Process::current().ok().filter(|process| process.is_usable()).and_then(|_| fid::roots().ok());
+        Braking { _domains: domains, _roots: roots }
     }
 }
 

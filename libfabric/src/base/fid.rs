@@ -4,11 +4,11 @@
 use super::{
     error::{Error, Result, check},
     lock::{Exclusive, Locks},
-    process::Process,
+    process::{PerProcess, Process},
     threading::contain,
 };
 use libfabric_sys as sys;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use std::{
     any::Any,
     ptr::{self, NonNull},
@@ -26,6 +26,15 @@ pub(crate) type Kept = Arc<dyn Any + Send + Sync>;
 pub(crate) enum Locking {
     Control,
     Exclusive,
+    /// The control lock, and then `roots`.
+    Root,
+}
+
+/// Keeps fabrics and domains from opening and closing: providers keep them in global lists, some with no lock. No
+/// other lock is taken under it.
+pub(crate) fn roots() -> Result<MutexGuard<'static, ()>> {
+    static ROOTS: PerProcess<Mutex<()>> = PerProcess::new();
+    Ok(ROOTS.get()?.lock())
 }
 
 /// Closes on drop, then lets go of what it kept. If it cannot close, all of that is leaked with it.
@@ -148,8 +157,9 @@ impl Fid {
 }
 
 fn with_locks<R>(locks: &Locks, locking: Locking, run: impl FnOnce() -> R) -> R {
-    let _control = (locking == Locking::Control).then(|| locks.control());
+    let _control = (locking != Locking::Exclusive).then(|| locks.control());
     let _exclusive = (locking == Locking::Exclusive).then(|| locks.exclusive());
+    let _roots = (locking == Locking::Root).then(roots);
     run()
 }
 

@@ -46,7 +46,7 @@ impl Fabric {
         };
         let open = || {
             // SAFETY: `fi_fabric` stores a new fabric when it succeeds.
-            unsafe { Fid::open_root("fi_fabric", Locks::new(Width::Domain), Locking::Control, open) }
+            unsafe { Fid::open_root("fi_fabric", Locks::new(Width::Domain), Locking::Root, open) }
         };
         let fid = process::enter(|| repair::opening(info, None, open))?;
         Ok(Self { fid: Arc::new(fid), info: info.clone(), opened: Location::caller() })

@@ -124,7 +124,7 @@ impl Domain<Shared> {
                 let open =
                     |out| unsafe { sys::fi_domain(fabric.as_raw(), info.as_raw().cast_mut(), out, ptr::null_mut()) };
                 // SAFETY: `fi_domain` stores a new domain when it succeeds.
-                unsafe { Fid::open_root("fi_domain", locks.clone(), Locking::Control, open) }
+                unsafe { Fid::open_root("fi_domain", locks.clone(), Locking::Root, open) }
             })
         };
         let fid = repair::opening(&info, Some(&locks), open)?;
