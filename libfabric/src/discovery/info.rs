@@ -37,8 +37,15 @@ struct Inner {
     domain: String,
     nic: Option<Nic>,
     quirks: Quirks,
-    loopback: bool,
-    is_scalable: bool,
+    asked: Asked,
+}
+
+/// What the hints asked for, where the answer does not show it.
+#[derive(Clone, Copy)]
+pub(super) struct Asked {
+    pub(super) loopback: bool,
+    pub(super) is_scalable: bool,
+    pub(super) order: Order,
 }
 
 impl Info {
@@ -113,7 +120,8 @@ impl Info {
         MrMode::from_bits_retain(self.owned().domain_attr().mr_mode.cast_unsigned().into())
     }
 
-    /// The order in which transmits are carried out.
+    /// The order in which transmits are carried out. A write that goes in parts and has immediate data keeps only what
+    /// the [hints](crate::Hints::order) asked for.
     #[doc(alias = "msg_order")]
     pub fn transmit_order(&self) -> Order {
         Order::from_bits_retain(self.owned().tx_attr().msg_order)
@@ -262,7 +270,7 @@ impl Info {
 
     /// This one, with the attributes of an edited `duplicate`.
     pub(crate) fn with_raw(&self, owned: OwnedInfo) -> Self {
-        Self::new(owned, self.is_loopback(), self.is_scalable())
+        Self::new(owned, self.0.asked)
     }
 
     /// This one, with those of its addresses replaced that are given, in the provider's own form.
@@ -273,12 +281,12 @@ impl Info {
         Ok(self.with_raw(copy))
     }
 
-    pub(super) fn new(mut owned: OwnedInfo, loopback: bool, is_scalable: bool) -> Self {
+    pub(super) fn new(mut owned: OwnedInfo, asked: Asked) -> Self {
         owned.forget_objects();
         let [provider, fabric, domain] = owned.names();
         let quirks = Quirks::of(&provider, &fabric, version());
         let quirks = if owned.data_progress() == sys::FI_PROGRESS_MANUAL { quirks } else { quirks.with_thread() };
-        Self(Arc::new(Inner { nic: owned.nic(), owned, provider, fabric, domain, quirks, loopback, is_scalable }))
+        Self(Arc::new(Inner { nic: owned.nic(), owned, provider, fabric, domain, quirks, asked }))
     }
 
     pub(crate) fn raw(&self) -> &sys::fi_info {
@@ -301,12 +309,18 @@ impl Info {
 
     /// Whether the hints asked for several contexts. Some providers report several to all who do not say.
     pub(crate) fn is_scalable(&self) -> bool {
-        self.0.is_scalable
+        self.0.asked.is_scalable
+    }
+
+    /// Whether the program counts on anything following a write that was posted before it.
+    pub(crate) fn relies_on_write_order(&self) -> bool {
+        let after_writes = Order::RAW | Order::WAW | Order::SAW | Order::RMA_RAW | Order::RMA_WAW;
+        self.caps().contains(Caps::FENCE) || self.0.asked.order.intersects(after_writes)
     }
 
     /// Whether this came from hints confined to this host.
     pub(crate) fn is_loopback(&self) -> bool {
-        self.0.loopback
+        self.0.asked.loopback
     }
 }
 

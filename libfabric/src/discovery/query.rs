@@ -2,6 +2,7 @@
 
 use super::{
     AddressFormat, EndpointType, Info, Limit, Mode, MrMode, Order, OwnedInfo, ThreadingModel,
+    info::Asked,
     owned::Blob,
     repair,
     requirement::{Place, Requirement, c_string},
@@ -194,7 +195,8 @@ impl<'a> Query<'a> {
             carry_keys(hints, &mut answer)?;
             let asked = [hints.ep_attr().tx_ctx_cnt, hints.ep_attr().rx_ctx_cnt];
             let is_scalable = asked.iter().any(|count| (2..sys::FI_SHARED_CONTEXT).contains(count));
-            let info = Info::new(answer, self.loopback, is_scalable);
+            let order = Order::from_bits_retain(hints.tx_attr().msg_order);
+            let info = Info::new(answer, Asked { loopback: self.loopback, is_scalable, order });
             if self.can_honour(&info) {
                 found.push(info);
             }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     base::error::{Error, ErrorKind, Result},
-    discovery::{Caps, Info, Limit, Order},
+    discovery::Limit,
 };
 use libc::iovec;
 use libfabric_sys as sys;
@@ -25,12 +25,6 @@ pub(super) enum Answer {
     Taken,
     NoRoom,
     Failed(Error),
-}
-
-/// Whether anything that is posted after a write may count on following it.
-fn keeps_writes_in_order(info: &Info) -> bool {
-    let after_writes = Order::RAW | Order::WAW | Order::SAW | Order::RMA_RAW | Order::RMA_WAW;
-    info.caps().contains(Caps::FENCE) || info.transmit_order().intersects(after_writes)
 }
 
 impl State {
@@ -105,7 +99,7 @@ impl State {
             return Err(Error::would_block());
         }
         let whole = self.occupy(lane, &parts[0], extra)?;
-        let in_line = last.filter(|_| keeps_writes_in_order(&self.lane(lane).setup.info));
+        let in_line = last.filter(|_| self.lane(lane).setup.info.relies_on_write_order());
         let (slot, holds_line) = (self.slot(whole), in_line.is_some());
         slot.report.len = parts.iter().chain(&last).map(|part| part.len).sum();
         let last = last.filter(|_| !holds_line);
