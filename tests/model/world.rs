@@ -91,6 +91,7 @@ impl<M: Threading> World<M> {
                 expects_errors,
                 loses_early_data: loses_early_data(info),
                 stalls_on_refusal: info.provider() == "shm" && version() < Version::new(1, 22),
+                stalls_on_closed_peer: info.provider() == "shm" && version() < Version::new(2, 6),
                 ..Oracle::default()
             },
             info: info.clone(),
