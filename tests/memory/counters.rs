@@ -172,8 +172,9 @@ fn counted_operations_make_no_completion_entry() {
                 // The next entry that any queue gives would spring this.
                 let arm = || layer.set("cq.fail", libc::EIO.into());
                 // As `post_counted` says.
-                let needs_entries =
-                    info.provider() == "sockets" || (info.provider() == "efa" && version() < Version::new(2, 6));
+                let needs_entries = info.provider() == "sockets"
+                    || (info.provider().ends_with("ofi_rxm") && caps.contains(Caps::ATOMIC))
+                    || (info.provider() == "efa" && version() < Version::new(2, 6));
                 if !needs_entries {
                     arm();
                 }

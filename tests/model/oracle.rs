@@ -90,8 +90,8 @@ pub struct Oracle {
     pub loses_early_data: bool,
     /// Likewise: after a refusal, an endpoint may send nothing more to any peer.
     pub stalls_on_refusal: bool,
-    /// Likewise: a transmit to a peer that has closed may hold up those to others.
-    pub stalls_on_closed_peer: bool,
+    /// Likewise: an unfinished transmit, such as one to a peer that has closed, may hold up all later ones.
+    pub stalls_behind_transmits: bool,
     pub closed: BTreeSet<Node>,
     /// Pairs, both ways round, between which an access may have met a closed region.
     pub broken: BTreeSet<(Node, Node)>,
@@ -140,7 +140,7 @@ impl Oracle {
         let is_to_closed =
             |(from, job): &(Node, Job)| *from == a && job.target().is_some_and(|to| self.closed.contains(&to));
         !(self.expects_errors
-            || (self.stalls_on_closed_peer && self.jobs.values().any(is_to_closed))
+            || (self.stalls_behind_transmits && self.jobs.values().any(is_to_closed))
             || self.closed.contains(&a)
             || self.closed.contains(&b)
             || self.broken.iter().any(is_broken))

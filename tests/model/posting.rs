@@ -6,7 +6,10 @@ use crate::{
     world::World,
 };
 use libfabric::*;
-use std::panic::{self, AssertUnwindSafe};
+use std::{
+    panic::{self, AssertUnwindSafe},
+    time::Duration,
+};
 use support::LONG;
 
 /// Finishes a builder in one of the two ways that do not block.
@@ -115,7 +118,7 @@ impl<M: Threading> World<M> {
         else {
             return self.register(to);
         };
-        let kind = self.random.u8(..if self.info.caps().contains(Caps::ATOMIC) { 7 } else { 4 });
+        let kind = self.random.u8(..if self.may_use_atomics { 7 } else { 4 });
         let (is_read, is_atomic) = (matches!(kind, 0 | 1 | 4), kind >= 4);
         let len = self.length(if is_atomic { 32 } else { HALF });
         let start = self.random.usize(..=HALF - len) + if is_read { 0 } else { HALF };
@@ -162,6 +165,7 @@ impl<M: Threading> World<M> {
         let sends = self.members[&node].site == self.members[&to].site
             && self.oracle.is_clean(node)
             && self.oracle.is_clean(to)
+            && (!self.oracle.stalls_behind_transmits || self.members[&node].endpoint.flush(Duration::ZERO).is_ok())
             && self.random.u8(..4) > 0;
         if sends {
             // A message that nothing takes can hold up later ones.

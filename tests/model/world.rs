@@ -21,7 +21,7 @@ fn loses_early_data(info: &Info) -> bool {
     info.provider() == "sockets" || (info.provider() == "efa" && version() < Version::new(1, 22))
 }
 
-/// On rxm, a longer message crashes its receiver if their connection breaks first; that is listed there too.
+/// On rxm, a longer message or an atomic can crash its receiver if their connection breaks; that is listed there too.
 const LONGEST_ON_BROKEN_RXM: usize = 16 << 10;
 
 /// A domain, with what its endpoints may share.
@@ -54,6 +54,7 @@ pub struct World<M: Threading> {
     pub transmits: Held<Lent<M>, M>,
     pub may_claim: bool,
     pub may_use_inbox: bool,
+    pub may_use_atomics: bool,
     pub longest_message: usize,
     most_open: usize,
     may_forget: bool,
@@ -81,6 +82,7 @@ impl<M: Threading> World<M> {
             sites,
             may_claim: true,
             may_use_inbox: true,
+            may_use_atomics: info.caps().contains(Caps::ATOMIC) && !(is_rxm && may_drop_regions),
             longest_message: if is_rxm && may_drop_regions { LONGEST_ON_BROKEN_RXM } else { usize::MAX },
             most_open: random.usize(2..=MOST_OPEN + 1).min(MOST_OPEN),
             may_forget,
@@ -91,7 +93,7 @@ impl<M: Threading> World<M> {
                 expects_errors,
                 loses_early_data: loses_early_data(info),
                 stalls_on_refusal: info.provider() == "shm" && version() < Version::new(1, 22),
-                stalls_on_closed_peer: info.provider() == "shm" && version() < Version::new(2, 6),
+                stalls_behind_transmits: info.provider() == "shm" && version() < Version::new(2, 6),
                 ..Oracle::default()
             },
             info: info.clone(),

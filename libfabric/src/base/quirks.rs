@@ -159,8 +159,8 @@ pub(crate) struct Quirks {
     closing_races_with_thread: bool,
     /// `cannot_close_on_transmit` goes for an inject too, whose end nothing reports.
     pub(crate) cannot_close_on_inject: bool,
-    /// Closing over an unfinished send that is too long to inject crashes the peer, once that receives the message.
-    pub(crate) cannot_close_on_long_send: bool,
+    /// Closing over an atomic, or a send that is too long to inject, can crash the peer as it answers.
+    pub(crate) cannot_close_on_request: bool,
     /// Closing also hangs on the greeting that a refused transmit sent.
     pub(crate) closes_after_every_packet: bool,
     /// With a message claimed, and neither received nor discarded, closing crashes.
@@ -287,7 +287,7 @@ impl Quirks {
             cannot_close_on_transmit: has_shm || closes_after_every_packet,
             closing_races_with_thread: sockets,
             cannot_close_on_inject: closes_after_every_packet,
-            cannot_close_on_long_send: rxm,
+            cannot_close_on_request: rxm,
             closes_after_every_packet,
             cannot_close_on_claim: efa && !before(1, 22),
             // rxm hangs or crashes on a message of which only some segments have arrived.

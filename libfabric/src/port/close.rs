@@ -189,7 +189,7 @@ impl<M: Threading> PortInner<M> {
         let is_risky = |verb: Verb, len| {
             let is_long_send = matches!(verb, Verb::Send | Verb::TaggedSend) && len > self.info.inject_size();
             (verb == Verb::TaggedReceive && may_be_anothers)
-                || (is_long_send && quirks.cannot_close_on_long_send)
+                || ((is_long_send || verb.is_atomic()) && quirks.cannot_close_on_request)
                 || (verb.fills() && quirks.cannot_close_on_receive)
                 || (!verb.is_receive() && quirks.cannot_close_on_transmit)
         };

@@ -399,7 +399,8 @@ impl<M: Threading> PortInner<M> {
     fn may_go_unrecorded(&self, request: &Request) -> bool {
         let quirks = self.info.quirks();
         let is_copied = quirks.injects_at_once && request.len <= self.info.inject_size() && request.flags & LEVELS == 0;
-        (!quirks.cannot_close_on_transmit || is_copied) && !quirks.drops_transmits_when_full
+        let is_request = quirks.cannot_close_on_request && request.verb.is_atomic();
+        (!quirks.cannot_close_on_transmit || is_copied) && !is_request && !quirks.drops_transmits_when_full
     }
 }
 
