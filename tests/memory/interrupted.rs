@@ -95,8 +95,10 @@ fn dropping_a_region_in_the_middle_of_a_transfer_harms_nothing() {
         }
         Ok(())
     };
-    // With cross-memory attach, shm copies everything in one step, and there is no middle.
-    isolated_under(&[], &[("FI_SHM_DISABLE_CMA", "1")], || {
+    // With cross-memory attach, shm copies everything in one step, and there is no middle. The others spoil freed memory.
+    let variables =
+        [("FI_SHM_DISABLE_CMA", "1"), ("MALLOC_PERTURB_", "165"), ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")];
+    isolated_under(&[], &variables, || {
         two_processes(&software_providers(), Caps::RMA, target, initiator);
         Ok(())
     });

@@ -153,6 +153,8 @@ pub(crate) struct Quirks {
     pub(crate) lends_mappings: bool,
     /// Where it emulates remote access, a peer's transfer that meets a closed region crashes the target.
     pub(crate) cannot_close_reachable_regions: bool,
+    /// A peer's transfer of more than so many bytes can go in steps, each of which reads the region's record.
+    pub(crate) uses_closed_regions_above: Option<usize>,
     /// With a send, write or atomic unfinished, closing hangs, crashes, or leaves the buffer in the peer's reach.
     pub(crate) cannot_close_on_transmit: bool,
     /// Its progress thread, if it runs one, takes acknowledgements into a context that closing has freed.
@@ -284,6 +286,7 @@ impl Quirks {
 
             lends_mappings: has_shm,
             cannot_close_reachable_regions: efa && !efa_direct,
+            uses_closed_regions_above: (has_shm && !before(1, 22)).then_some(32 << 10),
             cannot_close_on_transmit: has_shm || closes_after_every_packet,
             closing_races_with_thread: sockets,
             cannot_close_on_inject: closes_after_every_packet,

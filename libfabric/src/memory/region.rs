@@ -21,7 +21,8 @@ use std::{fmt, marker::PhantomData, ops::RangeBounds, sync::Arc};
 /// buffers that need no copy on any provider.
 ///
 /// The registration ends when the last clone or slice of it is dropped. That is safe at any moment, also in the middle
-/// of a peer's transfer. On the `efa` fabric, one that peers could reach lasts until the domain's open endpoints close.
+/// of a peer's transfer. On the `efa` fabric, and on shm above 32 KiB, one that peers could reach can last until the
+/// domain's open endpoints close.
 ///
 /// ```
 /// use libfabric::{Access, Caps, Domain, Endpoint, Hints, Memory, MemoryRegion, RemoteRegion};

@@ -107,6 +107,8 @@ pub(crate) struct Registration {
     pub(crate) fid: Arc<Fid>,
     endpoint: Option<Arc<Fid>>,
     quarantined: Option<(Arc<Quarantine>, Kept)>,
+    /// Closing it could crash a transfer that is under way.
+    must_stay_open: bool,
     process: Process,
 }
 
@@ -180,6 +182,7 @@ impl Registration {
             fid,
             endpoint: endpoint.map(|(_, endpoint)| endpoint.clone()),
             quarantined: reachable.map(|owner| (domain.quarantine.clone(), owner.clone())),
+            must_stay_open: domain.quirks().uses_closed_regions_above.is_some_and(|most| extent.len > most),
             process: domain.process,
         })
     }
@@ -291,7 +294,9 @@ impl Drop for Registration {
         if !self.process.is_usable() {
             return std::mem::forget((self.quarantined.take(), self.fid.clone()));
         }
-        if let Some((quarantine, _)) = self.quarantined.as_ref().filter(|(quarantine, _)| quarantine.keeps_keys()) {
+        if let Some((quarantine, _)) =
+            self.quarantined.as_ref().filter(|(quarantine, _)| self.must_stay_open || quarantine.keeps_keys())
+        {
             return quarantine.hold(&(self.fid.clone() as Kept));
         }
         let closed = self.fid.close();
