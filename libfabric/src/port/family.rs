@@ -21,6 +21,8 @@ pub(crate) struct Family<M: Threading> {
     open: Mutex<IntMap<WeakHandle<PortInner<M>, M>>>,
     /// By the ports' ids, which grow: the oldest closes last.
     parked: Mutex<BTreeMap<u64, Handle<Remains<M>, M>>>,
+    /// Contexts that could not be set up.
+    unborn: Mutex<Vec<Arc<Fid>>>,
 }
 
 /// One port's hold on its family.
@@ -32,7 +34,7 @@ pub(crate) struct Kinship<M: Threading> {
 
 impl<M: Threading> Family<M> {
     pub(super) fn new() -> Handle<Self, M> {
-        Handle::new(Self { open: Mutex::default(), parked: Mutex::default() })
+        Handle::new(Self { open: Mutex::default(), parked: Mutex::default(), unborn: Mutex::default() })
     }
 
     fn close_all(&self) {
@@ -43,10 +45,11 @@ impl<M: Threading> Family<M> {
 
 impl<M: Threading> Drop for Family<M> {
     fn drop(&mut self) {
-        let parked = std::mem::take(self.parked.get_mut());
-        let fids: Vec<&Fid> = parked.values().rev().filter_map(|remains| remains.seal()).collect();
+        let (parked, unborn) = (std::mem::take(self.parked.get_mut()), std::mem::take(self.unborn.get_mut()));
+        let sealed = parked.values().rev().filter_map(|remains| remains.seal());
+        let fids: Vec<&Fid> = unborn.iter().map(|fid| &**fid).chain(sealed).collect();
         if Fid::close_together(&fids).is_err() {
-            std::mem::forget(parked);
+            std::mem::forget((parked, unborn));
         }
     }
 }
@@ -65,6 +68,11 @@ impl<M: Threading> Kinship<M> {
             let closer = Arc::new(move || family.upgrade().into_iter().for_each(|family| family.close_all()));
             side.queue.briefly(|state| state.lane(side.lane).closer = Some(closer));
         }
+    }
+
+    /// For a context that could not be set up, and that the others point to all the same.
+    pub(super) fn adopt(&self, context: &Arc<Fid>) {
+        self.family.lock().iter().for_each(|family| family.unborn.lock().push(context.clone()));
     }
 
     /// For a port that is being closed. Gives the family if the port is to be parked.

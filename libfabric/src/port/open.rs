@@ -241,7 +241,7 @@ impl<M: Threading> Port<M> {
         fid.keep(Arc::new(info.clone()));
         fid.keep(Arc::new(domain.0.quarantine.reach()));
 
-        // SAFETY: the endpoint is new, `join` checked the domain of the rest, and `set_up` keeps other threads out.
+        // SAFETY: the endpoint is new, `join` checked the domain of the rest, and this runs exclusively.
         let set_up = || unsafe {
             let ask_for_tails =
                 |is_enabled| (call == "fi_endpoint").then(|| ask_for_tails(fid.raw(), &info, is_enabled));
@@ -266,7 +266,13 @@ impl<M: Threading> Port<M> {
             Ok((Limits::of(fid.raw(), &info, caps), name.and_then(|name| bindings.member(domain, &name, &queues))))
         };
         let give_up = |_: &Error| queues.iter().for_each(|queue| queue.0.prepare_for_close());
-        let (limits, member) = fid.set_up(|| set_up().inspect_err(give_up))?;
+        let set_up = || set_up().inspect_err(give_up);
+        let (limits, member) = match &bindings.sharing.kinship {
+            Some(kinship) if bindings.sharing.part != Part::Endpoint => {
+                fid.exclusively(|_| set_up()).inspect_err(|_| kinship.adopt(&fid))?
+            }
+            _ => fid.set_up(set_up)?,
+        };
         member.iter().try_for_each(neighbours::add_endpoint)?;
         count_sharer(domain, &info);
 
