@@ -24,9 +24,11 @@ pub fn can_linger(info: &Info) -> bool {
     matches!(info.provider(), "shm" | "sockets" | "efa") || info.provider().ends_with("ofi_rxm")
 }
 
-/// Whether one transmit that the provider never took costs its endpoint, as docs/efa.md says.
-fn can_leak(info: &Info) -> bool {
-    info.provider() == "efa" && version() < Version::new(2, 6)
+/// Whether one transmit that the provider never took costs its endpoint, as docs/efa.md says; or the layer can keep
+/// the library from receiving the unread messages that closing would crash on, as docs/safety.md does.
+fn can_leak(info: &Info, has_layer: bool) -> bool {
+    let must_receive_all = info.provider() == "shm" && (Version::new(1, 21)..Version::new(2, 5)).contains(&version());
+    (info.provider() == "efa" && version() < Version::new(2, 6)) || (has_layer && must_receive_all)
 }
 
 impl<M: Threading> World<M> {
@@ -71,7 +73,7 @@ impl<M: Threading> World<M> {
         clean
     }
 
-    pub fn end(mut self) -> Tally {
+    pub fn end(mut self, has_layer: bool) -> Tally {
         let settles = !self.oracle.expects_errors && self.random.u8(..4) > 0;
         let settled = if settles { self.settle() } else { BTreeSet::new() };
         if self.random.bool() {
@@ -91,10 +93,11 @@ impl<M: Threading> World<M> {
         drop(rest);
 
         oracle.check_history();
-        let is_tidy = oracle.forgotten.is_empty() && (is_all_settled || !can_linger(&info)) && !can_leak(&info);
+        let is_tidy =
+            oracle.forgotten.is_empty() && (is_all_settled || !can_linger(&info)) && !can_leak(&info, has_layer);
         let mut tally =
             Tally { buffers: oracle.ledger.next_id(), messages: oracle.messages_checked, is_tidy, ..Tally::default() };
-        let leaked = oracle.ledger.audit();
+        let leaked = oracle.ledger.audit(|id| format!("{:?}", oracle.jobs.get(&id)));
         assert!(oracle.forgotten.iter().all(|id| leaked.contains(id)), "a forgotten buffer was released");
         tally.forgotten = oracle.forgotten.len();
         for id in leaked.into_iter().filter(|id| !oracle.forgotten.contains(id)) {

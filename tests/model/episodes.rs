@@ -125,7 +125,7 @@ fn episode<M: Threading>(info: &Info, seed: u64, weather: Weather) -> Result<cra
         weather.change(&mut random, strays);
         world.step();
     }
-    Ok(world.end())
+    Ok(world.end(weather.layer().is_some()))
 }
 
 fn run(weather: Weather) -> TestResult {

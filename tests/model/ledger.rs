@@ -69,7 +69,7 @@ impl Ledger {
     }
 
     /// Checks every buffer, frees the released ones, and gives the others. The ledger is of no use afterwards.
-    pub fn audit(&self) -> Vec<Id> {
+    pub fn audit(&self, describe: impl Fn(Id) -> String) -> Vec<Id> {
         let mut leaked = Vec::new();
         for (id, entry) in std::mem::take(&mut *self.entries()).into_iter().enumerate() {
             // SAFETY: the memory has not been freed, and nothing may write the canaries.
@@ -81,7 +81,9 @@ impl Ledger {
                 leaked.push(id);
                 continue;
             }
-            assert!(entry.copy(entry.len) == vec![POISON; entry.len], "buffer {id} was written after its release");
+            let bytes = entry.copy(entry.len);
+            let written = (bytes != vec![POISON; entry.len]).then(|| bytes.iter().position(|&byte| byte != POISON));
+            assert_eq!(written, None, "buffer {id}, {}, was written there after its release", describe(id));
             // SAFETY: `lend` made it from a box, and its guard has gone.
             drop(unsafe { Box::from_raw(entry.whole()) });
         }

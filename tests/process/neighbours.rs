@@ -122,3 +122,28 @@ fn sm2_is_refused_where_it_exists() {
         false => assert_fails(opened, ErrorKind::NoMatch, "sm2"),
     }
 }
+
+#[test]
+fn neighbours_close_in_any_order_over_unread_messages() {
+    isolated(|| {
+        for is_sender_first in [true, false] {
+            let domain = Domain::open(&info("shm", Caps::MSG | Caps::TAGGED))?;
+            let queue = CompletionQueue::open(&domain)?;
+            let open = || Endpoint::builder(&domain).queue(&queue).open();
+            let Pair { a, b, to_b, .. } = Pair::of(open()?, open()?)?;
+            let mut receiver = Some(b);
+            drop(receiver.take_if(|_| !is_sender_first));
+            // The shared queue goes on taking messages for an endpoint that has been dropped.
+            for _ in 0..3 {
+                a.send(to_b, vec![1u8; 1000]).post()?.wait_timeout(LONG)?;
+                a.send(to_b, vec![1u8; 1000]).tag(5).post()?.wait_timeout(LONG)?;
+            }
+            domain.progress()?;
+            let (last, address) = (open()?, a.address()?);
+            last.insert(&address)?;
+            drop((a, receiver, last, queue, domain));
+            assert!(!std::fs::exists(address.to_string().replace("fi_shm://", "/dev/shm/"))?);
+        }
+        Ok(())
+    });
+}

@@ -21,6 +21,9 @@ static REGISTRY: PerProcess<Mutex<Registry>> = PerProcess::new();
 
 type Name = Box<[u8]>;
 
+/// Progresses a parked endpoint one last time, before any of its circle closes. False if closing could crash.
+pub(crate) type FinalPoll = Arc<dyn Fn() -> bool + Send + Sync>;
+
 /// Lives as long as users can reach some object. Its holder drops it last.
 pub(crate) struct Tether(Process);
 
@@ -61,6 +64,7 @@ pub(crate) struct Member {
     /// The queues and counters whose reads progress it.
     pub(crate) drivers: Vec<Weak<Tether>>,
     pub(crate) confinement: Option<Confinement>,
+    pub(crate) final_poll: Option<FinalPoll>,
 }
 
 impl Tether {
@@ -88,6 +92,16 @@ fn this_thread() -> libc::pthread_t {
 impl Confinement {
     pub(crate) fn to_this_thread(domain: &Arc<Tether>) -> Self {
         Self { thread: this_thread(), domain: Arc::downgrade(domain) }
+    }
+}
+
+impl Member {
+    fn is_another_threads(&self) -> bool {
+        self.confinement.as_ref().is_some_and(|local| local.thread != this_thread() && is_alive(&local.domain))
+    }
+
+    fn may_be_progressed(&self) -> bool {
+        self.drivers.iter().any(is_alive) || (self.final_poll.is_some() && self.is_another_threads())
     }
 }
 
@@ -161,12 +175,11 @@ fn sweep() {
     let Ok(registry) = REGISTRY.get() else { return };
     let mut registry = registry.lock();
     let active = if registry.parked.is_empty() { HashSet::new() } else { registry.active_vectors() };
-    let is_due = |parked: &mut Parked| {
-        let confinement = parked.member.confinement.as_ref();
-        !active.contains(&parked.member.vector)
-            && confinement.is_none_or(|local| local.thread == this_thread() || !is_alive(&local.domain))
-    };
+    let is_due = |parked: &mut Parked| !active.contains(&parked.member.vector) && !parked.member.is_another_threads();
     let due: Vec<_> = registry.parked.extract_if(.., is_due).collect();
+    if !due.iter().filter_map(|parked| parked.member.final_poll.as_ref()).all(|poll| poll()) {
+        return std::mem::forget(due);
+    }
     let mut kept = Vec::new();
     for parked in &due {
         if let Ok(more) = parked.fid.close() {
@@ -198,7 +211,7 @@ impl Registry {
             }
         }
         let held = self.vectors.iter().filter(|(_, vector)| is_alive(&vector.tether)).map(|(&id, _)| id);
-        let driven = self.parked.iter().filter(|parked| parked.member.drivers.iter().any(is_alive));
+        let driven = self.parked.iter().filter(|parked| parked.member.may_be_progressed());
         let mut unvisited: Vec<u64> = held.chain(driven.map(|parked| parked.member.vector)).collect();
         let mut active = HashSet::new();
         while let Some(id) = unvisited.pop() {

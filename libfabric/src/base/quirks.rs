@@ -149,6 +149,8 @@ pub(crate) struct Quirks {
     pub(crate) deadlocks_on_own_sends: bool,
 
     // Closing.
+    /// Discarding a message, as closing does to those that are unread, writes to a wrong place in its sender's memory.
+    pub(crate) discards_into_sender: bool,
     /// Endpoints of one process use each other's mappings; see `neighbours`.
     pub(crate) lends_mappings: bool,
     /// Where it emulates remote access, a peer's transfer that meets a closed region crashes the target.
@@ -284,6 +286,7 @@ impl Quirks {
             largest_threshold: sockets.then_some(i32::MAX as u64),
             deadlocks_on_own_sends: sockets,
 
+            discards_into_sender: shm && !before(1, 21) && before(2, 5),
             lends_mappings: has_shm,
             cannot_close_reachable_regions: efa && !efa_direct,
             uses_closed_regions_above: (has_shm && !before(1, 22)).then_some(32 << 10),

@@ -156,6 +156,7 @@ impl<M: Threading> PortInner<M> {
     /// The process must be usable.
     pub(crate) fn close(&self) {
         let Some(remains) = self.remains.lock().take() else { return };
+        self.swallow_unread();
         self.shut(&Error::closed());
         if let Some(family) = remains.bindings.sharing.kinship.as_ref().and_then(|kinship| kinship.leave(self.id)) {
             return self.park(remains, family);

@@ -20,6 +20,7 @@ pub(crate) mod spec;
 mod stand_in;
 mod start;
 mod trigger;
+mod unread;
 
 pub(crate) use group::Call;
 pub(crate) use inbox::Area;

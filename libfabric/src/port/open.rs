@@ -197,6 +197,7 @@ impl<M: Threading> Bindings<M> {
             vector,
             drivers: drivers.flatten().map(Arc::downgrade).collect(),
             confinement: (!M::SHARED).then(|| Confinement::to_this_thread(tether)),
+            final_poll: None,
         })
     }
 }
@@ -267,7 +268,7 @@ impl<M: Threading> Port<M> {
         };
         let give_up = |_: &Error| queues.iter().for_each(|queue| queue.0.prepare_for_close());
         let set_up = || set_up().inspect_err(give_up);
-        let (limits, member) = match &bindings.sharing.kinship {
+        let (limits, mut member) = match &bindings.sharing.kinship {
             Some(kinship) if bindings.sharing.part != Part::Endpoint => {
                 fid.exclusively(|_| set_up()).inspect_err(|_| kinship.adopt(&fid))?
             }
@@ -278,6 +279,9 @@ impl<M: Threading> Port<M> {
 
         let has_room = info.limit(Limit::ReceiveIovLimit) > 1 && !limits.needs_registration;
         let mapping = (info.quirks().mishandles_truncation && has_room).then(sink).flatten();
+        if let Some(member) = member.as_mut().filter(|_| info.quirks().discards_into_sender) {
+            member.final_poll = Some(super::unread::final_poll(&fid, &queues[1].0.fid, &limits, mapping));
+        }
         let sink = iovec {
             iov_base: mapping.map_or(ptr::null_mut(), |sink| sink.start().cast()),
             iov_len: mapping.map_or(0, |sink| sink.len().min(info.max_message_size())),

@@ -86,7 +86,7 @@ impl<M: Threading> PortInner<M> {
     /// Starts to get rid of the message of an unspent claim of this port. The process must be usable.
     pub(crate) fn discard(&self, claim: Token, message: &Report) -> Result<()> {
         let (queue, spec) = (&self.receive.queue, Spec::claimed(message.tag));
-        if message.len <= self.info.inject_size() {
+        if message.len <= self.info.inject_size() && !self.info.quirks().discards_into_sender {
             let spec = Spec { flags: spec.flags | sys::FI_DISCARD, ..spec };
             return queue.with(|state| {
                 let token = self.post_without_buffer(state, &spec, Role::Peek, Some(claim))?;
@@ -95,7 +95,7 @@ impl<M: Threading> PortInner<M> {
             });
         }
         // Providers that discard a longer message never tell its sender, whose send then never completes.
-        let (scratch, mut segments) = (Mapping::unreserved(message.len)?, Segments::new());
+        let (scratch, mut segments) = (Mapping::unreserved(message.len.max(1))?, Segments::new());
         segments.host(ptr::slice_from_raw_parts(scratch.start(), message.len));
         // SAFETY: the operation gets the scratch pages as its orphan, and any thread may drop those.
         unsafe {
