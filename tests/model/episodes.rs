@@ -72,7 +72,8 @@ impl Weather {
             1 => _ = layer.set("eagain.next", random.i64(1..50)),
             2..6 => {
                 // A receive that immediate data took is posted again, so a copy of that entry would be a true one.
-                let kinds = if layer.get("demand.rx_cq_data") == 1 { 3 } else { strays };
+                // A stale context can be such a copy too.
+                let kinds = if layer.get("demand.rx_cq_data") == 1 { 2 } else { strays };
                 layer.set(&format!("cq.{}", STRAYS[random.usize(..kinds)]), random.i64(1..4));
             }
             6..12 if matches!(self, Self::Failing(_)) => {
