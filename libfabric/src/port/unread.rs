@@ -18,6 +18,8 @@ use std::{ptr, sync::Arc};
 
 /// So that a peer that keeps sending cannot hold up a close for ever.
 const MOST: usize = 1 << 20;
+/// Before a call that fails costs the endpoint.
+const TRIES: usize = 8;
 
 fn receive_verbs(limits: &Limits) -> impl Iterator<Item = Verb> {
     [Verb::Receive, Verb::TaggedReceive].into_iter().filter(|&verb| limits.of_verb(verb).is_available)
@@ -67,7 +69,8 @@ pub(super) fn final_poll(
     Arc::new(move || {
         // SAFETY: `exclusively` finds the endpoint open and serializes it; it keeps its queue, and has these verbs.
         let swallow = |verb, sink| ep.exclusively(|_| unsafe { swallow(ep.raw(), queue.raw(), verb, sink) }).ok();
-        let empties = |verb, sink| (0..MOST).map_while(|_| swallow(verb, sink)).any(|was_there| !was_there);
+        let insist = |verb, sink| (0..TRIES).find_map(|_| swallow(verb, sink));
+        let empties = |verb, sink| (0..MOST).map_while(|_| insist(verb, sink)).any(|was_there| !was_there);
         sink.is_some_and(|sink| verbs.iter().all(|&verb| empties(verb, sink)))
     })
 }

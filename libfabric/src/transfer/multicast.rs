@@ -14,8 +14,8 @@ use crate::{
 use libfabric_sys as sys;
 use std::fmt;
 
-/// An endpoint's membership of a group, from [`Endpoint::join_multicast`](crate::Endpoint::join_multicast). The group's messages arrive
-/// like any others.
+/// An endpoint's membership of a group, from [`Endpoint::join_multicast`](crate::Endpoint::join_multicast).
+/// The group's messages arrive like any others.
 ///
 /// It keeps the endpoint open. Dropping it leaves the group, and cancels the sends that the provider has not taken.
 ///
