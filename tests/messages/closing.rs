@@ -260,3 +260,17 @@ fn sockets_does_not_close_under_an_acknowledgement() {
         Ok(())
     });
 }
+
+#[test]
+fn a_long_message_with_a_tag_is_not_cut_by_dropping_its_sender() {
+    on(&["tcp"], Caps::MSG | Caps::TAGGED, |info| {
+        let Pair { domain, a, b, to_b, .. } = acquainted::<Shared>(info)?;
+        let message = std::sync::Arc::<[u8]>::from(pattern(64 << 20, 1));
+        let _sent = a.send(to_b, message.clone()).tag(3).post()?;
+        domain.progress()?;
+        drop(a);
+        b.receive_queue().wait_event(SHORT).unwrap_err();
+        assert!(*b.recv(vec![0u8; 64 << 20]).tag(3).post()?.wait_timeout(LONG)?.message() == *message);
+        Ok(())
+    });
+}

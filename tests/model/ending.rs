@@ -21,7 +21,7 @@ pub struct Tally {
 
 /// Whether docs/safety.md lists operations that this provider cannot close on.
 pub fn can_linger(info: &Info) -> bool {
-    matches!(info.provider(), "shm" | "sockets" | "efa") || info.provider().ends_with("ofi_rxm")
+    matches!(info.provider(), "tcp" | "shm" | "sockets" | "efa") || info.provider().ends_with("ofi_rxm")
 }
 
 /// Whether one transmit that the provider never took costs its endpoint, as docs/efa.md says; or the layer can keep

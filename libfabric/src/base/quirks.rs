@@ -165,6 +165,8 @@ pub(crate) struct Quirks {
     pub(crate) cannot_close_on_inject: bool,
     /// Closing over an atomic, or a send that is too long to inject, can crash the peer as it answers.
     pub(crate) cannot_close_on_request: bool,
+    /// Closing in the middle of a tagged message that no receive awaits makes the peer free its record twice.
+    pub(crate) cannot_close_on_long_tagged_send: bool,
     /// Closing also hangs on the greeting that a refused transmit sent.
     pub(crate) closes_after_every_packet: bool,
     /// With a message claimed, and neither received nor discarded, closing crashes.
@@ -294,6 +296,7 @@ impl Quirks {
             closing_races_with_thread: sockets,
             cannot_close_on_inject: closes_after_every_packet,
             cannot_close_on_request: rxm,
+            cannot_close_on_long_tagged_send: tcp && !rxm,
             closes_after_every_packet,
             cannot_close_on_claim: efa && !before(1, 22),
             // rxm hangs or crashes on a message of which only some segments have arrived.

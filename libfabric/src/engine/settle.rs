@@ -241,6 +241,13 @@ impl State {
         }
     }
 
+    /// For a receive whose first cancellation may have failed.
+    pub(crate) fn cancel_again(&mut self, token: Token) {
+        if self.phase(token) == Phase::Submitted {
+            self.ask_to_cancel(token.index());
+        }
+    }
+
     pub(super) fn ask_to_cancel(&mut self, index: u32) {
         let (context, lane) = (self.context_of(index), self.slot(index).lane);
         if self.slot(index).verb.is_receive() && !self.lane(lane).is_dead {

@@ -191,6 +191,7 @@ impl<M: Threading> PortInner<M> {
             let is_long_send = matches!(verb, Verb::Send | Verb::TaggedSend) && len > self.info.inject_size();
             (verb == Verb::TaggedReceive && may_be_anothers)
                 || ((is_long_send || verb.is_atomic()) && quirks.cannot_close_on_request)
+                || (is_long_send && verb == Verb::TaggedSend && quirks.cannot_close_on_long_tagged_send)
                 || (verb.fills() && quirks.cannot_close_on_receive)
                 || (!verb.is_receive() && quirks.cannot_close_on_transmit)
         };

@@ -45,6 +45,7 @@ impl<M: Threading> PortInner<M> {
             if !state.is_released(token) {
                 state.cancel(token);
                 state.drain();
+                state.cancel_again(token);
             }
             let (is_over, was_there) = (state.is_released(token), !state.is_cancelled(token));
             if is_over {
