@@ -21,8 +21,8 @@ fn loses_early_data(info: &Info) -> bool {
     info.provider() == "sockets" || (info.provider() == "efa" && version() < Version::new(1, 22))
 }
 
-/// On rxm, a longer message or an atomic can crash its receiver if their connection breaks; that is listed there too.
-const LONGEST_ON_BROKEN_RXM: usize = 16 << 10;
+/// On tcp and rxm, a longer message, and on rxm an atomic, can crash its receiver if their connection breaks; that is listed there too.
+const LONGEST_ON_BROKEN_CONNECTION: usize = 16 << 10;
 
 /// A domain, with what its endpoints may share.
 pub struct Site<M: Threading> {
@@ -30,6 +30,16 @@ pub struct Site<M: Threading> {
     pub queue: CompletionQueue<M>,
     pub vector: AddressVector<M>,
     pub _thread: Option<ProgressThread>,
+}
+
+impl<M: Threading> Site<M> {
+    fn open(info: &Info, random: &mut Rng) -> Result<Self> {
+        let domain = Domain::open_as::<M>(info)?;
+        let shared = (&domain as &dyn Any).downcast_ref::<Domain>();
+        let wants_thread = random.u8(..3) == 0;
+        let _thread = shared.filter(|_| wants_thread).map(Domain::progress_thread).transpose()?;
+        Ok(Self { queue: CompletionQueue::open(&domain)?, vector: AddressVector::open(&domain)?, domain, _thread })
+    }
 }
 
 pub struct Member<M: Threading> {
@@ -66,24 +76,18 @@ pub struct World<M: Threading> {
 impl<M: Threading> World<M> {
     pub fn new(info: &Info, seed: u64, expects_errors: bool) -> Result<Self> {
         let mut random = Rng::with_seed(seed);
-        let sites = (0..if is_solitary(info) { MOST_OPEN } else { random.usize(1..=2) }).map(|_| {
-            let domain = Domain::open_as::<M>(info)?;
-            let shared = (&domain as &dyn Any).downcast_ref::<Domain>();
-            let wants_thread = random.u8(..3) == 0;
-            let _thread = shared.filter(|_| wants_thread).map(Domain::progress_thread).transpose()?;
-            Ok(Site { queue: CompletionQueue::open(&domain)?, vector: AddressVector::open(&domain)?, domain, _thread })
-        });
-        let sites = sites.collect::<Result<_>>()?;
+        let count = if is_solitary(info) { 0 } else { random.usize(1..=2) };
+        let sites = (0..count).map(|_| Site::open(info, &mut random)).collect::<Result<_>>()?;
         // An episode without these is held to more: nothing may leak, and nothing may fail.
         let (may_forget, may_close) = (random.u8(..4) == 0, random.u8(..3) > 0);
-        let is_rxm = info.provider().ends_with("ofi_rxm");
-        let may_drop_regions = may_close && (!is_rxm || random.bool());
+        let is_fragile = info.provider().starts_with("tcp");
+        let may_drop_regions = may_close && (!is_fragile || random.bool());
         Ok(Self {
             sites,
             may_claim: true,
             may_use_inbox: true,
-            may_use_atomics: info.caps().contains(Caps::ATOMIC) && !(is_rxm && may_drop_regions),
-            longest_message: if is_rxm && may_drop_regions { LONGEST_ON_BROKEN_RXM } else { usize::MAX },
+            may_use_atomics: info.caps().contains(Caps::ATOMIC) && !(is_fragile && may_drop_regions),
+            longest_message: if is_fragile && may_drop_regions { LONGEST_ON_BROKEN_CONNECTION } else { usize::MAX },
             most_open: random.usize(2..=MOST_OPEN + 1).min(MOST_OPEN),
             may_forget,
             may_close,
@@ -144,9 +148,14 @@ impl<M: Threading> World<M> {
     }
 
     fn open(&mut self) {
-        let is_taken = |place| is_solitary(&self.info) && self.members.values().any(|member| member.site == place);
-        let places: Vec<_> = (0..self.sites.len()).filter(|&place| !is_taken(place)).collect();
-        let (place, has_own_vector) = (places[self.random.usize(..places.len())], self.random.u8(..3) > 0);
+        // An endpoint that has been dropped may linger in its domain, so that is not used again.
+        let place = if is_solitary(&self.info) {
+            self.sites.push(Site::open(&self.info, &mut self.random).unwrap());
+            self.sites.len() - 1
+        } else {
+            self.random.usize(..self.sites.len())
+        };
+        let has_own_vector = self.random.u8(..3) > 0;
         let site = &self.sites[place];
         let mut builder = Endpoint::builder(&site.domain);
         if !has_own_vector {
