@@ -82,12 +82,14 @@ impl<M: Threading> World<M> {
         let (may_forget, may_close) = (random.u8(..4) == 0, random.u8(..3) > 0);
         let is_fragile = info.provider().starts_with("tcp");
         let may_drop_regions = may_close && (!is_fragile || random.bool());
+        // Plain tcp also loses the end of a message whose sender closes after its send has completed.
+        let may_cut = (is_fragile && may_drop_regions) || (info.provider() == "tcp" && may_close);
         Ok(Self {
             sites,
             may_claim: true,
             may_use_inbox: true,
             may_use_atomics: info.caps().contains(Caps::ATOMIC) && !(is_fragile && may_drop_regions),
-            longest_message: if is_fragile && may_drop_regions { LONGEST_ON_BROKEN_CONNECTION } else { usize::MAX },
+            longest_message: if may_cut { LONGEST_ON_BROKEN_CONNECTION } else { usize::MAX },
             most_open: random.usize(2..=MOST_OPEN + 1).min(MOST_OPEN),
             may_forget,
             may_close,
