@@ -6,12 +6,16 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
     process::{Command, ExitStatus, Stdio},
+    sync::LazyLock,
     thread,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 use support::{LONG, TestResult};
 
 const ROLE: &str = "TEST_CHILD_ROLE";
+
+/// Before the first child. Older files are those of a process that was killed, and whose id a child has got again.
+static EPOCH: LazyLock<SystemTime> = LazyLock::new(|| SystemTime::now() - Duration::from_secs(1));
 
 /// How a child ended.
 #[derive(Debug)]
@@ -29,6 +33,7 @@ impl Ending {
 
 /// Runs `work` in a child of `fork`, which runs no exit handlers. Call it in an isolated test.
 pub fn fork(work: impl FnOnce() -> TestResult) -> u32 {
+    LazyLock::force(&EPOCH);
     // SAFETY: the child runs `work` and ends; the other threads hold no lock of the standard library.
     let id = unsafe { libc::fork() };
     if id == 0 {
@@ -47,6 +52,7 @@ pub fn in_child(work: impl FnOnce() -> TestResult) {
 
 /// A command that runs this test again, where [`role`] gives `role`.
 pub fn again(role: &str) -> Command {
+    LazyLock::force(&EPOCH);
     let mut command = Command::new(env::current_exe().expect("the test binary has a path"));
     command.args([thread::current().name().expect("a test's thread has its name"), "--exact", "--nocapture"]);
     command.env(ROLE, role).stdout(Stdio::null());
@@ -72,7 +78,8 @@ pub fn wait_for(id: u32) -> Ending {
         }
         thread::sleep(Duration::from_millis(1));
     }
-    let files_left = files_of(id).iter().filter(|file| fs::remove_file(file).is_ok()).count();
+    let is_its_own = |file: &&PathBuf| fs::metadata(file).and_then(|file| file.modified()).is_ok_and(|at| at >= *EPOCH);
+    let files_left = files_of(id).iter().filter(is_its_own).filter(|file| fs::remove_file(file).is_ok()).count();
     Ending { status: ExitStatus::from_raw(status), files_left }
 }
 
