@@ -2,21 +2,19 @@
 
 use crate::executor::*;
 use libfabric::*;
-use std::{
-    fs,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 use support::*;
 
 const WAITING: u64 = 1000;
-const WINDOW: Duration = Duration::from_millis(500);
+/// A virtual machine charges a thread for the odd millisecond in which its host ran something else.
+const WINDOW: Duration = Duration::from_secs(2);
 
-/// Of all this process's threads. None ends during a measurement.
+/// Of all this process's threads. Reading it from `/proc` would itself take a good part of what is allowed.
 fn processor_time() -> Duration {
-    let of_thread = |thread: fs::DirEntry| {
-        fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
-    };
-    Duration::from_nanos(fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(of_thread).sum())
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the result has room.
+    assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) }, 0);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// The percentage of a core that is used while the receives wait; they all complete afterwards.
@@ -29,7 +27,7 @@ async fn load(Pair { a, b, to_b, .. }: &Pair, spawner: &Spawner) -> std::result:
     }
     polls.settled(WAITING as usize).await;
     // Naps take a while to reach their full length.
-    pause(WINDOW / 10).await;
+    pause(2 * SHORT).await;
     let (start, before) = (Instant::now(), processor_time());
     assert!(before > Duration::ZERO, "the kernel should report processor time");
     pause(WINDOW).await;
@@ -52,11 +50,29 @@ fn a_thousand_waiting_receives_cost_almost_nothing() {
                 executor.run(&pair.domain, async |spawner| {
                     let load = in_time(load(&pair, spawner)).await?;
                     println!("{provider}: {load:.2}% of a core");
-                    assert!(load < most);
+                    assert!(load < most, "{provider} on {executor:?} took {load:.2}% of a core");
                     Ok(())
                 })?;
             }
         }
         Ok(())
     });
+}
+
+/// Unlike processor time, this count can only fall on a slower or busier machine.
+#[test]
+fn naps_grow_long_where_there_is_no_descriptor() -> TestResult {
+    let (pair, turns) = (Pair::open(&info("shm", Caps::TAGGED))?, Polls::default());
+    let _driving = smol::spawn(turns.of(pair.domain.drive()));
+    smol::block_on(in_time(async {
+        while turns.count() == 0 {
+            pause(SHORT).await;
+        }
+        pause(Duration::from_millis(300)).await;
+        let (start, before) = (Instant::now(), turns.count());
+        pause(Duration::from_millis(300)).await;
+        let (count, time) = (turns.count() - before, start.elapsed());
+        assert!(count as u128 <= time.as_millis() / 16 + 2, "{count} turns in {time:?}");
+    }));
+    Ok(())
 }

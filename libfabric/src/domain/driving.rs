@@ -19,7 +19,10 @@ use std::{
 const SPIN_FOR: Duration = Duration::from_micros(100);
 /// A nap is this fraction of the time for which nothing has moved, which bounds the delay that it adds.
 const NAP_DIVISOR: u32 = 16;
-const LONGEST_NAP: Duration = Duration::from_millis(4);
+/// Waking from a nap takes up to four switches of thread, and can cost 200 µs on a virtual machine.
+const LONGEST_NAP: Duration = Duration::from_millis(16);
+/// The longest while there may be work that does not count as movement, such as peers' reads and writes.
+const WATCHFUL_NAP: Duration = Duration::from_millis(4);
 const LONGEST_SLEEP: Duration = Duration::from_millis(200);
 /// Futures that nothing signals are woken at most this often for each that there is, so that they cannot fill a core.
 const PER_POLLER: Duration = Duration::from_micros(10);
@@ -125,7 +128,7 @@ impl Driving {
             self.last_moved = now;
         }
         let quiet = if drivers.spins() { Duration::ZERO } else { now - self.last_moved };
-        let nap = LONGEST_NAP.min(quiet / NAP_DIVISOR);
+        let nap = (quiet / NAP_DIVISOR).min(if drivers.is_target() { WATCHFUL_NAP } else { LONGEST_NAP });
         let until_pollers = self.serve_pollers(briefing.pollers, nap, now);
         if quiet < SPIN_FOR {
             return false;
@@ -133,7 +136,7 @@ impl Driving {
         let mut sleep = Sleep { waker: Some(waker.clone()), ..Sleep::default() };
         drivers.arm_all(&mut sleep);
         // A peer's transfer can need this side's attention without a completion, or a sign on the descriptor.
-        let longest = if sleep.needs_timer { nap } else { (quiet * 4).clamp(LONGEST_NAP, LONGEST_SLEEP) };
+        let longest = if sleep.needs_timer { nap } else { (quiet * 4).clamp(WATCHFUL_NAP, LONGEST_SLEEP) };
         !sleep.is_busy
             && self.reactor.may_sleep(seat, briefing.counts, waker)
             && self.doze.begin(sleep, longest.min(until_pollers), waker)
@@ -156,7 +159,7 @@ impl Future for Driving {
             Some(drivers) if this.is_needless(&drivers, &briefing, now) => return Poll::Ready(()),
             Some(drivers) => this.turn(&drivers, seat, &briefing, now, context.waker()),
             // Another thread is running the runtime of a `Local` domain.
-            None => this.doze.begin(Sleep::default(), LONGEST_NAP, context.waker()),
+            None => this.doze.begin(Sleep::default(), WATCHFUL_NAP, context.waker()),
         };
         if !is_asleep {
             context.waker().wake_by_ref();

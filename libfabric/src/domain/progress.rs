@@ -62,6 +62,8 @@ pub(crate) struct Drivers {
     list: Mutex<Arc<Vec<Arc<Driver>>>>,
     count: AtomicUsize,
     spins: AtomicBool,
+    /// Peers have been given access to memory of this domain.
+    is_target: AtomicBool,
     pub(super) is_shared: bool,
     pub(super) process: Process,
     pub(super) reactor: Arc<Reactor>,
@@ -98,8 +100,8 @@ impl Drop for Drivers {
 impl Drivers {
     #[expect(clippy::arc_with_non_send_sync, reason = "it crosses threads in the domain's handle, or in a `Reach`")]
     pub(super) fn new(process: Process, is_shared: bool) -> Arc<Self> {
-        let (list, count, spins, reactor) = Default::default();
-        Arc::new(Self { list, count, spins, is_shared, process, reactor })
+        let (list, count, spins, is_target, reactor) = Default::default();
+        Arc::new(Self { list, count, spins, is_target, is_shared, process, reactor })
     }
 
     pub(super) fn reach(self: &Arc<Self>) -> Reach {
@@ -112,6 +114,14 @@ impl Drivers {
 
     pub(super) fn set_spins(&self, spins: bool) {
         self.spins.store(spins, Relaxed);
+    }
+
+    pub(super) fn is_target(&self) -> bool {
+        self.is_target.load(Relaxed)
+    }
+
+    pub(crate) fn become_target(&self) {
+        self.is_target.store(true, Relaxed);
     }
 
     #[expect(clippy::arc_with_non_send_sync, reason = "only the domain's handle crosses threads, in `Shared` mode")]

@@ -167,6 +167,9 @@ impl Registration {
         }
         // SAFETY: the region is open and enabled, so these fields are final.
         let (descriptor, key) = unsafe { (sys::fi_mr_desc(fid.raw()), sys::fi_mr_key(fid.raw())) };
+        if !exposure.access.is_empty() {
+            domain.drivers.become_target();
+        }
 
         let is_on_device = extent.device.is_some();
         let scope = endpoint.map_or(domain.id, |(id, _)| id);
