@@ -177,6 +177,44 @@ fn any_count_up_to_the_limit_works() {
 }
 
 #[test]
+fn an_injected_atomic_has_its_operands_copied_and_is_applied_once() {
+    each(Caps::ATOMIC, |info| {
+        let Pair { domain, a, b, to_b, .. } = Pair::open(info)?;
+        let (fitting, limit) = (info.inject_size() / 8, a.atomic_limit::<u64>(Sum)?);
+        for count in [0, 1, 3, fitting.min(limit)] {
+            // Not at the start of its region, so that a wrong offset shows.
+            let region = exposed(&b, vec![0_u64; count + 1])?;
+            let (remote, mut operands) = (region.remote().slice(1..)?, vec![0; count]);
+            for round in 1..=20 {
+                operands.fill(round);
+                a.atomic(to_b, Sum, &operands, &remote).inject().wait()?;
+                a.atomic(to_b, Sum, operands.split_at(count / 2), &remote).inject().wait()?;
+            }
+            operands.fill(0);
+            await_contents(&domain, &region, &[vec![0], vec![420; count]].concat())?;
+        }
+        let region = exposed(&b, vec![0_u64; fitting + 1])?;
+        let too_long = a.atomic(to_b, Sum, vec![1; fitting + 1], &region.remote()).inject().wait();
+        assert_fails(too_long, ErrorKind::InvalidInput, "bytes to inject");
+        Ok(())
+    });
+}
+
+#[test]
+fn an_injected_atomic_is_over_before_its_target_has_polled() {
+    on(&["shm"], Caps::ATOMIC, |info| {
+        let (here, there) = (Domain::open(info)?, Domain::open(info)?);
+        let Pair { a, b, to_b, .. } = Pair::of(Endpoint::open(&here)?, Endpoint::open(&there)?)?;
+        let region = exposed(&b, vec![0_u64])?;
+        let greeting = a.atomic(to_b, Sum, vec![1], &region.remote()).post()?;
+        poll_until(&there, || Ok(greeting.is_done() && region.memory().to_vec(..)? == [1]))?;
+        a.atomic(to_b, Sum, &[2], &region.remote()).inject().wait()?;
+        assert_eq!(region.memory().to_vec(..)?, [1]);
+        await_contents(&there, &region, &[3])
+    });
+}
+
+#[test]
 fn the_immediate_data_of_an_atomic_arrives_or_is_refused() {
     each(Caps::ATOMIC, |info| {
         let Pair { a, b, to_b, .. } = Pair::open(info)?;
@@ -188,6 +226,9 @@ fn the_immediate_data_of_an_atomic_arrives_or_is_refused() {
         }
         b.receive_queue().wait_immediates(8, 1, LONG)?;
         assert_eq!(region.memory().to_vec(..)?, [3]);
+        a.atomic(to_b, Sum, &[2], &region.remote()).inject().data(9).wait()?;
+        b.receive_queue().wait_immediates(9, 1, LONG)?;
+        assert_eq!(region.memory().to_vec(..)?, [5]);
         Ok(())
     });
 }

@@ -10,7 +10,8 @@ const REACHED: &str = "fi_getinfo fi_fabric fi_domain fi_passive_ep fi_eq_open f
     fi_ep_bind fi_pep_bind fi_av_open fi_cq_open fi_cntr_open fi_endpoint fi_mr_regattr fi_mr_bind fi_mr_enable \
     fi_av_insert fi_cq_read fi_cq_readerr fi_cntr_add fi_cntr_adderr fi_cntr_set fi_cntr_seterr fi_cancel fi_getopt \
     fi_setopt fi_getname fi_connect fi_listen fi_accept fi_reject fi_shutdown fi_eq_read fi_eq_readerr fi_send \
-    fi_tsend fi_sendmsg fi_tsendmsg fi_recv fi_trecv fi_trecvmsg fi_read fi_write fi_writemsg fi_readmsg";
+    fi_tsend fi_sendmsg fi_tsendmsg fi_recv fi_trecv fi_trecvmsg fi_read fi_write fi_writemsg fi_readmsg \
+    fi_inject_atomic";
 
 /// The layer's functions, less the two that have no way to fail.
 fn functions() -> impl Iterator<Item = &'static str> {
@@ -155,7 +156,7 @@ fn data(walk: &mut Walk, info: &Info) -> Result<()> {
         assert!(found.iter().all(|&value| value == 7));
         Ok(())
     };
-    let accesses: [&dyn Fn() -> Result<()>; 14] = [
+    let accesses: [&dyn Fn() -> Result<()>; 15] = [
         &|| check(a.read(to_b, vec![0; 1024], remote).wait()?),
         &|| check(a.read(to_b, [vec![0; 512], vec![0; 512]], remote).wait()?.concat()),
         &|| check(a.read_gathered(to_b, vec![0; 1024], halves).wait()?),
@@ -175,6 +176,7 @@ fn data(walk: &mut Walk, info: &Info) -> Result<()> {
         },
         &|| check(a.atomic(to_b, atomic::Max, sevens(2), remote).wait()?),
         &|| check(a.atomic(to_b, atomic::Max, sevens(2), remote).delivered().wait()?),
+        &|| check(a.atomic(to_b, atomic::Max, sevens(2), remote).inject().wait()?),
         &|| check(a.fetch_atomic(to_b, atomic::Sum, vec![0; 2], remote).wait()?),
         &|| check(a.compare_atomic(to_b, atomic::IfEqual, &[1, 1], vec![0; 2], remote).wait()?),
     ];

@@ -150,6 +150,7 @@ impl<M: Threading> World<M> {
             4 => post!(self, endpoint.fetch_atomic(peer, atomic::Read, buffer, &remote)),
             5 => {
                 let builder = endpoint.atomic(peer, atomic::Max, buffer, &remote);
+                let builder = if len.is_multiple_of(2) { builder.inject() } else { builder };
                 post!(self, if is_delivered { builder.delivered() } else { builder })
             }
             _ => post!(self, endpoint.compare_atomic(peer, atomic::IfEqual, &zeros[..len], buffer, &remote)),

@@ -151,6 +151,10 @@ impl Request {
                 (Verb::Write, INJECT) => call!(ep.rma.inject(start, len, peer, at, key)),
                 (Verb::Write, INJECT_DATA) => call!(ep.rma.injectdata(start, len, data, peer, at, key)),
                 (Verb::Read, PLAIN) => call!(ep.rma.read(start, len, descriptor, peer, at, key, context)),
+                (Verb::Atomic, INJECT) => {
+                    let Arithmetic { op, datatype, size } = self.arithmetic;
+                    call!(ep.atomic.inject(start, len / usize::from(size), peer, at, key, datatype.into(), op.into()))
+                }
                 _ if self.verb.is_atomic() => self.submit_atomic(ep, context),
                 _ => {
                     let remote = [sys::fi_rma_iov { addr: at, len, key }];
@@ -267,7 +271,7 @@ pub(crate) unsafe fn is_implemented(ep: *mut sys::fid_ep, verb: Verb) -> bool {
         Verb::TaggedSend => has!(tagged: send, senddata, inject, injectdata, sendmsg),
         Verb::Write => has!(rma: write, writedata, inject, injectdata, writemsg),
         Verb::Read => has!(rma: read, readmsg),
-        Verb::Atomic => has!(atomic: writemsg, writevalid),
+        Verb::Atomic => has!(atomic: writemsg, inject, writevalid),
         Verb::FetchAtomic => has!(atomic: readwritemsg, readwritevalid),
         Verb::CompareAtomic => has!(atomic: compwritemsg, compwritevalid),
     }

@@ -103,11 +103,12 @@ impl Limits {
             let longest = ask(longest, info.max_message_size()).clamp(1, isize::MAX as usize);
             let is_capped = verb == Verb::Send && quirks.overruns_multi_receive;
             let longest = if is_capped { longest.min(super::inbox::TAIL) } else { longest };
-            let injects = matches!(verb, Verb::Send | Verb::TaggedSend | Verb::Write);
+            let injects = matches!(verb, Verb::Send | Verb::TaggedSend | Verb::Write | Verb::Atomic);
             let own_size = if injects { ask(inject, info.inject_size()) } else { 0 };
             // A provider that injects only messages still takes a write of the stated size, as a plain one.
             let inject_size = if injects && own_size == 0 { info.inject_size() } else { own_size }.min(longest);
-            let really_injects = own_size > 0 && !quirks.cannot_close_on_inject;
+            let is_request = verb.is_atomic() && quirks.cannot_close_on_request;
+            let really_injects = own_size > 0 && !quirks.cannot_close_on_inject && !is_request;
             let inject_below = if inject_size > 0 { inject_size + 1 } else { 0 };
             let is_used_up = verb.is_receive() && mode.contains(Mode::RX_CQ_DATA);
             let is_rationed = !verb.is_receive() && quirks.drops_transmits_when_full;

@@ -180,6 +180,7 @@ impl<M: Threading> PortInner<M> {
         // Nor do they say when their place in the provider's queue is free again.
         let is_plain = is_plain && !self.info.quirks().drops_transmits_when_full;
         let is_plain = is_plain && self.limits.of_verb(spec.verb).really_injects;
+        let is_plain = is_plain && !(spec.verb.is_atomic() && spec.has(sys::FI_REMOTE_CQ_DATA));
         spec.flags &= !if spec.has(sys::FI_INJECT) && is_plain { sys::FI_MORE } else { sys::FI_INJECT };
 
         let group = if let Some(Shape::Group(group)) = shape { Some(group) } else { None };

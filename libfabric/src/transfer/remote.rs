@@ -47,7 +47,7 @@ builder! {
 
 builder! {
     /// An atomic update, from [`Endpoint::atomic`](crate::Endpoint::atomic). It yields its buffer.
-    AtomicBuilder: SendBuffer::segments -> B, [data, more, fence, completion, when]
+    AtomicBuilder: SendBuffer::segments -> B, [data, more, inject, fence, completion, when]
 }
 
 builder! {
