@@ -1,10 +1,10 @@
 //! The faults of the provider that the core absorbs.
 
-use crate::simulator::{DEVICE_RDMA, case, fail, info, posted, simulated, since};
+use crate::simulator::{DEVICE_RDMA, case, fail, in_child, info, posted, simulated, since};
 use libfabric::{
-    Access, Caps, Domain, Endpoint, ErrorKind, Event, Info, Memory, MemoryRegion, Mode, RemoteRegion, Version,
+    Access, Caps, Domain, Endpoint, ErrorKind, Event, Info, Limit, Memory, MemoryRegion, Mode, RemoteRegion, Version,
 };
-use std::time::Instant;
+use std::{os::unix::net::UnixDatagram, time::Instant};
 use support::{LONG, Pair, SHORT, TestResult, assert_contains, assert_fails, pattern};
 
 const EMULATED: (&str, &str) = ("EFA_SIM_RDMA", "none");
@@ -78,6 +78,60 @@ fn an_error_outside_any_operation_is_an_event() -> TestResult {
     fail(1, 0);
     let event = pair.b.receive_queue().wait_event(LONG)?;
     assert!(matches!(&event, Event::Error(error) if error.call() == Some("fi_eq_readerr")), "{event:?}");
+    Ok(())
+}
+
+#[test]
+fn batches() {
+    simulated(|| {
+        case(&[SHM], a_batch_that_ends_at_a_neighbour_reaches_the_other_host);
+        case(&[DEVICE_RDMA], || a_batch_can_be_longer_than_the_queue(&info(Caps::MSG | Caps::RMA)));
+        if since(2, 1) {
+            case(&[], || {
+                a_batch_can_be_longer_than_the_queue(&efa::direct_hints().caps(Caps::MSG | Caps::RMA).first()?)
+            });
+        }
+    });
+}
+
+fn a_batch_that_ends_at_a_neighbour_reaches_the_other_host() -> TestResult {
+    let (ours, theirs) = UnixDatagram::pair()?;
+    ours.set_read_timeout(Some(LONG))?;
+    let other_host = std::thread::spawn(move || {
+        in_child(&[("EFA_SIM_HOST", "1")], || {
+            let endpoint = Endpoint::open(&Domain::open(&info(Caps::MSG))?)?;
+            theirs.send(&endpoint.address()?.to_bytes())?;
+            for expected in [b"hello", b"batch"] {
+                assert_eq!(endpoint.recv(vec![0u8; 8]).post()?.wait_timeout(LONG)?.message(), expected);
+            }
+            Ok(())
+        })
+    });
+    // The fork is over by the time that this arrives.
+    let mut address = [0; 256];
+    let len = ours.recv(&mut address)?;
+    let pair = Pair::open(&info(Caps::MSG))?;
+    greet(&pair)?;
+    let far = pair.a.insert(&libfabric::Address::from_bytes(&address[..len])?)?;
+    pair.a.send(far, b"hello").post()?.wait_timeout(LONG)?;
+    // Until the handshake has come, nothing is held back.
+    poll_briefly(&pair.domain);
+    let held = pair.a.send(far, b"batch").more().post()?;
+    greet(&pair)?;
+    held.wait_timeout(LONG)?;
+    assert!(other_host.join().expect("it does not panic").success());
+    Ok(())
+}
+
+fn a_batch_can_be_longer_than_the_queue(info: &Info) -> TestResult {
+    let pair = Pair::open(info)?;
+    greet(&pair)?;
+    let count = 2 * info.limit(Limit::TransmitQueueSize) + 1;
+    let region = MemoryRegion::new(&pair.b, &Memory::<usize>::zeroed(count)?, Access::REMOTE_WRITE)?;
+    let source = MemoryRegion::new(&pair.a, &Memory::from_vec((0..count).collect()), Access::empty())?;
+    let reversed = (0..count).map(|page| (page, count - 1 - page));
+    pair.a.write_pages(pair.to_b, source.slice(..)?, &region.remote(), 1, reversed).post()?.wait_timeout(LONG)?;
+    poll_until(&pair, || region.memory().to_vec(..).unwrap().into_iter().eq((0..count).rev()));
     Ok(())
 }
 

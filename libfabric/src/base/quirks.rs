@@ -71,6 +71,8 @@ pub(crate) struct Quirks {
     pub(crate) is_never_full: bool,
     /// With its queue full, it may say that it has taken a transmit, and drop it.
     pub(crate) drops_transmits_when_full: bool,
+    /// Operations marked `FI_MORE` never start, or are lost, if the next is refused or does not go through the device.
+    pub(crate) strands_batches: bool,
     /// It says `FI_EIO` when a peer has gone.
     pub(crate) lost_peer_is_io_error: bool,
     /// Once its last connection has broken, receiving a long message that came early crashes it; see `port::anchor`.
@@ -232,6 +234,7 @@ impl Quirks {
             full_is_out_of_memory: shm && before(1, 22),
             is_never_full: tcp && !rxm,
             drops_transmits_when_full: rxd,
+            strands_batches: efa,
             lost_peer_is_io_error: sockets,
             frees_connection_table: rxm && tcp,
             lost_sender_is_other_error: rxm,

@@ -92,7 +92,8 @@ impl State {
     pub(super) fn release_held(&mut self, lane: u32, is_followed: bool) -> bool {
         let Some((token, request)) = self.lane(lane).held.take() else { return false };
         self.detours -= 1;
-        let flags = if is_followed { request.flags | sys::FI_MORE } else { request.flags };
+        let is_batched = is_followed && !self.lane(lane).setup.info.quirks().strands_batches;
+        let flags = if is_batched { request.flags | sys::FI_MORE } else { request.flags };
         // A provider that refuses a call must start those that it was keeping back.
         match self.submit(token.index(), &Request { flags, ..request }, 0) {
             Answer::Taken => {}
