@@ -227,6 +227,7 @@ extern struct fi_ops_poll poll_ops;
 void av_install(struct fid_av *av);
 extern struct fi_ops_mr registration_ops;
 int mr_bind_endpoint(struct object *mr, const struct object *endpoint);
+bool mr_allows_close(const struct object *endpoint);
 int mr_enable(struct object *mr);
 bool mr_resolve(enum function function, const struct object *endpoint, struct iovec buffer,
                 uint64_t access, bool optional, void **descriptor);

@@ -114,6 +114,19 @@ int mr_bind_endpoint(struct object *mr, const struct object *endpoint)
     return is_free ? 0 : -FI_EINVAL;
 }
 
+bool mr_allows_close(const struct object *endpoint)
+{
+    const struct object *object;
+    layer_lock();
+    LIST_FOREACH(object, &objects, link)
+        if (object->kind == KIND_MR && object->mr.endpoint_id == endpoint->id)
+            break;
+    if (object)
+        violation(VIOLATION_MR_ENDPOINT, CALL_fi_close, "the endpoint still has a region");
+    layer_unlock();
+    return !object;
+}
+
 int mr_enable(struct object *mr)
 {
     bool emulated = mr->emulated.mr_mode & FI_MR_ENDPOINT;

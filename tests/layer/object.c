@@ -54,6 +54,8 @@ void join_groups(const struct object *one, const struct object *other)
 
 static int close_real(struct object *object)
 {
+    if (object->kind == KIND_EP && !mr_allows_close(object))
+        return -FI_EBUSY;
     if (object->kind == KIND_EP)
         pending_abandon(object);
     return fi_close(object->real);

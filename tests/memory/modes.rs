@@ -64,6 +64,28 @@ fn a_plain_buffer_is_copied_when_small_and_registered_when_large() {
 }
 
 #[test]
+fn an_endpoint_closes_its_regions_first_and_gives_every_buffer_back() {
+    with_layer(|layer| {
+        layer.set("demand.mr_endpoint", 1);
+        for needs_registration in [0, 1] {
+            layer.set("demand.mr_local", needs_registration);
+            let endpoint = Endpoint::open(&Domain::open(&info("tcp", Caps::RMA | Caps::MSG))?)?;
+            let (region, mut borrowed) = (exposed(&endpoint, vec![7_u8; 8])?, [0_u8; 8]);
+            let (owned, in_region) =
+                (endpoint.recv(vec![0_u8; 1 << 20]).post()?, endpoint.recv(region.slice(..)?).post()?);
+            scope(|scope| endpoint.recv(&mut borrowed).post_in(scope).map(|_pending| drop(endpoint)))?;
+            assert_eq!((layer.get("open.ep"), layer.get("open.mr")), (0, 0));
+            assert!(owned.wait().unwrap_err().into_buffer().is_some());
+            assert!(in_region.wait().unwrap_err().into_buffer().is_some());
+            assert_eq!(region.memory().to_vec(..)?, [7; 8]);
+            drop(region);
+            assert_eq!(layer.get("open"), 0);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn transfers_above_the_limit_go_in_parts_and_complete_as_one() {
     with_layer(|layer| {
         layer.set("demand.max_msg_size", 4000);

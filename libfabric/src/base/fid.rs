@@ -3,6 +3,7 @@
 
 use super::{
     error::{Error, Result, check},
+    hash::IntMap,
     lock::{Exclusive, Locks},
     process::{PerProcess, Process},
     threading::contain,
@@ -47,6 +48,8 @@ pub(crate) struct Fid {
     locking: Locking,
     closed: AtomicBool,
     kept: Mutex<Vec<Kept>>,
+    /// An endpoint's regions under `FI_MR_ENDPOINT`, by address. They must close before it does.
+    dependents: Mutex<IntMap<Arc<Fid>>>,
 }
 
 // SAFETY: libfabric's objects belong to no thread, and every call on one is made under its domain's locks. A `Local`
@@ -71,7 +74,8 @@ impl Fid {
         let mut raw = ptr::null_mut();
         check(call, with_locks(&locks, locking, || open(&mut raw)))?;
         let raw = NonNull::new(raw.cast()).ok_or_else(|| Error::from_code(call, libc::EIO))?;
-        Ok(Self { raw, process, locks, locking, closed: AtomicBool::new(false), kept: Mutex::default() })
+        let (closed, kept, dependents) = Default::default();
+        Ok(Self { raw, process, locks, locking, closed, kept, dependents })
     }
 
     /// Opens an object that shares this one's locks, and keeps it alive.
@@ -112,6 +116,19 @@ impl Fid {
         self.kept.lock().push(kept);
     }
 
+    /// Call it exclusively. `dependent` has the same locks, and does not keep this object.
+    pub(crate) fn add_dependent(&self, dependent: &Arc<Self>) {
+        self.dependents.lock().insert(Arc::as_ptr(dependent).addr() as u64, dependent.clone());
+    }
+
+    pub(crate) fn remove_dependent(&self, dependent: &Arc<Self>) {
+        self.dependents.lock().remove(&(Arc::as_ptr(dependent).addr() as u64));
+    }
+
+    pub(crate) fn has_dependents(&self) -> bool {
+        !self.dependents.lock().is_empty()
+    }
+
     /// Stable while any of the domain's locks is held.
     pub(crate) fn is_open(&self) -> bool {
         !self.closed.load(Relaxed)
@@ -131,7 +148,9 @@ impl Fid {
     pub(crate) fn close(&self) -> Result<Vec<Kept>> {
         let _call = self.process.control_call()?;
         with_locks(&self.locks, self.locking, || self.close_locked())?;
-        Ok(std::mem::take(&mut *self.kept.lock()))
+        let mut kept = std::mem::take(&mut *self.kept.lock());
+        kept.extend(self.dependents.lock().drain().map(|(_, dependent)| dependent as Kept));
+        Ok(kept)
     }
 
     /// Closes objects of one domain in order, with no other call between. It stops at the first that fails.
@@ -148,6 +167,8 @@ impl Fid {
 
     fn close_locked(&self) -> Result<()> {
         if self.is_open() {
+            // One that refuses gets another try when it is dropped.
+            self.dependents.lock().values().for_each(|dependent| drop(dependent.close_locked()));
             // SAFETY: the object is open, and the callers' locks keep every other call on it out.
             check("fi_close", unsafe { sys::fi_close(self.raw()) })?;
             self.closed.store(true, Relaxed);
@@ -169,7 +190,7 @@ impl Drop for Fid {
             // Last kept, first dropped: the parent goes last.
             Ok(kept) => kept.into_iter().rev().for_each(drop),
             Err(error) => {
-                std::mem::forget(std::mem::take(self.kept.get_mut()));
+                std::mem::forget((std::mem::take(self.kept.get_mut()), std::mem::take(self.dependents.get_mut())));
                 if error.call().is_some() {
                     contain(|| log::debug!("leaking an object that would not close: {error}"));
                 }

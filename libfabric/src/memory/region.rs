@@ -118,7 +118,7 @@ impl<T: Pod, M: Threading> MemoryRegion<T, M> {
         self.inner.access
     }
 
-    /// The C object, valid while this handle lives. Do not close it.
+    /// The C object, valid while this handle lives and, under `FI_MR_ENDPOINT`, its endpoint is open. Do not close it.
     pub fn as_raw(&self) -> *mut sys::fid_mr {
         self.inner.registration.fid.raw()
     }

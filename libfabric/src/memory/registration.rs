@@ -162,11 +162,12 @@ impl Registration {
         let fid = Arc::new(unsafe { register(domain, extent, &exposure) }?);
         exposure.owner.into_iter().for_each(|owner| fid.keep(owner.clone()));
         exposure.counter.into_iter().for_each(|counter| fid.keep(counter.clone()));
-        if exposure.counter.is_some() || endpoint.is_some() {
-            fid.set_up(|| bind(&fid, exposure.counter, endpoint.map(|(_, endpoint)| endpoint)))?;
-        }
-        // SAFETY: the region is open and enabled, so these fields are final.
-        let (descriptor, key) = unsafe { (sys::fi_mr_desc(fid.raw()), sys::fi_mr_key(fid.raw())) };
+        // SAFETY: the region is enabled, so these fields are final; no endpoint can have closed it yet.
+        let fields = || unsafe { (sys::fi_mr_desc(fid.raw()), sys::fi_mr_key(fid.raw())) };
+        let (descriptor, key) = match (exposure.counter, endpoint.map(|(_, endpoint)| endpoint)) {
+            (None, None) => fields(),
+            (counter, endpoint) => fid.set_up(|| bind(&fid, counter, endpoint).map(|()| fields()))?,
+        };
         if !exposure.access.is_empty() {
             domain.drivers.become_target();
         }
@@ -276,7 +277,7 @@ fn fresh_key(domain: &DomainInner) -> Result<u64> {
 }
 
 /// Call it exclusively.
-fn bind(region: &Fid, counter: Option<&Arc<Fid>>, endpoint: Option<&Arc<Fid>>) -> Result<()> {
+fn bind(region: &Arc<Fid>, counter: Option<&Arc<Fid>>, endpoint: Option<&Arc<Fid>>) -> Result<()> {
     if let Some(counter) = counter {
         // SAFETY: both are open, and of one domain.
         check("fi_mr_bind", unsafe { sys::fi_mr_bind(region.raw(), counter.raw(), sys::FI_REMOTE_WRITE) })?;
@@ -288,8 +289,10 @@ fn bind(region: &Fid, counter: Option<&Arc<Fid>>, endpoint: Option<&Arc<Fid>>) -
     // SAFETY: both are open, and of one domain.
     unsafe {
         check("fi_mr_bind", sys::fi_mr_bind(region.raw(), endpoint.raw(), 0))?;
-        check("fi_mr_enable", sys::fi_mr_enable(region.raw()))
+        check("fi_mr_enable", sys::fi_mr_enable(region.raw()))?;
     }
+    endpoint.add_dependent(region);
+    Ok(())
 }
 
 impl Drop for Registration {
@@ -307,9 +310,9 @@ impl Drop for Registration {
         if let Some((quarantine, owner)) = &self.quarantined {
             quarantine.hold(owner);
         }
-        // Some providers close a region only after its endpoint.
-        if let (Err(_), Some(endpoint)) = (&closed, &self.endpoint) {
-            endpoint.keep(self.fid.clone());
+        // One that refuses is left for its endpoint to close.
+        if let (Ok(_), Some(endpoint)) = (&closed, &self.endpoint) {
+            endpoint.remove_dependent(&self.fid);
         }
     }
 }

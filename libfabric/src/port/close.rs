@@ -187,9 +187,12 @@ impl<M: Threading> PortInner<M> {
     pub(crate) fn is_at_risk(&self) -> bool {
         let quirks = self.info.quirks();
         let may_be_anothers = self.domain.0.sharers.load(Relaxed) > 1;
+        // Its regions close first, and any operation may be using one.
+        let has_regions = self.fid.has_dependents();
         let is_risky = |verb: Verb, len| {
             let is_long_send = matches!(verb, Verb::Send | Verb::TaggedSend) && len > self.info.inject_size();
-            (verb == Verb::TaggedReceive && may_be_anothers)
+            has_regions
+                || (verb == Verb::TaggedReceive && may_be_anothers)
                 || ((is_long_send || verb.is_atomic()) && quirks.cannot_close_on_request)
                 || (is_long_send && verb == Verb::TaggedSend && quirks.cannot_close_on_long_tagged_send)
                 || (verb.fills() && quirks.cannot_close_on_receive)
