@@ -9,7 +9,8 @@ pub fn hints() -> Hints {
 }
 
 /// Hints for the `efa-direct` fabric of libfabric 2.1 and later, which offers only what the device does itself:
-/// untagged messages of one packet, in no order, and reads and writes if it has both.
+/// untagged messages of one packet, in no order, and reads and writes if it has both. The target of those must have
+/// inserted their initiator.
 pub fn direct_hints() -> Hints {
     hints().fabric("efa-direct").order(Order::empty())
 }

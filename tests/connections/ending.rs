@@ -30,6 +30,23 @@ fn shutdown_fails_what_is_pending_on_both_sides_and_returns_the_buffers() {
 }
 
 #[test]
+fn a_receive_that_cannot_be_cancelled_still_fails_when_the_peer_goes() {
+    with_layer(|layer| {
+        layer.set("fail.fi_cancel", libc::ENOSYS.into()).set("fail_percent.fi_cancel", 100);
+        each_connected(Caps::MSG, |info| {
+            let (client, server) = connect(&Domain::open(info)?)?;
+            let incoming = server.recv(vec![0u8; 8]).post()?;
+            drop(client);
+            let failed = incoming.wait_timeout(LONG).unwrap_err();
+            assert_eq!((failed.kind(), failed.into_buffer()), (ErrorKind::Unreachable, Some(vec![0; 8])));
+            Ok(server.wait_closed(LONG)?)
+        });
+        assert!(layer.get("faults") > 0);
+        Ok(())
+    });
+}
+
+#[test]
 fn what_was_sent_before_the_peer_went_can_still_be_received() {
     each_connected(Caps::MSG, |info| {
         let (client, server) = connect(&Domain::open(info)?)?;

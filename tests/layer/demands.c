@@ -36,6 +36,7 @@ static struct emulated demanded(const struct fi_info *info)
     return (struct emulated){
         .mode = (knobs.demand.context2 ? FI_CONTEXT2 : 0) |
                 (knobs.demand.rx_cq_data ? FI_RX_CQ_DATA : 0) |
+                (knobs.demand.async_iov ? FI_ASYNC_IOV : 0) |
                 (knobs.demand.msg_prefix && is_datagram ? FI_MSG_PREFIX : 0),
         .mr_mode = (knobs.demand.mr_local ? FI_MR_LOCAL : 0) |
                    (knobs.demand.mr_endpoint ? FI_MR_ENDPOINT : 0) |
@@ -44,7 +45,8 @@ static struct emulated demanded(const struct fi_info *info)
     };
 }
 
-/* Like a real provider, the layer offers nothing to hints that lack a mode that it needs. */
+/* Like a real provider, the layer offers nothing to hints that lack a mode that it needs. Like opx,
+ * it does not ask about FI_ASYNC_IOV. */
 bool demands_accepted_by(const struct fi_info *hints)
 {
     if (!hints)
@@ -52,7 +54,7 @@ bool demands_accepted_by(const struct fi_info *hints)
     layer_lock();
     struct emulated needed = demanded(hints);
     layer_unlock();
-    return !(needed.mode & ~hints->mode) &&
+    return !(needed.mode & ~(hints->mode | FI_ASYNC_IOV)) &&
            !(hints->domain_attr && needed.mr_mode & ~hints->domain_attr->mr_mode);
 }
 
@@ -72,7 +74,8 @@ void demands_show(struct fi_info *info)
     added.mr_mode &= ~info->domain_attr->mr_mode;
     offer_for(info)->emulated = added;
     info->mode |= added.mode;
-    info->tx_attr->mode |= added.mode & ~FI_RX_CQ_DATA;
+    uint64_t of_receives = FI_RX_CQ_DATA | (knobs.demand.bare_sends ? FI_MSG_PREFIX : 0);
+    info->tx_attr->mode |= added.mode & ~of_receives;
     info->rx_attr->mode |= added.mode;
     info->domain_attr->mr_mode |= added.mr_mode;
     if (added.mode & FI_MSG_PREFIX)

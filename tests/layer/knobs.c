@@ -19,7 +19,8 @@ static const char *const kind_names[KIND_COUNT] = {"fabric", "domain", "av",  "c
 static const char *const origin_names[ORIGIN_COUNT] = {"executable", "libfabric", "other"};
 static const char *const violation_names[VIOLATION_COUNT] = {
     "serialization", "cross_domain", "max_msg_size", "cq_data_size",
-    "mr_local",      "mr_endpoint",  "context2",     "msg_prefix"};
+    "mr_local",      "mr_endpoint",  "context2",     "msg_prefix",
+    "async_iov"};
 
 #define KNOB(field) {#field, &knobs.field}
 static const struct {
@@ -52,6 +53,8 @@ static const struct {
     KNOB(demand.max_msg_size),
     KNOB(demand.cq_data_size),
     KNOB(demand.msg_prefix),
+    KNOB(demand.bare_sends),
+    KNOB(demand.async_iov),
     KNOB(demand.context2),
     KNOB(demand.rx_cq_data),
     KNOB(demand.mr_local),

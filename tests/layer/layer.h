@@ -44,6 +44,7 @@ enum violation {
     VIOLATION_MR_ENDPOINT,
     VIOLATION_CONTEXT2,
     VIOLATION_MSG_PREFIX,
+    VIOLATION_ASYNC_IOV,
     VIOLATION_COUNT
 };
 
@@ -65,7 +66,7 @@ struct knobs {
     } cq;
     struct {
         long max_msg_size, cq_data_size, msg_prefix, context2, rx_cq_data, mr_local, mr_endpoint,
-            mr_prov_key, mr_virt_addr;
+            mr_prov_key, mr_virt_addr, bare_sends, async_iov;
     } demand;
 };
 
@@ -236,6 +237,7 @@ uint64_t mr_base_of_key(uint64_t key);
 /* pending.c */
 struct pending *pending_add(enum function function, const struct object *endpoint, void *context,
                             uint64_t flags, size_t prefix);
+void pending_borrow_list(struct pending *pending, const struct iovec *list, size_t count);
 void pending_withdraw(struct pending *pending);
 void pending_accept(struct pending *pending);
 bool pending_complete(const struct object *cq, struct entry *entry);

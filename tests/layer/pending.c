@@ -14,6 +14,10 @@ struct pending {
     void *context;
     uint64_t flags;
     size_t prefix;
+    /* Under FI_ASYNC_IOV: the application's list of pieces, and what it held at the post. */
+    const struct iovec *list;
+    struct iovec list_copy[MAX_IOV];
+    size_t list_size;
     bool scribbled, cancelled;
     bool claimed; /* the layer cancelled this receive, to give its context to a write */
     /* Another thread can complete an operation before its post has returned. */
@@ -73,6 +77,13 @@ struct pending *pending_add(enum function function, const struct object *endpoin
     return pending;
 }
 
+void pending_borrow_list(struct pending *pending, const struct iovec *list, size_t count)
+{
+    pending->list = list;
+    pending->list_size = count * sizeof *list;
+    memcpy(pending->list_copy, list, pending->list_size);
+}
+
 static void finish(struct pending *pending)
 {
     TAILQ_REMOVE(&pendings, pending, link);
@@ -107,6 +118,8 @@ bool pending_complete(const struct object *cq, struct entry *entry)
     if (!pending)
         return false;
     check_scribble(pending);
+    if (pending->list && memcmp(pending->list, pending->list_copy, pending->list_size) != 0)
+        violation(VIOLATION_ASYNC_IOV, pending->function, "the list of pieces changed while in use");
     if (pending->flags & FI_RECV && !entry->error)
         entry->length += pending->prefix;
     bool was_claimed = pending->claimed && entry->error == FI_ECANCELED;

@@ -9,6 +9,7 @@ static const uint64_t function_flags[FUNCTION_COUNT] = {FUNCTIONS(NOT_A_POST, AS
 struct buffers buffers(const struct iovec *iov, void **descriptors, size_t count)
 {
     struct buffers list = {.count = count, .has_descriptors = descriptors};
+    list.original = count > 1 ? iov : NULL;
     for (size_t index = 0; index < count && index < MAX_IOV && iov; index++) {
         list.iov[index] = iov[index];
         list.descriptors[index] = descriptors ? descriptors[index] : NULL;
@@ -36,7 +37,9 @@ struct buffers element_vector(const struct fi_ioc *ioc, void **descriptors, size
     for (size_t index = 0; index < count && index < MAX_IOV && ioc; index++)
         if (ioc[index].addr)
             iov[index] = (struct iovec){ioc[index].addr, ioc[index].count * size_of(type)};
-    return buffers(iov, descriptors, count);
+    struct buffers list = buffers(iov, descriptors, count);
+    list.original = NULL;
+    return list;
 }
 
 struct buffers elements(const void *first, size_t count, void *descriptor, enum fi_datatype type)
@@ -145,12 +148,16 @@ static int check(struct post *post)
         return -FI_EINVAL;
     if (storm_refuses(post))
         return -FI_EAGAIN;
-    size_t prefix = endpoint->emulated.mode & FI_MSG_PREFIX ? knobs.demand.msg_prefix : 0;
+    bool is_bare = knobs.demand.bare_sends && !(own_flags & FI_RECV);
+    size_t prefix =
+        endpoint->emulated.mode & FI_MSG_PREFIX && !is_bare ? knobs.demand.msg_prefix : 0;
     if (!resolve_memory(post) || (prefix > 0 && !consume_prefix(post, prefix)))
         return -FI_EINVAL;
     int error = check_sizes(post);
     if (!error && !(own_flags & FI_INJECT))
         post->pending = pending_add(post->function, endpoint, post->context, post->flags, prefix);
+    if (post->pending && post->local.original && endpoint->emulated.mode & FI_ASYNC_IOV)
+        pending_borrow_list(post->pending, post->local.original, post->local.count);
     return error;
 }
 

@@ -9,6 +9,7 @@ struct buffers {
     struct iovec iov[MAX_IOV];
     void *descriptors[MAX_IOV];
     bool has_descriptors;
+    const struct iovec *original; /* only where the application gave one, of several pieces */
 };
 
 struct targets {

@@ -5,6 +5,7 @@ mod allocation;
 mod backlog;
 mod batches;
 mod closing;
+mod duties;
 mod endpoints;
 mod exchange;
 mod faults;

@@ -48,6 +48,8 @@ fn the_prefix_is_hidden() {
         assert_eq!(udp(Caps::MSG)?.limit(Limit::MessagePrefixSize), 40);
         exchange(&udp(Caps::MSG)?)?;
         layer.set("demand.mr_local", 1).set("demand.context2", 1);
+        exchange(&udp(Caps::MSG)?)?;
+        layer.set("demand.bare_sends", 1);
         exchange(&udp(Caps::MSG)?)
     });
 }

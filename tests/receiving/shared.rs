@@ -188,3 +188,17 @@ fn a_shared_context_that_is_missing_or_faulty_is_unsupported() -> TestResult {
     }
     Ok(())
 }
+
+#[test]
+fn a_shared_receive_context_opens_where_it_takes_no_queue() {
+    with_layer(|layer| {
+        layer.set("enable", 1);
+        let domain = Domain::open(&Hints::msg().provider("tcp").loopback().shared_receive_context().first()?)?;
+        layer.set("fail.fi_ep_bind", libc::ENOSYS.into());
+        SharedReceiveContext::open(&domain)?;
+        assert_eq!(layer.get("faults"), 1);
+        layer.set("fail.fi_ep_bind", libc::EIO.into());
+        assert_fails(SharedReceiveContext::open(&domain), ErrorKind::Other, "fi_ep_bind");
+        Ok(())
+    });
+}

@@ -17,7 +17,7 @@ use crate::{
     domain::{Domain, unique_id},
 };
 use libfabric_sys as sys;
-use std::{fmt, ptr, sync::Arc};
+use std::{ffi::c_void, fmt, ptr, sync::Arc};
 
 /// The peers that one or more endpoints can talk to.
 ///
@@ -207,9 +207,11 @@ impl<M: Threading> VectorInner<M> {
     fn announce_as(&self, address: &Address, source: Option<sys::fi_addr_t>) -> Result<sys::fi_addr_t> {
         let (padded, mut raw) = (address.padded(), source.unwrap_or(sys::FI_ADDR_NOTAVAIL));
         let flags = source.map_or(0, |_| sys::FI_AV_USER_ID);
+        let bytes = padded.as_ptr().cast::<c_void>();
+        let is_indirect = address.format() == AddressFormat::STR && !self.domain.0.quirks().takes_strings_in_place;
+        let list = if is_indirect { (&raw const bytes).cast() } else { bytes };
         // SAFETY: the vector is open and ours alone; the address is valid for its format, with zeros after it.
-        let count =
-            unsafe { sys::fi_av_insert(self.fid.raw(), padded.as_ptr().cast(), 1, &mut raw, flags, ptr::null_mut()) };
+        let count = unsafe { sys::fi_av_insert(self.fid.raw(), list, 1, &mut raw, flags, ptr::null_mut()) };
         match count {
             1 if raw != sys::FI_ADDR_NOTAVAIL => Ok(raw),
             ..=-1 => Err(Error::from_code("fi_av_insert", count).context(address)),

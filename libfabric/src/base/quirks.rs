@@ -41,6 +41,8 @@ pub(crate) struct Quirks {
     pub(crate) names_files: bool,
     /// An endpoint crashes on a long reply from a peer whose mapping it was lent, if it spoke first.
     pub(crate) mislocates_neighbours: bool,
+    /// `fi_av_insert` takes the characters of a string address, where the manual has a pointer to them.
+    pub(crate) takes_strings_in_place: bool,
     /// Its source addresses are wrong.
     pub(crate) misreports_sources: bool,
     /// With more peers than this, closing the vector hangs.
@@ -57,6 +59,8 @@ pub(crate) struct Quirks {
     pub(crate) needs_event_queue: bool,
     /// An endpoint whose queues were read before it was enabled never receives; see `port::priming`.
     pub(crate) primes_queues_once: bool,
+    /// It reports reads, writes or atomics on the queue of receives.
+    pub(crate) reports_on_receive_queue: bool,
     /// Its counters miss remote accesses that carry no immediate data.
     pub(crate) miscounts_remote_access: bool,
 
@@ -133,6 +137,8 @@ pub(crate) struct Quirks {
     pub(crate) sets_multi_receive_once_enabled: bool,
     /// Why it cannot peek.
     pub(crate) peek_fault: Option<&'static str>,
+    /// It refuses or ignores `FI_DISCARD`.
+    pub(crate) has_no_discard: bool,
     /// Why it cannot claim what it has peeked at.
     pub(crate) claim_fault: Option<&'static str>,
     /// `claim_fault` applies only to a domain with `FI_COLLECTIVE` or `FI_HMEM`.
@@ -198,6 +204,8 @@ impl Quirks {
         let (shm, tcp) = (matches!(core, "shm" | "sm2"), matches!(core, "tcp" | "net"));
         let (sockets, udp, efa) = (core == "sockets", core == "udp", core == "efa");
         let (rxm, rxd) = (layer.contains("ofi_rxm"), layer.contains("ofi_rxd"));
+        // What is said of these is read from their source.
+        let (cxi, opx, psm) = (core == "cxi", core == "opx", matches!(core, "psm2" | "psm3"));
         let efa_direct = efa && fabric == "efa-direct";
         let has_shm = shm || (efa && !efa_direct && environment::efa_uses_shm());
         let closes_after_every_packet = efa && !efa_direct && before(2, 6);
@@ -219,14 +227,16 @@ impl Quirks {
             needs_live_peers: shm,
             names_files: shm,
             mislocates_neighbours: shm && !before(2, 4),
+            takes_strings_in_place: software || provider.contains("lnx"),
             misreports_sources: rxd,
             most_peers: rxd.then_some(1024),
 
-            has_no_descriptor: shm || rxd || (efa && !efa_direct),
+            has_no_descriptor: shm || rxd || psm || (efa && !efa_direct),
             stays_in_wait_sets: rxm,
             survives_full_queue: software,
             needs_event_queue: efa,
             primes_queues_once: efa && !before(1, 22) && before(2, 0),
+            reports_on_receive_queue: opx,
             miscounts_remote_access: tcp || rxm,
 
             injects_at_once: shm,
@@ -242,7 +252,7 @@ impl Quirks {
             shares_early_messages: tcp && !rxm,
             mixes_up_masks: shm && before(1, 22),
             has_no_tags_on_connections: tcp,
-            ignores_match_complete: software || efa || rxm || rxd,
+            ignores_match_complete: !(cxi || core == "ucx"),
             has_no_data_on_atomics: shm || rxm || rxd || efa,
             // efa hands a neighbour's atomics to shm.
             breaks_on_delivered_atomics: (shm || efa) && before(2, 6),
@@ -276,6 +286,7 @@ impl Quirks {
             multi_receive_needs_manual_progress: sockets,
             sets_multi_receive_once_enabled: shm && before(2, 0),
             peek_fault: (shm && before(1, 22)).then_some("before 1.22 it reports no miss, and hangs on a long message"),
+            has_no_discard: cxi || opx,
             claims_on_plain_domains: tcp && before(1, 18) && std::env::var_os("FI_OFI_RXM_ENABLE_DYN_RBUF").is_none(),
             claim_fault: match () {
                 () if rxd => Some("it fails unless the buffer fits exactly, and crashes with several claims"),

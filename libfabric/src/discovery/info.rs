@@ -115,6 +115,12 @@ impl Info {
         )
     }
 
+    /// verbs wants a prefix only on receives, and would send one as part of the message.
+    pub(crate) fn sends_without_prefix(&self) -> bool {
+        let owned = self.owned();
+        owned.rx_attr().mode & !owned.tx_attr().mode & Mode::MSG_PREFIX.bits() != 0
+    }
+
     /// What the provider requires of memory registration.
     pub fn mr_mode(&self) -> MrMode {
         MrMode::from_bits_retain(self.owned().domain_attr().mr_mode.cast_unsigned().into())

@@ -221,7 +221,9 @@ impl<'a> Query<'a> {
 
     /// Not every provider checks what it requires against what it was offered.
     fn can_honour(&self, info: &Info) -> bool {
-        info.endpoint_type() == self.kind && self.modes.contains(info.mode()) && MR_MODES.contains(info.mr_mode())
+        // opx answers with these unasked. A list of pieces lives as long as its operation, and `SCALABLE` asks nothing.
+        let (mode, mr_mode) = (info.mode() - Mode::ASYNC_IOV, info.mr_mode() - MrMode::SCALABLE);
+        info.endpoint_type() == self.kind && self.modes.contains(mode) && MR_MODES.contains(mr_mode)
     }
 }
 

@@ -111,6 +111,8 @@ impl Domain<Shared> {
         let width = match info.threading() {
             _ if !M::SHARED => Width::Domain,
             ThreadingModel::Safe => Width::Queue,
+            // Control calls may then not run beside the data path.
+            _ if info.control_progress() == Some(ProgressModel::ControlUnified) => Width::Domain,
             _ if info.quirks().splits_completion_domains && info.endpoint_type() == EndpointType::Rdm => Width::Domain,
             ThreadingModel::Completion | ThreadingModel::Fid | ThreadingModel::Endpoint => Width::Joined,
             _ => Width::Domain,

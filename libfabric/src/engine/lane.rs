@@ -43,6 +43,8 @@ pub(crate) struct Lane {
     pub(super) is_dead: bool,
     /// A transmit has ended without the provider taking it.
     pub(super) has_given_up: bool,
+    /// The provider has said that it lacks `fi_cancel`.
+    pub(crate) cannot_cancel: bool,
     /// Messages that have been claimed, and for which the provider has taken no receive or discard.
     pub(super) claimed: usize,
     /// The backlog, by peer; receives have one line.
@@ -77,6 +79,7 @@ impl Lane {
             refusal: None,
             is_dead: false,
             has_given_up: false,
+            cannot_cancel: false,
             claimed: 0,
             lines: IntMap::default(),
             spare_line: VecDeque::new(),

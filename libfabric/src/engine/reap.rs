@@ -29,7 +29,11 @@ impl State {
     /// Gives the backlog a turn, and records a batch of completions. True if anything moved.
     #[inline]
     pub(crate) fn poll(&mut self) -> bool {
-        let advanced = !self.is_clear() && self.advance_backlog();
+        let advanced = match self.is_clear() {
+            true => false,
+            false if self.is_unbound() => return false,
+            false => self.advance_backlog(),
+        };
         if self.reports_sources { self.read_with_sources() | advanced } else { self.read::<false>() | advanced }
     }
 

@@ -253,6 +253,7 @@ impl State {
         if self.slot(index).verb.is_receive() && !self.lane(lane).is_dead {
             // SAFETY: the endpoint is open and serialized. The outcome, if any, comes as a completion.
             let code = unsafe { sys::fi_cancel(self.lane(lane).setup.ep.cast(), context) };
+            self.lane(lane).cannot_cancel |= code == -sys::FI_ENOSYS as isize;
             let info = &self.lane(lane).setup.info;
             if code == 0 && info.quirks().shared_receive_has_no_queue && info.receive_contexts().is_none() {
                 let error = self.cancellation(index);

@@ -25,7 +25,8 @@ pub(crate) struct State {
     /// Of one completion entry, in bytes.
     pub(super) entry_size: usize,
     pub(super) reports_sources: bool,
-    /// How many reasons there are to leave the short way: backlogs, open batches, and lanes that refuse.
+    /// How many reasons there are to leave the short way: backlogs, open batches, lanes that refuse, and never having
+    /// had a lane.
     pub(super) detours: usize,
     pub(super) slots: Vec<Slot>,
     pub(super) first_free: u32,
@@ -75,7 +76,7 @@ impl State {
             cq: fid.raw(),
             entry_size,
             reports_sources: false,
-            detours: 0,
+            detours: 1,
             slots: Vec::new(),
             first_free: NONE,
             deferred: Vec::new(),
@@ -119,10 +120,17 @@ impl State {
 
     pub(crate) fn add_lane(&mut self, setup: LaneSetup, sink: iovec) -> u32 {
         self.reports_sources |= setup.reports_sources;
+        self.detours -= usize::from(self.is_unbound());
         let index = self.lanes.iter().position(Option::is_none).unwrap_or(self.lanes.len());
         self.lanes.resize_with(self.lanes.len().max(index + 1), || None);
         self.lanes[index] = Some(Lane::new(setup, sink));
         index as u32
+    }
+
+    /// The manual forbids reading such a queue, and opx crashes on it.
+    #[inline(always)]
+    pub(super) fn is_unbound(&self) -> bool {
+        self.lanes.is_empty()
     }
 
     pub(crate) fn lane(&mut self, index: u32) -> &mut Lane {

@@ -110,7 +110,7 @@ impl<M: Threading> PortInner<M> {
         if !(1..=TAIL).contains(&buffer_len) {
             return Err(Error::invalid(format!("an inbox's buffer has from 1 to {TAIL} bytes, not {buffer_len}")));
         }
-        Ok(Layout { longest, prefix: self.limits.prefix, full_at: buffer_len })
+        Ok(Layout { longest, prefix: self.limits.of_verb(Verb::Receive).prefix, full_at: buffer_len })
     }
 
     /// Opens a mailbox of `count` multi-receive buffers.

@@ -22,9 +22,7 @@ pub(crate) struct Limits {
     pub(super) remote_pieces: usize,
     /// How many transmits `try_post` may have under way, if the provider itself never refuses one.
     pub(super) most_tried: Option<usize>,
-    /// Bytes that the provider needs before each message.
-    pub(super) prefix: usize,
-    /// The bits that mark the messages of collectives. The provider takes the context of any such for its own.
+    /// The bits that the provider lacks, or that mark the messages of collectives, whose contexts it takes for its own.
     pub(super) reserved_tags: u64,
     pub(super) takes_masks: bool,
     pub(super) needs_registration: bool,
@@ -48,6 +46,8 @@ pub(super) struct VerbLimits {
     pub(super) is_available: bool,
     pub(super) longest: usize,
     pub(super) pieces: usize,
+    /// What the provider needs before each message.
+    pub(super) prefix: usize,
 }
 
 fn caps_for(verb: Verb) -> Caps {
@@ -71,6 +71,16 @@ fn breaks_fetching(info: &Info, verb: Verb) -> bool {
     matches!(verb, Verb::FetchAtomic | Verb::CompareAtomic) && info.quirks().breaks_on_fetching_atomics
 }
 
+fn has_collective_tags(info: &Info) -> bool {
+    info.quirks().has_software_collectives && info.caps().contains(Caps::COLLECTIVE)
+}
+
+fn reserved_tags(info: &Info) -> u64 {
+    // From libfabric 2.0 the smallest values name formats (`FI_TAG_MPI`, `FI_TAG_CCL`), and are no masks.
+    let lacking = if info.tag_format() > 2 { !(u64::MAX >> info.tag_format().leading_zeros()) } else { 0 };
+    lacking | u64::from(has_collective_tags(info)) << 63
+}
+
 impl Limits {
     /// `caps` are those of `info` that this endpoint has.
     ///
@@ -79,10 +89,8 @@ impl Limits {
     pub(super) unsafe fn of(ep: *mut sys::fid_ep, info: &Info, caps: Caps) -> Self {
         let (mode, quirks) = (info.mode(), info.quirks());
         let caps = if breaks_tags(info) { caps - Caps::TAGGED } else { caps };
-        let prefix = if mode.contains(Mode::MSG_PREFIX) { info.limit(Limit::MessagePrefixSize) } else { 0 };
         let needs_registration = info.mr_mode().contains(MrMode::LOCAL);
         let needs_real_contexts = mode.intersects(Mode::CONTEXT | Mode::CONTEXT2);
-        let reserved_tags = u64::from(quirks.has_software_collectives && info.caps().contains(Caps::COLLECTIVE)) << 63;
         let ask = |option: EndpointOption<usize>, stated: usize| {
             // SAFETY: the caller's contract.
             unsafe { option.get(ep.cast()) }.map_or(stated, |own| own.min(stated))
@@ -110,10 +118,11 @@ impl Limits {
             let is_request = verb.is_atomic() && quirks.cannot_close_on_request;
             let really_injects = own_size > 0 && !quirks.cannot_close_on_inject && !is_request;
             let inject_below = if inject_size > 0 { inject_size + 1 } else { 0 };
+            let has_prefix = mode.contains(Mode::MSG_PREFIX) && (verb.is_receive() || !info.sends_without_prefix());
+            let prefix = if has_prefix { info.limit(Limit::MessagePrefixSize) } else { 0 };
             let is_used_up = verb.is_receive() && mode.contains(Mode::RX_CQ_DATA);
             let is_rationed = !verb.is_receive() && quirks.drops_transmits_when_full;
             let is_short = !is_rationed && prefix == 0 && !needs_real_contexts && !is_used_up && !verb.is_atomic();
-            let is_short = is_short && !(reserved_tags != 0 && caps_for(verb).contains(Caps::TAGGED));
             let directed = match verb {
                 Verb::TaggedReceive => Caps::DIRECTED_RECV | Caps::TAGGED_DIRECTED_RECV,
                 _ if quirks.ignores_untagged_source => Caps::empty(),
@@ -132,6 +141,7 @@ impl Limits {
                 pieces: info
                     .limit(if verb.is_receive() { Limit::ReceiveIovLimit } else { Limit::TransmitIovLimit })
                     .max(1),
+                prefix,
             }
         });
         let data_bits = 8 * info.limit(Limit::ImmediateDataSize).min(8) as u32;
@@ -143,9 +153,8 @@ impl Limits {
             largest_data,
             remote_pieces,
             most_tried,
-            prefix,
             takes_masks: !quirks.mixes_up_masks,
-            reserved_tags,
+            reserved_tags: reserved_tags(info),
             needs_registration,
             needs_real_contexts,
         }
@@ -222,8 +231,12 @@ impl Limits {
             () if spec.ignore != 0 && !self.takes_masks => {
                 lacks("cannot ignore bits of a tag: before libfabric 1.22, receives then take the wrong messages")
             }
-            () if spec.tag & self.reserved_tags != 0 => {
+            () if spec.tag >> 63 != 0 && has_collective_tags(info) => {
                 Err(Error::invalid(format!("tag {:#x} has bit 63, which {provider} keeps for collectives", spec.tag)))
+            }
+            () if spec.tag & self.reserved_tags != 0 => {
+                let (tag, bits) = (spec.tag, self.reserved_tags.count_zeros());
+                Err(Error::invalid(format!("tag {tag:#x} is wider than the {bits} bits that {provider} matches")))
             }
             () if spec.has(sys::FI_MULTICAST) && verb != Verb::Send => lacks("sends no tagged message to a group"),
             () if spec.has(sys::FI_FENCE) && !info.caps().contains(Caps::FENCE) => {

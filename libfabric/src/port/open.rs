@@ -125,6 +125,11 @@ impl<M: Threading> Bindings<M> {
         if info.caps().contains(Caps::TAGGED) && !queues[1].0.has_tags {
             return Err(Error::invalid("the endpoint has FI_TAGGED, so its domain must have that too"));
         }
+        let is_remote = info.caps().intersects(Caps::RMA | Caps::ATOMIC);
+        if is_remote && info.quirks().reports_on_receive_queue && !queues[0].0.is(&queues[1].0) {
+            let provider = info.provider();
+            return Err(Error::unsupported(format!("with FI_RMA or FI_ATOMIC, {provider} needs one queue, not two")));
+        }
         let counters = self.counters.iter().map(|(counter, _)| counter.0.lock.group());
         let counters = counters.chain(self.sharing.transmit.iter().map(|shared| shared.lock.group()));
         if !own.fid.locks().join(&queues.iter().map(|queue| queue.0.group()).chain(counters).collect::<Vec<_>>()) {
@@ -277,7 +282,9 @@ impl<M: Threading> Port<M> {
         member.iter().try_for_each(neighbours::add_endpoint)?;
         count_sharer(domain, &info);
 
-        let has_room = info.limit(Limit::ReceiveIovLimit) > 1 && !limits.needs_registration;
+        // The list that ends in the sink is on the stack.
+        let takes_list = info.limit(Limit::ReceiveIovLimit) > 1 && !info.mode().contains(Mode::ASYNC_IOV);
+        let has_room = takes_list && !limits.needs_registration;
         let mapping = (info.quirks().mishandles_truncation && has_room).then(sink).flatten();
         if let Some(member) = member.as_mut().filter(|_| info.quirks().discards_into_sender) {
             member.final_poll = Some(super::unread::final_poll(&fid, &queues[1].0.fid, &limits, mapping));

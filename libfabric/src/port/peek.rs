@@ -86,7 +86,8 @@ impl<M: Threading> PortInner<M> {
     /// Starts to get rid of the message of an unspent claim of this port. The process must be usable.
     pub(crate) fn discard(&self, claim: Token, message: &Report) -> Result<()> {
         let (queue, spec) = (&self.receive.queue, Spec::claimed(message.tag));
-        if message.len <= self.info.inject_size() && !self.info.quirks().discards_into_sender {
+        let can_discard = !self.info.quirks().discards_into_sender && !self.info.quirks().has_no_discard;
+        if message.len <= self.info.inject_size() && can_discard {
             let spec = Spec { flags: spec.flags | sys::FI_DISCARD, ..spec };
             return queue.with(|state| {
                 let token = self.post_without_buffer(state, &spec, Role::Peek, Some(claim))?;

@@ -198,7 +198,12 @@ impl<M: Threading> Bindings<M> {
         };
         match self.sharing.part {
             Part::SharedReceive if queue.0.domain.0.quirks().shared_receive_has_no_queue => return Ok(()),
-            Part::SharedReceive => return bind(&queue.0.fid, sys::FI_RECV),
+            // tcp needs this binding, but the manual has none, and nor has verbs.
+            Part::SharedReceive => {
+                let is_needless = |error: &Error| error.code() == Some(libc::ENOSYS);
+                return bind(&queue.0.fid, sys::FI_RECV)
+                    .or_else(|error| is_needless(&error).then_some(()).ok_or(error));
+            }
             Part::Transmit if self.is_selective => bind(&queue.0.fid, sys::FI_TRANSMIT | sys::FI_SELECTIVE_COMPLETION),
             Part::Transmit => bind(&queue.0.fid, sys::FI_TRANSMIT),
             Part::Receive | Part::Endpoint => bind(&queue.0.fid, sys::FI_RECV),

@@ -55,7 +55,7 @@ impl<M: Threading> PortInner<M> {
         let must_register = self.limits.needs_registration && !spec.has(sys::FI_INJECT);
         // SAFETY: the caller's contract.
         let is_unregistered = must_register && segments.iter().any(|each| unsafe { each.registration() }.is_none());
-        let must_copy = self.limits.prefix > 0
+        let must_copy = self.limits.of_verb(verb).prefix > 0
             || matches!(verb, Verb::FetchAtomic | Verb::CompareAtomic)
             || (count > 1 && (verb.is_atomic() || spec.has(sys::FI_INJECT)));
         let leaves_no_room_for_sink =
@@ -140,7 +140,7 @@ impl<M: Threading> PortInner<M> {
         segments: &Segments<M>,
         extra: &mut Option<Box<Extra>>,
     ) -> Result<Piece> {
-        let (verb, prefix) = (spec.verb, self.limits.prefix);
+        let (verb, prefix) = (spec.verb, self.limits.of_verb(spec.verb).prefix);
         let len =
             segments.byte_len().min(if verb.is_receive() { self.limits.of_verb(verb).longest } else { usize::MAX });
         let (room, results) = match verb {

@@ -96,6 +96,7 @@ impl<M: Threading> PortInner<M> {
             && (!verb.is_receive() || spec.peer.is_none() || limits.is_directed)
             && (!verb.is_rma() || (len <= spec.window.len && spec.window.access.contains(access_for(spec))))
             && (spec.ignore == 0 || self.limits.takes_masks)
+            && (spec.tag | spec.ignore) & self.limits.reserved_tags == 0
             && ((verb != Verb::Read && !spec.has(sys::FI_DELIVERY_COMPLETE)) || len > 0)
             && self.process.is_surely_usable();
         if !is_short {
@@ -175,11 +176,11 @@ impl<M: Threading> PortInner<M> {
             return Err(Error::invalid("`post_counted` needs an endpoint that was opened with `selective_completion`"));
         }
         // The inject calls take no other flag, and have no room for a prefix.
-        let is_plain =
-            !spec.has(LEVELS | sys::FI_FENCE | sys::FI_TRIGGER) && self.limits.prefix == 0 && shape.is_none();
+        let limits = self.limits.of_verb(spec.verb);
+        let is_plain = !spec.has(LEVELS | sys::FI_FENCE | sys::FI_TRIGGER) && limits.prefix == 0 && shape.is_none();
         // Nor do they say when their place in the provider's queue is free again.
         let is_plain = is_plain && !self.info.quirks().drops_transmits_when_full;
-        let is_plain = is_plain && self.limits.of_verb(spec.verb).really_injects;
+        let is_plain = is_plain && limits.really_injects;
         let is_plain = is_plain && !(spec.verb.is_atomic() && spec.has(sys::FI_REMOTE_CQ_DATA));
         spec.flags &= !if spec.has(sys::FI_INJECT) && is_plain { sys::FI_MORE } else { sys::FI_INJECT };
 
@@ -310,7 +311,7 @@ impl<M: Threading> PortInner<M> {
         let mut request = self.request(spec, first);
         request.sinks &= !is_on_device && rest.len() + 1 < limits.pieces;
         if spec.verb.is_receive() {
-            request.len = request.len.min(limits.longest.saturating_add(self.limits.prefix));
+            request.len = request.len.min(limits.longest.saturating_add(limits.prefix));
         }
         let has_windows = matches!(shape, Some(Shape::Scattered(_) | Shape::Pages { .. }));
         if rest.is_empty() && !has_windows && (first.len <= limits.longest || !spec.verb.is_rma()) {

@@ -60,7 +60,8 @@ impl<'a, B: SendBuffer<M>, M: Threading> SendBuilder<'a, B, M> {
         Self(Draft { port, buffer, spec, shape: Some(Shape::Group(group)) })
     }
 
-    /// Makes it a tagged message, which only a receive for this tag takes.
+    /// Makes it a tagged message, which only a receive for this tag takes. A tag that is wider than
+    /// [`Info::tag_format`](crate::Info::tag_format) is refused.
     #[doc(alias = "fi_tsend")]
     #[inline(always)]
     pub fn tag(mut self, tag: u64) -> Self {

@@ -160,7 +160,7 @@ impl<M: Threading> Switchboard<M> {
             return self.stragglers.lock().push(straggler);
         }
         port.shut(&Error::disconnected());
-        port.cancel_receives();
+        end_receives(port);
     }
 
     /// Cancels the receives that have found no message in time. True if some are still looking.
@@ -173,12 +173,21 @@ impl<M: Threading> Switchboard<M> {
             if receives != straggler.receives {
                 (straggler.receives, straggler.since) = (receives, Instant::now());
             } else if !receives.is_empty() && straggler.since.elapsed() > LAST_CALL {
-                port.cancel_receives();
+                end_receives(&port);
             }
             true
         });
         self.stragglers.lock().append(&mut stragglers);
         is_looking
+    }
+}
+
+/// For a connection whose peer has gone. Without `fi_cancel`, as on verbs, only closing ends them.
+fn end_receives<M: Threading>(port: &PortInner<M>) {
+    port.cancel_receives();
+    if port.receive.queue.briefly(|state| state.lane(port.receive.lane).cannot_cancel) {
+        port.shut(&Error::disconnected());
+        port.close();
     }
 }
 
