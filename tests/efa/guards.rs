@@ -2,7 +2,8 @@
 
 use crate::simulator::{DEVICE_RDMA, case, fail, in_child, info, posted, simulated, since};
 use libfabric::{
-    Access, Caps, Domain, Endpoint, ErrorKind, Event, Info, Limit, Memory, MemoryRegion, Mode, RemoteRegion, Version,
+    Access, Caps, CompletionQueue, Domain, Endpoint, EndpointOption, ErrorKind, Event, Info, Limit, Memory,
+    MemoryRegion, Mode, RemoteRegion, Version, atomic,
 };
 use std::{os::unix::net::UnixDatagram, time::Instant};
 use support::{LONG, Pair, SHORT, TestResult, assert_contains, assert_fails, pattern};
@@ -110,7 +111,7 @@ fn a_batch_that_ends_at_a_neighbour_reaches_the_other_host() -> TestResult {
     // The fork is over by the time that this arrives.
     let mut address = [0; 256];
     let len = ours.recv(&mut address)?;
-    let pair = Pair::open(&info(Caps::MSG))?;
+    let pair = neighbours_with(Caps::MSG)?;
     greet(&pair)?;
     let far = pair.a.insert(&libfabric::Address::from_bytes(&address[..len])?)?;
     pair.a.send(far, b"hello").post()?.wait_timeout(LONG)?;
@@ -132,6 +133,102 @@ fn a_batch_can_be_longer_than_the_queue(info: &Info) -> TestResult {
     let reversed = (0..count).map(|page| (page, count - 1 - page));
     pair.a.write_pages(pair.to_b, source.slice(..)?, &region.remote(), 1, reversed).post()?.wait_timeout(LONG)?;
     poll_until(&pair, || region.memory().to_vec(..).unwrap().into_iter().eq((0..count).rev()));
+    Ok(())
+}
+
+#[test]
+fn neighbours() {
+    simulated(|| {
+        case(&[SHM], an_atomic_is_no_longer_than_shm_takes);
+        case(&[SHM], an_endpoint_that_has_closed_is_not_inserted);
+        case(&[SHM], a_long_reply_arrives_or_its_way_is_refused);
+        case(&[SHM], neighbours_close_in_any_order_over_unread_messages);
+        case(&[SHM], a_neighbour_that_has_gone_takes_no_other_peers_place);
+    });
+}
+
+/// Only `a` has peers, `b` and itself: from 2.4, efa allows no more while shm is on.
+fn one_way(a: Endpoint, b: Endpoint) -> libfabric::Result<Pair> {
+    let (to_a, to_b) = (a.insert(&a.address()?)?, a.insert(&b.address()?)?);
+    Ok(Pair { domain: a.domain().clone(), a, b, to_a, to_b })
+}
+
+fn neighbours_with(caps: Caps) -> libfabric::Result<Pair> {
+    let domain = Domain::open(&info(caps))?;
+    one_way(Endpoint::open(&domain)?, Endpoint::open(&domain)?)
+}
+
+fn an_atomic_is_no_longer_than_shm_takes() -> TestResult {
+    let Pair { a, b, to_b, .. } = neighbours_with(Caps::ATOMIC)?;
+    let (fetched, compared) =
+        (a.fetch_atomic_limit::<u64>(atomic::Sum)?, a.compare_atomic_limit::<u64>(atomic::IfEqual)?);
+    assert_eq!([a.atomic_limit::<u64>(atomic::Sum)?, fetched, compared], [512, 512, 256]);
+    let region = MemoryRegion::new(&b, &Memory::<u64>::zeroed(1024)?, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
+    let remote = &region.remote();
+    assert_fails(a.atomic(to_b, atomic::Sum, vec![1; 513], remote).wait(), ErrorKind::InvalidInput, "at most 4096");
+    assert_eq!(a.fetch_atomic(to_b, atomic::Sum, vec![1; fetched], remote).wait()?, vec![0; fetched]);
+    let ones = vec![1; compared];
+    assert_eq!(a.compare_atomic(to_b, atomic::IfEqual, &ones, vec![2; compared], remote).wait()?, ones);
+    Ok(())
+}
+
+fn an_endpoint_that_has_closed_is_not_inserted() -> TestResult {
+    let domain = Domain::open(&info(Caps::MSG))?;
+    let (endpoint, closed) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?.address()?);
+    assert_fails(endpoint.insert(&closed), ErrorKind::Unreachable, "has closed");
+    Ok(())
+}
+
+fn a_long_reply_arrives_or_its_way_is_refused() -> TestResult {
+    let reply = |pair: &Pair, from: &Endpoint, to_a| -> TestResult {
+        let incoming = pair.a.recv(vec![0u8; 100_000]).post()?;
+        from.send(to_a, pattern(100_000, 1)).post()?.wait_timeout(LONG)?;
+        assert!(incoming.wait_timeout(LONG)?.message() == pattern(100_000, 1));
+        Ok(())
+    };
+    let pair = neighbours_with(Caps::MSG)?;
+    greet(&pair)?;
+    reply(&pair, &pair.a, pair.to_a)?;
+    if !since(2, 4) {
+        return reply(&pair, &pair.b, pair.b.insert(&pair.a.address()?)?);
+    }
+    assert_fails(pair.b.insert(&pair.a.address()?), ErrorKind::Unsupported, "FI_EFA_ENABLE_SHM_TRANSFER=0");
+
+    let open = || {
+        let domain = Domain::open(&info(Caps::MSG))?;
+        Endpoint::builder(&domain).option(EndpointOption::SHARED_MEMORY_PERMITTED, false).open()
+    };
+    greet(&Pair::of(open()?, open()?)?)
+}
+
+fn neighbours_close_in_any_order_over_unread_messages() -> TestResult {
+    for is_sender_first in [true, false] {
+        let domain = Domain::open(&info(Caps::MSG))?;
+        let queue = CompletionQueue::open(&domain)?;
+        let open = || Endpoint::builder(&domain).queue(&queue).open();
+        let Pair { a, b, to_b, .. } = one_way(open()?, open()?)?;
+        for _ in 0..3 {
+            a.send(to_b, vec![1u8; 1000]).post()?.wait_timeout(LONG)?;
+        }
+        domain.progress()?;
+        drop(if is_sender_first { [a, b] } else { [b, a] });
+    }
+    greet(&neighbours_with(Caps::MSG)?)
+}
+
+fn a_neighbour_that_has_gone_takes_no_other_peers_place() -> TestResult {
+    let (ours, theirs) = UnixDatagram::pair()?;
+    let report =
+        || Ok(theirs.send(&Endpoint::open(&Domain::open(&info(Caps::MSG))?)?.address()?.to_bytes()).map(drop)?);
+    assert!(in_child(&[], report).success());
+    let mut address = [0; 256];
+    let len = ours.recv(&mut address)?;
+    let endpoint = Endpoint::open(&Domain::open(&info(Caps::MSG))?)?;
+    assert_fails(
+        endpoint.insert(&libfabric::Address::from_bytes(&address[..len])?),
+        ErrorKind::Unreachable,
+        "has closed",
+    );
     Ok(())
 }
 
@@ -273,7 +370,7 @@ fn a_close_gives_back_only_what_is_out_of_reach() -> TestResult {
 }
 
 fn a_neighbour_can_close_while_shm_is_on() -> TestResult {
-    let pair = Pair::open(&info(Caps::MSG))?;
+    let pair = if since(2, 4) { neighbours_with(Caps::MSG) } else { Pair::open(&info(Caps::MSG)) }?;
     greet(&pair)?;
     assert_eq!(posted(0, c"packets"), 0);
     let Pair { domain, a, b, to_a, to_b } = pair;
@@ -281,7 +378,7 @@ fn a_neighbour_can_close_while_shm_is_on() -> TestResult {
     let unanswered = a.send(to_b, pattern(100_000, 4)).post()?;
     drop(a);
     let late = b.recv(vec![0u8; 100_000]).post()?;
-    let reply = b.send(to_a, vec![1u8; 8]).post()?;
+    let reply = (!since(2, 4)).then(|| b.send(to_a, vec![1u8; 8]).post()).transpose()?;
     let kept = unanswered.wait_timeout(LONG).map_or_else(|failed| failed.into_buffer(), Some).map(|mut buffer| {
         buffer.fill(0xee);
         buffer
@@ -305,7 +402,8 @@ fn queries() {
 fn a_query_that_misses_does_not_disturb_another_thread() -> TestResult {
     let info = info(Caps::MSG | Caps::RMA);
     let write_often = || {
-        let pair = Pair::open(&info)?;
+        let domain = Domain::open(&info)?;
+        let pair = one_way(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
         let region = MemoryRegion::new(&pair.b, &Memory::<u8>::zeroed(8)?, Access::REMOTE_WRITE)?;
         (0..2000).try_for_each(|_| pair.a.write(pair.to_b, b"x", &region.remote()).wait().map(drop))?;
         Ok::<(), libfabric::Error>(())

@@ -195,7 +195,7 @@ fn an_injected_atomic_has_its_operands_copied_and_is_applied_once() {
         }
         let region = exposed(&b, vec![0_u64; fitting + 1])?;
         let too_long = a.atomic(to_b, Sum, vec![1; fitting + 1], &region.remote()).inject().wait();
-        assert_fails(too_long, ErrorKind::InvalidInput, "bytes to inject");
+        assert_fails(too_long, ErrorKind::InvalidInput, &format!("at most {} bytes", info.inject_size()));
         Ok(())
     });
 }

@@ -4,6 +4,7 @@ use crate::{
     held::Held,
     ledger::{Id, Lent},
     oracle::{HALF, Job, NOISE, Node, Oracle, UNTAGGED},
+    uses_shm,
 };
 use fastrand::Rng;
 use libfabric::*;
@@ -98,8 +99,8 @@ impl<M: Threading> World<M> {
             oracle: Oracle {
                 expects_errors,
                 loses_early_data: loses_early_data(info),
-                stalls_on_refusal: info.provider() == "shm" && version() < Version::new(1, 22),
-                stalls_behind_transmits: info.provider() == "shm" && version() < Version::new(2, 6),
+                stalls_on_refusal: uses_shm(info) && version() < Version::new(1, 22),
+                stalls_behind_transmits: uses_shm(info) && version() < Version::new(2, 6),
                 ..Oracle::default()
             },
             info: info.clone(),
@@ -191,9 +192,10 @@ impl<M: Threading> World<M> {
         if self.random.bool() { drop((endpoint, inbox)) } else { drop((inbox, endpoint)) }
     }
 
-    /// What `from` calls `to`. Each knows the other first, as the manual advises for shm.
+    /// What `from` calls `to`. Each knows the other first, as the manual advises for shm, unless efa refuses that.
     pub fn peer(&mut self, from: Node, to: Node) -> Option<Peer> {
-        for (a, b) in [(to, from), (from, to)] {
+        let is_one_way = self.info.provider() == "efa" && uses_shm(&self.info) && version() >= Version::new(2, 4);
+        for (a, b) in [(to, from), (from, to)].into_iter().skip(is_one_way.into()) {
             if let (Some(own), Some(other)) = (self.members.get(&a), self.members.get(&b))
                 && !own.peers.contains_key(&b)
             {

@@ -101,7 +101,9 @@ impl<M: Threading> AddressVector<M> {
             })
         };
         match vector.tether {
-            Some(_) => neighbours::inserting(vector.id, address.as_raw_bytes(), insert),
+            Some(_) => {
+                neighbours::inserting(vector.id, address.as_raw_bytes(), vector.domain.0.quirks().borrows_shm, insert)
+            }
             None => insert(false),
         }
     }

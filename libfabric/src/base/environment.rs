@@ -102,7 +102,7 @@ const RULES: [Rule; 9] = [
     Rule::new(
         "FI_EFA_USE_DEVICE_RDMA",
         (1, 10),
-        |value| asks_for_device_rdma(value) && verbs::efa_devices().iter().any(|(_, rdma)| !rdma.read),
+        |value| asks_for_device_rdma(value) && verbs::efa_devices().iter().any(|device| !device.rdma.read),
         "the EFA device has no RDMA read, so unset it",
     ),
     Rule::new(

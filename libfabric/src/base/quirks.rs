@@ -39,6 +39,8 @@ pub(crate) struct Quirks {
     pub(crate) needs_live_peers: bool,
     /// An endpoint is a file of its name, and from 2.x enabling one crashes if that cannot be made.
     pub(crate) names_files: bool,
+    /// It hands the traffic of its host to an shm endpoint of its own, and so shares many of the faults of that.
+    pub(crate) borrows_shm: bool,
     /// An endpoint crashes on a long reply from a peer whose mapping it was lent, if it spoke first.
     pub(crate) mislocates_neighbours: bool,
     /// `fi_av_insert` takes the characters of a string address, where the manual has a pointer to them.
@@ -93,6 +95,8 @@ pub(crate) struct Quirks {
     pub(crate) has_no_tags_on_connections: bool,
     /// It accepts `FI_MATCH_COMPLETE`, and completes earlier.
     pub(crate) ignores_match_complete: bool,
+    /// It hands a neighbour's atomic to shm, which overruns its stack on more than so many bytes, or half to compare.
+    pub(crate) longest_atomic: Option<usize>,
     /// It refuses or drops an atomic's immediate data.
     pub(crate) has_no_data_on_atomics: bool,
     /// An atomic that completes on delivery, and does not fetch, frees a buffer twice; later transfers then mix.
@@ -226,7 +230,8 @@ impl Quirks {
             blames_first_peer: shm && before(1, 22),
             needs_live_peers: shm,
             names_files: shm,
-            mislocates_neighbours: shm && !before(2, 4),
+            borrows_shm: efa && has_shm,
+            mislocates_neighbours: has_shm && !before(2, 4),
             takes_strings_in_place: software || provider.contains("lnx"),
             misreports_sources: rxd,
             most_peers: rxd.then_some(1024),
@@ -253,6 +258,7 @@ impl Quirks {
             mixes_up_masks: shm && before(1, 22),
             has_no_tags_on_connections: tcp,
             ignores_match_complete: !(cxi || core == "ucx"),
+            longest_atomic: (efa && has_shm).then_some(4096),
             has_no_data_on_atomics: shm || rxm || rxd || efa,
             // efa hands a neighbour's atomics to shm.
             breaks_on_delivered_atomics: (shm || efa) && before(2, 6),
@@ -302,7 +308,7 @@ impl Quirks {
             largest_threshold: sockets.then_some(i32::MAX as u64),
             deadlocks_on_own_sends: sockets,
 
-            discards_into_sender: shm && !before(1, 21) && before(2, 5),
+            discards_into_sender: has_shm && !before(1, 21) && before(2, 5),
             lends_mappings: has_shm,
             cannot_close_reachable_regions: efa && !efa_direct,
             uses_closed_regions_above: (has_shm && !before(1, 22)).then_some(32 << 10),

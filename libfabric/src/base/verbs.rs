@@ -72,15 +72,26 @@ struct DeviceAttributes {
 
 /// The abilities of the EFA device called `name`, if there is one. Asking does not initialise libfabric.
 pub fn efa_rdma(name: &str) -> Option<Rdma> {
-    efa_devices().iter().find(|(other, _)| other == name).map(|&(_, rdma)| rdma)
+    efa_devices().iter().find(|device| device.name == name).map(|device| device.rdma)
 }
 
-pub(crate) fn efa_devices() -> &'static [(String, Rdma)] {
-    static DEVICES: PerProcess<OnceLock<Vec<(String, Rdma)>>> = PerProcess::new();
+/// Whether the endpoint with this address is on an EFA device of this host.
+pub(crate) fn is_efa_neighbour(address: &[u8]) -> bool {
+    efa_devices().iter().filter_map(|device| device.gid).any(|gid| address.starts_with(bytemuck::bytes_of(&gid)))
+}
+
+pub(crate) struct Device {
+    pub(crate) name: String,
+    pub(crate) rdma: Rdma,
+    gid: Option<[u64; 2]>,
+}
+
+pub(crate) fn efa_devices() -> &'static [Device] {
+    static DEVICES: PerProcess<OnceLock<Vec<Device>>> = PerProcess::new();
     DEVICES.get().map_or(&[], |devices| devices.get_or_init(|| query_devices().unwrap_or_default()))
 }
 
-fn query_devices() -> Option<Vec<(String, Rdma)>> {
+fn query_devices() -> Option<Vec<Device>> {
     type Object = *mut c_void;
     let list = function!(c"ibv_get_device_list": unsafe extern "C" fn(*mut c_int) -> *mut Object)?;
     let free_list = function!(c"ibv_free_device_list": unsafe extern "C" fn(*mut Object))?;
@@ -88,17 +99,23 @@ fn query_devices() -> Option<Vec<(String, Rdma)>> {
     let open = function!(c"ibv_open_device": unsafe extern "C" fn(Object) -> Object)?;
     let close = function!(c"ibv_close_device": unsafe extern "C" fn(Object) -> c_int)?;
     let query = function!(c"efadv_query_device": unsafe extern "C" fn(Object, *mut DeviceAttributes, u32) -> c_int)?;
+    let query_gid = function!(c"ibv_query_gid": unsafe extern "C" fn(Object, u8, c_int, *mut [u64; 2]) -> c_int)?;
     let describe = |&device: &Object| {
-        let mut attributes = DeviceAttributes::default();
+        let (mut attributes, mut gid) = (DeviceAttributes::default(), [0; 2]);
         // SAFETY: the device is on a live list, and is open for the query, which refuses other vendors' devices.
-        let (code, name) = unsafe {
+        let (code, name, has_gid) = unsafe {
             let context = Some(open(device)).filter(|context| !context.is_null())?;
             let code = query(context, &mut attributes, size_of::<DeviceAttributes>() as u32);
+            let has_gid = query_gid(context, 1, 0, &mut gid) == 0;
             close(context);
-            (code, c_text::copy(name(device))?)
+            (code, c_text::copy(name(device))?, has_gid)
         };
         let [read, write, unsolicited_write] = [0, 3, 4].map(|bit| attributes.caps >> bit & 1 == 1);
-        (code == 0).then_some((name, Rdma { read, write, unsolicited_write }))
+        (code == 0).then_some(Device {
+            name,
+            rdma: Rdma { read, write, unsolicited_write },
+            gid: has_gid.then_some(gid),
+        })
     };
     let mut count = 0;
     // SAFETY: a list that is not null has `count` devices, and is freed after they are described.

@@ -111,6 +111,11 @@ impl Limits {
             let longest = ask(longest, info.max_message_size()).clamp(1, isize::MAX as usize);
             let is_capped = verb == Verb::Send && quirks.overruns_multi_receive;
             let longest = if is_capped { longest.min(super::inbox::TAIL) } else { longest };
+            let longest = match (verb, quirks.longest_atomic) {
+                (Verb::CompareAtomic, Some(most)) => longest.min(most / 2),
+                (Verb::Atomic | Verb::FetchAtomic, Some(most)) => longest.min(most),
+                _ => longest,
+            };
             let injects = matches!(verb, Verb::Send | Verb::TaggedSend | Verb::Write | Verb::Atomic);
             let own_size = if injects { ask(inject, info.inject_size()) } else { 0 };
             // A provider that injects only messages still takes a write of the stated size, as a plain one.

@@ -15,9 +15,9 @@ use crate::{
     base::{
         error::{Error, Result, check},
         fid::{Fid, Locking},
-        neighbours::{self, Confinement, Member},
+        neighbours::{self, Borrowed, Confinement, Member},
         process::Process,
-        signals,
+        shm_file, signals,
         threading::{Handle, Threading, clone_handle, contain},
     },
     completion::{CompletionQueue, Counted, Counter},
@@ -196,9 +196,16 @@ impl<M: Threading> Bindings<M> {
         let (tether, vector) = (domain.0.tether.as_ref()?, self.vector.as_ref()?.0.id);
         let drivers =
             queues.iter().map(|queue| &queue.0.tether).chain(self.counters.iter().map(|(each, _)| &each.0.tether));
+        let quirks = domain.0.quirks();
+        let borrowed = quirks.borrows_shm.then(|| shm_file::behind_efa(name.as_raw_bytes())).flatten();
         Some(Member {
             name: name.as_raw_bytes().into(),
-            is_file: domain.0.quirks().names_files,
+            is_file: quirks.names_files,
+            borrowed: borrowed.map(|file| Borrowed {
+                file,
+                crashes_on_replies: quirks.mislocates_neighbours,
+                must_outlast_receivers: quirks.discards_into_sender,
+            }),
             vector,
             drivers: drivers.flatten().map(Arc::downgrade).collect(),
             confinement: (!M::SHARED).then(|| Confinement::to_this_thread(tether)),
@@ -286,7 +293,7 @@ impl<M: Threading> Port<M> {
         let takes_list = info.limit(Limit::ReceiveIovLimit) > 1 && !info.mode().contains(Mode::ASYNC_IOV);
         let has_room = takes_list && !limits.needs_registration;
         let mapping = (info.quirks().mishandles_truncation && has_room).then(sink).flatten();
-        if let Some(member) = member.as_mut().filter(|_| info.quirks().discards_into_sender) {
+        if let Some(member) = member.as_mut().filter(|member| member.is_file && info.quirks().discards_into_sender) {
             member.final_poll = Some(super::unread::final_poll(&fid, &queues[1].0.fid, &limits, mapping));
         }
         let sink = iovec {

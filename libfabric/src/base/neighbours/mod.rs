@@ -4,6 +4,10 @@
 //! is *parked* instead, and closed once nothing can progress any endpoint of its circle. A circle is a set of address
 //! vectors, linked by holding the names of each other's endpoints.
 
+mod borrowed;
+
+pub(crate) use borrowed::Borrowed;
+
 use super::{
     error::{Error, Result},
     fid::Fid,
@@ -42,6 +46,8 @@ struct Registry {
     parked: Vec<Parked>,
     /// The files of fixed names that endpoints have had. The provider gives out their first mappings for ever.
     spent: HashSet<Name>,
+    /// Every endpoint that has used shm for its neighbours, closed ones too, for the same reason.
+    borrowers: HashMap<Name, Borrowed>,
 }
 
 struct Vector {
@@ -58,8 +64,9 @@ struct Parked {
 #[derive(Clone)]
 pub(crate) struct Member {
     pub(crate) name: Name,
-    /// Otherwise the name is of a provider that uses shm for its neighbours.
+    /// Otherwise the name is of a provider that may use shm for its neighbours.
     pub(crate) is_file: bool,
+    pub(crate) borrowed: Option<Borrowed>,
     pub(crate) vector: u64,
     /// The queues and counters whose reads progress it.
     pub(crate) drivers: Vec<Weak<Tether>>,
@@ -130,12 +137,18 @@ pub(crate) fn add_endpoint(member: &Member) -> Result<()> {
     if member.is_file && shm_file::is_fixed(&member.name) {
         registry.spent.insert(file_of(&member.name).into());
     }
+    registry.borrowers.extend(member.borrowed.clone().map(|borrowed| (member.name.clone(), borrowed)));
     Ok(())
 }
 
 /// Runs `insert`, which puts `name` into a vector, while no neighbour is closing. It is told whether the provider
 /// has that endpoint's mapping: its own, or one inherited by `fork`.
-pub(crate) fn inserting<R>(vector: u64, name: &[u8], insert: impl FnOnce(bool) -> Result<R>) -> Result<R> {
+pub(crate) fn inserting<R>(
+    vector: u64,
+    name: &[u8],
+    borrows_shm: bool,
+    insert: impl FnOnce(bool) -> Result<R>,
+) -> Result<R> {
     let _call = Process::current()?.control_call_or_pause()?;
     let mut registry = REGISTRY.get()?.lock();
     // The provider ignores the scheme, so it would lend its mapping to a vector that is not known to hold it.
@@ -145,6 +158,9 @@ pub(crate) fn inserting<R>(vector: u64, name: &[u8], insert: impl FnOnce(bool) -
     }
     if !registry.endpoints.contains_key(name) {
         registry.check_unspent(name)?;
+    }
+    if borrows_shm {
+        registry.check_borrower(vector, name)?;
     }
     let is_inherited = process::ancestors().any(|id| name.starts_with(format!("fi_shm://{id}:").as_bytes()));
     let result = insert(is_inherited || registry.endpoints.contains_key(name))?;
@@ -180,6 +196,8 @@ fn sweep() {
     if !due.iter().filter_map(|parked| parked.member.final_poll.as_ref()).all(|poll| poll()) {
         return std::mem::forget(due);
     }
+    let (leaked, due): (Vec<_>, Vec<_>) = due.into_iter().partition(|parked| registry.must_stay_mapped(&parked.member));
+    std::mem::forget(leaked);
     let mut kept = Vec::new();
     for parked in &due {
         if let Ok(more) = parked.fid.close() {
@@ -233,6 +251,9 @@ pub(crate) fn source_after_fork(source: &[u8]) -> Option<Vec<u8>> {
 /// At exit, removes the files of the endpoints that will never be closed.
 pub(crate) fn remove_files() {
     let Some(registry) = REGISTRY.get().ok().and_then(|lock| lock.try_lock_for(Duration::from_secs(1))) else { return };
-    let files = registry.endpoints.keys().filter(|name| shm_file::is_endpoint(name));
-    files.filter_map(|name| shm_file::path_of(name)).for_each(|path| drop(std::fs::remove_file(path)));
+    let files = registry.endpoints.keys().map(|name| registry.borrowers.get(name).map_or(name, |own| &own.file));
+    files
+        .filter(|name| shm_file::is_endpoint(name))
+        .filter_map(|name| shm_file::path_of(name))
+        .for_each(|path| drop(std::fs::remove_file(path)));
 }
