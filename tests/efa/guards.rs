@@ -97,7 +97,6 @@ fn batches() {
 
 fn a_batch_that_ends_at_a_neighbour_reaches_the_other_host() -> TestResult {
     let (ours, theirs) = UnixDatagram::pair()?;
-    ours.set_read_timeout(Some(LONG))?;
     let other_host = std::thread::spawn(move || {
         in_child(&[("EFA_SIM_HOST", "1")], || {
             let endpoint = Endpoint::open(&Domain::open(&info(Caps::MSG))?)?;

@@ -116,8 +116,9 @@ fn threads_that_go_on_after_the_teardown_of_libfabric_do_no_harm() {
         until(|| LIBRARIES_ARE_GONE.load(SeqCst));
         match context.index() {
             0 => {
-                let before = shared_mappings();
+                let (before, start) = (shared_mappings(), Instant::now());
                 clear_thread_locals();
+                assert!(start.elapsed() < Duration::from_secs(2), "a drop was paused, as only other calls should be");
                 assert_eq!(shared_mappings(), before, "an endpoint was closed");
                 LATE_DROP_IS_DONE.store(true, SeqCst);
             }

@@ -183,10 +183,16 @@ impl Process {
         Ok(())
     }
 
+    /// Nothing closes then, so a `Drop` should skip the calls that prepare for that, which would pause it.
+    #[inline]
+    pub(crate) fn is_exiting(self) -> bool {
+        self.0.exiting.load(Relaxed)
+    }
+
     /// Holds this thread while another ends the process, so that it meets neither libfabric's teardown nor an error.
     #[inline]
     pub(crate) fn pause_at_exit(self) {
-        if self.0.exiting.load(Relaxed) && CONTROL_DEPTH.get() == 0 && !IS_PAST_PAUSE.replace(true) {
+        if self.is_exiting() && CONTROL_DEPTH.get() == 0 && !IS_PAST_PAUSE.replace(true) {
             std::thread::sleep(EXIT_PAUSE);
         }
     }

@@ -171,7 +171,7 @@ impl<M: Threading> PortInner<M> {
         self.cancel_receives();
         let mut wait = Wait::on_timer(Some(PATIENCE));
         while self.is_at_risk() {
-            if !wait.idle(false, [(&*self.domain.0, None)]) {
+            if self.process.is_exiting() || !wait.idle(false, [(&*self.domain.0, None)]) {
                 for Side { queue, lane } in self.sides() {
                     queue.with(|state| state.linger(*lane, Box::new(remains.clone())));
                 }

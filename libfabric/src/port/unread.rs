@@ -28,7 +28,7 @@ fn receive_verbs(limits: &Limits) -> impl Iterator<Item = Verb> {
 impl<M: Threading> PortInner<M> {
     /// The process must be usable.
     pub(super) fn swallow_unread(&self) {
-        if self.info.quirks().discards_into_sender && self.sink.iov_len > 0 {
+        if self.info.quirks().discards_into_sender && self.sink.iov_len > 0 && !self.process.is_exiting() {
             receive_verbs(&self.limits).for_each(|verb| _ = (0..MOST).all(|_| self.swallow(verb)));
         }
     }

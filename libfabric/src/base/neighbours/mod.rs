@@ -82,7 +82,7 @@ impl Tether {
 
 impl Drop for Tether {
     fn drop(&mut self) {
-        if self.0.is_usable() {
+        if self.0.is_usable() && !self.0.is_exiting() {
             sweep();
         }
     }

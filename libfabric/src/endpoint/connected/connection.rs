@@ -153,7 +153,8 @@ impl<M: Threading> Link<M> {
         port.shut(&Error::closed());
         port.cancel_receives();
         // Closing tells the peer too, but does not send what the provider has staged.
-        let result = match was_up && !port.info.quirks().cannot_shut_down && !port.is_at_risk() {
+        let may_call = !port.info.quirks().cannot_shut_down && !port.domain.0.process.is_exiting();
+        let result = match was_up && may_call && !port.is_at_risk() {
             // SAFETY: `exclusively` finds the endpoint open, and serializes it.
             true => port.fid.exclusively(|_| check("fi_shutdown", unsafe { sys::fi_shutdown(port.fid.raw(), 0) })),
             false => Ok(()),
