@@ -142,6 +142,7 @@ fn neighbours() {
         case(&[SHM], an_endpoint_that_has_closed_is_not_inserted);
         case(&[SHM], a_long_reply_arrives_or_its_way_is_refused);
         case(&[SHM], neighbours_close_in_any_order_over_unread_messages);
+        case(&[SHM], exit_removes_the_file_of_an_open_endpoint);
         case(&[SHM], a_neighbour_that_has_gone_takes_no_other_peers_place);
     });
 }
@@ -228,6 +229,21 @@ fn a_neighbour_that_has_gone_takes_no_other_peers_place() -> TestResult {
         ErrorKind::Unreachable,
         "has closed",
     );
+    Ok(())
+}
+
+fn exit_removes_the_file_of_an_open_endpoint() -> TestResult {
+    let (ours, theirs) = UnixDatagram::pair()?;
+    let leave_open = || {
+        let _endpoint = Endpoint::open(&Domain::open(&info(Caps::MSG))?)?;
+        let maps = std::fs::read_to_string("/proc/self/maps")?;
+        theirs.send(maps.split_whitespace().find(|word| word.starts_with("/dev/shm/")).ok_or("no file")?.as_bytes())?;
+        std::process::exit(0)
+    };
+    assert!(in_child(&[], leave_open).success());
+    let mut path = [0; 256];
+    let len = ours.recv(&mut path)?;
+    assert!(!std::fs::exists(str::from_utf8(&path[..len])?)?);
     Ok(())
 }
 

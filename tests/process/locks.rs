@@ -85,7 +85,8 @@ fn no_two_threads_are_ever_inside_one_group() {
             });
             assert_eq!((layer.get("violations"), layer.get("open")), (0, 0), "under {model}");
         }
-        for call in ["post", "fi_cq_read", "fi_cntr_read", "fi_av_insert", "fi_mr_regattr", "fi_close"] {
+        assert!(layer.get("calls.fi_cq_read") + layer.get("calls.fi_cq_readfrom") > 0);
+        for call in ["post", "fi_cntr_read", "fi_av_insert", "fi_mr_regattr", "fi_close"] {
             assert!(layer.get(&format!("calls.{call}")) > 0, "{call}");
         }
         Ok(())
