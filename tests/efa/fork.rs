@@ -2,7 +2,7 @@
 
 use crate::simulator::{Variables, case, in_child, info, simulated, since, symbol};
 use efa::{Domain, ForkPolicy, ForkStatus, enable_fork_support, fork_status};
-use libfabric::{Caps, Endpoint, ErrorKind, Local, MrMode};
+use libfabric::{Access, Caps, Endpoint, ErrorKind, Local, Memory, MemoryRegion, MrMode};
 use std::{
     ffi::{c_int, c_void},
     mem::{self, transmute},
@@ -142,10 +142,15 @@ fn traffic_goes_on_in_the_parent_and_is_refused_in_the_child() -> TestResult {
     let domain = Domain::open(&info)?;
     let pair = Pair::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
     let (message, is_over) = (support::pattern(100_000, 1), AtomicBool::new(false));
+    // A plain buffer would be registered each time, and a child that is forked during that can open nothing.
+    let region = |bytes| MemoryRegion::new(&pair.domain, &Memory::from_vec(bytes), Access::empty());
+    let (source, target) = (region(message.clone())?, region(vec![0; message.len()])?);
     let exchange = || {
-        let incoming = pair.b.recv(vec![0u8; message.len()]).post().unwrap();
-        pair.a.send(pair.to_b, &message).wait().unwrap();
-        assert!(incoming.wait_timeout(LONG).unwrap().message() == message);
+        target.memory().write(0, &vec![0; message.len()]).unwrap();
+        let incoming = pair.b.recv(target.slice(..).unwrap()).post().unwrap();
+        pair.a.send(pair.to_b, source.slice(..).unwrap()).wait().unwrap();
+        incoming.wait_timeout(LONG).unwrap();
+        assert!(target.memory().to_vec(..).unwrap() == message);
     };
     let child = || {
         assert_fails(pair.a.send(pair.to_b, b"x").wait(), ErrorKind::Forked, "opened at tests/efa/fork.rs");

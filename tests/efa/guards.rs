@@ -2,10 +2,10 @@
 
 use crate::simulator::{DEVICE_RDMA, case, fail, in_child, info, posted, simulated, since};
 use libfabric::{
-    Access, Caps, CompletionQueue, Domain, Endpoint, EndpointOption, ErrorKind, Event, Info, Limit, Memory,
-    MemoryRegion, Mode, RemoteRegion, Version, atomic,
+    Access, AddressVector, Caps, CompletionQueue, Domain, Endpoint, EndpointOption, ErrorKind, Event, Hints, Info,
+    Limit, Memory, MemoryRegion, Mode, RemoteRegion, Version, atomic,
 };
-use std::{os::unix::net::UnixDatagram, time::Instant};
+use std::{os::unix::net::UnixDatagram, ptr::NonNull, sync::Arc, time::Instant};
 use support::{LONG, Pair, SHORT, TestResult, assert_contains, assert_fails, pattern};
 
 const EMULATED: (&str, &str) = ("EFA_SIM_RDMA", "none");
@@ -143,6 +143,8 @@ fn neighbours() {
         case(&[SHM], a_long_reply_arrives_or_its_way_is_refused);
         case(&[SHM], neighbours_close_in_any_order_over_unread_messages);
         case(&[SHM], exit_removes_the_file_of_an_open_endpoint);
+        case(&[SHM], neighbours_that_were_dropped_hold_no_region_and_are_not_inserted);
+        case(&[SHM], a_datagram_endpoint_needs_no_shm);
         case(&[SHM], a_neighbour_that_has_gone_takes_no_other_peers_place);
     });
 }
@@ -229,6 +231,27 @@ fn a_neighbour_that_has_gone_takes_no_other_peers_place() -> TestResult {
         ErrorKind::Unreachable,
         "has closed",
     );
+    Ok(())
+}
+
+fn neighbours_that_were_dropped_hold_no_region_and_are_not_inserted() -> TestResult {
+    let Pair { domain, a, b, .. } = neighbours_with(Caps::MSG | Caps::RMA)?;
+    let (sender, owner) = (a.address()?, Arc::new(()));
+    drop((a, b));
+    let mut bytes = vec![0u8; 8];
+    let start = NonNull::new(bytes.as_mut_ptr()).ok_or("it is allocated")?;
+    // SAFETY: the owner keeps the bytes, which nothing else uses.
+    let memory = unsafe { Memory::from_raw_parts(start, 8, (bytes, owner.clone())) };
+    drop((MemoryRegion::new(&domain, &memory, Access::REMOTE_WRITE)?, memory));
+    assert_eq!(Arc::strong_count(&owner), 1);
+    assert_fails(Endpoint::open(&domain)?.insert(&sender), ErrorKind::Unreachable, "has closed");
+    Ok(())
+}
+
+fn a_datagram_endpoint_needs_no_shm() -> TestResult {
+    let domain = Domain::open(&Hints::dgram().provider("efa").caps(Caps::MSG).first()?)?;
+    let (vector, endpoint) = (AddressVector::open(&domain)?, Endpoint::open(&domain)?);
+    assert_eq!(vector.address(vector.insert(&endpoint.address()?)?)?, endpoint.address()?);
     Ok(())
 }
 

@@ -86,6 +86,25 @@ fn an_endpoint_closes_its_regions_first_and_gives_every_buffer_back() {
 }
 
 #[test]
+fn a_counted_write_keeps_its_region_and_so_its_endpoint_open() {
+    with_layer(|layer| {
+        layer.set("demand.mr_endpoint", 1);
+        let (info, len) = (info("tcp", Caps::RMA), 32 << 20);
+        let (here, there) = (Domain::open(&info)?, Domain::open(&info)?);
+        let (queue, selective) = (CompletionQueue::open(&here)?, Endpoint::builder(&here).selective_completion());
+        let Pair { a, b, to_b, .. } = Pair::of(selective.queue(&queue).open()?, Endpoint::open(&there)?)?;
+        let (source, target) = (exposed(&a, vec![7_u8; len])?, exposed(&b, vec![0_u8; len])?);
+        let greeting = a.write(to_b, vec![1], &target.remote()).post()?;
+        poll_until(&there, || Ok(greeting.is_done()))?;
+        let open = || [layer.get("open.ep"), layer.get("open.mr")];
+        a.write(to_b, source.slice(..)?, &target.remote()).post_counted()?;
+        drop((a, source));
+        assert_eq!(open(), [2, 2]);
+        poll_until(&there, || here.progress().map(|()| open() == [1, 1]))
+    });
+}
+
+#[test]
 fn transfers_above_the_limit_go_in_parts_and_complete_as_one() {
     with_layer(|layer| {
         layer.set("demand.max_msg_size", 4000);
@@ -126,6 +145,12 @@ fn transfers_above_the_limit_go_in_parts_and_complete_as_one() {
 #[test]
 fn the_simulated_efa_device_moves_every_shape_and_survives_a_dropped_region() {
     isolated_under(&["with-efa-sim"], &[], || {
+        let without_local = hints("efa").caps(Caps::RMA).offer_mr_modes(MrMode::all() - MrMode::LOCAL).first()?;
+        let pair = Pair::open(&without_local)?;
+        everything(&pair)?;
+        let region = exposed(&pair.b, vec![0_u8; 9])?;
+        pair.a.write(pair.to_b, b"read-only", &region.remote()).delivered().post()?.wait_timeout(LONG)?;
+
         let info = info("efa", Caps::RMA | Caps::ATOMIC);
         assert!(info.mr_mode().contains(MrMode::VIRT_ADDR | MrMode::ALLOCATED | MrMode::PROV_KEY), "{info:?}");
         let pair = Pair::open(&info)?;

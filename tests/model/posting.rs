@@ -29,7 +29,8 @@ impl<M: Threading> World<M> {
 
     /// Where buffers must be registered, the library has no guard against a provider that mishandles truncation.
     fn room(&mut self, channel: Channel) -> usize {
-        let truncates = channel == LOSSY && !self.info.mr_mode().contains(MrMode::LOCAL);
+        let truncates =
+            channel == LOSSY && !self.info.mr_mode().contains(MrMode::LOCAL) && self.info.provider() != "efa";
         if truncates { self.length(channel.longest) } else { channel.longest }
     }
 

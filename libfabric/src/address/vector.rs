@@ -13,7 +13,7 @@ use crate::{
         shm_file,
         threading::{Handle, Shared, Threading, clone_handle},
     },
-    discovery::{AddressFormat, Caps, Info, Limit},
+    discovery::{AddressFormat, Caps, EndpointType, Info, Limit},
     domain::{Domain, unique_id},
 };
 use libfabric_sys as sys;
@@ -102,7 +102,9 @@ impl<M: Threading> AddressVector<M> {
         };
         match vector.tether {
             Some(_) => {
-                neighbours::inserting(vector.id, address.as_raw_bytes(), vector.domain.0.quirks().borrows_shm, insert)
+                let is_reliable = vector.domain.info().endpoint_type() == EndpointType::Rdm;
+                let borrows_shm = vector.domain.0.quirks().borrows_shm && is_reliable;
+                neighbours::inserting(vector.id, address.as_raw_bytes(), borrows_shm, insert)
             }
             None => insert(false),
         }

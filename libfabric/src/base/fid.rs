@@ -116,6 +116,11 @@ impl Fid {
         self.kept.lock().push(kept);
     }
 
+    /// Gives up what it keeps of type `T`, though it stays open.
+    pub(crate) fn take_kept<T: Any>(&self) -> Vec<Kept> {
+        self.kept.lock().extract_if(.., |kept| kept.is::<T>()).collect()
+    }
+
     /// Call it exclusively. `dependent` has the same locks, and does not keep this object.
     pub(crate) fn add_dependent(&self, dependent: &Arc<Self>) {
         self.dependents.lock().insert(Arc::as_ptr(dependent).addr() as u64, dependent.clone());

@@ -105,6 +105,8 @@ pub(crate) struct Quirks {
     pub(crate) breaks_on_fetching_atomics: bool,
     /// Under selective completion, only the calls that take flags can ask for a completion.
     pub(crate) ignores_default_completion: bool,
+    /// Left to register buffers itself, it hangs on one that is read-only, and crashes on one that is empty.
+    pub(crate) registers_badly: bool,
     /// With `FI_ATOMIC` it files every region by key, and those that allow no remote access all have the same.
     pub(crate) confuses_local_regions: bool,
     /// A read of no bytes never completes.
@@ -264,6 +266,7 @@ impl Quirks {
             breaks_on_delivered_atomics: (shm || efa) && before(2, 6),
             breaks_on_fetching_atomics: rxd && before(2, 6),
             ignores_default_completion: efa,
+            registers_badly: efa,
             confuses_local_regions: rxm && tcp && !before(2, 0),
             loses_empty_reads: rxd,
             loses_empty_deliveries: shm && before(1, 22),

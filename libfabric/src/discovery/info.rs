@@ -126,6 +126,11 @@ impl Info {
         MrMode::from_bits_retain(self.owned().domain_attr().mr_mode.cast_unsigned().into())
     }
 
+    /// Whether each local buffer must come with a descriptor.
+    pub(crate) fn needs_registration(&self) -> bool {
+        self.mr_mode().contains(MrMode::LOCAL) || self.quirks().registers_badly
+    }
+
     /// The order in which transmits are carried out. A write that goes in parts and has immediate data keeps only what
     /// the [hints](crate::Hints::order) asked for.
     #[doc(alias = "msg_order")]

@@ -193,7 +193,7 @@ impl Registration {
 }
 
 fn needs_descriptor(domain: &DomainInner, extent: Extent) -> bool {
-    extent.device.is_some() || domain.has_mr_mode(MrMode::LOCAL | MrMode::HMEM)
+    extent.device.is_some() || domain.info.needs_registration() || domain.has_mr_mode(MrMode::HMEM)
 }
 
 fn check_supported(domain: &DomainInner, extent: Extent, access: Access) -> Result<()> {

@@ -4,7 +4,7 @@
 use super::{option::EndpointOption, spec::Spec};
 use crate::{
     base::error::{Error, Result},
-    discovery::{Caps, EndpointType, Info, Limit, Mode, MrMode},
+    discovery::{Caps, EndpointType, Info, Limit, Mode},
     engine::request::{Verb, is_implemented},
     memory::{Access, Window},
 };
@@ -89,7 +89,7 @@ impl Limits {
     pub(super) unsafe fn of(ep: *mut sys::fid_ep, info: &Info, caps: Caps) -> Self {
         let (mode, quirks) = (info.mode(), info.quirks());
         let caps = if breaks_tags(info) { caps - Caps::TAGGED } else { caps };
-        let needs_registration = info.mr_mode().contains(MrMode::LOCAL);
+        let needs_registration = info.needs_registration();
         let needs_real_contexts = mode.intersects(Mode::CONTEXT | Mode::CONTEXT2);
         let ask = |option: EndpointOption<usize>, stated: usize| {
             // SAFETY: the caller's contract.

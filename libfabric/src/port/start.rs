@@ -13,6 +13,7 @@ use crate::{
         error::{Error, ErrorKind, Result},
         threading::Threading,
     },
+    discovery::MrMode,
     engine::{
         Patience, State,
         request::{Arithmetic, Request, Verb, atomic_limit},
@@ -402,7 +403,9 @@ impl<M: Threading> PortInner<M> {
         let quirks = self.info.quirks();
         let is_copied = quirks.injects_at_once && request.len <= self.info.inject_size() && request.flags & LEVELS == 0;
         let is_request = quirks.cannot_close_on_request && request.verb.is_atomic();
-        (!quirks.cannot_close_on_transmit || is_copied) && !is_request && !quirks.drops_transmits_when_full
+        let has_regions_to_close = self.domain.0.has_mr_mode(MrMode::ENDPOINT);
+        let is_in_the_way = (quirks.cannot_close_on_transmit && !is_copied) || is_request || has_regions_to_close;
+        !is_in_the_way && !quirks.drops_transmits_when_full
     }
 }
 

@@ -153,8 +153,8 @@ macro_rules! post_counted {
             ///
             /// The endpoint needs [`selective_completion`](crate::EndpointBuilder::selective_completion). The region
             /// stays registered until the endpoint closes, since nothing else tells when it is no longer in use.
-            /// Where closing must know of it, as on sockets, on older `efa` and for atomics on rxm, the library reads an
-            /// entry unseen.
+            /// Where closing must know of it, as on sockets, on older `efa`, under `FI_MR_ENDPOINT` and for atomics on rxm,
+            /// the library reads an entry unseen.
             pub fn post_counted(self) -> Result<u64> {
                 self.0.post_counted()
             }

@@ -12,6 +12,7 @@ use super::{
     error::{Error, Result},
     fid::Fid,
     process::{self, PerProcess, Process},
+    quarantine::Reach,
     shm_file::{self, file_of},
 };
 use parking_lot::Mutex;
@@ -48,6 +49,8 @@ struct Registry {
     spent: HashSet<Name>,
     /// Every endpoint that has used shm for its neighbours, closed ones too, for the same reason.
     borrowers: HashMap<Name, Borrowed>,
+    /// Those of the endpoints that `must_stay_mapped`.
+    leaked_files: Vec<Name>,
 }
 
 struct Vector {
@@ -159,11 +162,12 @@ pub(crate) fn inserting<R>(
     if !registry.endpoints.contains_key(name) {
         registry.check_unspent(name)?;
     }
-    if borrows_shm {
-        registry.check_borrower(vector, name)?;
-    }
+    let check_borrower = || if borrows_shm { registry.check_borrower(vector, name) } else { Ok(()) };
+    check_borrower()?;
     let is_inherited = process::ancestors().any(|id| name.starts_with(format!("fi_shm://{id}:").as_bytes()));
     let result = insert(is_inherited || registry.endpoints.contains_key(name))?;
+    // Another process's endpoint may have closed meanwhile.
+    check_borrower()?;
     if let Some(vector) = registry.vectors.get_mut(&vector) {
         vector.holds.insert(name.into());
     }
@@ -197,8 +201,14 @@ fn sweep() {
         return std::mem::forget(due);
     }
     let (leaked, due): (Vec<_>, Vec<_>) = due.into_iter().partition(|parked| registry.must_stay_mapped(&parked.member));
-    std::mem::forget(leaked);
     let mut kept = Vec::new();
+    for Parked { fid, member } in leaked {
+        // Nothing will progress it again, so it is as good as closed, and reaches no memory.
+        registry.endpoints.remove(&member.name);
+        registry.leaked_files.extend(member.borrowed.map(|borrowed| borrowed.file));
+        kept.push(fid.take_kept::<Reach>());
+        std::mem::forget(fid);
+    }
     for parked in &due {
         if let Ok(more) = parked.fid.close() {
             registry.endpoints.remove(&parked.member.name);
@@ -253,6 +263,7 @@ pub(crate) fn remove_files() {
     let Some(registry) = REGISTRY.get().ok().and_then(|lock| lock.try_lock_for(Duration::from_secs(1))) else { return };
     let files = registry.endpoints.keys().map(|name| registry.borrowers.get(name).map_or(name, |own| &own.file));
     files
+        .chain(&registry.leaked_files)
         .filter(|name| shm_file::is_endpoint(name))
         .filter_map(|name| shm_file::path_of(name))
         .for_each(|path| drop(std::fs::remove_file(path)));
