@@ -140,6 +140,9 @@ fn neighbours() {
     simulated(|| {
         case(&[SHM], an_atomic_is_no_longer_than_shm_takes);
         case(&[SHM], an_endpoint_that_has_closed_is_not_inserted);
+        if !since(1, 18) {
+            case(&[], an_endpoint_that_has_closed_is_not_inserted);
+        }
         case(&[SHM], a_long_reply_arrives_or_its_way_is_refused);
         case(&[SHM], neighbours_close_in_any_order_over_unread_messages);
         case(&[SHM], exit_removes_the_file_of_an_open_endpoint);

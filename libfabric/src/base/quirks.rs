@@ -39,7 +39,8 @@ pub(crate) struct Quirks {
     pub(crate) needs_live_peers: bool,
     /// An endpoint is a file of its name, and from 2.x enabling one crashes if that cannot be made.
     pub(crate) names_files: bool,
-    /// It hands the traffic of its host to an shm endpoint of its own, and so shares many of the faults of that.
+    /// It has an shm endpoint behind each of its own, and so shares many of the faults of that. Unless it also
+    /// `lends_mappings`, that carries no traffic, but is still given each neighbour's name.
     pub(crate) borrows_shm: bool,
     /// An endpoint crashes on a long reply from a peer whose mapping it was lent, if it spoke first.
     pub(crate) mislocates_neighbours: bool,
@@ -232,7 +233,7 @@ impl Quirks {
             blames_first_peer: shm && before(1, 22),
             needs_live_peers: shm,
             names_files: shm,
-            borrows_shm: efa && has_shm,
+            borrows_shm: efa && (has_shm || before(1, 18)),
             mislocates_neighbours: has_shm && !before(2, 4),
             takes_strings_in_place: software || provider.contains("lnx"),
             misreports_sources: rxd,

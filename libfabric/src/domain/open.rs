@@ -146,7 +146,7 @@ impl Domain<Shared> {
             fid: Arc::new(fid),
             fabric: fabric.clone(),
             opened,
-            tether: info.quirks().lends_mappings.then(|| Tether::new(process)),
+            tether: (info.quirks().lends_mappings || info.quirks().borrows_shm).then(|| Tether::new(process)),
             info,
         })))
     }

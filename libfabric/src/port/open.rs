@@ -201,6 +201,7 @@ impl<M: Threading> Bindings<M> {
         Some(Member {
             name: name.as_raw_bytes().into(),
             is_file: quirks.names_files,
+            lends_mapping: quirks.lends_mappings,
             borrowed: borrowed.map(|file| Borrowed {
                 file,
                 crashes_on_replies: quirks.mislocates_neighbours,

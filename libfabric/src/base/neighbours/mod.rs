@@ -70,6 +70,8 @@ pub(crate) struct Member {
     /// Otherwise the name is of a provider that may use shm for its neighbours.
     pub(crate) is_file: bool,
     pub(crate) borrowed: Option<Borrowed>,
+    /// Otherwise neighbours use its mapping only as they insert it, so it is never parked.
+    pub(crate) lends_mapping: bool,
     pub(crate) vector: u64,
     /// The queues and counters whose reads progress it.
     pub(crate) drivers: Vec<Weak<Tether>>,
@@ -180,7 +182,7 @@ pub(crate) fn close_or_park(fid: &Arc<Fid>, member: &Member) -> Result<bool> {
     let is_known = registry.vectors.values().any(|vector| vector.holds.contains(&member.name));
     let own = registry.vectors.get(&member.vector);
     let knows_others = own.is_some_and(|own| own.holds.iter().any(|name| registry.endpoints.contains_key(name)));
-    if is_known || knows_others {
+    if member.lends_mapping && (is_known || knows_others) {
         registry.parked.push(Parked { fid: fid.clone(), member: member.clone() });
         return Ok(false);
     }
