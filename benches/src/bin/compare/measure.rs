@@ -17,7 +17,8 @@ use std::{
 
 /// Counts are the slope between runs of these lengths, so that starting up drops out.
 const LENGTHS: [usize; 2] = [6_400, 32_000];
-const ROUNDS: usize = 21;
+/// With fewer, the noise of a virtual machine is wider than the 2% that some targets allow.
+const ROUNDS: usize = 81;
 
 #[derive(Clone, Copy)]
 pub struct Measured {
