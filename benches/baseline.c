@@ -1,4 +1,4 @@
-/* The benchmark's work in plain C. The arguments are those of src/bin/work/main.rs. */
+/* The benchmark's work in plain C. The arguments are those of the Rust program, `work`. */
 #include <pthread.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>

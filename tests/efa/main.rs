@@ -4,6 +4,7 @@ mod devices;
 mod doctor;
 mod fork;
 mod guards;
+mod neighbours;
 mod rails;
 mod simulator;
 mod threads;

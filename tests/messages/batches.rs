@@ -28,7 +28,7 @@ fn a_batch_is_never_left_open(layer: Layer, info: &Info) -> TestResult {
 
     // The next operation never comes.
     drop([more(1)?, more(2)?]);
-    assert_eq!(layer.get("more.open") == 1, info.provider() != "efa", "all but efa are told of the batch");
+    assert_eq!(layer.get("more.open"), i64::from(info.provider() != "efa"), "all but efa are told of the batch");
     expect(&b, [1, 2])?;
     assert_eq!(layer.get("more.open"), 0);
 

@@ -22,7 +22,8 @@ fn loses_early_data(info: &Info) -> bool {
     info.provider() == "sockets" || (info.provider() == "efa" && version() < Version::new(1, 22))
 }
 
-/// On tcp and rxm, a longer message, and on rxm an atomic, can crash its receiver if their connection breaks; that is listed there too.
+/// On tcp and rxm, a longer message, and on rxm an atomic, can crash its receiver if their connection breaks;
+/// that is listed there too.
 const LONGEST_ON_BROKEN_CONNECTION: usize = 16 << 10;
 
 /// A domain, with what its endpoints may share.

@@ -200,9 +200,10 @@ impl<M: Threading> Bindings<M> {
             Part::SharedReceive if queue.0.domain.0.quirks().shared_receive_has_no_queue => return Ok(()),
             // tcp needs this binding, but the manual has none, and nor has verbs.
             Part::SharedReceive => {
-                let is_needless = |error: &Error| error.code() == Some(libc::ENOSYS);
-                return bind(&queue.0.fid, sys::FI_RECV)
-                    .or_else(|error| is_needless(&error).then_some(()).ok_or(error));
+                return match bind(&queue.0.fid, sys::FI_RECV) {
+                    Err(error) if error.code() == Some(libc::ENOSYS) => Ok(()),
+                    bound => bound,
+                };
             }
             Part::Transmit if self.is_selective => bind(&queue.0.fid, sys::FI_TRANSMIT | sys::FI_SELECTIVE_COMPLETION),
             Part::Transmit => bind(&queue.0.fid, sys::FI_TRANSMIT),
