@@ -89,6 +89,7 @@ mod memory;
 #[cfg(loom)]
 mod model;
 mod port;
+mod provider;
 mod transfer;
 
 pub use address::{Address, AddressVector, Peer};

@@ -127,7 +127,7 @@ fn integer(value: &str) -> c_int {
 }
 
 /// Whether the EFA provider hands the traffic within this host to shm.
-pub(super) fn efa_uses_shm() -> bool {
+pub(crate) fn efa_uses_shm() -> bool {
     env::var("FI_EFA_ENABLE_SHM_TRANSFER").map_or(true, |value| integer(&value) != 0)
 }
 

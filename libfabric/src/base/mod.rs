@@ -14,7 +14,6 @@ pub(crate) mod neighbours;
 pub(crate) mod pages;
 pub(crate) mod process;
 pub(crate) mod quarantine;
-pub(crate) mod quirks;
 pub(crate) mod shm_file;
 pub(crate) mod signals;
 pub(crate) mod threading;

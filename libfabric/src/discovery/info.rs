@@ -7,9 +7,9 @@ use super::{
 use crate::{
     base::{
         error::Result,
-        quirks::Quirks,
         version::{Version, version},
     },
+    provider::Quirks,
     sys,
 };
 use std::{fmt, net::SocketAddr, sync::Arc};

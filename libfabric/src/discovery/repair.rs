@@ -8,8 +8,8 @@ use crate::base::{
     error::Result,
     lock::Locks,
     process::{PerProcess, Process},
-    quirks::Quirks,
 };
+use crate::provider::Quirks;
 use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
 

@@ -10,10 +10,10 @@ use crate::{
         neighbours::Tether,
         process::{Origin, Process},
         quarantine::Quarantine,
-        quirks::Quirks,
         threading::{Handle, Shared, Threading, clone_handle},
     },
     discovery::{EndpointType, Info, MrMode, ProgressModel, ThreadingModel, repair},
+    provider::Quirks,
 };
 use libfabric_sys as sys;
 use std::{

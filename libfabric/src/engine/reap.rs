@@ -13,8 +13,8 @@ use crate::{
     base::{
         c_text,
         error::{Error, ErrorKind},
-        quirks::Quirks,
     },
+    provider::Quirks,
 };
 use libfabric_sys as sys;
 use std::{ffi::c_char, mem::MaybeUninit, ptr};

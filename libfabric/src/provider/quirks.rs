@@ -1,9 +1,4 @@
-//! The one table of how providers differ from the manual. Nothing else compares a provider's name.
-
-use super::{
-    environment,
-    version::{Version, version},
-};
+//! The ways in which a provider can differ from libfabric's manual. Each provider's file says which it has, and why.
 
 /// What to expect of one provider, in one version of libfabric. The default is a provider that follows the manual.
 #[derive(Debug, Clone, Default)]
@@ -175,7 +170,7 @@ pub(crate) struct Quirks {
     /// With a send, write or atomic unfinished, closing hangs, crashes, or leaves the buffer in the peer's reach.
     pub(crate) cannot_close_on_transmit: bool,
     /// Its progress thread, if it runs one, takes acknowledgements into a context that closing has freed.
-    closing_races_with_thread: bool,
+    pub(super) closing_races_with_thread: bool,
     /// `cannot_close_on_transmit` goes for an inject too, whose end nothing reports.
     pub(crate) cannot_close_on_inject: bool,
     /// Closing over an atomic, or a send that is too long to inject, can crash the peer as it answers.
@@ -188,146 +183,4 @@ pub(crate) struct Quirks {
     pub(crate) cannot_close_on_claim: bool,
     /// With a receive or read unfinished, closing crashes, or leaves the buffer in the peer's reach.
     pub(crate) cannot_close_on_receive: bool,
-}
-
-impl Quirks {
-    /// Whether a query that names `provider`, or none, can reach one that `is_undone_by_a_miss`.
-    pub(crate) fn is_undone_by_asking(provider: Option<&str>) -> bool {
-        let mut layers = provider.unwrap_or("efa").split(';');
-        layers.any(|layer| Self::of(&layer.to_ascii_lowercase(), "", version()).is_undone_by_a_miss)
-    }
-
-    /// The same, where progress is automatic.
-    pub(crate) fn with_thread(mut self) -> Self {
-        self.cannot_close_on_transmit |= self.closing_races_with_thread;
-        self.cannot_close_on_inject |= self.closing_races_with_thread;
-        self
-    }
-
-    /// `provider` is the full name, such as `tcp;ofi_rxm`; `version` is the library's.
-    pub(crate) fn of(provider: &str, fabric: &str, version: Version) -> Self {
-        let (core, layer) = provider.split_once(';').unwrap_or((provider, ""));
-        let before = |major, minor| version < Version::new(major, minor);
-        let (shm, tcp) = (matches!(core, "shm" | "sm2"), matches!(core, "tcp" | "net"));
-        let (sockets, udp, efa) = (core == "sockets", core == "udp", core == "efa");
-        let (rxm, rxd) = (layer.contains("ofi_rxm"), layer.contains("ofi_rxd"));
-        // What is said of these is read from their source.
-        let (cxi, opx, psm) = (core == "cxi", core == "opx", matches!(core, "psm2" | "psm3"));
-        let efa_direct = efa && fabric == "efa-direct";
-        let has_shm = shm || (efa && !efa_direct && environment::efa_uses_shm());
-        let closes_after_every_packet = efa && !efa_direct && before(2, 6);
-        let software = shm || tcp || sockets || udp;
-        Self {
-            is_unusable: core == "sm2",
-            host_only: shm,
-            unchecked_virtual_addresses: shm,
-            second_choice: efa_direct,
-            is_undone_by_a_miss: efa && before(1, 18),
-            has_progress_thread: !(shm || udp || efa || (tcp && !rxm)),
-            unifies_control_progress: (shm || efa) && !before(2, 0),
-            splits_completion_domains: tcp && !rxm && !before(2, 0),
-            handles_fork: efa,
-            assumes_rdma_of_newer_parts: efa && !efa_direct && !before(1, 18),
-            takes_signals: shm || efa || provider.contains("lnx"),
-
-            blames_first_peer: shm && before(1, 22),
-            needs_live_peers: shm,
-            names_files: shm,
-            borrows_shm: efa && (has_shm || before(1, 18)),
-            mislocates_neighbours: has_shm && !before(2, 4),
-            takes_strings_in_place: software || provider.contains("lnx"),
-            misreports_sources: rxd,
-            most_peers: rxd.then_some(1024),
-
-            has_no_descriptor: shm || rxd || psm || (efa && !efa_direct),
-            stays_in_wait_sets: rxm,
-            survives_full_queue: software,
-            needs_event_queue: efa,
-            primes_queues_once: efa && !before(1, 22) && before(2, 0),
-            reports_on_receive_queue: opx,
-            miscounts_remote_access: tcp || rxm,
-
-            injects_at_once: shm,
-            mishandles_truncation: shm || rxm || rxd || udp || tcp,
-            full_is_out_of_memory: shm && before(1, 22),
-            is_never_full: tcp && !rxm,
-            drops_transmits_when_full: rxd,
-            strands_batches: efa,
-            lost_peer_is_io_error: sockets,
-            frees_connection_table: rxm && tcp,
-            lost_sender_is_other_error: rxm,
-            ignores_untagged_source: tcp && !rxm,
-            shares_early_messages: tcp && !rxm,
-            mixes_up_masks: shm && before(1, 22),
-            has_no_tags_on_connections: tcp,
-            ignores_match_complete: !(cxi || core == "ucx"),
-            longest_atomic: (efa && has_shm).then_some(4096),
-            has_no_data_on_atomics: shm || rxm || rxd || efa,
-            // efa hands a neighbour's atomics to shm.
-            breaks_on_delivered_atomics: (shm || efa) && before(2, 6),
-            breaks_on_fetching_atomics: rxd && before(2, 6),
-            ignores_default_completion: efa,
-            registers_badly: efa,
-            confuses_local_regions: rxm && tcp && !before(2, 0),
-            loses_empty_reads: rxd,
-            loses_empty_deliveries: shm && before(1, 22),
-            errors_precede_release: efa && !efa_direct,
-            // No such queue pair, an unresponsive peer, one that does not know us, and no route.
-            unreachable_codes: if efa { &[9, 13, 14, 15] } else { &[] },
-            unreachable_hint: efa.then_some(
-                "on EFA, the usual cause is a security group that does not allow all traffic to and from itself",
-            ),
-            has_software_collectives: rxm,
-
-            keeps_request_until_accepted: tcp,
-            rejects_later: sockets,
-            cannot_shut_down: sockets,
-            keeps_messages_after_shutdown: sockets,
-
-            multi_receive_fault: match () {
-                () if rxd => Some("it writes past the end of a buffer that a message does not fit"),
-                () if tcp && before(1, 22) => {
-                    Some("it does not say when a message is arriving in one, and before 1.22 closing then crashes")
-                }
-                () if !software => Some("it would register the room that guards against an overlong message"),
-                () => None,
-            },
-            overruns_multi_receive: shm || sockets || (tcp && rxm),
-            multi_receive_needs_manual_progress: sockets,
-            sets_multi_receive_once_enabled: shm && before(2, 0),
-            peek_fault: (shm && before(1, 22)).then_some("before 1.22 it reports no miss, and hangs on a long message"),
-            has_no_discard: cxi || opx,
-            claims_on_plain_domains: tcp && before(1, 18) && std::env::var_os("FI_OFI_RXM_ENABLE_DYN_RBUF").is_none(),
-            claim_fault: match () {
-                () if rxd => Some("it fails unless the buffer fits exactly, and crashes with several claims"),
-                () if rxm && before(2, 0) => {
-                    Some("before 2.0 it claims only the first segment of a message, and then crashes")
-                }
-                () => None,
-            },
-
-            contexts_close_together: sockets,
-            shared_receive_has_no_queue: sockets,
-            shared_transmit_fault: sockets.then_some("it crashes if a peer goes away during a transmit"),
-            largest_threshold: sockets.then_some(i32::MAX as u64),
-            deadlocks_on_own_sends: sockets,
-
-            discards_into_sender: has_shm && !before(1, 21) && before(2, 5),
-            lends_mappings: has_shm,
-            cannot_close_reachable_regions: efa && !efa_direct,
-            uses_closed_regions_above: (has_shm && !before(1, 22)).then_some(32 << 10),
-            cannot_close_on_transmit: has_shm || closes_after_every_packet,
-            closing_races_with_thread: sockets,
-            cannot_close_on_inject: closes_after_every_packet,
-            cannot_close_on_request: rxm,
-            cannot_close_on_long_tagged_send: tcp && !rxm,
-            closes_after_every_packet,
-            cannot_close_on_claim: efa && !before(1, 22),
-            // rxm hangs or crashes on a message of which only some segments have arrived.
-            cannot_close_on_receive: has_shm
-                || (tcp && before(1, 22))
-                || (rxm && !before(1, 22))
-                || (closes_after_every_packet && !before(1, 22)),
-        }
-    }
 }
