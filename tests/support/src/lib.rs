@@ -2,13 +2,15 @@
 
 mod launcher;
 mod layer;
+mod other;
 mod process;
 mod provider;
 
 pub use launcher::{mpiexec, mpirun};
 pub use layer::{Layer, with_layer};
-pub use process::{Link, isolated, isolated_under, isolated_with_network, many_processes, script, two_processes};
-pub use provider::{Pair, each, hints, info, on, tested};
+pub use other::Other;
+pub use process::{Link, isolated, isolated_under, isolated_with_network, many_processes, script, skip, two_processes};
+pub use provider::{Pair, case, each, hints, info, on, tested};
 
 use libfabric::{Error, ErrorKind};
 use std::time::Duration;

@@ -25,13 +25,20 @@ pub fn script(name: &str) -> PathBuf {
 }
 
 /// This test alone, under `wrappers`, and killed if it hangs.
-fn this_test(wrappers: &[PathBuf]) -> Command {
+pub(crate) fn this_test(wrappers: &[PathBuf]) -> Command {
     let name = thread::current().name().expect("it is called on the test's own thread").to_owned();
     let mut words: Vec<PathBuf> = wrappers.to_vec();
     words.push(env::current_exe().expect("the test binary has a path"));
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).args([&name, "--exact", "--nocapture"]).env("IPATH_NO_BACKTRACE", "1");
     command
+}
+
+/// Reports that this test does not apply here, and why.
+pub fn skip(reason: &str) {
+    // Not `eprintln`, which the harness hides for a test that passes.
+    let notice = format!("SKIPPED {}: {reason}\n", thread::current().name().unwrap_or("a test"));
+    io::stderr().write_all(notice.as_bytes()).expect("standard error is open");
 }
 
 /// Runs `test` in a fresh process. It must be all that its `#[test]` does.
@@ -65,9 +72,7 @@ pub fn isolated_with_network(scripts: &[&str], variables: &[(&str, &str)], test:
     if !probe.status.success() {
         let reason = format!("cannot make a network namespace: {}", String::from_utf8_lossy(&probe.stderr).trim());
         assert!(env::var_os("CI").is_none() && env::var_os(ISOLATED).is_none(), "{reason}");
-        // Not `eprintln`, which the harness hides for a test that passes.
-        let notice = format!("SKIPPED {}: {reason}\n", thread::current().name().unwrap());
-        return io::stderr().write_all(notice.as_bytes()).unwrap();
+        return skip(&reason);
     }
     // By default, each thread of the sockets provider spins for 10 ms after every event.
     let variables = [variables, &[("FI_SOCKETS_PE_WAITTIME", "0")]].concat();
@@ -88,8 +93,7 @@ pub fn two_processes(
     second: impl Fn(&Info, &mut Link) -> TestResult,
 ) {
     if let Ok(provider) = env::var(SECOND) {
-        let stream = io::stdin().as_fd().try_clone_to_owned().expect("the link is standard input").into();
-        second(&info(&provider, caps), &mut Link::new(stream, None)).unwrap_or_else(|error| panic!("{error}"));
+        second(&info(&provider, caps), &mut Link::to_parent()).unwrap_or_else(|error| panic!("{error}"));
         std::process::exit(0);
     }
     for provider in providers.iter().map(AsRef::as_ref) {
@@ -106,8 +110,7 @@ pub fn two_processes(
 #[track_caller]
 pub fn many_processes(count: usize, test: impl Fn(usize, &mut [Link]) -> TestResult) {
     if let Ok(rank) = env::var(SECOND) {
-        let stream = io::stdin().as_fd().try_clone_to_owned().expect("the link is standard input").into();
-        test(rank.parse().expect("it is a rank"), &mut [Link::new(stream, None)])
+        test(rank.parse().expect("it is a rank"), &mut [Link::to_parent()])
             .unwrap_or_else(|error| panic!("rank {rank}: {error}"));
         std::process::exit(0);
     }
@@ -127,12 +130,22 @@ pub fn many_processes(count: usize, test: impl Fn(usize, &mut [Link]) -> TestRes
 pub struct Link {
     stream: UnixStream,
     child: Option<Child>,
+    /// The id of a child that was killed, and whose files are still there.
+    killed: Option<u32>,
 }
 
 impl Link {
-    fn new(stream: UnixStream, child: Option<Child>) -> Self {
+    pub(crate) fn new(stream: UnixStream, child: Option<Child>) -> Self {
         stream.set_read_timeout(Some(LONG)).expect("the timeout is not zero");
-        Self { stream, child }
+        Self { stream, child, killed: None }
+    }
+
+    pub(crate) fn to_parent() -> Self {
+        Self::new(io::stdin().as_fd().try_clone_to_owned().expect("the link is standard input").into(), None)
+    }
+
+    pub(crate) fn set_timeout(&self, timeout: Duration) {
+        self.stream.set_read_timeout(Some(timeout)).expect("the timeout is not zero");
     }
 
     /// Sends one message.
@@ -182,15 +195,22 @@ impl Link {
 
     /// Kills the second process, and removes the shared memory that it leaves.
     pub fn kill(&mut self) {
-        let Some(mut child) = self.child.take() else { return };
-        let _ = child.kill().and_then(|()| child.wait());
+        self.kill_and_leave_files();
+        let Some(id) = self.killed.take() else { return };
         let files = std::fs::read_dir("/dev/shm").into_iter().flatten().flatten();
-        for file in files.filter(|file| file.file_name().to_string_lossy().starts_with(&format!("{}:", child.id()))) {
+        for file in files.filter(|file| file.file_name().to_string_lossy().starts_with(&format!("{id}:"))) {
             let _ = std::fs::remove_file(file.path());
         }
     }
 
-    fn finish(&mut self) -> TestResult {
+    pub(crate) fn kill_and_leave_files(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = child.kill().and_then(|()| child.wait());
+            self.killed = Some(child.id());
+        }
+    }
+
+    pub(crate) fn finish(&mut self) -> TestResult {
         let start = Instant::now();
         while let Some(child) = &mut self.child {
             match child.try_wait()? {

@@ -1,6 +1,6 @@
 //! The providers that tests run on.
 
-use crate::TestResult;
+use crate::{Other, TestResult, skip};
 use libfabric::{Caps, Domain, Endpoint, Hints, Info, Order, Peer, Result, Shared, Threading};
 
 /// Those in `TEST_PROVIDERS`, with commas between; by default tcp, sockets and shm.
@@ -39,6 +39,38 @@ pub fn on(providers: &[impl AsRef<str>], caps: Caps, test: impl Fn(&Info) -> Tes
             panic!("on {info}: {error}");
         }
     }
+}
+
+/// Defines a test for each provider that is named, such as `name::shm`. The body is given the provider's full name.
+///
+/// The names are `tcp`, `rxm`, `sockets`, `shm` and `rxd`. `cargo test NAME::rxm` runs one case on one provider.
+#[macro_export]
+macro_rules! cases {
+    ($($(#[doc = $doc:literal])* #[on($($provider:ident),*)] fn $name:ident($given:ident: &str) -> TestResult $body:block)*) => {$(
+        $(#[doc = $doc])*
+        fn $name($given: &str) -> $crate::TestResult $body
+
+        mod $name {$(
+            #[test]
+            fn $provider() {
+                $crate::case(stringify!($provider), super::$name);
+            }
+        )*}
+    )*};
+}
+
+/// Runs `test` on the provider that [`cases!`] calls `name`, or reports that this version of libfabric lacks it.
+pub fn case(name: &str, test: impl FnOnce(&str) -> TestResult) {
+    Other::serve_if_asked();
+    let provider = match name {
+        "rxm" => "tcp;ofi_rxm",
+        "rxd" => "udp;ofi_rxd",
+        "tcp" if info("tcp", Caps::TAGGED).provider() != "tcp" => {
+            return skip(&format!("libfabric {} has reliable tcp endpoints only through rxm", libfabric::version()));
+        }
+        name => name,
+    };
+    test(provider).unwrap_or_else(|error| panic!("on {provider}: {error}"));
 }
 
 /// Two endpoints of one domain, each a peer of the other.
