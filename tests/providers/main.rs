@@ -9,6 +9,8 @@ mod datagrams;
 
 mod limits;
 
+mod lost_peers;
+
 mod rxm;
 
 mod shm_files;

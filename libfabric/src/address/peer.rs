@@ -8,9 +8,10 @@ use crate::{
         lock::ReadMostly,
     },
     domain::unique_id,
+    provider::Liveness,
 };
 use libfabric_sys::fi_addr_t;
-use std::{collections::HashMap, fmt, num::NonZeroU64};
+use std::{collections::HashMap, fmt, num::NonZeroU64, sync::Arc};
 
 /// An address that was inserted into an address vector. It is checked at each use: with another vector, or after its
 /// removal, it gives an error.
@@ -58,9 +59,11 @@ struct Route {
     raw: fi_addr_t,
 }
 
+#[derive(Clone)]
 struct Record {
     address: Address,
     insertions: usize,
+    liveness: Option<Arc<Liveness>>,
 }
 
 impl Peers {
@@ -85,6 +88,18 @@ impl Peers {
         self.by_raw.get(&raw).map(|&index| &self.records[index as usize].address)
     }
 
+    pub(crate) fn liveness_at(&self, raw: fi_addr_t) -> Option<&Liveness> {
+        self.records[*self.by_raw.get(&raw)? as usize].liveness.as_deref()
+    }
+
+    /// Begins to watch a peer, unless it was one already.
+    pub(super) fn watch(&mut self, peer: Peer, liveness: impl FnOnce() -> Option<Liveness>) {
+        let record = &mut self.records[peer.index()];
+        if record.insertions == 1 {
+            record.liveness = liveness().map(Arc::new);
+        }
+    }
+
     pub(super) fn address(&self, peer: Peer) -> Result<&Address> {
         self.checked_route(peer).map(|_| &self.records[peer.index()].address)
     }
@@ -102,7 +117,7 @@ impl Peers {
                 let index = u32::try_from(self.known()).map_err(|_| Error::from_code("fi_av_insert", libc::ENOSPC))?;
                 let raw = announce()?;
                 self.routes.push(Route { peer: None, raw });
-                self.records.push(Record { address: address.clone(), insertions: 0 });
+                self.records.push(Record { address: address.clone(), insertions: 0, liveness: None });
                 self.by_raw.insert(raw, index);
                 self.by_address.insert(address.clone(), index);
                 index
@@ -126,7 +141,7 @@ impl Peers {
             None => {
                 let index = u32::try_from(self.known()).map_err(|_| Error::from_code("fi_rx_addr", libc::ENOSPC))?;
                 self.routes.push(Route { peer: None, raw });
-                self.records.push(Record { address: self.records[endpoint as usize].address.clone(), insertions: 0 });
+                self.records.push(Record { insertions: 0, ..self.records[endpoint as usize].clone() });
                 self.by_raw.insert(raw, index);
                 self.contexts.entry(endpoint.into()).or_default().push(index);
                 index

@@ -15,6 +15,7 @@ use crate::{
     },
     discovery::{AddressFormat, Caps, EndpointType, Info, Limit},
     domain::{Domain, unique_id},
+    provider::Liveness,
 };
 use libfabric_sys as sys;
 use std::{ffi::c_void, fmt, ptr, sync::Arc};
@@ -91,13 +92,15 @@ impl<M: Threading> AddressVector<M> {
             self.edit(|peers| {
                 let most = vector.domain.0.quirks().most_peers.filter(|&most| peers.known() >= most);
                 let is_first = peers.known() == 0;
-                peers.insert(address, || match most {
+                let peer = peers.insert(address, || match most {
                     Some(most) => Err(Error::new(ErrorKind::Exhausted, format!("the provider takes {most} peers"))),
                     None if vector.domain.0.quirks().needs_live_peers => {
                         vector.announce_live(address, is_first, is_neighbour)
                     }
                     None => vector.announce(address),
-                })
+                })?;
+                peers.watch(peer, || Liveness::new(vector.domain.0.quirks().probe?, address.as_raw_bytes()));
+                Ok(peer)
             })
         };
         match vector.tether {

@@ -7,14 +7,16 @@ use crate::base::{
     process::Process,
     threading::{Shared, is_contained},
 };
+use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 use std::{
     sync::{
         Arc, Weak,
-        atomic::{AtomicBool, AtomicUsize, Ordering::*},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*},
     },
     task::Waker,
     thread::{JoinHandle, ThreadId},
+    time::Duration,
 };
 
 /// Implemented by queues, in higher rows; the domain holds them weakly. A `try_` call waits for no lock.
@@ -23,6 +25,9 @@ pub(crate) trait Progress {
     fn try_progress(&self) -> bool;
     /// Says how to sleep until there may be more to do.
     fn try_arm(&self, sleep: &mut Sleep);
+    /// Looks for peers that have gone.
+    fn patrol(&self) {}
+
     /// Whether a parked future has left its waker here.
     fn is_awaited(&self) -> bool;
     /// Wakes every such future.
@@ -64,6 +69,8 @@ pub(crate) struct Drivers {
     spins: AtomicBool,
     /// Peers have been given access to memory of this domain.
     is_target: AtomicBool,
+    /// In milliseconds of the coarse clock.
+    next_patrol: AtomicU64,
     pub(super) is_shared: bool,
     pub(super) process: Process,
     pub(super) reactor: Arc<Reactor>,
@@ -100,8 +107,8 @@ impl Drop for Drivers {
 impl Drivers {
     #[expect(clippy::arc_with_non_send_sync, reason = "it crosses threads in the domain's handle, or in a `Reach`")]
     pub(super) fn new(process: Process, is_shared: bool) -> Arc<Self> {
-        let (list, count, spins, is_target, reactor) = Default::default();
-        Arc::new(Self { list, count, spins, is_target, is_shared, process, reactor })
+        let (list, count, spins, is_target, next_patrol, reactor) = Default::default();
+        Arc::new(Self { list, count, spins, is_target, next_patrol, is_shared, process, reactor })
     }
 
     pub(super) fn reach(self: &Arc<Self>) -> Reach {
@@ -145,7 +152,26 @@ impl Drivers {
     }
 
     pub(crate) fn progress_all(&self) -> bool {
-        self.snapshot().iter().fold(false, |moved, driver| driver.progress.try_progress() | moved)
+        let moved = self.snapshot().iter().fold(false, |moved, driver| driver.progress.try_progress() | moved);
+        if !moved {
+            self.patrol_if_due();
+        }
+        moved
+    }
+
+    /// For a caller that has polled, and is still waiting.
+    #[inline(never)]
+    fn patrol_if_due(&self) {
+        const INTERVAL_MS: u64 = 200;
+        // A model check cannot depend on the clock.
+        let Some(now) = clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE).ok().filter(|_| !cfg!(loom)) else { return };
+        let now = Duration::from(now).as_millis() as u64;
+        let due = self.next_patrol.load(Relaxed);
+        if now >= due && self.next_patrol.compare_exchange(due, now + INTERVAL_MS, Relaxed, Relaxed).is_ok() {
+            for driver in self.snapshot().iter() {
+                driver.progress.patrol();
+            }
+        }
     }
 
     #[inline]
@@ -156,6 +182,7 @@ impl Drivers {
     /// Polls the queues that nobody is polling; `own` is one that the caller polls.
     #[inline]
     pub(crate) fn progress_others(&self, own: Option<&Attendance>) -> bool {
+        self.patrol_if_due();
         self.count.load(Relaxed) > usize::from(own.is_some()) && self.progress_unattended(own)
     }
 

@@ -3,6 +3,7 @@
 
 use super::{
     backlog::Line,
+    patrol::Suspect,
     request::Request,
     slot::{Block, Token},
     teams::Teams,
@@ -15,6 +16,7 @@ use crate::{
         hash::IntMap,
     },
     discovery::Info,
+    provider::Liveness,
 };
 use libc::iovec;
 use libfabric_sys as sys;
@@ -56,6 +58,10 @@ pub(crate) struct Lane {
     /// Marked `.more()`, and kept back until the next operation is in hand.
     pub(super) held: Option<(Token, Request)>,
     pub(crate) teams: Teams,
+    /// By the provider's number.
+    pub(super) suspects: IntMap<Suspect>,
+    /// The peer of the latest completion, which is known to have lived.
+    pub(super) last_contact: sys::fi_addr_t,
     /// The free ones, by class.
     pub(crate) blocks: [Vec<Block>; Block::SIZES.len()],
     /// By address: the memory of `blocks`, and regions that operations without a completion may be reading.
@@ -86,6 +92,8 @@ impl Lane {
             tried: VecDeque::new(),
             held: None,
             teams: Teams::default(),
+            suspects: IntMap::default(),
+            last_contact: sys::FI_ADDR_UNSPEC,
             blocks: Default::default(),
             pinned: IntMap::default(),
             retired: Vec::new(),
@@ -118,6 +126,11 @@ impl Lane {
     pub(super) fn source(&self, raw: sys::fi_addr_t) -> Option<Peer> {
         // SAFETY: as in `route`.
         unsafe { self.setup.peers.as_ref().filter(|_| self.setup.reports_sources)?.read() }.peer_at(raw)
+    }
+
+    pub(super) fn liveness(&self, raw: sys::fi_addr_t) -> Option<&Liveness> {
+        // SAFETY: as in `route`.
+        unsafe { self.setup.peers.as_ref()?.read() }.liveness_at(raw)
     }
 
     pub(super) fn describe(&self, raw: sys::fi_addr_t) -> String {

@@ -10,6 +10,7 @@ mod contexts;
 pub(crate) mod events;
 pub(crate) mod lane;
 pub(crate) mod mailbox;
+mod patrol;
 mod queue;
 mod reap;
 pub(crate) mod request;

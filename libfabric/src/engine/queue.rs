@@ -206,6 +206,10 @@ impl<M: Threading> Progress for WeakHandle<Queue<M>, M> {
         });
     }
 
+    fn patrol(&self) {
+        self.upgrade().inspect(|queue| queue.with(State::patrol));
+    }
+
     fn is_awaited(&self) -> bool {
         self.upgrade().is_some_and(|queue| queue.briefly(|state| state.is_awaited()))
     }

@@ -34,7 +34,7 @@ impl State {
             false if self.is_unbound() => return false,
             false => self.advance_backlog(),
         };
-        if self.reports_sources { self.read_with_sources() | advanced } else { self.read::<false>() | advanced }
+        if self.reads_closely { self.read_closely() | advanced } else { self.read() | advanced }
     }
 
     /// For the operations that nobody waits for, so that their completions do not pile up.
@@ -45,23 +45,35 @@ impl State {
         }
     }
 
-    #[inline(never)]
-    fn read_with_sources(&mut self) -> bool {
-        self.read::<true>()
+    #[inline(always)]
+    fn read(&mut self) -> bool {
+        let mut entries = Batch::uninit();
+        let first = entries.as_mut_ptr().cast::<Entry>();
+        // SAFETY: the queue is open and serialized; the array has room for a batch, which the provider fills.
+        unsafe {
+            let count = (*(*self.cq).ops).read.unwrap_unchecked()(self.cq, first.cast(), BATCH);
+            self.record(first, count, None)
+        }
     }
 
-    #[inline(always)]
-    fn read<const SOURCES: bool>(&mut self) -> bool {
-        let (mut entries, mut sources) = (Batch::uninit(), [sys::FI_ADDR_NOTAVAIL; BATCH]);
+    #[inline(never)]
+    fn read_closely(&mut self) -> bool {
+        let mut entries = Batch::uninit();
+        let mut sources = [sys::FI_ADDR_NOTAVAIL; BATCH];
         let first = entries.as_mut_ptr().cast::<Entry>();
         // SAFETY: the queue is open and serialized; both arrays have room for a batch, which the provider fills.
         unsafe {
             let calls = &*(*self.cq).ops;
-            let count = match SOURCES {
+            let count = match self.reports_sources {
                 true => calls.readfrom.unwrap_unchecked()(self.cq, first.cast(), BATCH, sources.as_mut_ptr()),
                 false => calls.read.unwrap_unchecked()(self.cq, first.cast(), BATCH),
             };
-            self.record(first, count, SOURCES.then_some(&sources))
+            if self.notes_contacts {
+                for (place, &source) in sources.iter().enumerate().take(count.max(0) as usize) {
+                    self.note_sender((*first.byte_add(place * self.entry_size)).op_context.addr(), source);
+                }
+            }
+            self.record(first, count, self.reports_sources.then_some(&sources))
         }
     }
 
@@ -72,7 +84,7 @@ impl State {
         let (index, mut entries) = (token.index(), Batch::uninit());
         let (first, slot) = (entries.as_mut_ptr().cast::<Entry>(), self.slots.get(index as usize)?);
         let is_plain = slot.phase == Phase::Submitted && slot.marks.is_empty() && matches!(slot.waiter, Waiter::Nobody);
-        if is_plain && self.is_clear() && !self.reports_sources {
+        if is_plain && self.is_clear() && !self.reads_closely {
             // SAFETY: the queue is open and serialized; the array has room for a batch, which the provider fills.
             unsafe {
                 let count = (*(*self.cq).ops).read.unwrap_unchecked()(self.cq, first.cast(), BATCH);
@@ -196,6 +208,16 @@ impl State {
         self.settle(index, Phase::Released, error);
     }
 
+    /// Notes that the peer of a completion has been alive. `source` is the provider's account of it, if it gave one.
+    fn note_sender(&mut self, context: usize, source: sys::fi_addr_t) {
+        let Some(index) = self.find(context) else { return };
+        let slot = self.slot(index);
+        let lane = slot.lane;
+        if let Some(peer) = slot.peer().or(Some(source).filter(|_| slot.verb.is_receive())) {
+            self.note_contact(lane, peer);
+        }
+    }
+
     /// The slot of an operation that the provider still owes a completion.
     fn find(&mut self, context: usize) -> Option<u32> {
         let token = if context & 1 == 1 { Token(context as u64) } else { self.contexts.owner(context)? };
@@ -305,6 +327,7 @@ impl State {
         let &Quirks { unreachable_codes, lost_peer_is_io_error, .. } = self.lane(lane).setup.info.quirks();
         let error = match error.code().unwrap_or(0) {
             sys::FI_ECANCELED if is_expected => return self.cancellation(index),
+            sys::FI_ECANCELED if self.slot(index).marks.contains(Marks::LOST) => return self.loss(index),
             sys::FI_ECANCELED if is_receive => {
                 error.with_kind(ErrorKind::Unreachable).with_note("the connection broke, or the peer closed it")
             }

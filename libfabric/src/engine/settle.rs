@@ -201,6 +201,9 @@ impl State {
 
     pub(super) fn cancellation(&mut self, index: u32) -> Error {
         let (lane, is_withdrawn) = (self.slot(index).lane, self.is_withdrawn(index));
+        if !is_withdrawn && self.slot(index).marks.contains(Marks::LOST) {
+            return self.loss(index);
+        }
         let refusal = self.lane(lane).refusal.clone().filter(|_| !is_withdrawn);
         refusal.unwrap_or_else(|| Error::from_code(self.slot(index).verb.call(), sys::FI_ECANCELED))
     }

@@ -11,6 +11,7 @@ use crate::{
     domain::unique_id,
 };
 use libc::iovec;
+use libfabric_sys::{FI_ADDR_UNSPEC, fi_addr_t};
 use std::{any::Any, ffi::c_void, mem::MaybeUninit, sync::Arc, task::Waker};
 
 /// Stands for no slot, set or context.
@@ -81,6 +82,8 @@ bitflags::bitflags! {
         const WHOLE = 1 << 4;
         /// `link` is the slot of its whole.
         const PART = 1 << 5;
+        /// Its peer has gone.
+        const LOST = 1 << 6;
     }
 }
 
@@ -118,6 +121,8 @@ pub(crate) struct Slot {
     pub(super) report: Report,
     pub(super) waiter: Waiter,
     pub(super) extra: Option<Box<Extra>>,
+    /// The provider's number for the peer of the operation that had this token, so that one with none writes nothing.
+    addressee: (Token, fi_addr_t),
 }
 
 impl Slot {
@@ -133,7 +138,21 @@ impl Slot {
             report: Report::default(),
             waiter: Waiter::Nobody,
             extra: None,
+            addressee: (Token(0), FI_ADDR_UNSPEC),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn set_peer(&mut self, peer: fi_addr_t) {
+        if peer != FI_ADDR_UNSPEC {
+            self.addressee = (self.token, peer);
+        }
+    }
+
+    /// The peer that the operation is for, or that a receive is from.
+    pub(super) fn peer(&self) -> Option<fi_addr_t> {
+        let (token, peer) = self.addressee;
+        (token == self.token).then_some(peer)
     }
 
     pub(super) fn extra(&mut self) -> &mut Extra {

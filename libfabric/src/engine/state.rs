@@ -25,6 +25,9 @@ pub(crate) struct State {
     /// Of one completion entry, in bytes.
     pub(super) entry_size: usize,
     pub(super) reports_sources: bool,
+    /// Completions need more than recording: their sources, or a note of their peers.
+    pub(super) reads_closely: bool,
+    pub(super) notes_contacts: bool,
     /// How many reasons there are to leave the short way: backlogs, open batches, lanes that refuse, and never having
     /// had a lane.
     pub(super) detours: usize,
@@ -57,6 +60,7 @@ pub(crate) enum Deferred {
     Forget(Waker),
     Drop(Box<dyn Any>),
     Warn(String),
+    Debug(String),
 }
 
 impl Deferred {
@@ -66,6 +70,7 @@ impl Deferred {
             Self::Forget(waker) => drop(waker),
             Self::Drop(value) => drop(value),
             Self::Warn(message) => log::warn!("{message}"),
+            Self::Debug(message) => log::debug!("{message}"),
         });
     }
 }
@@ -76,6 +81,8 @@ impl State {
             cq: fid.raw(),
             entry_size,
             reports_sources: false,
+            reads_closely: false,
+            notes_contacts: false,
             detours: 1,
             slots: Vec::new(),
             first_free: NONE,
@@ -120,6 +127,8 @@ impl State {
 
     pub(crate) fn add_lane(&mut self, setup: LaneSetup, sink: iovec) -> u32 {
         self.reports_sources |= setup.reports_sources;
+        self.notes_contacts |= setup.info.quirks().learns_of_peers_by_contact && setup.peers.is_some();
+        self.reads_closely = self.reports_sources || self.notes_contacts;
         self.detours -= usize::from(self.is_unbound());
         let index = self.lanes.iter().position(Option::is_none).unwrap_or(self.lanes.len());
         self.lanes.resize_with(self.lanes.len().max(index + 1), || None);

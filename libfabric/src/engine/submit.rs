@@ -52,6 +52,7 @@ impl State {
             0 => {
                 (slot.phase, slot.verb, slot.lane, slot.report.len) =
                     (Phase::Submitted, request.verb, lane, request.len);
+                slot.set_peer(request.peer);
                 self.first_free = slot.link;
                 Ok(slot.token)
             }
@@ -150,6 +151,7 @@ impl State {
         let may_be_used_up = request.verb.is_receive() && self.lane(lane).setup.immediates_use_receives;
         let slot = self.slot(index);
         (slot.phase, slot.verb, slot.lane, slot.report.len) = (Phase::Queued, request.verb, lane, request.len);
+        slot.set_peer(request.peer);
         slot.marks.set(Marks::DETAILED, extra.is_some());
         slot.extra = extra;
         if may_be_used_up {

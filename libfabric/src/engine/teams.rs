@@ -11,6 +11,7 @@ use super::{
     slot::{Phase, Token},
 };
 use crate::base::error::{Error, ErrorKind, Result};
+use libfabric_sys::fi_addr_t;
 use std::collections::VecDeque;
 
 /// A transmit lane's part in collectives. It is dropped only after the endpoint has closed.
@@ -25,6 +26,8 @@ pub(crate) struct Teams {
 
 #[derive(Default)]
 struct Team {
+    /// By the provider's numbers.
+    members: Vec<fi_addr_t>,
     waiting: VecDeque<(Token, Collective)>,
     step: Option<Token>,
     stage: Stage,
@@ -33,8 +36,8 @@ struct Team {
 }
 
 impl Teams {
-    pub(crate) fn add(&mut self) -> usize {
-        self.list.push(Team::default());
+    pub(crate) fn add(&mut self, members: Vec<fi_addr_t>) -> usize {
+        self.list.push(Team { members, ..Team::default() });
         self.list.len() - 1
     }
 }
@@ -143,6 +146,25 @@ impl State {
                 self.settle(token.index(), Phase::Released, Some(error.clone()));
             }
         }
+    }
+
+    /// Each group's oldest collective, with its lane and the members that it may be waiting for.
+    pub(super) fn running_collectives(&self) -> impl Iterator<Item = (u32, Token, &[fi_addr_t])> {
+        self.busy_teams.iter().filter_map(|&(lane, team)| {
+            let team = &self.lanes[lane as usize].as_ref()?.teams.list[team];
+            Some((lane, team.waiting.front()?.0, &team.members[..]))
+        })
+    }
+
+    /// Fails the group whose oldest collective has `token`. False if there is none.
+    pub(super) fn fail_team_of(&mut self, token: Token, error: &Error) -> bool {
+        for at in self.busy_teams.clone() {
+            if self.team(at).waiting.front().is_some_and(|&(oldest, _)| oldest == token) {
+                self.fail_team(at, error);
+                return true;
+            }
+        }
+        false
     }
 
     /// Fails the collectives of a lane that is being shut.

@@ -83,7 +83,8 @@ impl<M: Threading> PortInner<M> {
                 ));
             }
         }
-        let team = self.transmit.queue.briefly(|state| state.lane(self.transmit.lane).teams.add());
+        let raws = members.iter().map(|&member| vector.raw_peer(member)).collect::<Result<_>>()?;
+        let team = self.transmit.queue.briefly(|state| state.lane(self.transmit.lane).teams.add(raws));
         Ok((Seat { team, raw, rank, size, packet }, number))
     }
 

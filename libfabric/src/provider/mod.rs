@@ -4,6 +4,8 @@
 
 pub(crate) mod efa;
 mod hardware;
+mod ip_probe;
+mod liveness;
 mod parameters;
 mod quirks;
 pub(crate) mod rxd;
@@ -13,6 +15,7 @@ pub(crate) mod sockets;
 pub(crate) mod tcp;
 pub(crate) mod udp;
 
+pub(crate) use liveness::{Liveness, Presence};
 pub(crate) use quirks::Quirks;
 
 use crate::base::version::{Version, version};

@@ -46,6 +46,14 @@ pub(crate) struct Quirks {
     /// With more peers than this, closing the vector hangs.
     pub(crate) most_peers: Option<usize>,
 
+    // Lost peers.
+    /// It does not always say that a peer has gone, so this is asked; see `engine::patrol`.
+    pub(crate) probe: Option<super::liveness::MakeProbe>,
+    /// Only a completion may show that a peer on another host has been alive.
+    pub(crate) learns_of_peers_by_contact: bool,
+    /// Once a peer has gone, it never again touches the buffers of that one's operations, though it may not end them.
+    pub(crate) lets_go_of_lost_peers: bool,
+
     // Queues and counters.
     /// It has no descriptor that a wait can sleep on.
     pub(crate) has_no_descriptor: bool,

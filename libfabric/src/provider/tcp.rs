@@ -1,6 +1,6 @@
 //! tcp, by itself or under a layer.
 
-use super::{Identity, Quirks, parameters::Parameter};
+use super::{Identity, Quirks, ip_probe, parameters::Parameter};
 use crate::base::version::Version;
 
 pub(super) fn parameters(_version: Version) -> Vec<Parameter> {
@@ -9,6 +9,11 @@ pub(super) fn parameters(_version: Version) -> Vec<Parameter> {
 
 pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.set_software();
+    // A transmit to a dead peer gets `FI_EAGAIN` for ever, as if it were still connecting (`xnet_get_conn`,
+    // `rxm_get_conn`), and a receive from one stays posted. All versions; `lost_peers::*`.
+    quirks.probe = Some(ip_probe::tcp);
+    quirks.learns_of_peers_by_contact = true;
+    quirks.lets_go_of_lost_peers = provider.has_rxm();
     quirks.miscounts_remote_access = true;
     quirks.mishandles_truncation = true;
     quirks.has_no_tags_on_connections = true;

@@ -1,0 +1,139 @@
+//! Finding the peers that have gone, and ending the operations that wait for them.
+//!
+//! A patrol comes by a few times a second while anyone waits. A peer is probed only if one of its operations has stood
+//! since the last patrol, so the data path pays nothing.
+
+use super::{
+    Deferred, State,
+    lane::Lane,
+    slot::{Marks, Phase, Token},
+};
+use crate::{
+    base::{
+        error::{Error, ErrorKind},
+        hash::IntMap,
+    },
+    provider::Presence,
+};
+use libfabric_sys::{FI_ADDR_UNSPEC, fi_addr_t};
+
+/// A peer that an operation was waiting for at the last patrol.
+pub(super) struct Suspect {
+    witness: Token,
+    /// The peer was absent then. It gets until the next patrol for what it had sent to arrive.
+    is_absent: bool,
+}
+
+impl State {
+    pub(super) fn patrol(&mut self) {
+        if self.is_unbound() {
+            return;
+        }
+        for (lane, waiting) in (0..).zip(self.waiting_by_peer()) {
+            if self.lanes[lane as usize].as_ref().is_some_and(|lane| !lane.is_dead) {
+                self.patrol_lane(lane, waiting);
+            }
+        }
+    }
+
+    /// For each lane, the operations that wait for each peer.
+    fn waiting_by_peer(&self) -> Vec<IntMap<Vec<Token>>> {
+        let mut lanes: Vec<IntMap<Vec<Token>>> = self.lanes.iter().map(|_| IntMap::default()).collect();
+        for slot in self.slots.iter().filter(|slot| is_waiting(slot.phase) && !slot.marks.contains(Marks::WHOLE)) {
+            let has_trigger = slot.extra.as_ref().is_some_and(|extra| extra.trigger.is_some());
+            if let Some(peer) = slot.peer().filter(|_| !has_trigger) {
+                lanes[slot.lane as usize].entry(peer).or_default().push(slot.token);
+            }
+        }
+        for (lane, token, members) in self.running_collectives() {
+            for &member in members {
+                lanes[lane as usize].entry(member).or_default().push(token);
+            }
+        }
+        lanes
+    }
+
+    fn patrol_lane(&mut self, lane: u32, waiting: IntMap<Vec<Token>>) {
+        let mut former = std::mem::take(&mut self.lane(lane).suspects);
+        for (peer, tokens) in waiting {
+            let standing = former.remove(&peer).filter(|suspect| is_waiting(self.phase(suspect.witness)));
+            let Some(mut suspect) = standing else {
+                self.lane(lane).suspects.insert(peer, Suspect { witness: tokens[0], is_absent: false });
+                continue;
+            };
+            let presence = self.lane(lane).liveness(peer).map_or(Presence::Unknown, |peer| peer.presence());
+            if presence == Presence::Absent && suspect.is_absent {
+                self.give_up_on(lane, peer, &tokens);
+            }
+            if presence != Presence::Unknown {
+                suspect.is_absent = presence == Presence::Absent;
+            }
+            self.lane(lane).suspects.insert(peer, suspect);
+        }
+        for peer in former.into_keys() {
+            self.lane(lane).liveness(peer).inspect(|peer| peer.rest());
+        }
+    }
+
+    /// A completion has shown that `peer` was alive.
+    pub(super) fn note_contact(&mut self, lane: u32, peer: fi_addr_t) {
+        let Some(lane) = &mut self.lanes[lane as usize] else { return };
+        if std::mem::replace(&mut lane.last_contact, peer) != peer {
+            lane.liveness(peer).inspect(|peer| peer.note_contact());
+        }
+    }
+
+    fn give_up_on(&mut self, lane: u32, peer: fi_addr_t, tokens: &[Token]) {
+        // What the peer sent before it went still counts.
+        self.drain();
+        let error = self.lane(lane).loss_of(peer);
+        let is_released = self.lane(lane).setup.info.quirks().lets_go_of_lost_peers;
+        self.defer(Deferred::Debug(format!("giving up {} operations: {error}", tokens.len())));
+        for &token in tokens {
+            let index = token.index();
+            match self.phase(token) {
+                Phase::Queued => self.fail_queued(token, &error),
+                Phase::Submitted | Phase::Lingering => {
+                    let slot = self.slot(index);
+                    // The provider ends a receive that has no message yet. One that has is ended at the next patrol.
+                    if slot.verb.is_receive() && !slot.marks.contains(Marks::LOST) {
+                        slot.marks |= Marks::LOST;
+                        self.ask_to_cancel(index);
+                    } else if is_released {
+                        self.settle(index, Phase::Released, Some(error.clone()));
+                    } else if slot.phase == Phase::Submitted {
+                        self.settle(index, Phase::Ended, Some(error.clone()));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The error of an operation that is marked as lost.
+    pub(super) fn loss(&mut self, index: u32) -> Error {
+        let slot = self.slot(index);
+        let lane = slot.lane;
+        let peer = slot.peer().unwrap_or(FI_ADDR_UNSPEC);
+        self.lane(lane).loss_of(peer)
+    }
+
+    fn fail_queued(&mut self, token: Token, error: &Error) {
+        let lane = self.slot(token.index()).lane;
+        // The operation before it was promised another call.
+        self.release_held(lane, false);
+        if self.phase(token) == Phase::Queued && !self.fail_team_of(token, error) {
+            self.settle(token.index(), Phase::Released, Some(error.clone()));
+        }
+    }
+}
+
+impl Lane {
+    fn loss_of(&self, peer: fi_addr_t) -> Error {
+        Error::new(ErrorKind::Unreachable, format!("{} has closed, or its process has ended", self.describe(peer)))
+    }
+}
+
+fn is_waiting(phase: Phase) -> bool {
+    matches!(phase, Phase::Queued | Phase::Submitted | Phase::Lingering)
+}
