@@ -80,6 +80,10 @@ impl Peers {
         self.route(peer).ok_or_else(stranger)
     }
 
+    pub(crate) fn route_at(&self, index: usize) -> Option<fi_addr_t> {
+        self.routes.get(index).filter(|route| route.peer.is_some()).map(|route| route.raw)
+    }
+
     pub(crate) fn peer_at(&self, raw: fi_addr_t) -> Option<Peer> {
         self.routes[*self.by_raw.get(&raw)? as usize].peer
     }
@@ -105,7 +109,7 @@ impl Peers {
     }
 
     /// How many addresses the provider has been given.
-    pub(super) fn known(&self) -> usize {
+    pub(crate) fn known(&self) -> usize {
         self.routes.len()
     }
 

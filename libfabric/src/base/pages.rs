@@ -94,6 +94,15 @@ impl Mapping {
         unsafe { libc::madvise(self.start.cast(), self.len, advice) == 0 }
     }
 
+    /// Unmaps the pages that lie wholly past `len`, which is not 0.
+    pub(crate) fn truncate(&mut self, len: usize) {
+        let kept = len.next_multiple_of(page_size());
+        if kept < self.len {
+            drop(Self { start: self.start.wrapping_add(kept), len: self.len - kept });
+            self.len = kept;
+        }
+    }
+
     /// Takes over `next` if it begins where this one ends.
     pub(crate) fn absorb(&mut self, next: Self) -> Option<Self> {
         if self.start.addr() + self.len != next.start.addr() {

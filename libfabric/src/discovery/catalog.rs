@@ -133,8 +133,7 @@ fn defined_parameters() -> Result<Vec<Parameter>> {
 pub(super) fn initialised<R>(call: impl FnOnce() -> Result<R>) -> Result<R> {
     process::enter(|| {
         environment::check()?;
-        crate::provider::set_parameters();
         fork::note_initialisation();
-        call()
+        crate::provider::with_parameters(call)
     })
 }

@@ -12,7 +12,7 @@ use crate::{
         quarantine::Quarantine,
         threading::{Handle, Shared, Threading, clone_handle},
     },
-    discovery::{EndpointType, Info, MrMode, ProgressModel, ThreadingModel, repair},
+    discovery::{Caps, EndpointType, Info, MrMode, ProgressModel, ThreadingModel, repair},
     provider::Quirks,
 };
 use libfabric_sys as sys;
@@ -119,19 +119,19 @@ impl Domain<Shared> {
         };
         let info = if width == Width::Domain { serialized(info)? } else { info.clone() };
         super::admit::admit(&info, M::SHARED)?;
-        let locks = Locks::new(width);
+        let (locks, told) = (Locks::new(width), with_senders(&info)?);
         let open = || {
             fabric.fid.exclusively(|_| {
-                // SAFETY: the fabric is open and of this provider; `fi_domain` only reads `info`, which the domain keeps.
+                // SAFETY: the fabric is open and of this provider; `fi_domain` only reads `told`, which the domain keeps.
                 let open =
-                    |out| unsafe { sys::fi_domain(fabric.as_raw(), info.as_raw().cast_mut(), out, ptr::null_mut()) };
+                    |out| unsafe { sys::fi_domain(fabric.as_raw(), told.as_raw().cast_mut(), out, ptr::null_mut()) };
                 // SAFETY: `fi_domain` stores a new domain when it succeeds.
                 unsafe { Fid::open_root("fi_domain", locks.clone(), Locking::Root, open) }
             })
         };
         let fid = repair::opening(&info, Some(&locks), open)?;
         fid.keep(fabric.fid.clone());
-        fid.keep(Arc::new(info.clone()));
+        fid.keep(Arc::new(told));
         let process = Process::current()?;
         let (id, opened) = (unique_id(), Location::caller());
         Ok(Domain(Handle::new(DomainInner {
@@ -164,6 +164,17 @@ fn serialized(info: &Info) -> Result<Info> {
             domain.control_progress = ProgressModel::ControlUnified as _;
         }
     }
+    Ok(info.with_raw(copy))
+}
+
+/// To match its early messages to receives from one peer, the library needs the provider to say who sent each.
+fn with_senders(info: &Info) -> Result<Info> {
+    if !(info.quirks().blocks_on_early_messages && info.caps().contains(Caps::DIRECTED_RECV)) {
+        return Ok(info.clone());
+    }
+    let mut copy = info.duplicate()?;
+    // SAFETY: the copy is ours.
+    unsafe { (*copy.as_mut_ptr()).caps |= sys::FI_SOURCE };
     Ok(info.with_raw(copy))
 }
 

@@ -61,6 +61,7 @@ impl State {
         self.release_held(lane, false);
         self.lane(lane).refusal = Some(reason.clone());
         self.detours += 1;
+        self.count_early_detour(lane);
         self.drop_backlog(lane);
         self.shut_teams(lane, reason);
         self.wake_mailboxes();
@@ -124,6 +125,7 @@ impl State {
     fn disown(&mut self, index: u32) {
         self.lane(index).owners -= 1;
         if let Some(lane) = self.lanes[index as usize].take_if(|lane| lane.owners == 0) {
+            self.sweeper.lanes.retain(|&other| other != index);
             self.defer(Deferred::Drop(Box::new(lane)));
         }
     }

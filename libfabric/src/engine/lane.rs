@@ -3,6 +3,7 @@
 
 use super::{
     backlog::Line,
+    early::Early,
     patrol::Suspect,
     request::Request,
     slot::{Block, Token},
@@ -58,6 +59,7 @@ pub(crate) struct Lane {
     /// Marked `.more()`, and kept back until the next operation is in hand.
     pub(super) held: Option<(Token, Request)>,
     pub(crate) teams: Teams,
+    pub(super) early: Option<Box<Early>>,
     /// By the provider's number.
     pub(super) suspects: IntMap<Suspect>,
     /// The peer of the latest completion, which is known to have lived.
@@ -92,6 +94,7 @@ impl Lane {
             tried: VecDeque::new(),
             held: None,
             teams: Teams::default(),
+            early: None,
             suspects: IntMap::default(),
             last_contact: sys::FI_ADDR_UNSPEC,
             blocks: Default::default(),
@@ -124,8 +127,24 @@ impl Lane {
     }
 
     pub(super) fn source(&self, raw: sys::fi_addr_t) -> Option<Peer> {
+        self.setup.reports_sources.then(|| self.sender(raw))?
+    }
+
+    /// Like `source`, also where the program is not told.
+    pub(super) fn sender(&self, raw: sys::fi_addr_t) -> Option<Peer> {
         // SAFETY: as in `route`.
-        unsafe { self.setup.peers.as_ref().filter(|_| self.setup.reports_sources)?.read() }.peer_at(raw)
+        unsafe { self.setup.peers.as_ref()?.read() }.peer_at(raw)
+    }
+
+    pub(super) fn peer_count(&self) -> usize {
+        // SAFETY: as in `route`.
+        self.setup.peers.as_ref().map_or(0, |peers| unsafe { peers.read() }.known())
+    }
+
+    /// The provider's number for the peer at `place`, which is below `peer_count`, unless it has been removed.
+    pub(super) fn raw_peer(&self, place: usize) -> Option<sys::fi_addr_t> {
+        // SAFETY: as in `route`.
+        unsafe { self.setup.peers.as_ref()?.read() }.route_at(place)
     }
 
     pub(super) fn liveness(&self, raw: sys::fi_addr_t) -> Option<&Liveness> {

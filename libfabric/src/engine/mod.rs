@@ -7,6 +7,7 @@ mod backlog;
 mod closing;
 pub(crate) mod collective;
 mod contexts;
+pub(crate) mod early;
 pub(crate) mod events;
 pub(crate) mod lane;
 pub(crate) mod mailbox;

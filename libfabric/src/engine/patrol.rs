@@ -29,6 +29,7 @@ impl State {
         if self.is_unbound() {
             return;
         }
+        self.sweep_on_patrol();
         for (lane, waiting) in (0..).zip(self.waiting_by_peer()) {
             if self.lanes[lane as usize].as_ref().is_some_and(|lane| !lane.is_dead) {
                 self.patrol_lane(lane, waiting);

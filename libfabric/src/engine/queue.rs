@@ -225,11 +225,13 @@ impl<M: Threading> Queue<M> {
         self.is_descriptor_spoiled.store(self.domain.0.quirks().stays_in_wait_sets, Relaxed);
     }
 
-    fn arm(&self, state: &State, sleep: &mut Sleep) {
+    fn arm(&self, state: &mut State, sleep: &mut Sleep) {
         sleep.is_busy |= state.events.watchers.has_due();
         if state.lanes.iter().all(Option::is_none) {
             return;
         }
+        // A connection that an early message blocks does not show on the descriptor.
+        sleep.is_busy |= !state.sweeper.lanes.is_empty() && (state.sweep() || state.sweeper.has_served());
         sleep.is_busy |= !state.holding.is_empty() || state.has_finished_step();
         sleep.needs_timer |= !state.stalled.is_empty() || !state.busy_teams.is_empty();
         let descriptor = self.descriptor.filter(|_| !self.is_descriptor_spoiled.load(Relaxed));

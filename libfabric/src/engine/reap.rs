@@ -58,6 +58,14 @@ impl State {
 
     #[inline(never)]
     fn read_closely(&mut self) -> bool {
+        if self.sweeper.lanes.is_empty() {
+            return self.read_batch();
+        }
+        let served = self.finish_early();
+        self.read_batch() || served || self.sweep_if_due()
+    }
+
+    pub(super) fn read_batch(&mut self) -> bool {
         let mut entries = Batch::uninit();
         let mut sources = [sys::FI_ADDR_NOTAVAIL; BATCH];
         let first = entries.as_mut_ptr().cast::<Entry>();
@@ -70,7 +78,11 @@ impl State {
             };
             if self.notes_contacts {
                 for (place, &source) in sources.iter().enumerate().take(count.max(0) as usize) {
-                    self.note_sender((*first.byte_add(place * self.entry_size)).op_context.addr(), source);
+                    let entry = first.byte_add(place * self.entry_size);
+                    self.note_sender((*entry).op_context.addr(), source);
+                    if !self.sweeper.lanes.is_empty() {
+                        self.screen_early(entry, source);
+                    }
                 }
             }
             self.record(first, count, self.reports_sources.then_some(&sources))
@@ -219,7 +231,7 @@ impl State {
     }
 
     /// The slot of an operation that the provider still owes a completion.
-    fn find(&mut self, context: usize) -> Option<u32> {
+    pub(super) fn find(&mut self, context: usize) -> Option<u32> {
         let token = if context & 1 == 1 { Token(context as u64) } else { self.contexts.owner(context)? };
         let is_owed = matches!(self.phase(token), Phase::Submitted | Phase::Lingering);
         (is_owed && !self.slot(token.index()).marks.contains(Marks::WHOLE)).then_some(token.index())
@@ -248,7 +260,7 @@ impl State {
     }
 
     #[cold]
-    fn read_error(&mut self, code: isize) -> bool {
+    pub(super) fn read_error(&mut self, code: isize) -> bool {
         let mut details = [0_u64; 64];
         let mut entry = sys::fi_cq_err_entry {
             err_data: details.as_mut_ptr().cast(),
@@ -263,6 +275,9 @@ impl State {
         // SAFETY: the queue is open and serialized, and the entry is as long as the interface version asked for needs.
         if unsafe { sys::fi_cq_readerr(self.cq, &mut entry, 0) } <= 0 {
             return false;
+        }
+        if self.absorb_early_error(entry.op_context.addr()) {
+            return true;
         }
         let found = self.find(entry.op_context.addr());
         // SAFETY: the entry has just been read.
@@ -300,6 +315,9 @@ impl State {
     }
 
     fn fail(&mut self, index: u32, error: Error, entry: &sys::fi_cq_err_entry) {
+        if !self.is_withdrawn(index) {
+            self.count_receive(index, false);
+        }
         if let Role::Packed(place) = self.role(index) {
             return self.spoil(index, place, error);
         }

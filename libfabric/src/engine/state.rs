@@ -2,6 +2,7 @@
 
 use super::{
     contexts::Contexts,
+    early::Sweeper,
     events::Events,
     lane::{Lane, LaneSetup},
     mailbox::Mailbox,
@@ -49,6 +50,7 @@ pub(crate) struct State {
     pub(super) mailboxes: Vec<Option<Mailbox>>,
     pub(crate) events: Events,
     pub(super) contexts: Contexts,
+    pub(super) sweeper: Sweeper,
     #[expect(clippy::vec_box, reason = "the boxes themselves are reused")]
     spare_extras: Vec<Box<Extra>>,
     pub(super) fid: Arc<Fid>,
@@ -97,6 +99,7 @@ impl State {
             mailboxes: Vec::new(),
             events: Events::default(),
             contexts: Contexts::default(),
+            sweeper: Sweeper::default(),
             spare_extras: Vec::new(),
             fid,
         }
@@ -128,7 +131,7 @@ impl State {
     pub(crate) fn add_lane(&mut self, setup: LaneSetup, sink: iovec) -> u32 {
         self.reports_sources |= setup.reports_sources;
         self.notes_contacts |= setup.info.quirks().learns_of_peers_by_contact && setup.peers.is_some();
-        self.reads_closely = self.reports_sources || self.notes_contacts;
+        self.reads_closely |= self.reports_sources || self.notes_contacts;
         self.detours -= usize::from(self.is_unbound());
         let index = self.lanes.iter().position(Option::is_none).unwrap_or(self.lanes.len());
         self.lanes.resize_with(self.lanes.len().max(index + 1), || None);

@@ -248,6 +248,11 @@ impl State {
         if let Some(answer) = self.hindrance(index, request) {
             return answer;
         }
+        if request.verb.is_receive()
+            && let Some(answer) = self.receive_early(index, request)
+        {
+            return answer;
+        }
         if !request.verb.is_receive() && !self.take_ration(index) {
             return Answer::NoRoom;
         }

@@ -23,7 +23,7 @@ use crate::{
     completion::{CompletionQueue, Counted, Counter},
     discovery::{Caps, EndpointType, Info, Limit, Mode, MrMode, OwnedInfo, TrafficClass},
     domain::{Domain, unique_id},
-    engine::{Queue, lane::LaneSetup, request::Verb},
+    engine::{Queue, early::Early, lane::LaneSetup, request::Verb},
     memory::registration::Site,
 };
 use libc::iovec;
@@ -163,7 +163,13 @@ impl<M: Threading> Bindings<M> {
 
     /// # Safety
     /// `fid` is a new endpoint in the domain of everything here, and no other thread is inside that.
-    unsafe fn enable(&self, fid: &Fid, queues: &[CompletionQueue<M>; 2], events: Option<&Arc<Fid>>) -> Result<()> {
+    unsafe fn enable(
+        &self,
+        fid: &Fid,
+        info: &Info,
+        queues: &[CompletionQueue<M>; 2],
+        events: Option<&Arc<Fid>>,
+    ) -> Result<()> {
         if self.sharing.part != Part::Endpoint {
             // SAFETY: the caller's contract.
             return unsafe { self.enable_context(fid, &queues[0]) };
@@ -187,7 +193,10 @@ impl<M: Threading> Bindings<M> {
             bind(transmit, sys::FI_TRANSMIT | if self.is_selective { sys::FI_SELECTIVE_COMPLETION } else { 0 })?;
             bind(receive, sys::FI_RECV)?;
         }
-        self.counters.iter().try_for_each(|(counter, events)| bind(&counter.0.fid, events.bits()))?;
+        let counted_here = if keeps_early_messages(info) { Counted::RECV } else { Counted::empty() };
+        for (counter, events) in self.counters.iter().filter(|(_, events)| *events != counted_here) {
+            bind(&counter.0.fid, (*events - counted_here).bits())?;
+        }
         // SAFETY: the caller's contract.
         check("fi_enable", unsafe { sys::fi_enable(fid.raw()) })
     }
@@ -260,7 +269,7 @@ impl<M: Threading> Port<M> {
             let ask_for_tails =
                 |is_enabled| (call == "fi_endpoint").then(|| ask_for_tails(fid.raw(), &info, is_enabled));
             ask_for_tails(false);
-            bindings.enable(&fid, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()))?;
+            bindings.enable(&fid, &info, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()))?;
             ask_for_tails(true);
             // Its first progress uses what a query undoes, and later no lock keeps queries out. This takes no entry.
             if !M::SHARED && info.quirks().is_undone_by_a_miss {
@@ -316,6 +325,13 @@ impl<M: Threading> Port<M> {
             Side { queue: queue.0.clone(), lane: queue.0.briefly(|state| state.add_lane(setup, sink)) }
         };
         let (transmit, receive, id) = (lane(&queues[0], None), lane(&queues[1], own_events.clone()), unique_id());
+        if keeps_early_messages(&info) {
+            let counter = bindings.counters.iter().find(|(_, events)| events.contains(Counted::RECV));
+            let takes_tagged = caps.contains(Caps::TAGGED | Caps::RECV) && !info.quirks().shares_early_messages;
+            let is_directed = caps.contains(Caps::DIRECTED_RECV);
+            let early = Early::new(domain.as_raw(), takes_tagged, is_directed, counter.map(|(it, _)| it.0.fid.clone()));
+            receive.queue.briefly(|state| state.keep_early_messages(receive.lane, early));
+        }
         let asks_for_completions = bindings.is_selective && info.quirks().ignores_default_completion;
         let send_counter = bindings.counters.iter().find(|(_, events)| events.contains(Counted::SEND));
         let port = Self(Handle::new(PortInner {
@@ -404,13 +420,17 @@ pub(super) fn check_belongs<M: Threading>(info: &Info, domain: &Domain<M>) -> Re
     Ok(())
 }
 
+fn keeps_early_messages(info: &Info) -> bool {
+    info.quirks().blocks_on_early_messages && info.endpoint_type() == EndpointType::Rdm
+}
+
 fn count_sharer<M: Threading>(domain: &Domain<M>, info: &Info) {
     let is_tagged = info.endpoint_type() == EndpointType::Rdm && info.caps().contains(Caps::TAGGED);
     if is_tagged && info.quirks().shares_early_messages && domain.0.sharers.fetch_add(1, Relaxed) == 1 {
         contain(|| {
             log::warn!(
                 "{domain:?} has several tagged endpoints, and a receive on one can take a message that reached another \
-                 early; give each its own tags or its own domain"
+                 early; leave FI_TCP_MAX_SAVED unset, or set it to 0 if other code initialises libfabric first"
             );
         });
     }

@@ -78,6 +78,9 @@ impl<M: Threading> PortInner<M> {
         let peer = state.lane(self.receive.lane).route(spec.peer)?;
         let (request, mut extra) = (Request { sinks: false, peer, ..self.request(spec, nothing) }, state.spare_extra());
         (extra.role, extra.claim) = (role, claim);
+        if claim.is_none() {
+            state.sweep_for_peek(self.receive.lane, &request);
+        }
         let patience = if claim.is_some() { Patience::Queue } else { Patience::Refuse };
         // SAFETY: `peek` checked the verb, there is no memory, and these roles get real contexts.
         unsafe { state.post(self.receive.lane, request, Some(extra), patience, 0) }

@@ -48,9 +48,11 @@ impl Identity<'_> {
     }
 }
 
-/// Sets the variables that keep providers off their faulty paths. Call it before libfabric initialises.
-pub(crate) fn set_parameters() {
-    parameters::set_once(|| [tcp::parameters, rxm::parameters].into_iter().flat_map(|list| list(version())).collect());
+/// Runs `initialise`, which may initialise libfabric, with the variables that keep providers off their faulty paths.
+pub(crate) fn with_parameters<R>(initialise: impl FnOnce() -> R) -> R {
+    let _added = parameters::add(|| tcp::parameters(version()));
+    tcp::note_parameters();
+    initialise()
 }
 
 impl Quirks {

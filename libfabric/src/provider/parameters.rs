@@ -6,7 +6,7 @@
 
 use std::{
     env,
-    ffi::{CString, c_char},
+    ffi::{CString, c_char, c_int, c_void},
     ptr,
     sync::atomic::{AtomicBool, AtomicPtr, Ordering::*},
 };
@@ -16,34 +16,69 @@ pub(super) type Parameter = (&'static str, &'static str);
 
 unsafe extern "C" {
     static mut environ: *mut *mut c_char;
+    /// Exported for providers, and declared in a header that is not installed everywhere.
+    fn fi_param_get(provider: *mut c_void, name: *const c_char, value: *mut c_void) -> c_int;
 }
 
-/// Adds those of `list` that the user has not set. Later calls do nothing.
-pub(super) fn set_once(list: impl Fn() -> Vec<Parameter>) {
-    // No `Once`, which a child of `fork` could inherit half done. Threads that race here set the same values.
-    static IS_DONE: AtomicBool = AtomicBool::new(false);
-    if IS_DONE.load(Acquire) {
-        return;
+/// The variables that were added. Dropping this takes them out, so that programs started later do not inherit them.
+pub(crate) struct Added(Vec<*mut c_char>);
+
+/// Adds those of `list` that the user has not set, unless libfabric has read its parameters already.
+pub(super) fn add(list: impl FnOnce() -> Vec<Parameter>) -> Added {
+    if is_initialised() {
+        return Added(Vec::new());
     }
+    let missing = list().into_iter().filter(|(name, _)| env::var_os(name).is_none());
+    let entries = missing.filter_map(|(name, value)| CString::new(format!("{name}={value}")).ok());
+    let added = Added(entries.map(CString::into_raw).collect());
+    if !added.0.is_empty() {
+        replace_environment(|entries| entries.extend(&added.0));
+    }
+    added
+}
+
+impl Drop for Added {
+    fn drop(&mut self) {
+        if !self.0.is_empty() {
+            replace_environment(|entries| entries.retain(|entry| !self.0.contains(entry)));
+        }
+    }
+}
+
+/// Asking does not initialise it. Initialising defines the parameter `provider`.
+fn is_initialised() -> bool {
+    static IS_KNOWN: AtomicBool = AtomicBool::new(false);
+    let mut value = ptr::null_mut::<c_char>();
+    // SAFETY: no provider stands for libfabric's core, the name is terminated, and that parameter is a string.
+    let mut ask = || unsafe { fi_param_get(ptr::null_mut(), c"provider".as_ptr(), (&raw mut value).cast()) };
+    let is_initialised = IS_KNOWN.load(Relaxed) || ask() != -libc::ENOENT;
+    IS_KNOWN.fetch_or(is_initialised, Relaxed);
+    is_initialised
+}
+
+fn replace_environment(change: impl Fn(&mut Vec<*mut c_char>)) {
     // SAFETY: `environ` is an aligned pointer that lives for ever. Whoever else writes it does so by `setenv`, whose
     // caller vouches that no other thread uses the environment.
     let current = unsafe { AtomicPtr::from_ptr(&raw mut environ) };
-    loop {
-        let old = current.load(Acquire);
-        let missing = list().into_iter().filter(|(name, _)| env::var_os(name).is_none());
-        let entries = missing.filter_map(|(name, value)| CString::new(format!("{name}={value}")).ok());
-        let mut new: Vec<*mut c_char> = entries.map(CString::into_raw).collect();
-        if new.is_empty() {
-            break;
-        }
-        if !old.is_null() {
-            // SAFETY: the array ends with a null pointer, and the walk stops there.
-            new.extend((0..).map(|index| unsafe { *old.add(index) }).take_while(|entry| !entry.is_null()));
-        }
+    let _ = current.fetch_update(AcqRel, Acquire, |old| {
+        // SAFETY: the array ends with a null pointer, and the walk stops there.
+        let entries = (0..).map(|index| if old.is_null() { ptr::null_mut() } else { unsafe { *old.add(index) } });
+        let mut new: Vec<_> = entries.take_while(|entry| !entry.is_null()).collect();
+        change(&mut new);
         new.push(ptr::null_mut());
-        if current.compare_exchange(old, new.leak().as_mut_ptr(), AcqRel, Acquire).is_ok() {
-            break;
-        }
+        Some(keep(new))
+    });
+}
+
+/// Leaks `entries`, and leaves them where a leak checker finds them.
+fn keep(entries: Vec<*mut c_char>) -> *mut *mut c_char {
+    struct Kept {
+        entries: Vec<*mut c_char>,
+        _earlier: *mut Kept,
     }
-    IS_DONE.store(true, Release);
+    static LATEST: AtomicPtr<Kept> = AtomicPtr::new(ptr::null_mut());
+    let kept = Box::leak(Box::new(Kept { entries, _earlier: LATEST.load(Relaxed) }));
+    let start = kept.entries.as_mut_ptr();
+    LATEST.store(kept, Relaxed);
+    start
 }

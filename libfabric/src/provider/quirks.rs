@@ -91,6 +91,8 @@ pub(crate) struct Quirks {
     pub(crate) lost_sender_is_other_error: bool,
     /// An untagged receive takes a message from any peer, whichever it names.
     pub(crate) ignores_untagged_source: bool,
+    /// An early message blocks its connection, unless the provider keeps it; see `engine::early`.
+    pub(crate) blocks_on_early_messages: bool,
     /// A tagged receive can take an early message of another endpoint of the domain, which then fills its buffer.
     pub(crate) shares_early_messages: bool,
     /// It matches a message that came early by the mask of some former receive, not by that of the one being posted.

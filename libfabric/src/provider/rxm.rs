@@ -1,11 +1,6 @@
 //! ofi_rxm: reliable unconnected endpoints, made of another provider's connections.
 
-use super::{Identity, Quirks, parameters::Parameter};
-use crate::base::version::Version;
-
-pub(super) fn parameters(_version: Version) -> Vec<Parameter> {
-    Vec::new()
-}
+use super::{Identity, Quirks};
 
 pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.stays_in_wait_sets = true;

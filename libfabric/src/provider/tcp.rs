@@ -2,9 +2,24 @@
 
 use super::{Identity, Quirks, ip_probe, parameters::Parameter};
 use crate::base::version::Version;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-pub(super) fn parameters(_version: Version) -> Vec<Parameter> {
-    Vec::new()
+/// tcp saves early tagged messages in one list for the domain, from which any endpoint's receive takes them
+/// (`xnet_search_saved`), and frees one twice if its connection breaks halfway (`xnet_ep_flush_all_queues`). So it is
+/// told to save none, and `engine::early` keeps them. From 1.18; `tcp::a_message_stays_with_its_endpoint` and
+/// `tcp::a_sender_killed_halfway_does_no_harm`.
+const MAX_SAVED: Parameter = ("FI_TCP_MAX_SAVED", "0");
+
+static SAVES_NOTHING: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn parameters(version: Version) -> Vec<Parameter> {
+    Vec::from_iter((version >= Version::new(1, 18)).then_some(MAX_SAVED))
+}
+
+/// Notes what the provider reads, or has read if other code initialised it.
+pub(super) fn note_parameters() {
+    let (name, none) = MAX_SAVED;
+    SAVES_NOTHING.fetch_or(std::env::var_os(name).is_some_and(|value| value == none), Relaxed);
 }
 
 pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
@@ -31,6 +46,9 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.splits_completion_domains = provider.since(2, 0);
     quirks.is_never_full = true;
     quirks.ignores_untagged_source = true;
-    quirks.shares_early_messages = true;
+    // An untagged message that no receive awaits blocks all that follows it from that peer (`xnet_handle_msg`), and so
+    // does a tagged one that is not saved (`xnet_handle_tag`). From 1.18; `tcp::the_last_early_message_*`.
+    quirks.blocks_on_early_messages = true;
+    quirks.shares_early_messages = !SAVES_NOTHING.load(Relaxed);
     quirks.cannot_close_on_long_tagged_send = true;
 }
