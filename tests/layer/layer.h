@@ -95,7 +95,10 @@ TAILQ_HEAD(completions, completion);
 struct object {
     union {
         struct fid fid;
-        struct fid_fabric fabric;
+        struct {
+            struct fid_fabric fabric;
+            struct fid_fabric *wrapped_fabric; /* where libfabric's own hooks have it */
+        };
         struct fid_domain domain;
         struct fid_av av;
         struct fid_cq cq;

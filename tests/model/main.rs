@@ -19,13 +19,6 @@ mod world;
 use libfabric::{Caps, Info};
 use support::*;
 
-/// By default, rxm fills 64 MiB of buffers for each endpoint.
-const VARIABLES: [(&str, &str); 2] = [
-    // Safety on rxm from 1.22 assumes this one; see docs/providers.md.
-    ("FI_OFI_RXM_SAR_LIMIT", "0"),
-    ("FI_OFI_RXM_MSG_RX_SIZE", "128"),
-];
-
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} should be a number")))
 }
@@ -60,11 +53,11 @@ fn again(info: &Info, more: Caps) -> libfabric::Result<Info> {
 /// Runs `test` in a network of its own, where what is sent to a closed endpoint's port can reach no stranger.
 #[track_caller]
 fn alone(test: impl FnOnce() -> TestResult) {
-    isolated_with_network(&[], &VARIABLES, test);
+    isolated_with_network(&[], &[], test);
 }
 
 /// Like [`alone`], under the test layer.
 #[track_caller]
 fn alone_with_layer(test: impl FnOnce(Layer) -> TestResult) {
-    isolated_with_network(&["with-test-layer"], &VARIABLES, || test(Layer::loaded()));
+    isolated_with_network(&["with-test-layer"], &[], || test(Layer::loaded()));
 }

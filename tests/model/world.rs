@@ -22,8 +22,7 @@ fn loses_early_data(info: &Info) -> bool {
     info.provider() == "sockets" || (info.provider() == "efa" && version() < Version::new(1, 22))
 }
 
-/// On tcp and rxm, a longer message, and on rxm an atomic, can crash its receiver if their connection breaks;
-/// that is listed there too.
+/// On tcp, a longer message can crash its receiver if their connection breaks; that is listed there too.
 const LONGEST_ON_BROKEN_CONNECTION: usize = 16 << 10;
 
 /// A domain, with what its endpoints may share.
@@ -82,7 +81,7 @@ impl<M: Threading> World<M> {
         let sites = (0..count).map(|_| Site::open(info, &mut random)).collect::<Result<_>>()?;
         // An episode without these is held to more: nothing may leak, and nothing may fail.
         let (may_forget, may_close) = (random.u8(..4) == 0, random.u8(..3) > 0);
-        let is_fragile = info.provider().starts_with("tcp");
+        let is_fragile = info.provider() == "tcp";
         let may_drop_regions = may_close && (!is_fragile || random.bool());
         // Plain tcp also loses the end of a message whose sender closes after its send has completed.
         let may_cut = (is_fragile && may_drop_regions) || (info.provider() == "tcp" && may_close);
@@ -90,7 +89,7 @@ impl<M: Threading> World<M> {
             sites,
             may_claim: true,
             may_use_inbox: true,
-            may_use_atomics: info.caps().contains(Caps::ATOMIC) && !(is_fragile && may_drop_regions),
+            may_use_atomics: info.caps().contains(Caps::ATOMIC),
             longest_message: if may_cut { LONGEST_ON_BROKEN_CONNECTION } else { usize::MAX },
             most_open: random.usize(2..=MOST_OPEN + 1).min(MOST_OPEN),
             may_forget,

@@ -136,6 +136,12 @@ pub(crate) fn rxm_packet_size() -> usize {
     env::var("FI_OFI_RXM_BUFFER_SIZE").map_or(16 << 10, |value| integer(&value).max(64) as usize)
 }
 
+/// Whether rxm has packets of its own, and moves long messages by reads.
+pub(crate) fn rxm_has_usual_protocol() -> bool {
+    let is_on = |name| env::var(name).is_ok_and(|value| boolean(&value) == Some(true));
+    !is_on("FI_OFI_RXM_ENABLE_PASSTHRU") && !is_on("FI_OFI_RXM_USE_RNDV_WRITE")
+}
+
 fn asks_for_device_rdma(value: &str) -> bool {
     if version() < Version::new(1, 18) { integer(value) != 0 } else { boolean(value) == Some(true) }
 }

@@ -9,6 +9,7 @@ use crate::{
         process,
     },
     discovery::{Info, repair},
+    provider::rxm,
 };
 use libfabric_sys as sys;
 use std::{fmt, panic::Location, ptr, sync::Arc};
@@ -49,6 +50,10 @@ impl Fabric {
             unsafe { Fid::open_root("fi_fabric", Locks::new(Width::Domain), Locking::Root, open) }
         };
         let fid = process::enter(|| repair::opening(info, None, open))?;
+        if info.quirks().needs_guard {
+            // SAFETY: the fabric is rxm's, and new.
+            unsafe { rxm::watch(&fid) }?;
+        }
         Ok(Self { fid: Arc::new(fid), info: info.clone(), opened: Location::caller() })
     }
 

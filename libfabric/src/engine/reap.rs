@@ -14,7 +14,7 @@ use crate::{
         c_text,
         error::{Error, ErrorKind},
     },
-    provider::Quirks,
+    provider::{Quirks, rxm},
 };
 use libfabric_sys as sys;
 use std::{ffi::c_char, mem::MaybeUninit, ptr};
@@ -286,7 +286,13 @@ impl State {
             return true;
         }
         let call = found.map_or("fi_cq_readerr", |index| self.slot(index).verb.call());
-        let error = self.with_provider_text(Error::from_code(call, entry.err), &entry);
+        let error = match entry.err {
+            sys::FI_ETRUNC if rxm::means_lost_sender(entry.olen) => Error::new(
+                ErrorKind::Unreachable,
+                format!("{call}: the connection broke before the message had arrived"),
+            ),
+            code => self.with_provider_text(Error::from_code(call, code), &entry),
+        };
         match found {
             Some(index) => self.fail(index, error, &entry),
             None if entry.op_context.is_null() => self.events.push(Event::Error(error)),

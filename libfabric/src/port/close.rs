@@ -172,6 +172,10 @@ impl<M: Threading> PortInner<M> {
         let mut wait = Wait::on_timer(Some(PATIENCE));
         while self.is_at_risk() {
             if self.process.is_exiting() || !wait.idle(false, [(&*self.domain.0, None)]) {
+                if self.is_guarded && !self.fid.has_dependents() {
+                    // The wait was for the sake of a peer in C, which can crash as it answers.
+                    return;
+                }
                 for Side { queue, lane } in self.sides() {
                     queue.with(|state| state.linger(*lane, Box::new(remains.clone())));
                 }

@@ -1,6 +1,5 @@
 //! A `fid_ep` with its limits and its lanes: what every kind of endpoint is made of.
 
-mod anchor;
 mod close;
 mod emulation;
 mod family;

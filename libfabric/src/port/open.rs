@@ -25,6 +25,7 @@ use crate::{
     domain::{Domain, unique_id},
     engine::{Queue, early::Early, lane::LaneSetup, request::Verb},
     memory::registration::Site,
+    provider::{half_requests, rxm::Guard},
 };
 use libc::iovec;
 use libfabric_sys as sys;
@@ -55,6 +56,8 @@ pub(crate) struct PortInner<M: Threading> {
     pub(super) is_selective: bool,
     /// Each transmit must carry `FI_COMPLETION` itself.
     pub(super) asks_for_completions: bool,
+    /// It can close over any operation; see `provider::rxm`.
+    pub(super) is_guarded: bool,
     pub(super) has_counters: bool,
     pub(super) send_counter: Option<Arc<Fid>>,
     pub(super) remains: Mutex<Option<Handle<Remains<M>, M>>>,
@@ -257,11 +260,15 @@ impl<M: Threading> Port<M> {
             (bindings.event_queue.is_none() && needs_events).then(|| open_event_queue(domain)).transpose()?;
 
         let mut copy = bindings.prepare(domain, info)?;
+        let guard = info.quirks().needs_guard.then(|| Guard::new(copy.tx_attr().op_flags, caps.contains(Caps::HMEM)));
         // SAFETY: the caller's contract.
         let open = || unsafe { domain.0.fid.open(call, Locking::Exclusive, |out| create(copy.as_mut_ptr(), out)) };
+        // SAFETY: this opens one endpoint, whose `fid` keeps the guard.
+        let open = || unsafe { Guard::attach(guard.as_ref(), open) };
         let fid = Arc::new(if info.quirks().takes_signals { signals::preserved(open) } else { open() }?);
         let info = info.with_raw(copy);
         fid.keep(Arc::new(info.clone()));
+        guard.iter().for_each(|guard| fid.keep(guard.clone()));
         fid.keep(Arc::new(domain.0.quarantine.reach()));
 
         // SAFETY: the endpoint is new, `join` checked the domain of the rest, and this runs exclusively.
@@ -278,8 +285,8 @@ impl<M: Threading> Port<M> {
             if info.quirks().primes_queues_once && info.endpoint_type() == EndpointType::Rdm {
                 super::priming::prime(domain.as_raw(), fid.raw())?;
             }
-            if let Some(vector) = bindings.vector.as_ref().filter(|_| info.quirks().frees_connection_table) {
-                super::anchor::anchor(fid.raw(), vector.as_raw(), &info, &name_of(&fid, &info)?)?;
+            if info.quirks().waits_for_half_requests && info.endpoint_type() == EndpointType::Rdm {
+                name_of(&fid, &info)?.socket_address().into_iter().for_each(half_requests::limit_wait);
             }
             if info.quirks().cannot_close_reachable_regions && super::emulation::emulates_remote_access(fid.raw(), caps)
             {
@@ -343,6 +350,7 @@ impl<M: Threading> Port<M> {
             limits: if asks_for_completions { limits.without_short_transmits() } else { limits },
             is_selective: bindings.is_selective,
             asks_for_completions,
+            is_guarded: guard.is_some_and(|guard| guard.is_attached()),
             has_counters: !bindings.counters.is_empty(),
             send_counter: send_counter.map(|(counter, _)| counter.0.fid.clone()),
             remains: Mutex::new(Some(Remains::new(&fid, [&transmit, &receive], member, bindings))),

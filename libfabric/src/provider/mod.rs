@@ -3,6 +3,7 @@
 //! Nothing outside this folder compares a provider's name.
 
 pub(crate) mod efa;
+pub(crate) mod half_requests;
 mod hardware;
 mod ip_probe;
 mod liveness;
@@ -12,6 +13,7 @@ pub(crate) mod rxd;
 pub(crate) mod rxm;
 pub(crate) mod shm;
 pub(crate) mod sockets;
+mod table;
 pub(crate) mod tcp;
 pub(crate) mod udp;
 

@@ -85,8 +85,8 @@ pub(crate) struct Quirks {
     pub(crate) strands_batches: bool,
     /// It says `FI_EIO` when a peer has gone.
     pub(crate) lost_peer_is_io_error: bool,
-    /// Once its last connection has broken, receiving a long message that came early crashes it; see `port::anchor`.
-    pub(crate) frees_connection_table: bool,
+    /// It crashes, or waits for ever, when a connection ends; see `provider::rxm`.
+    pub(crate) needs_guard: bool,
     /// It says `FI_EOTHER` to a receive that takes a long message whose connection has broken.
     pub(crate) lost_sender_is_other_error: bool,
     /// An untagged receive takes a message from any peer, whichever it names.
@@ -129,6 +129,8 @@ pub(crate) struct Quirks {
     pub(crate) has_software_collectives: bool,
 
     // Connections.
+    /// It waits without end for the rest of a connection request, and serves nobody meanwhile.
+    pub(crate) waits_for_half_requests: bool,
     /// A request that an endpoint was made from is freed only by accepting or rejecting it.
     pub(crate) keeps_request_until_accepted: bool,
     /// A thread of its own sends rejections, and drops those that are left when the listener closes.

@@ -28,11 +28,13 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     // `rxm_get_conn`), and a receive from one stays posted. All versions; `lost_peers::*`.
     quirks.probe = Some(ip_probe::tcp);
     quirks.learns_of_peers_by_contact = true;
-    quirks.lets_go_of_lost_peers = provider.has_rxm();
     quirks.miscounts_remote_access = true;
     quirks.mishandles_truncation = true;
     quirks.has_no_tags_on_connections = true;
     quirks.keeps_request_until_accepted = true;
+    // It reads a request from a blocking socket (`xnet_handle_cm_msg`, on 1.17 `rx_cm_data`). All versions;
+    // `rxm::stray_traffic_stops_nothing`.
+    quirks.waits_for_half_requests = true;
     quirks.claims_on_plain_domains = provider.before(1, 18) && std::env::var_os("FI_OFI_RXM_ENABLE_DYN_RBUF").is_none();
     if provider.before(1, 22) {
         quirks.multi_receive_fault =

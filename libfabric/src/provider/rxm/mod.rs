@@ -1,0 +1,53 @@
+//! ofi_rxm: reliable unconnected endpoints, made of another provider's connections.
+//!
+//! rxm is sound while its connections last. When one ends, it frees what early messages still point to, answers through
+//! the closed endpoint, and forgets the requests that were waiting. Nothing that an application can call avoids this.
+//! So a *guard* stands between rxm and the core provider under it, in the public function tables of the core's objects.
+//! It shows rxm only what rxm handles well, and changes nothing that a peer must understand.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `fabric`, `domain` | find the core's objects as rxm opens them |
+//! | `guard`, `proxy` | take rxm's calls on the core's queues and endpoints |
+//! | `state` | pass on completions |
+//! | `links` | keep a connection's end from rxm |
+//! | `outgoing`, `incoming` | follow each request to its end |
+
+mod conn;
+mod domain;
+mod fabric;
+mod guard;
+mod incoming;
+mod links;
+mod outgoing;
+mod placement;
+mod proxy;
+mod state;
+mod wire;
+
+pub(crate) use fabric::watch;
+pub(crate) use guard::Guard;
+pub(crate) use incoming::means_lost_sender;
+
+use super::{Identity, Quirks};
+use crate::base::environment;
+
+pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
+    quirks.stays_in_wait_sets = true;
+    quirks.miscounts_remote_access = true;
+    quirks.mishandles_truncation = true;
+    // Every version: `rxm_process_shutdown` frees a connection under its early messages, and fails no request that awaits
+    // its answer; `rxm_send_eager` drops `FI_DELIVERY_COMPLETE`. From 1.22, `rxm_close_conn` crashes or hangs on a message
+    // of which only some segments have arrived. Tests: all of `providers::rxm`.
+    quirks.needs_guard = provider.is_tcp() && environment::rxm_has_usual_protocol();
+    quirks.lost_sender_is_other_error = true;
+    quirks.has_no_data_on_atomics = true;
+    quirks.confuses_local_regions = provider.is_tcp() && provider.since(2, 0);
+    quirks.has_software_collectives = true;
+    quirks.overruns_multi_receive |= provider.is_tcp();
+    quirks.claim_fault =
+        provider.before(2, 0).then_some("before 2.0 it claims only the first segment of a message, and then crashes");
+    quirks.cannot_close_on_request = true;
+    // rxm hangs or crashes on a message of which only some segments have arrived.
+    quirks.cannot_close_on_receive |= provider.since(1, 22);
+}
