@@ -59,7 +59,7 @@ cases! {
         Other::call(&us, to_healthy, 100_000)
     }
 
-    #[on(tcp, rxm, sockets, rxd)]
+    #[on(tcp, rxm, sockets, shm, rxd)]
     fn a_peer_that_ends_before_first_contact_is_unreachable(provider: &str) -> TestResult {
         let us = open(provider, Caps::DIRECTED_RECV)?;
         let mut doomed = Other::start(&us)?;

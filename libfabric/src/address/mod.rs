@@ -2,6 +2,7 @@
 
 mod name;
 mod peer;
+mod reuse;
 mod text;
 mod vector;
 

@@ -8,7 +8,7 @@ use crate::{
         lock::ReadMostly,
     },
     domain::unique_id,
-    provider::Liveness,
+    provider::{Liveness, shm_files::PeerMap},
 };
 use libfabric_sys::fi_addr_t;
 use std::{collections::HashMap, fmt, num::NonZeroU64, sync::Arc};
@@ -50,6 +50,10 @@ pub(crate) struct Peers {
     by_address: HashMap<Address, u32>,
     /// The entries that stand for receive contexts, by the entry of their endpoint.
     contexts: IntMap<Vec<u32>>,
+    /// Where the library chooses the provider's numbers, and so can use one again.
+    pub(crate) slots: Option<Arc<PeerMap>>,
+    /// Numbers that no peer has any more, and that an operation may still name.
+    retiring: Vec<fi_addr_t>,
 }
 
 /// The part of an entry that each operation reads.
@@ -67,6 +71,10 @@ struct Record {
 }
 
 impl Peers {
+    pub(super) fn table(slots: Option<Arc<PeerMap>>) -> PeerTable {
+        ReadMostly::new(Self { slots, ..Self::default() })
+    }
+
     #[inline(always)]
     pub(crate) fn route(&self, peer: Peer) -> Option<fi_addr_t> {
         self.routes
@@ -131,6 +139,41 @@ impl Peers {
         Ok(*self.routes[index as usize].peer.get_or_insert_with(|| Peer::new(index)))
     }
 
+    /// The provider's number for `address`, unless that has been retired.
+    pub(super) fn number_of(&self, address: &Address) -> Option<fi_addr_t> {
+        let index = *self.by_address.get(address)?;
+        Some(self.routes[index as usize].raw).filter(|raw| self.by_raw.get(raw) == Some(&index))
+    }
+
+    /// Inserts `address` under this number, which need not be the one that it has had.
+    pub(super) fn insert_at(&mut self, address: &Address, raw: fi_addr_t) -> Result<Peer> {
+        // shm ignores a name's scheme, so one endpoint can have several.
+        let address = &self.address_at(raw).unwrap_or(address).clone();
+        let former = self.number_of(address);
+        let peer = self.insert(address, || Ok(raw))?;
+        self.routes[peer.index()].raw = raw;
+        self.by_raw.insert(raw, peer.index() as u32);
+        self.retiring.retain(|&other| other != raw);
+        self.retiring.extend(former.filter(|&former| former != raw));
+        if let Some(slots) = &self.slots {
+            self.records[peer.index()].liveness = Some(Arc::new(slots.liveness(raw)));
+        }
+        Ok(peer)
+    }
+
+    pub(super) fn retiring(&self) -> &[fi_addr_t] {
+        &self.retiring
+    }
+
+    /// Forgets whose number `raw` was. False if that has been inserted again.
+    pub(super) fn retire(&mut self, raw: fi_addr_t) -> bool {
+        let was_retiring = self.retiring.extract_if(.., |other| *other == raw).count() > 0;
+        if let Some(index) = was_retiring.then(|| self.by_raw.remove(&raw)).flatten() {
+            self.records[index as usize].liveness.take_if(|_| self.routes[index as usize].raw == raw);
+        }
+        was_retiring
+    }
+
     /// The entry of the address itself, which is also that of its first receive context.
     fn endpoint_of(&self, peer: Peer) -> Result<u32> {
         Ok(self.by_address[self.address(peer)?])
@@ -162,6 +205,9 @@ impl Peers {
         record.insertions -= 1;
         if record.insertions == 0 {
             self.routes[peer.index()].peer = None;
+            if self.slots.is_some() {
+                self.retiring.push(self.routes[peer.index()].raw);
+            }
             let contexts = self.contexts.get(&(peer.index() as u64)).into_iter().flatten();
             contexts.for_each(|&index| self.routes[index as usize].peer = None);
         }

@@ -15,7 +15,7 @@ use crate::{
     },
     discovery::{AddressFormat, Caps, EndpointType, Info, Limit},
     domain::{Domain, unique_id},
-    provider::Liveness,
+    provider::{Liveness, shm_files::PeerMap},
 };
 use libfabric_sys as sys;
 use std::{ffi::c_void, fmt, ptr, sync::Arc};
@@ -43,6 +43,7 @@ pub(crate) struct VectorInner<M: Threading> {
     pub(crate) id: u64,
     pub(crate) peers: Arc<PeerTable>,
     pub(crate) fid: Arc<Fid>,
+    pub(crate) slots: Option<Arc<PeerMap>>,
     tether: Option<Arc<Tether>>,
     pub(crate) domain: Domain<M>,
 }
@@ -72,11 +73,16 @@ impl<M: Threading> AddressVector<M> {
             let open = |out| sys::fi_av_open(domain.as_raw(), &mut attributes, out, ptr::null_mut());
             domain.0.fid.open("fi_av_open", Locking::Exclusive, open)
         }?;
+        // The provider registers each peer's file with the accelerator as it maps it.
+        let chooses_slots = domain.0.quirks().names_files && !domain.info().caps().contains(Caps::HMEM);
+        // SAFETY: the vector is new, and is shm's.
+        let slots = if chooses_slots { unsafe { PeerMap::take_over(&fid) }? } else { None };
+        let peers = Arc::new(Peers::table(slots.clone()));
         let (id, tether) = (unique_id(), domain.0.new_tether());
         if let Some(tether) = &tether {
             neighbours::add_vector(id, tether)?;
         }
-        let inner = VectorInner { id, peers: Arc::default(), fid: Arc::new(fid), tether, domain: domain.clone() };
+        let inner = VectorInner { id, peers, fid: Arc::new(fid), slots, tether, domain: domain.clone() };
         Ok(Self(Handle::new(inner)))
     }
 
@@ -88,6 +94,9 @@ impl<M: Threading> AddressVector<M> {
         let vector = &*self.0;
         vector.domain.0.check()?;
         check_reachable(vector.domain.info(), address)?;
+        if let Some(slots) = &vector.slots {
+            return self.insert_in_slot(slots, address);
+        }
         let insert = |is_neighbour| {
             self.edit(|peers| {
                 let most = vector.domain.0.quirks().most_peers.filter(|&most| peers.known() >= most);
@@ -137,11 +146,13 @@ impl<M: Threading> AddressVector<M> {
 
     /// Undoes one [`insert`](Self::insert). After the last, `peer` is refused, even if its address is inserted again.
     ///
-    /// Operations under way go on. The provider keeps its entry until the vector closes, because several crash or lose
-    /// completions when one is removed.
+    /// Operations under way go on. On shm, the peer's place is free once it has closed and its messages have been
+    /// received. Other providers keep its entry until the vector closes, because several crash or lose completions
+    /// when one is removed.
     #[doc(alias = "fi_av_remove")]
     pub fn remove(&self, peer: Peer) -> Result<()> {
-        self.edit(|peers| peers.remove(peer))
+        self.edit(|peers| peers.remove(peer))?;
+        self.0.slots.as_ref().map_or(Ok(()), |slots| self.release_slots(slots))
     }
 
     /// The address that `peer` stands for.
@@ -166,14 +177,14 @@ impl<M: Threading> AddressVector<M> {
         self.0.fid.raw()
     }
 
-    fn read<R>(&self, read: impl FnOnce(&Peers) -> Result<R>) -> Result<R> {
+    pub(super) fn read<R>(&self, read: impl FnOnce(&Peers) -> Result<R>) -> Result<R> {
         self.0.domain.0.check()?;
         let _held = self.0.fid.locks().control();
         // SAFETY: the domain's control lock is held.
         read(unsafe { self.0.peers.read() })
     }
 
-    fn edit<R>(&self, edit: impl FnOnce(&mut Peers) -> Result<R>) -> Result<R> {
+    pub(super) fn edit<R>(&self, edit: impl FnOnce(&mut Peers) -> Result<R>) -> Result<R> {
         self.0.domain.0.check()?;
         // SAFETY: the locks are those of the table's domain.
         self.0.fid.exclusively(|exclusive| edit(unsafe { self.0.peers.write(exclusive) }))
@@ -186,7 +197,7 @@ impl<M: Threading> VectorInner<M> {
         let file = String::from_utf8_lossy(shm_file::file_of(address.as_raw_bytes()));
         let check_live = || match shm_file::is_endpoint(address.as_raw_bytes()) {
             true => Ok(()),
-            false => Err(Error::new(ErrorKind::Unreachable, format!("{address} is not an open endpoint on this host"))),
+            false => Err(not_open(address)),
         };
         check_live()?;
         if is_first && self.domain.0.quirks().blames_first_peer {
@@ -227,6 +238,10 @@ impl<M: Threading> VectorInner<M> {
                 .with_note("the address vector is full, or the provider does not accept the address")),
         }
     }
+}
+
+pub(super) fn not_open(address: &Address) -> Error {
+    Error::new(ErrorKind::Unreachable, format!("{address} is not an open endpoint on this host"))
 }
 
 /// How many bits of a peer's number name its receive context.

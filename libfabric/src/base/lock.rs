@@ -56,6 +56,10 @@ impl Locks {
         Arc::new(Self { width, control: Arc::new(new_mutex()), groups: Mutex::default() })
     }
 
+    pub(crate) fn width(&self) -> Width {
+        self.width
+    }
+
     /// For control calls that the data path does not depend on, such as registration.
     pub(crate) fn control(&self) -> Held {
         self.control.lock();
@@ -212,6 +216,10 @@ pub(crate) struct ReadMostly<T>(UnsafeCell<T>);
 unsafe impl<T: Send + Sync> Sync for ReadMostly<T> {}
 
 impl<T> ReadMostly<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+
     /// # Safety
     /// The caller holds a lock or guard of the owning domain for as long as it uses the result.
     #[inline(always)]

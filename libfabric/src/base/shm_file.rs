@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-const FOLDER: &str = "/dev/shm";
+pub(crate) const FOLDER: &str = "/dev/shm";
 
 /// A name without its scheme and its terminator.
 pub(crate) fn file_of(name: &[u8]) -> &[u8] {
@@ -19,7 +19,7 @@ pub(crate) fn file_of(name: &[u8]) -> &[u8] {
 }
 
 /// `None` if the name is no file's.
-pub(super) fn path_of(name: &[u8]) -> Option<PathBuf> {
+pub(crate) fn path_of(name: &[u8]) -> Option<PathBuf> {
     let file = file_of(name);
     let is_plain = !file.contains(&b'/') && !matches!(file, b"" | b"." | b"..");
     is_plain.then(|| Path::new(FOLDER).join(OsStr::from_bytes(file)))
@@ -38,7 +38,7 @@ pub(crate) fn behind_efa(address: &[u8]) -> Option<Box<[u8]>> {
 }
 
 /// Whether an endpoint with this source address gets just that name. To others, the provider adds unique numbers.
-pub(super) fn is_fixed(source: &[u8]) -> bool {
+pub(crate) fn is_fixed(source: &[u8]) -> bool {
     const NUMBERED: &[u8] = b"fi_shm://";
     !source.windows(NUMBERED.len()).any(|part| part == NUMBERED)
 }
@@ -64,7 +64,7 @@ pub(super) fn check_can_create(source: &[u8]) -> Result<()> {
     // The provider would remove it, even if it is a live endpoint's, or crash on it.
     if is_fixed(source) && path.symlink_metadata().is_ok() {
         let path = path.display();
-        return Err(Error::invalid(format!("{path} exists; if a process that has died left it, remove it")));
+        return Err(Error::invalid(format!("{path} exists, and is not known to be left over from a closed endpoint")));
     }
     let probe = File::options().write(true).custom_flags(libc::O_TMPFILE).open(FOLDER);
     match probe.map_err(|error| error.raw_os_error().unwrap_or(libc::EIO)) {

@@ -27,6 +27,11 @@ pub(crate) trait Progress {
     fn try_arm(&self, sleep: &mut Sleep);
     /// Looks for peers that have gone.
     fn patrol(&self) {}
+    /// Records every completion, and gives the numbers that unfinished operations have of the address vector whose
+    /// table is at `table`.
+    fn peers_in_use(&self, _table: usize) -> Vec<u64> {
+        Vec::new()
+    }
 
     /// Whether a parked future has left its waker here.
     fn is_awaited(&self) -> bool;
@@ -149,6 +154,10 @@ impl Drivers {
 
     fn snapshot(&self) -> Arc<Vec<Arc<Driver>>> {
         self.list.lock().clone()
+    }
+
+    pub(crate) fn peers_in_use<T>(&self, table: &Arc<T>) -> Vec<u64> {
+        self.snapshot().iter().flat_map(|driver| driver.progress.peers_in_use(Arc::as_ptr(table).addr())).collect()
     }
 
     pub(crate) fn progress_all(&self) -> bool {

@@ -17,7 +17,7 @@ use crate::{
         hash::IntMap,
     },
     discovery::Info,
-    provider::Liveness,
+    provider::{Liveness, shm_files::Transfers},
 };
 use libc::iovec;
 use libfabric_sys as sys;
@@ -35,6 +35,8 @@ pub(crate) struct LaneSetup {
     pub(crate) immediates_use_receives: bool,
     /// Read only for errors that belong to no operation.
     pub(crate) event_queue: Option<Arc<Fid>>,
+    /// For the transmits of shm.
+    pub(crate) transfers: Option<Arc<Transfers>>,
 }
 
 pub(crate) struct Lane {
@@ -150,6 +152,16 @@ impl Lane {
     pub(super) fn liveness(&self, raw: sys::fi_addr_t) -> Option<&Liveness> {
         // SAFETY: as in `route`.
         unsafe { self.setup.peers.as_ref()?.read() }.liveness_at(raw)
+    }
+
+    /// The lane must not be dead.
+    pub(super) fn follow_restarts(&self) {
+        // SAFETY: as in `route`.
+        self.setup
+            .peers
+            .as_ref()
+            .and_then(|peers| unsafe { peers.read() }.slots.as_ref())
+            .inspect(|slots| slots.patrol());
     }
 
     pub(super) fn describe(&self, raw: sys::fi_addr_t) -> String {

@@ -32,9 +32,24 @@ impl State {
         self.sweep_on_patrol();
         for (lane, waiting) in (0..).zip(self.waiting_by_peer()) {
             if self.lanes[lane as usize].as_ref().is_some_and(|lane| !lane.is_dead) {
+                self.lane(lane).follow_restarts();
+                self.lane(lane).setup.transfers.as_deref().inspect(|transfers| transfers.patrol());
                 self.patrol_lane(lane, waiting);
             }
         }
+    }
+
+    /// See `Progress::peers_in_use`.
+    pub(super) fn peers_in_use(&mut self, table: usize) -> Vec<fi_addr_t> {
+        let has_table = |lane: &Option<Lane>| {
+            let peers = lane.as_ref().and_then(|lane| lane.setup.peers.as_ref());
+            peers.is_some_and(|peers| std::sync::Arc::as_ptr(peers).addr() == table)
+        };
+        if self.reports_sources && self.lanes.iter().any(has_table) {
+            self.drain();
+        }
+        let unfinished = self.slots.iter().filter(|slot| is_waiting(slot.phase));
+        unfinished.filter(|slot| has_table(&self.lanes[slot.lane as usize])).filter_map(|slot| slot.peer()).collect()
     }
 
     /// For each lane, the operations that wait for each peer.

@@ -210,6 +210,10 @@ impl<M: Threading> Progress for WeakHandle<Queue<M>, M> {
         self.upgrade().inspect(|queue| queue.with(State::patrol));
     }
 
+    fn peers_in_use(&self, table: usize) -> Vec<u64> {
+        self.upgrade().map_or_else(Vec::new, |queue| queue.with(|state| state.peers_in_use(table)))
+    }
+
     fn is_awaited(&self) -> bool {
         self.upgrade().is_some_and(|queue| queue.briefly(|state| state.is_awaited()))
     }

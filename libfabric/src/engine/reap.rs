@@ -196,7 +196,8 @@ impl State {
         };
         let (verb, lane) = (self.slot(index).verb, self.slot(index).lane);
         if !verb.is_receive() {
-            return self.settle(index, Phase::Released, None);
+            let refusal = self.is_refused(index).then(|| Error::from_code(verb.call(), libc::EACCES));
+            return self.settle(index, Phase::Released, refusal);
         }
         let source = source.and_then(|source| self.lane(lane).source(source));
         if is_immediate && entry.flags & sys::FI_REMOTE_WRITE != 0 && self.lane(lane).setup.immediates_use_receives {
@@ -218,6 +219,13 @@ impl State {
             truncation(verb, room, Some(len))
         });
         self.settle(index, Phase::Released, error);
+    }
+
+    /// Whether a transmit that the provider has completed was in truth refused by its target.
+    fn is_refused(&mut self, index: u32) -> bool {
+        let (context, lane) = (self.context_of(index), self.slot(index).lane);
+        let lane = self.lane(lane);
+        !lane.is_dead && lane.setup.transfers.as_ref().is_some_and(|transfers| transfers.is_refused(context))
     }
 
     /// Notes that the peer of a completion has been alive. `source` is the provider's account of it, if it gave one.
@@ -327,6 +335,8 @@ impl State {
         if let Role::Packed(place) = self.role(index) {
             return self.spoil(index, place, error);
         }
+        // It has a better reason, and is only struck off.
+        self.is_refused(index);
         let slot = self.slot(index);
         let (verb, len, lane) = (slot.verb, slot.report.len, slot.lane);
         let info = &self.lane(lane).setup.info;

@@ -261,13 +261,25 @@ impl State {
         let slot = &mut self.slots[index as usize];
         let lane = self.lanes[slot.lane as usize].as_ref().expect("a queued operation has a lane");
         let vectors = slot.extra.as_mut().map(|extra| &mut extra.vectors).filter(|vectors| !vectors.local.is_empty());
+        let last_range = vectors.as_ref().and_then(|vectors| vectors.remote.last());
+        let is_remote = request.verb.is_rma() || request.verb.is_atomic();
+        let address = is_remote.then(|| last_range.map_or(request.tag_or_address, |range| range.addr));
         // SAFETY: `post`'s contract. The endpoint is open, since closing it first empties the backlog under this lock.
-        let code = unsafe {
+        let call = || unsafe {
             match vectors {
                 _ if answer != 0 => answer,
                 Some(vectors) => request.submit_vectors(lane.setup.ep, vectors, context),
                 None => request.submit(lane.setup.ep, &lane.sink, context),
             }
+        };
+        let code = match &lane.setup.transfers {
+            Some(transfers) => {
+                if is_remote && transfers.misses_refusals() {
+                    slot.marks |= Marks::DETAILED;
+                }
+                transfers.post(context, address, call)
+            }
+            None => call(),
         };
         let is_full = lane.setup.info.quirks().full_is_out_of_memory && request.verb.is_receive();
         let may_lose_sender = lane.setup.info.quirks().lost_sender_is_other_error && request.verb.is_receive();

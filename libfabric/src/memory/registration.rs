@@ -13,6 +13,7 @@ use crate::{
     },
     discovery::{Caps, Limit, MrMode},
     domain::{Domain, DomainInner},
+    provider::shm_keys::revoke,
 };
 use libfabric_sys as sys;
 use std::{
@@ -91,6 +92,9 @@ pub(crate) struct Exposure<'a> {
     pub(crate) is_read_only: bool,
 }
 
+/// What a region's `Fid` keeps its memory by.
+struct Owner(#[expect(dead_code, reason = "held for its drop")] Kept);
+
 pub(crate) struct Registration {
     /// Equals a port's `scope` if that port may use the memory with no further check.
     pub(crate) plain_scope: u64,
@@ -107,8 +111,8 @@ pub(crate) struct Registration {
     pub(crate) fid: Arc<Fid>,
     endpoint: Option<Arc<Fid>>,
     quarantined: Option<(Arc<Quarantine>, Kept)>,
-    /// Closing it could crash a transfer that is under way.
-    must_stay_open: bool,
+    /// Closed in its place, if closing it could crash a transfer that is under way.
+    decoy: Option<Fid>,
     process: Process,
 }
 
@@ -141,6 +145,9 @@ struct Dmabuf {
 
 const FI_MR_DMABUF: u64 = 1 << 40;
 
+/// Registered in place of nothing. It is never read or written.
+static SPARE: AtomicU8 = AtomicU8::new(0);
+
 impl Registration {
     /// # Safety
     /// `extent` stays valid until the result is dropped and, if peers get access, until `exposure.owner` is.
@@ -156,11 +163,12 @@ impl Registration {
         }
 
         // Hardware cannot register nothing.
-        static SPARE: AtomicU8 = AtomicU8::new(0);
         let extent = if extent.len == 0 { Extent::host(SPARE.as_ptr(), 1) } else { extent };
         // SAFETY: the caller's contract; the spare byte is never freed, and nothing reads it.
         let fid = Arc::new(unsafe { register(domain, extent, &exposure) }?);
-        exposure.owner.into_iter().for_each(|owner| fid.keep(owner.clone()));
+        if let Some(owner) = exposure.owner {
+            fid.keep(Arc::new(Owner(owner.clone())));
+        }
         exposure.counter.into_iter().for_each(|counter| fid.keep(counter.clone()));
         // SAFETY: the region is enabled, so these fields are final; no endpoint can have closed it yet.
         let fields = || unsafe { (sys::fi_mr_desc(fid.raw()), sys::fi_mr_key(fid.raw())) };
@@ -175,6 +183,10 @@ impl Registration {
         let is_on_device = extent.device.is_some();
         let scope = endpoint.map_or(domain.id, |(id, _)| id);
         let reachable = exposure.owner.filter(|_| !exposure.access.is_empty());
+        let is_used_in_steps = domain.quirks().uses_closed_regions_above.is_some_and(|most| extent.len > most);
+        // SAFETY: the spare byte is never freed, and peers get no access to it.
+        let decoy = || unsafe { register(domain, Extent::host(SPARE.as_ptr(), 1), &Exposure::default()) };
+        let decoy = (is_used_in_steps && reachable.is_some()).then(decoy).transpose()?;
         Ok(Self {
             plain_scope: if is_on_device { 0 } else { scope },
             descriptor: if needs_descriptor(domain, extent) { descriptor } else { ptr::null_mut() },
@@ -186,7 +198,7 @@ impl Registration {
             fid,
             endpoint: endpoint.map(|(_, endpoint)| endpoint.clone()),
             quarantined: reachable.map(|owner| (domain.quarantine.clone(), owner.clone())),
-            must_stay_open: domain.quirks().uses_closed_regions_above.is_some_and(|most| extent.len > most),
+            decoy,
             process: domain.process,
         })
     }
@@ -298,11 +310,16 @@ fn bind(region: &Arc<Fid>, counter: Option<&Arc<Fid>>, endpoint: Option<&Arc<Fid
 impl Drop for Registration {
     fn drop(&mut self) {
         if !self.process.is_usable() {
-            return std::mem::forget((self.quarantined.take(), self.fid.clone()));
+            return std::mem::forget((self.quarantined.take(), self.fid.clone(), self.decoy.take()));
         }
-        if let Some((quarantine, _)) =
-            self.quarantined.as_ref().filter(|(quarantine, _)| self.must_stay_open || quarantine.keeps_keys())
+        if let Some((quarantine, owner)) = &self.quarantined
+            && (self.decoy.is_some() || quarantine.keeps_keys())
         {
+            let may_revoke = !quarantine.keeps_keys() && !self.process.is_exiting();
+            if self.decoy.as_ref().is_some_and(|decoy| may_revoke && revoke(&self.fid, decoy)) {
+                drop(self.fid.take_kept::<Owner>());
+                quarantine.hold(owner);
+            }
             return quarantine.hold(&(self.fid.clone() as Kept));
         }
         let closed = self.fid.close();

@@ -7,6 +7,7 @@ use crate::{
     discovery::{Caps, EndpointType, Info, Limit, Mode},
     engine::request::{Verb, is_implemented},
     memory::{Access, Window},
+    provider::shm_files::Transfers,
 };
 use libfabric_sys as sys;
 
@@ -35,6 +36,8 @@ pub(super) struct VerbLimits {
     /// The short way takes ordinary memory below this length.
     pub(super) short_host_below: usize,
     pub(super) short_registered_below: usize,
+    /// It takes a read, or a transmit that completes on delivery, above this length.
+    pub(super) short_answered_above: usize,
     pub(super) inject_below: usize,
     /// Zero unless `really_injects`.
     pub(super) short_inject_below: usize,
@@ -136,6 +139,7 @@ impl Limits {
             VerbLimits {
                 short_host_below: if is_short && !needs_registration { longest + 1 } else { 0 },
                 short_registered_below: if is_short { longest + 1 } else { 0 },
+                short_answered_above: 0,
                 inject_below,
                 short_inject_below: if really_injects { inject_below } else { 0 },
                 inject_unasked_below: if quirks.injects_at_once && really_injects { inject_below } else { 0 },
@@ -162,6 +166,22 @@ impl Limits {
             reserved_tags: reserved_tags(info),
             needs_registration,
             needs_real_contexts,
+        }
+    }
+
+    /// Sends the long way what `transfers` must see.
+    pub(super) fn defer_to(&mut self, transfers: &Transfers, info: &Info) {
+        let always_delivers = info.transmit_flags().bits() & sys::FI_DELIVERY_COMPLETE != 0;
+        let sees_all = transfers.sees_answered_transmits();
+        for (limits, verb) in self.verbs.iter_mut().zip(VERBS).filter(|(_, verb)| !verb.is_receive()) {
+            if sees_all || (verb.is_rma() && transfers.misses_refusals()) {
+                limits.short_answered_above = usize::MAX;
+                if sees_all || always_delivers {
+                    let below = if always_delivers { 0 } else { limits.inject_unasked_below };
+                    limits.short_host_below = limits.short_host_below.min(below);
+                    limits.short_registered_below = limits.short_registered_below.min(below);
+                }
+            }
         }
     }
 

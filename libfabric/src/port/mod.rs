@@ -3,6 +3,7 @@
 mod close;
 mod emulation;
 mod family;
+mod file;
 mod group;
 mod inbox;
 mod limits;

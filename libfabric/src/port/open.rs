@@ -253,7 +253,7 @@ impl<M: Threading> Port<M> {
         // As one call, so that `exit` finds the endpoint's file on record.
         let _call = domain.0.process.control_call_or_pause()?;
         let caps = bindings.admit(domain, info, caps)?;
-        info.source_bytes().filter(|_| info.quirks().names_files).map_or(Ok(()), neighbours::check_source)?;
+        let creation = super::file::begin(info)?;
         let queues = bindings.join(domain, info)?;
         let needs_events = info.quirks().needs_event_queue || caps.intersects(Caps::MULTICAST | Caps::COLLECTIVE);
         let own_events =
@@ -271,13 +271,18 @@ impl<M: Threading> Port<M> {
         guard.iter().for_each(|guard| fid.keep(guard.clone()));
         fid.keep(Arc::new(domain.0.quarantine.reach()));
 
+        let mut transfers = None;
         // SAFETY: the endpoint is new, `join` checked the domain of the rest, and this runs exclusively.
         let set_up = || unsafe {
             let ask_for_tails =
                 |is_enabled| (call == "fi_endpoint").then(|| ask_for_tails(fid.raw(), &info, is_enabled));
             ask_for_tails(false);
-            bindings.enable(&fid, &info, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()))?;
+            let enable =
+                || bindings.enable(&fid, &info, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()));
+            super::file::create(creation, &fid, &info, bindings.vector.as_ref(), enable)?;
             ask_for_tails(true);
+            let has_one_driver = queues[0].0.is(&queues[1].0) && bindings.counters.is_empty();
+            transfers = super::file::attach(&fid, &info, bindings.vector.as_ref(), has_one_driver)?;
             // Its first progress uses what a query undoes, and later no lock keeps queries out. This takes no entry.
             if !M::SHARED && info.quirks().is_undone_by_a_miss {
                 sys::fi_cq_read(queues[1].0.fid.raw(), ptr::null_mut(), 0);
@@ -297,7 +302,7 @@ impl<M: Threading> Port<M> {
         };
         let give_up = |_: &Error| queues.iter().for_each(|queue| queue.0.prepare_for_close());
         let set_up = || set_up().inspect_err(give_up);
-        let (limits, mut member) = match &bindings.sharing.kinship {
+        let (mut limits, mut member) = match &bindings.sharing.kinship {
             Some(kinship) if bindings.sharing.part != Part::Endpoint => {
                 fid.exclusively(|_| set_up()).inspect_err(|_| kinship.adopt(&fid))?
             }
@@ -305,6 +310,9 @@ impl<M: Threading> Port<M> {
         };
         member.iter().try_for_each(neighbours::add_endpoint)?;
         count_sharer(domain, &info);
+        if let Some(transfers) = &transfers {
+            limits.defer_to(transfers, &info);
+        }
 
         // The list that ends in the sink is on the stack.
         let takes_list = info.limit(Limit::ReceiveIovLimit) > 1 && !info.mode().contains(Mode::ASYNC_IOV);
@@ -318,7 +326,7 @@ impl<M: Threading> Port<M> {
             iov_len: mapping.map_or(0, |sink| sink.len().min(info.max_message_size())),
         };
         let peers = bindings.vector.as_ref().map(|vector| vector.0.peers.clone());
-        let lane = |queue: &CompletionQueue<M>, event_queue| {
+        let lane = |queue: &CompletionQueue<M>, event_queue, transfers| {
             let setup = LaneSetup {
                 ep: fid.raw(),
                 info: info.clone(),
@@ -328,10 +336,12 @@ impl<M: Threading> Port<M> {
                 needs_real_contexts: limits.needs_real_contexts,
                 immediates_use_receives: info.mode().contains(Mode::RX_CQ_DATA),
                 event_queue,
+                transfers,
             };
             Side { queue: queue.0.clone(), lane: queue.0.briefly(|state| state.add_lane(setup, sink)) }
         };
-        let (transmit, receive, id) = (lane(&queues[0], None), lane(&queues[1], own_events.clone()), unique_id());
+        let (transmit, receive, id) =
+            (lane(&queues[0], None, transfers), lane(&queues[1], own_events.clone(), None), unique_id());
         if keeps_early_messages(&info) {
             let counter = bindings.counters.iter().find(|(_, events)| events.contains(Counted::RECV));
             let takes_tagged = caps.contains(Caps::TAGGED | Caps::RECV) && !info.quirks().shares_early_messages;

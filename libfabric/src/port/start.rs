@@ -98,7 +98,7 @@ impl<M: Threading> PortInner<M> {
             && (!verb.is_rma() || (len <= spec.window.len && spec.window.access.contains(access_for(spec))))
             && (spec.ignore == 0 || self.limits.takes_masks)
             && (spec.tag | spec.ignore) & self.limits.reserved_tags == 0
-            && ((verb != Verb::Read && !spec.has(sys::FI_DELIVERY_COMPLETE)) || len > 0)
+            && ((verb != Verb::Read && !spec.has(sys::FI_DELIVERY_COMPLETE)) || len > limits.short_answered_above)
             && self.process.is_surely_usable();
         if !is_short {
             return Err(0);

@@ -36,6 +36,10 @@ impl Liveness {
         Some(Self { has_lived: has_lived.into(), probe: Mutex::new(probe) })
     }
 
+    pub(super) fn of_open_peer(probe: Box<dyn Probe>) -> Self {
+        Self { has_lived: true.into(), probe: Mutex::new(probe) }
+    }
+
     pub(crate) fn note_contact(&self) {
         self.has_lived.store(true, Relaxed);
     }

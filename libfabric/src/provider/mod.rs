@@ -12,6 +12,8 @@ mod quirks;
 pub(crate) mod rxd;
 pub(crate) mod rxm;
 pub(crate) mod shm;
+pub(crate) mod shm_files;
+pub(crate) mod shm_keys;
 pub(crate) mod sockets;
 mod table;
 pub(crate) mod tcp;

@@ -12,8 +12,13 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.unifies_control_progress = provider.since(2, 0);
     quirks.takes_signals = true;
     quirks.blames_first_peer = provider.before(1, 22);
+    // Nothing in the provider looks at a peer's process, so what awaits a dead one waits for ever. All versions;
+    // `a_peer_that_closes_is_unreachable`, `a_peer_is_watched_where_the_provider_keeps_its_table`.
+    quirks.probe = Some(super::shm_files::probe);
     quirks.needs_live_peers = true;
     quirks.names_files = true;
+    // `ofi_shm_p2p_copy` on the memory of the dead, and `Returns::patrol`. Test: `transmits_to_the_dead_…`.
+    quirks.lost_peer_is_io_error = true;
     quirks.has_no_descriptor = true;
     quirks.injects_at_once = true;
     quirks.mishandles_truncation = true;
@@ -32,6 +37,8 @@ pub(super) fn describe_transport(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.mislocates_neighbours = provider.since(2, 4);
     quirks.discards_into_sender = provider.since(1, 21) && provider.before(2, 5);
     quirks.lends_mappings = true;
+    // A use after free: `smr_progress_sar` keeps the `ofi_mr`, which `ofi_mr_close` frees. From 1.22.
+    // Tests: `a_dropped_region_is_out_of_reach`, and `a_region_may_go_while_it_is_read_in_segments`.
     quirks.uses_closed_regions_above = provider.since(1, 22).then_some(32 << 10);
     quirks.cannot_close_on_transmit = true;
     quirks.cannot_close_on_receive = true;

@@ -131,7 +131,6 @@ pub(crate) fn add_vector(id: u64, tether: &Arc<Tether>) -> Result<()> {
 
 /// Fails unless an endpoint can be opened with this source address.
 pub(crate) fn check_source(source: &[u8]) -> Result<()> {
-    let source = source.split(|&byte| byte == 0).next().unwrap_or(source);
     shm_file::check_can_create(source)?;
     REGISTRY.get()?.lock().check_unspent(source)
 }
