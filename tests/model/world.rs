@@ -19,7 +19,7 @@ fn is_solitary(info: &Info) -> bool {
 
 /// Whether a message that comes before its receive loses its immediate data; that is listed there too.
 fn loses_early_data(info: &Info) -> bool {
-    info.provider() == "sockets" || (info.provider() == "efa" && version() < Version::new(1, 22))
+    info.provider() == "efa" && version() < Version::new(1, 22)
 }
 
 /// On tcp, a longer message can crash its receiver if their connection breaks; that is listed there too.

@@ -20,7 +20,7 @@ fn assert_unreachable<T: Outcome>(posted: Result<Op<T>, Failed<<T::Buffer as Buf
 }
 
 /// A port that nothing else is given while a test leaves it closed: the system hands out only higher ones.
-fn free_port() -> String {
+pub fn free_port() -> String {
     static NEXT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
     let candidate =
         || 10_000 + (std::process::id() * 16 + NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)) % 20_000;
@@ -30,7 +30,7 @@ fn free_port() -> String {
 
 cases! {
     /// Whether they were posted before its end or after, and borrowed or not.
-    #[on(tcp, rxm, sockets)]
+    #[on(tcp, rxm, sockets, rxd)]
     fn operations_with_a_killed_peer_fail(provider: &str) -> TestResult {
         let us = open(provider, Caps::RMA | Caps::DIRECTED_RECV)?;
         let healthy = Other::start(&us)?;
@@ -90,7 +90,7 @@ cases! {
         Ok(())
     }
 
-    #[on(tcp, rxm, rxd)]
+    #[on(tcp, rxm, sockets, rxd)]
     fn a_client_may_start_before_its_server(provider: &str) -> TestResult {
         let us = open(provider, Caps::DIRECTED_RECV)?;
         let port = free_port();
@@ -104,7 +104,7 @@ cases! {
         Ok(())
     }
 
-    #[on(tcp, rxm, sockets)]
+    #[on(tcp, rxm, sockets, rxd)]
     fn a_server_that_restarts_on_its_port_is_reached_again(provider: &str) -> TestResult {
         let us = open(provider, Caps::empty())?;
         let port = free_port();

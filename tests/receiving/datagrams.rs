@@ -2,7 +2,7 @@
 
 use crate::udp;
 use libfabric::*;
-use std::{net::SocketAddr, process::Command};
+use std::{net::SocketAddr, process::Command, time::Duration};
 use support::*;
 
 fn exchange(info: &Info) -> TestResult {
@@ -60,6 +60,67 @@ fn a_datagram_is_not_cut_in_silence() -> TestResult {
     a.send(to_b, &[1u8; 100]).wait()?;
     assert_fails(b.recv(vec![0u8; 10]).post()?.wait_timeout(LONG), ErrorKind::Truncated, "the message had 100");
     Ok(())
+}
+
+/// No provider here can cancel a receive itself.
+fn end_receives(info: &Info) -> TestResult {
+    let Pair { a, b, to_b, .. } = Pair::open(info)?;
+    let most = info.max_message_size().min(8000);
+    let send = |len| a.send(to_b, &pattern(len, 3)).wait().map(drop);
+    let expect = |receive: Op<_, _>, len| -> TestResult {
+        let received: Received<Vec<u8>> = receive.wait_timeout(LONG)?;
+        assert!(received.message() == pattern(len, 3), "{len} bytes");
+        Ok(())
+    };
+
+    let failed = b.recv(vec![0u8; 1]).post()?.wait_timeout(Duration::from_millis(1)).unwrap_err();
+    assert_eq!(failed.kind(), ErrorKind::TimedOut);
+    drop([b.recv(vec![0u8; 1]).post()?, b.recv(vec![0u8; 0]).post()?, b.recv(vec![0u8; 1]).post()?]);
+    let mut borrowed = [0u8; 1];
+    scope(|scope| b.recv(&mut borrowed[..]).post_in(scope).map(drop).map_err(Error::from))?;
+    [most, 0, 100].into_iter().try_for_each(send)?;
+    for _ in 0..100 {
+        b.domain().progress()?;
+    }
+    expect(b.recv(vec![0u8; most]).post()?, most)?;
+    expect(b.recv(vec![0u8; most]).post()?, 0)?;
+    assert_fails(b.recv(vec![0u8; 10]).post()?.wait_timeout(LONG), ErrorKind::Truncated, "the message had 100");
+
+    // The receives that are left keep their order.
+    let [first, second, third, fourth] = [1, most, 1, most].map(|len| b.recv(vec![0u8; len]).post());
+    drop((first?, third?));
+    [most, 5, 6].into_iter().try_for_each(send)?;
+    expect(second?, most)?;
+    expect(fourth?, 5)?;
+
+    let mut inbox = b.inbox(most).buffers(3).open()?;
+    assert!(*inbox.wait_message(LONG)? == pattern(6, 3));
+    drop(inbox);
+    for len in 7..12 {
+        send(len)?;
+        expect(b.recv(vec![0u8; most]).post()?, len)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_receive_that_ends_swallows_nothing() -> TestResult {
+    if tested().iter().any(|provider| provider.starts_with("efa")) {
+        end_receives(&Hints::dgram().provider("efa").caps(Caps::MSG).first()?)?;
+        match hints("efa-direct").caps(Caps::MSG).first() {
+            Ok(direct) => end_receives(&direct)?,
+            Err(_) => skip("this version has no efa-direct"),
+        }
+    }
+    end_receives(&udp(Caps::MSG)?)
+}
+
+#[test]
+fn nor_does_one_on_a_device() {
+    with_layer(|layer| {
+        layer.set("demand.msg_prefix", 40).set("demand.mr_local", 1).set("demand.context2", 1);
+        end_receives(&udp(Caps::MSG)?)
+    });
 }
 
 fn address(text: &str) -> Address {

@@ -15,7 +15,7 @@ use crate::{
     },
     discovery::{AddressFormat, Caps, EndpointType, Info, Limit},
     domain::{Domain, unique_id},
-    provider::{Liveness, shm_files::PeerMap},
+    provider::{Liveness, shm_files::PeerMap, sockets::Roster},
 };
 use libfabric_sys as sys;
 use std::{ffi::c_void, fmt, ptr, sync::Arc};
@@ -44,6 +44,7 @@ pub(crate) struct VectorInner<M: Threading> {
     pub(crate) peers: Arc<PeerTable>,
     pub(crate) fid: Arc<Fid>,
     pub(crate) slots: Option<Arc<PeerMap>>,
+    pub(crate) roster: Option<Arc<Roster>>,
     tether: Option<Arc<Tether>>,
     pub(crate) domain: Domain<M>,
 }
@@ -68,6 +69,9 @@ impl<M: Threading> AddressVector<M> {
         }
         attributes.type_ = domain.info().address_vector_type().map_or(sys::FI_AV_TABLE, |kind| kind as _);
         attributes.rx_ctx_bits = context_bits(domain.info());
+        let is_directed = domain.info().caps().contains(Caps::DIRECTED_RECV);
+        let has_roster = is_directed && domain.0.quirks().strangers_match_any_source;
+        attributes.count = attributes.count.max(if has_roster { Roster::CAPACITY } else { 0 });
         // SAFETY: the domain is open, and `fi_av_open` stores a new vector when it succeeds.
         let fid = unsafe {
             let open = |out| sys::fi_av_open(domain.as_raw(), &mut attributes, out, ptr::null_mut());
@@ -82,7 +86,9 @@ impl<M: Threading> AddressVector<M> {
         if let Some(tether) = &tether {
             neighbours::add_vector(id, tether)?;
         }
-        let inner = VectorInner { id, peers, fid: Arc::new(fid), slots, tether, domain: domain.clone() };
+        let fid = Arc::new(fid);
+        let roster = has_roster.then(|| Roster::new(&fid));
+        let inner = VectorInner { id, peers, fid, slots, roster, tether, domain: domain.clone() };
         Ok(Self(Handle::new(inner)))
     }
 
@@ -218,7 +224,10 @@ impl<M: Threading> VectorInner<M> {
 
     /// Call it exclusively.
     fn announce(&self, address: &Address) -> Result<sys::fi_addr_t> {
-        self.announce_as(address, None)
+        match self.roster.as_ref().zip(address.socket_address()) {
+            Some((roster, socket)) => roster.number(socket, || self.announce_as(address, None)),
+            None => self.announce_as(address, None),
+        }
     }
 
     /// Call it exclusively. Messages from `address` will be said to come from `source`.

@@ -50,6 +50,8 @@ pub(crate) struct Fid {
     kept: Mutex<Vec<Kept>>,
     /// An endpoint's regions under `FI_MR_ENDPOINT`, by address. They must close before it does.
     dependents: Mutex<IntMap<Arc<Fid>>>,
+    /// What uses the object from another thread.
+    attendant: Mutex<Option<Box<dyn Send>>>,
 }
 
 // SAFETY: libfabric's objects belong to no thread, and every call on one is made under its domain's locks. A `Local`
@@ -74,8 +76,8 @@ impl Fid {
         let mut raw = ptr::null_mut();
         check(call, with_locks(&locks, locking, || open(&mut raw)))?;
         let raw = NonNull::new(raw.cast()).ok_or_else(|| Error::from_code(call, libc::EIO))?;
-        let (closed, kept, dependents) = Default::default();
-        Ok(Self { raw, process, locks, locking, closed, kept, dependents })
+        let (closed, kept, dependents, attendant) = Default::default();
+        Ok(Self { raw, process, locks, locking, closed, kept, dependents, attendant })
     }
 
     /// Opens an object that shares this one's locks, and keeps it alive.
@@ -114,6 +116,11 @@ impl Fid {
 
     pub(crate) fn keep(&self, kept: Kept) {
         self.kept.lock().push(kept);
+    }
+
+    /// `attendant` is dropped under the domain's locks, just before the object closes.
+    pub(crate) fn drop_before_closing(&self, attendant: Box<dyn Send>) {
+        *self.attendant.lock() = Some(attendant);
     }
 
     /// Gives up what it keeps of type `T`, though it stays open.
@@ -172,6 +179,7 @@ impl Fid {
 
     fn close_locked(&self) -> Result<()> {
         if self.is_open() {
+            drop(self.attendant.lock().take());
             // One that refuses gets another try when it is dropped.
             self.dependents.lock().values().for_each(|dependent| drop(dependent.close_locked()));
             // SAFETY: the object is open, and the callers' locks keep every other call on it out.
@@ -196,6 +204,7 @@ impl Drop for Fid {
             Ok(kept) => kept.into_iter().rev().for_each(drop),
             Err(error) => {
                 std::mem::forget((std::mem::take(self.kept.get_mut()), std::mem::take(self.dependents.get_mut())));
+                std::mem::forget(self.attendant.get_mut().take());
                 if error.call().is_some() {
                     contain(|| log::debug!("leaking an object that would not close: {error}"));
                 }

@@ -9,7 +9,7 @@ use crate::{
         process,
     },
     discovery::{Info, repair},
-    provider::rxm,
+    provider::{rxm, with_fabric_parameters},
 };
 use libfabric_sys as sys;
 use std::{fmt, panic::Location, ptr, sync::Arc};
@@ -43,7 +43,8 @@ impl Fabric {
     pub fn open(info: &Info) -> Result<Self> {
         let open = |out| {
             // SAFETY: `info` came from `fi_getinfo`, and its attributes are only read.
-            unsafe { sys::fi_fabric(info.raw().fabric_attr, out, ptr::null_mut()) }
+            let open = || unsafe { sys::fi_fabric(info.raw().fabric_attr, out, ptr::null_mut()) };
+            with_fabric_parameters(info.quirks(), open)
         };
         let open = || {
             // SAFETY: `fi_fabric` stores a new fabric when it succeeds.

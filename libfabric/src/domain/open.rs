@@ -66,6 +66,7 @@ pub(crate) struct DomainInner {
     pub(crate) keys_used: AtomicU64,
     /// How many endpoints with the quirk `shares_early_messages` have been opened.
     pub(crate) sharers: AtomicU64,
+    pub(crate) places: Option<Arc<crate::provider::places::Places>>,
     /// A weak handle on the event queue of its connections.
     pub(crate) switchboard: parking_lot::Mutex<Option<Box<dyn std::any::Any>>>,
     pub(crate) fid: Arc<Fid>,
@@ -142,6 +143,7 @@ impl Domain<Shared> {
             quarantine: Arc::default(),
             keys_used: AtomicU64::new(0),
             sharers: AtomicU64::new(0),
+            places: info.quirks().transmits_per_domain.map(crate::provider::places::Places::new),
             switchboard: Default::default(),
             fid: Arc::new(fid),
             fabric: fabric.clone(),

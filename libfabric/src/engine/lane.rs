@@ -4,6 +4,7 @@
 use super::{
     backlog::Line,
     early::Early,
+    landing::Landings,
     patrol::Suspect,
     request::Request,
     slot::{Block, Token},
@@ -17,11 +18,11 @@ use crate::{
         hash::IntMap,
     },
     discovery::Info,
-    provider::{Liveness, shm_files::Transfers},
+    provider::{Liveness, places::Places, rxd::Repairs, shm_files::Transfers},
 };
 use libc::iovec;
 use libfabric_sys as sys;
-use std::{any::Any, collections::VecDeque, sync::Arc};
+use std::{any::Any, collections::VecDeque, net::SocketAddr, sync::Arc};
 
 /// What a lane is told when its endpoint opens.
 pub(crate) struct LaneSetup {
@@ -37,6 +38,8 @@ pub(crate) struct LaneSetup {
     pub(crate) event_queue: Option<Arc<Fid>>,
     /// For the transmits of shm.
     pub(crate) transfers: Option<Arc<Transfers>>,
+    pub(crate) places: Option<Arc<Places>>,
+    pub(crate) repairs: Option<Arc<Repairs>>,
 }
 
 pub(crate) struct Lane {
@@ -50,6 +53,7 @@ pub(crate) struct Lane {
     pub(super) has_given_up: bool,
     /// The provider has said that it lacks `fi_cancel`.
     pub(crate) cannot_cancel: bool,
+    pub(super) landings: Landings,
     /// Messages that have been claimed, and for which the provider has taken no receive or discard.
     pub(super) claimed: usize,
     /// The backlog, by peer; receives have one line.
@@ -90,6 +94,7 @@ impl Lane {
             is_dead: false,
             has_given_up: false,
             cannot_cancel: false,
+            landings: Landings::default(),
             claimed: 0,
             lines: IntMap::default(),
             spare_line: VecDeque::new(),
@@ -162,6 +167,24 @@ impl Lane {
             .as_ref()
             .and_then(|peers| unsafe { peers.read() }.slots.as_ref())
             .inspect(|slots| slots.patrol());
+    }
+
+    /// Whether a refused connection means only that the peer has yet to start.
+    pub(super) fn awaits_server(&self, raw: sys::fi_addr_t) -> bool {
+        self.setup.info.quirks().fails_before_server && self.liveness(raw).is_some_and(|peer| !peer.has_lived())
+    }
+
+    pub(super) fn socket_address(&self, raw: sys::fi_addr_t) -> Option<SocketAddr> {
+        // SAFETY: as in `route`.
+        unsafe { self.setup.peers.as_ref()?.read() }.address_at(raw)?.socket_address()
+    }
+
+    /// Lets rxd's repairs end what is under way with peers that have gone, such as `lost`.
+    pub(super) fn patrol_repairs(&self, lost: Option<sys::fi_addr_t>) {
+        if let Some(repairs) = self.setup.repairs.as_ref().filter(|_| !self.is_dead) {
+            // SAFETY: the endpoint is open, and a lane is reached only under the lock that serializes it.
+            unsafe { repairs.patrol(lost.and_then(|raw| self.socket_address(raw))) };
+        }
     }
 
     pub(super) fn describe(&self, raw: sys::fi_addr_t) -> String {

@@ -194,6 +194,13 @@ impl State {
             self.mailbox(place.mailbox).users += 1;
             self.tray(place).messages += 1;
             self.arrive(place.mailbox, Some(Arrival::Message(Delivery { place, start, report, stranger })));
+        } else {
+            // The provider did not cancel its receive.
+            let lane = self.mailbox(place.mailbox).lane;
+            if self.lane(lane).setup.info.cannot_cancel() {
+                // SAFETY: the tray has the message.
+                unsafe { self.land(lane, super::landing::Landed { result: Ok(report), stranger }, start) };
+            }
         }
     }
 

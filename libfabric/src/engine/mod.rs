@@ -9,6 +9,7 @@ pub(crate) mod collective;
 mod contexts;
 pub(crate) mod early;
 pub(crate) mod events;
+mod landing;
 pub(crate) mod lane;
 pub(crate) mod mailbox;
 mod patrol;

@@ -70,6 +70,7 @@ impl State {
     }
 
     fn patrol_lane(&mut self, lane: u32, waiting: IntMap<Vec<Token>>) {
+        self.lane(lane).patrol_repairs(None);
         let mut former = std::mem::take(&mut self.lane(lane).suspects);
         for (peer, tokens) in waiting {
             let standing = former.remove(&peer).filter(|suspect| is_waiting(self.phase(suspect.witness)));
@@ -101,6 +102,8 @@ impl State {
 
     fn give_up_on(&mut self, lane: u32, peer: fi_addr_t, tokens: &[Token]) {
         // What the peer sent before it went still counts.
+        self.drain();
+        self.lane(lane).patrol_repairs(Some(peer));
         self.drain();
         let error = self.lane(lane).loss_of(peer);
         let is_released = self.lane(lane).setup.info.quirks().lets_go_of_lost_peers;

@@ -18,6 +18,7 @@ use crate::{
         sleep::Sleep,
         wait::Wait,
     },
+    provider::sockets,
 };
 use libfabric_sys as sys;
 use std::{
@@ -80,6 +81,10 @@ impl<M: Threading> Queue<M> {
             }
             None => (Arc::new(open(sys::FI_WAIT_NONE)?), None),
         };
+        // SAFETY: the queue is new, and was given no context.
+        if quirks.misreports_early_messages && !unsafe { sockets::complete_early_reports(fid.raw(), entry_size) } {
+            contain(|| log::warn!("early messages will lose their immediate data: this build of sockets is unknown"));
+        }
         let queue = Handle::new(Self {
             state: ManuallyDrop::new(Guarded::new(fid.locks(), State::new(fid.clone(), entry_size))),
             process: domain.0.process,

@@ -14,7 +14,7 @@ use crate::{
         c_text,
         error::{Error, ErrorKind},
     },
-    provider::{Quirks, rxm},
+    provider::{Quirks, rxd, rxm},
 };
 use libfabric_sys as sys;
 use std::{ffi::c_char, mem::MaybeUninit, ptr};
@@ -196,8 +196,10 @@ impl State {
         };
         let (verb, lane) = (self.slot(index).verb, self.slot(index).lane);
         if !verb.is_receive() {
-            let refusal = self.is_refused(index).then(|| Error::from_code(verb.call(), libc::EACCES));
-            return self.settle(index, Phase::Released, refusal);
+            let is_refused =
+                entry.flags & rxd::REFUSED != 0 && self.lane(lane).setup.repairs.is_some() || self.is_refused(index);
+            let error = is_refused.then(|| Error::from_code(verb.call(), libc::EACCES));
+            return self.settle(index, Phase::Released, error);
         }
         let source = source.and_then(|source| self.lane(lane).source(source));
         if is_immediate && entry.flags & sys::FI_REMOTE_WRITE != 0 && self.lane(lane).setup.immediates_use_receives {
@@ -207,12 +209,17 @@ impl State {
         // SAFETY: the caller's contract.
         let tag = unsafe { tag_of(raw, verb) };
         let report = Report { len: entry.len, tag, data: entry.data, flags: entry.flags, source };
-        if self.complete_in_role(index, report, entry.buf.cast()) {
-            return;
+        if !self.complete_in_role(index, report, entry.buf.cast()) {
+            self.finish_receive(index, report);
         }
+    }
+
+    /// The report's length is the provider's, with its prefix.
+    pub(super) fn finish_receive(&mut self, index: u32, report: Report) {
         let slot = self.slot(index);
+        let (verb, lane) = (slot.verb, slot.lane);
         let prefix = slot.extra.as_ref().map_or(0, |extra| extra.copy_back.prefix);
-        let (room, len) = (slot.report.len - prefix, entry.len.saturating_sub(prefix));
+        let (room, len) = (slot.report.len - prefix, report.len.saturating_sub(prefix));
         slot.report = Report { len: len.min(room), ..report };
         let error = (len > room).then(|| {
             self.lane(lane).setup.sink.inspect(|sink| sink.discard());
@@ -368,6 +375,9 @@ impl State {
             sys::FI_ECANCELED => error
                 .with_kind(ErrorKind::Unreachable)
                 .with_note("the connection broke, or the peer refused the key, the range or the kind of access"),
+            sys::FI_ECONNREFUSED if self.lane(lane).setup.repairs.is_some() => {
+                error.with_kind(ErrorKind::Unreachable).with_note("the peer has closed, or its process has ended")
+            }
             sys::FI_ENOENT => error.with_kind(ErrorKind::Unreachable),
             _ if error.provider_code().is_some_and(|code| unreachable_codes.contains(&code)) => {
                 error.with_kind(ErrorKind::Unreachable)

@@ -20,6 +20,8 @@ pub(crate) enum Role {
     Peek,
     /// A peek whose context, if it succeeds, stands for the message until an operation takes that over.
     Claim,
+    /// It takes a message for whichever receive is next; see `landing`.
+    Landing,
     /// One message for an inbox.
     Ring(Place),
     /// A multi-receive buffer of an inbox.
@@ -76,7 +78,7 @@ impl State {
     /// Records a completion for a slot whose role has rules of its own. False if it has none.
     pub(super) fn complete_in_role(&mut self, index: u32, report: Report, start: *mut u8) -> bool {
         match self.role(index) {
-            Role::Plain | Role::Ring(_) => return false,
+            Role::Plain | Role::Landing | Role::Ring(_) => return false,
             role @ (Role::Peek | Role::Claim) => {
                 let lane = self.slot(index).lane;
                 self.lane(lane).claimed += usize::from(role == Role::Claim);

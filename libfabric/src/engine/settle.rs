@@ -45,6 +45,7 @@ impl State {
         if before != Phase::Ended && (error.is_some() || slot.extra.is_some()) {
             slot.extra().error.clone_from(&error);
         }
+        slot.extra.iter_mut().for_each(|extra| extra.place = None);
         if is_given_up {
             self.lane(lane).has_given_up = true;
         }
@@ -59,6 +60,9 @@ impl State {
         }
         if let Role::Ring(place) | Role::Packed(place) = self.role(index) {
             return self.settle_tray(index, place, before, error);
+        }
+        if self.role(index) == Role::Landing {
+            return self.settle_landing(index, before, error);
         }
         self.notify(index);
         self.wake_sleepers();
@@ -221,6 +225,7 @@ impl State {
             if self.lane(lane).held.is_some_and(|(held, _)| held == token) {
                 self.release_held(lane, false);
             }
+            self.lane(lane).landings.forget(token);
         }
         if !matches!(self.phase(token), Phase::Queued | Phase::Submitted) {
             return;

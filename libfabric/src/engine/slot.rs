@@ -174,6 +174,8 @@ pub(crate) struct Extra {
     /// The claim whose message, and context, it takes.
     pub(crate) claim: Option<Token>,
     pub(crate) trigger: Option<Trigger>,
+    /// Held until the transmit is over.
+    pub(super) place: Option<crate::provider::places::Place>,
     /// The sender, if that is no peer.
     pub(super) stranger: Option<Box<Address>>,
     pub(super) error: Option<Error>,

@@ -77,7 +77,8 @@ impl State {
         if launched.is_err() {
             self.settle(index, Phase::Released, launched.clone().err());
         }
-        if self.slot(index).phase == Phase::Released {
+        // A receive that has met a kept message has a report to give.
+        if self.slot(index).phase == Phase::Released && (launched.is_err() || !request.verb.is_receive()) {
             return self.conclude(index).into_result().map(|_| None);
         }
         Ok(Some(self.slot(index).token))
@@ -140,7 +141,7 @@ impl State {
         }
     }
 
-    fn occupy(&mut self, lane: u32, request: &Request, extra: Option<Box<Extra>>) -> Result<u32> {
+    pub(super) fn occupy(&mut self, lane: u32, request: &Request, extra: Option<Box<Extra>>) -> Result<u32> {
         let index = match self.take_slot() {
             Ok(index) => index,
             Err(error) => {
@@ -160,7 +161,7 @@ impl State {
         Ok(index)
     }
 
-    fn give_context(&mut self, index: u32) -> Result<()> {
+    pub(super) fn give_context(&mut self, index: u32) -> Result<()> {
         let (lane, token) = (self.slot(index).lane, self.slot(index).token);
         let context = if let Some(claim) = self.claim_of(index) {
             let context = std::mem::replace(&mut self.slot(claim.index()).context, NONE);
@@ -233,6 +234,24 @@ impl State {
         has_room
     }
 
+    /// False if the transmit's peer has had its share of the provider's places. It keeps one through retries.
+    fn take_place(&mut self, index: u32, request: &Request) -> bool {
+        let lane = self.slots[index as usize].lane;
+        let setup = &self.lane(lane).setup;
+        let Some(places) = setup.places.clone().filter(|_| !request.ends_at_once()) else { return true };
+        let route = (setup.ep.addr(), request.peer);
+        if self.slot(index).extra.is_none() {
+            self.slot(index).extra = Some(self.spare_extra());
+        }
+        let extra = self.slot(index).extra();
+        // The provider keeps a triggered transmit apart until its time.
+        if extra.trigger.is_some() {
+            return true;
+        }
+        extra.place = extra.place.take().or_else(|| places.take(route));
+        extra.place.is_some()
+    }
+
     /// Why the part with the immediate data cannot go now, if this is one that waits in line.
     fn hindrance(&mut self, index: u32, request: &Request) -> Option<Answer> {
         let (is_part, whole) = (self.slot(index).marks.contains(Marks::PART), self.slot(index).link);
@@ -253,7 +272,14 @@ impl State {
         {
             return answer;
         }
-        if !request.verb.is_receive() && !self.take_ration(index) {
+        let lane = self.slot(index).lane;
+        if request.verb.is_receive()
+            && self.lane(lane).setup.info.cannot_cancel()
+            && let Some(answer) = self.await_landing(index, request)
+        {
+            return answer;
+        }
+        if !request.verb.is_receive() && !(self.take_place(index, request) && self.take_ration(index)) {
             return Answer::NoRoom;
         }
         // The slot will be gone by the time that such an operation fails.
@@ -272,14 +298,20 @@ impl State {
                 None => request.submit(lane.setup.ep, &lane.sink, context),
             }
         };
-        let code = match &lane.setup.transfers {
-            Some(transfers) => {
+        let code = match (&lane.setup.transfers, &lane.setup.repairs) {
+            // SAFETY: the endpoint is open and serialized.
+            (_, Some(repairs)) if !request.verb.is_receive() => unsafe {
+                repairs.around_transmit(lane.socket_address(request.peer), call)
+            },
+            // SAFETY: the endpoint is open and serialized.
+            (_, Some(repairs)) if request.flags & sys::FI_PEEK == 0 => unsafe { repairs.around_receive(call) },
+            (Some(transfers), _) => {
                 if is_remote && transfers.misses_refusals() {
                     slot.marks |= Marks::DETAILED;
                 }
                 transfers.post(context, address, call)
             }
-            None => call(),
+            _ => call(),
         };
         let is_full = lane.setup.info.quirks().full_is_out_of_memory && request.verb.is_receive();
         let may_lose_sender = lane.setup.info.quirks().lost_sender_is_other_error && request.verb.is_receive();
@@ -288,6 +320,7 @@ impl State {
             0 => slot.phase = Phase::Submitted,
             sys::FI_EAGAIN => return Answer::NoRoom,
             sys::FI_ENOMEM if is_full => return Answer::NoRoom,
+            sys::FI_ENOENT if lane.awaits_server(request.peer) => return Answer::NoRoom,
             sys::FI_EOTHER if may_lose_sender => {
                 let error = Error::from_code(request.verb.call(), sys::FI_EOTHER).with_kind(ErrorKind::Unreachable);
                 return Answer::Failed(error.with_note("the sender of the message that it matched has gone"));

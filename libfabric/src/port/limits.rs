@@ -129,8 +129,10 @@ impl Limits {
             let has_prefix = mode.contains(Mode::MSG_PREFIX) && (verb.is_receive() || !info.sends_without_prefix());
             let prefix = if has_prefix { info.limit(Limit::MessagePrefixSize) } else { 0 };
             let is_used_up = verb.is_receive() && mode.contains(Mode::RX_CQ_DATA);
-            let is_rationed = !verb.is_receive() && quirks.drops_transmits_when_full;
-            let is_short = !is_rationed && prefix == 0 && !needs_real_contexts && !is_used_up && !verb.is_atomic();
+            let is_rationed = quirks.drops_transmits_when_full || quirks.transmits_per_domain.is_some();
+            let is_mediated =
+                if verb.is_receive() { info.cannot_cancel() || quirks.needs_repairs } else { is_rationed };
+            let is_short = !is_mediated && prefix == 0 && !needs_real_contexts && !is_used_up && !verb.is_atomic();
             let directed = match verb {
                 Verb::TaggedReceive => Caps::DIRECTED_RECV | Caps::TAGGED_DIRECTED_RECV,
                 _ if quirks.ignores_untagged_source => Caps::empty(),

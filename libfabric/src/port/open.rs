@@ -25,7 +25,7 @@ use crate::{
     domain::{Domain, unique_id},
     engine::{Queue, early::Early, lane::LaneSetup, request::Verb},
     memory::registration::Site,
-    provider::{half_requests, rxm::Guard},
+    provider::{half_requests, places::Places, rxd::Repairs, rxm::Guard, sockets},
 };
 use libc::iovec;
 use libfabric_sys as sys;
@@ -298,11 +298,13 @@ impl<M: Threading> Port<M> {
                 domain.0.quarantine.keep_keys();
             }
             let name = domain.0.tether.as_ref().map(|_| name_of(&fid, &info)).transpose()?;
-            Ok((Limits::of(fid.raw(), &info, caps), name.and_then(|name| bindings.member(domain, &name, &queues))))
+            let member = name.and_then(|name| bindings.member(domain, &name, &queues));
+            let repairs = info.quirks().needs_repairs.then(|| Repairs::install(&fid)).flatten();
+            Ok((Limits::of(fid.raw(), &info, caps), member, repairs))
         };
         let give_up = |_: &Error| queues.iter().for_each(|queue| queue.0.prepare_for_close());
         let set_up = || set_up().inspect_err(give_up);
-        let (mut limits, mut member) = match &bindings.sharing.kinship {
+        let (mut limits, mut member, repairs) = match &bindings.sharing.kinship {
             Some(kinship) if bindings.sharing.part != Part::Endpoint => {
                 fid.exclusively(|_| set_up()).inspect_err(|_| kinship.adopt(&fid))?
             }
@@ -313,6 +315,16 @@ impl<M: Threading> Port<M> {
         if let Some(transfers) = &transfers {
             limits.defer_to(transfers, &info);
         }
+        let has_port = info.quirks().trusts_connections && bindings.sharing.part == Part::Endpoint;
+        if let Some(vector) = bindings.vector.as_ref().filter(|_| has_port)
+            // SAFETY: `exclusively` finds the endpoint open, and serializes it.
+            && let Some(name) = fid.exclusively(|_| unsafe { name_of(&fid, &info) })?.socket_address()
+        {
+            // SAFETY: the endpoint is enabled, and nothing else can close it yet.
+            unsafe { sockets::guard_endpoint(&fid, name, vector.0.roster.clone()) };
+        }
+        let own_places = info.quirks().drops_transmits_when_full.then(|| info.limit(Limit::TransmitQueueSize));
+        let places = own_places.map(Places::new).or(domain.0.places.clone());
 
         // The list that ends in the sink is on the stack.
         let takes_list = info.limit(Limit::ReceiveIovLimit) > 1 && !info.mode().contains(Mode::ASYNC_IOV);
@@ -337,6 +349,8 @@ impl<M: Threading> Port<M> {
                 immediates_use_receives: info.mode().contains(Mode::RX_CQ_DATA),
                 event_queue,
                 transfers,
+                places: places.clone(),
+                repairs: repairs.clone(),
             };
             Side { queue: queue.0.clone(), lane: queue.0.briefly(|state| state.add_lane(setup, sink)) }
         };

@@ -86,6 +86,10 @@ impl<M: Threading> Scalable<M> {
             check("fi_enable", sys::fi_enable(fid.raw()))?;
             name_of(&fid, info)
         })?;
+        if let Some(name) = address.socket_address().filter(|_| info.quirks().trusts_connections) {
+            // SAFETY: the endpoint is enabled, and nothing else can close it yet.
+            unsafe { crate::provider::sockets::guard_endpoint(&fid, name, vector.0.roster.clone()) };
+        }
         Ok(Self { transmit, receive, address, vector, fid })
     }
 }

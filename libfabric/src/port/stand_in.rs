@@ -65,7 +65,8 @@ impl<M: Threading> PortInner<M> {
         if must_copy && is_on_device {
             return Err(Error::unsupported("this operation would have the host copy an accelerator's memory"));
         }
-        if must_copy || (!is_on_device && (leaves_no_room_for_sink || is_worth_copying)) {
+        let lands = self.lands(verb, segments.byte_len());
+        if must_copy || (!is_on_device && (lands || leaves_no_room_for_sink || is_worth_copying)) {
             // SAFETY: the caller's contract, and no segment is on a device.
             return Ok((unsafe { self.copy_through(spec, shape, segments, extra) }?, Vec::new()));
         }
@@ -92,6 +93,12 @@ impl<M: Threading> PortInner<M> {
             }
             result => result,
         }
+    }
+
+    /// Whether this is a receive that goes through a block so that it can be cancelled; see `engine::landing`.
+    fn lands(&self, verb: Verb, len: usize) -> bool {
+        let limits = self.limits.of_verb(verb);
+        verb.is_receive() && self.info.cannot_cancel() && limits.prefix + len.min(limits.longest) <= LONGEST_COPY
     }
 
     /// Where a delivered atomic would do harm, makes it one that fetches, and says so. Its results are not wanted.
@@ -146,6 +153,7 @@ impl<M: Threading> PortInner<M> {
         let (room, results) = match verb {
             Verb::FetchAtomic => (2 * section(len), section(len)),
             Verb::CompareAtomic => (3 * section(len), section(len)),
+            _ if self.lands(verb, len) => (LONGEST_COPY, prefix),
             _ => (prefix + len, prefix),
         };
         let (memory, extra) = self.own_memory(self.side(verb), room, extra)?;

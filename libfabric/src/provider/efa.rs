@@ -30,6 +30,9 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.unreachable_hint =
         Some("on EFA, the usual cause is a security group that does not allow all traffic to and from itself");
     quirks.cannot_close_on_claim = provider.since(1, 22);
+    // `efa_ep_base_ops` has no `cancel`, in 1.17 to 2.6. Test: `a_receive_that_ends_swallows_nothing`.
+    quirks.cannot_cancel = is_direct;
+    quirks.cannot_cancel_datagrams = true;
     if is_direct {
         return;
     }

@@ -39,7 +39,17 @@ pub(super) fn udp(address: &[u8], harmless: &'static [u8]) -> Option<(Box<dyn Pr
     Some((Box::new(probe), has_lived))
 }
 
-fn socket_address(raw: &[u8]) -> Option<SocketAddr> {
+/// The same, for a peer that is known to have lived.
+pub(super) fn udp_at(peer: SocketAddr, harmless: &'static [u8]) -> Box<dyn Probe> {
+    Box::new(UdpProbe { peer, harmless, pace: Pace::default(), question: None })
+}
+
+pub(super) fn ip_address(address: SockaddrStorage) -> Option<SocketAddr> {
+    let v4 = address.as_sockaddr_in().map(|&v4| v4.into());
+    v4.or_else(|| address.as_sockaddr_in6().map(|&v6| v6.into()))
+}
+
+pub(super) fn socket_address(raw: &[u8]) -> Option<SocketAddr> {
     crate::discovery::AddressFormat::SOCKADDR.socket_address(raw)
 }
 

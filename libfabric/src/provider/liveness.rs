@@ -44,6 +44,10 @@ impl Liveness {
         self.has_lived.store(true, Relaxed);
     }
 
+    pub(crate) fn has_lived(&self) -> bool {
+        self.has_lived.load(Relaxed)
+    }
+
     pub(crate) fn rest(&self) {
         self.probe.lock().rest();
     }

@@ -6,8 +6,10 @@ pub(crate) mod efa;
 pub(crate) mod half_requests;
 mod hardware;
 mod ip_probe;
+mod layout;
 mod liveness;
 mod parameters;
+pub(crate) mod places;
 mod quirks;
 pub(crate) mod rxd;
 pub(crate) mod rxm;
@@ -54,9 +56,15 @@ impl Identity<'_> {
 
 /// Runs `initialise`, which may initialise libfabric, with the variables that keep providers off their faulty paths.
 pub(crate) fn with_parameters<R>(initialise: impl FnOnce() -> R) -> R {
-    let _added = parameters::add(|| tcp::parameters(version()));
+    let _added = (!parameters::is_initialised()).then(|| parameters::add(tcp::parameters(version())));
     tcp::note_parameters();
     initialise()
+}
+
+/// Runs `open`, which opens a fabric of a provider with these quirks. Call it for one fabric at a time.
+pub(crate) fn with_fabric_parameters<R>(quirks: &Quirks, open: impl FnOnce() -> R) -> R {
+    let _added = quirks.fabric_parameters.map(|list| parameters::add(list()));
+    open()
 }
 
 impl Quirks {
@@ -73,7 +81,7 @@ impl Quirks {
         match core {
             "shm" | "sm2" => shm::describe(&mut quirks, identity),
             "tcp" | "net" => tcp::describe(&mut quirks, identity),
-            "sockets" => sockets::describe(&mut quirks),
+            "sockets" => sockets::describe(&mut quirks, identity),
             "udp" => udp::describe(&mut quirks),
             "efa" => efa::describe(&mut quirks, identity),
             _ => hardware::describe(&mut quirks, identity),

@@ -23,12 +23,9 @@ unsafe extern "C" {
 /// The variables that were added. Dropping this takes them out, so that programs started later do not inherit them.
 pub(crate) struct Added(Vec<*mut c_char>);
 
-/// Adds those of `list` that the user has not set, unless libfabric has read its parameters already.
-pub(super) fn add(list: impl FnOnce() -> Vec<Parameter>) -> Added {
-    if is_initialised() {
-        return Added(Vec::new());
-    }
-    let missing = list().into_iter().filter(|(name, _)| env::var_os(name).is_none());
+/// Adds those of `list` that the user has not set.
+pub(super) fn add(list: Vec<Parameter>) -> Added {
+    let missing = list.into_iter().filter(|(name, _)| env::var_os(name).is_none());
     let entries = missing.filter_map(|(name, value)| CString::new(format!("{name}={value}")).ok());
     let added = Added(entries.map(CString::into_raw).collect());
     if !added.0.is_empty() {
@@ -46,7 +43,7 @@ impl Drop for Added {
 }
 
 /// Asking does not initialise it. Initialising defines the parameter `provider`.
-fn is_initialised() -> bool {
+pub(super) fn is_initialised() -> bool {
     static IS_KNOWN: AtomicBool = AtomicBool::new(false);
     let mut value = ptr::null_mut::<c_char>();
     // SAFETY: no provider stands for libfabric's core, the name is terminated, and that parameter is a string.

@@ -6,6 +6,8 @@ pub(crate) struct Quirks {
     // Discovery and domains.
     /// It crashes in plain use.
     pub(crate) is_unusable: bool,
+    /// The variables that it is to find as a fabric opens.
+    pub(super) fabric_parameters: Option<fn() -> Vec<super::parameters::Parameter>>,
     /// It reaches only processes on this host.
     pub(crate) host_only: bool,
     /// Offered `FI_MR_VIRT_ADDR`, it lets peers access memory without checking key or bounds.
@@ -51,6 +53,8 @@ pub(crate) struct Quirks {
     pub(crate) probe: Option<super::liveness::MakeProbe>,
     /// Only a completion may show that a peer on another host has been alive.
     pub(crate) learns_of_peers_by_contact: bool,
+    /// It says `FI_ENOENT`, not `FI_EAGAIN`, while nothing listens at a peer's address.
+    pub(crate) fails_before_server: bool,
     /// Once a peer has gone, it never again touches the buffers of that one's operations, though it may not end them.
     pub(crate) lets_go_of_lost_peers: bool,
 
@@ -81,6 +85,20 @@ pub(crate) struct Quirks {
     pub(crate) is_never_full: bool,
     /// With its queue full, it may say that it has taken a transmit, and drop it.
     pub(crate) drops_transmits_when_full: bool,
+    /// With this many transmits unanswered in a domain, it starts no other, to any peer; see `places`.
+    pub(crate) transmits_per_domain: Option<usize>,
+    /// It has no `fi_cancel`; see `engine::landing`.
+    pub(crate) cannot_cancel: bool,
+    /// The same, of its datagram endpoints.
+    pub(crate) cannot_cancel_datagrams: bool,
+    /// A message that came early loses its immediate data; see `sockets::early`.
+    pub(crate) misreports_early_messages: bool,
+    /// A sender that is not in the address vector matches a receive from any peer; see `sockets::roster`.
+    pub(crate) strangers_match_any_source: bool,
+    /// A connection that is no peer's stops it; see `sockets::gate`.
+    pub(crate) trusts_connections: bool,
+    /// See `rxd::repairs`.
+    pub(crate) needs_repairs: bool,
     /// Operations marked `FI_MORE` never start, or are lost, if the next is refused or does not go through the device.
     pub(crate) strands_batches: bool,
     /// It says `FI_EIO` when a peer has gone.

@@ -6,4 +6,6 @@ pub(super) fn describe(quirks: &mut Quirks) {
     quirks.set_software();
     quirks.has_progress_thread = false;
     quirks.mishandles_truncation = true;
+    // `udpx_ep_ops` has no `cancel`, in 1.17 to 2.6. Test: `a_receive_that_ends_swallows_nothing`.
+    quirks.cannot_cancel = true;
 }

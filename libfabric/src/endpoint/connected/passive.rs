@@ -59,6 +59,11 @@ impl Passive {
         }?;
         fid.keep(Arc::new(info.clone()));
         fid.keep(events.fid.clone());
+        if let Some(source) = info.source_bytes().filter(|_| info.quirks().trusts_connections) {
+            let _call = domain.process.control_call_or_pause()?;
+            // SAFETY: the endpoint is new, and was made from `info`.
+            unsafe { crate::provider::sockets::guard_listener(&fid, source) };
+        }
         // SAFETY: the endpoint is new, and `set_up` holds the lock that it shares with the queue.
         let (address, most_data) = fid.set_up(|| unsafe {
             check("fi_pep_bind", sys::fi_pep_bind(fid.raw(), events.fid.raw(), 0))?;
