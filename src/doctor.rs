@@ -194,8 +194,8 @@ fn variables(report: &mut Report, devices: &[Device]) -> Outcome {
     }
     if devices.iter().any(|device| device.rdma().is_some_and(|rdma| rdma.read)) {
         const RDMA: &str = "FI_EFA_USE_DEVICE_RDMA";
-        if is_off(RDMA) || (value(RDMA).is_none() && libfabric::api_version() < Version::new(1, 18)) {
-            report.advice(format_args!("the device's RDMA may go unused, which is slower: set {RDMA}=1"));
+        if is_off(RDMA) {
+            report.advice(format_args!("the device's RDMA goes unused, which is slower: set {RDMA}=1"));
         }
     }
     if report.text.len() == before {

@@ -27,7 +27,7 @@ pub(crate) fn is_efa(info: &Info) -> bool {
 }
 
 impl Domain<Shared> {
-    /// Opens a domain whose handles any thread may use. It logs a warning if a later `fork` would abort.
+    /// Opens a domain whose handles any thread may use. It fails if a later `fork` would abort.
     #[doc(alias = "fi_domain")]
     #[track_caller]
     pub fn open(info: &Info) -> Result<Self> {

@@ -1,10 +1,9 @@
 //! The fork handlers, and what to do where a fork would abort.
 #![allow(unsafe_code)]
 
-use crate::{ForkStatus, fork_status};
 use libfabric::{
-    Error, ErrorKind, Result, Version,
-    extension::{Brake, Braking},
+    Error, Result, Version,
+    extension::{Brake, Braking, accept_abort, prevent_abort},
 };
 use std::{
     cell::Cell,
@@ -15,31 +14,30 @@ use std::{
     },
 };
 
-const WILL_ABORT: &str = "with an EFA domain open, fork() aborts this process, as does a `Command` with `pre_exec`, \
-    `uid` or a changed PATH; set FI_EFA_FORK_SAFE=1, call `efa::enable_fork_support` before discovery, or use Linux \
-    5.13 with rdma-core 35";
-
-/// What opening a domain does if the status is [`WillAbort`](ForkStatus::WillAbort).
+/// What opening a domain does if fork support is needed and cannot be turned on, so that the status is
+/// [`WillAbort`](crate::ForkStatus::WillAbort).
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ForkPolicy {
-    /// Opens it, and logs a warning the first time.
-    #[default]
+    /// Opens it, and logs a warning the first time. From then on, `libfabric::Domain` opens EFA domains too.
     Warn,
-    /// Fails with [`Unsupported`](ErrorKind::Unsupported), before the provider installs its handler.
+    /// Fails with [`Unsupported`](libfabric::ErrorKind::Unsupported), before the provider installs its handler.
+    #[default]
     Refuse,
 }
 
 impl ForkPolicy {
     pub(crate) fn check(self) -> Result<()> {
-        static WARNED: AtomicBool = AtomicBool::new(false);
         warn_of_known_fault();
-        match (fork_status(), self) {
-            (ForkStatus::WillAbort, Self::Refuse) => return Err(Error::new(ErrorKind::Unsupported, WILL_ABORT)),
-            (ForkStatus::WillAbort, Self::Warn) if !WARNED.swap(true, Relaxed) => log::warn!("{WILL_ABORT}"),
-            _ => {}
+        match (prevent_abort(), self) {
+            (Err(error), Self::Warn) => {
+                if accept_abort() {
+                    log::warn!("{error}");
+                }
+                Ok(())
+            }
+            (result, _) => result,
         }
-        Ok(())
     }
 }
 

@@ -1,7 +1,7 @@
 //! AWS's Elastic Fabric Adapter, over the [`libfabric`] crate.
 //!
 //! - [`devices`], [`hints`] and [`Domain`] find and open EFA. Endpoints, memory and operations are `libfabric`'s.
-//! - [`fork_status`] tells what `fork` will do, and [`enable_fork_support`] makes it safe.
+//! - [`fork_status`] tells what `fork` will do. Where it needs support, that is turned on.
 //! - [`option`] has EFA's endpoint options, and [`Gda`] what a GPU needs to drive a queue itself.
 //! - [`Topology`] groups the devices by GPU, and [`Rails`] uses a group as one.
 //!

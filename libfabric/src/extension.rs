@@ -21,7 +21,7 @@ use std::{
 };
 
 pub use crate::base::{
-    fork::{ForkStatus, enable_fork_support, fork_status},
+    fork::{ForkStatus, accept_abort, enable_fork_support, fork_status, prevent_abort},
     verbs::{Rdma, efa_rdma},
 };
 

@@ -25,15 +25,22 @@ cases! {
     #[on(tcp, rxm, sockets, shm, rxd)]
     fn survivors_finish_with_each_other(provider: &str) -> TestResult {
         // In a network of its own, nothing else can take a victim's port.
-        isolated_with_network(&[], &[], || {
-            let first = setting("CHAOS_SEED", 0);
-            let end = first + setting("CHAOS_ROUNDS", 6);
-            for start in (first..end).step_by(ROUNDS_PER_JOB as usize) {
-                conductor::run_job(provider, start..end.min(start + ROUNDS_PER_JOB))?;
-            }
-            println!("{} rounds on {provider}, libfabric {}", end - first, libfabric::version());
-            Ok(())
-        });
+        isolated_with_network(&[], &[], || run_jobs(provider));
         Ok(())
     }
+}
+
+#[test]
+fn survivors_finish_with_each_other_on_efa() {
+    isolated_under(&["with-efa-sim"], &[], || run_jobs("efa"));
+}
+
+fn run_jobs(provider: &str) -> TestResult {
+    let first = setting("CHAOS_SEED", 0);
+    let end = first + setting("CHAOS_ROUNDS", 6);
+    for start in (first..end).step_by(ROUNDS_PER_JOB as usize) {
+        conductor::run_job(provider, start..end.min(start + ROUNDS_PER_JOB))?;
+    }
+    println!("{} rounds on {provider}, libfabric {}", end - first, libfabric::version());
+    Ok(())
 }

@@ -71,6 +71,7 @@ void config_read(void)
         .rdma = choice("EFA_SIM_RDMA", RDMA_UNSOLICITED, "none|read|write|unsolicited"),
         .delay_us = number("EFA_SIM_DELAY_US", 0, 0, INT_MAX),
         .reorder_us = number("EFA_SIM_REORDER_US", 0, 0, INT_MAX),
+        .keys = number("EFA_SIM_KEYS", INT_MAX, 16, INT_MAX),
         .fail_device = number("EFA_SIM_FAIL_DEVICE", -1, 0, MAX_DEVICES - 1),
         .fail_after = number("EFA_SIM_FAIL_AFTER", 0, 0, LONG_MAX),
     };

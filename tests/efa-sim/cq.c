@@ -110,6 +110,16 @@ static void end_poll(struct ibv_cq_ex *cq)
     pthread_mutex_unlock(&cq_of(cq)->polling);
 }
 
+int cq_poll(struct ibv_cq *ibv, int most, struct ibv_wc *entries)
+{
+    struct cq *cq = cq_of(ibv);
+    int count = 0;
+    for (; count < most && start_poll(&cq->ibv, NULL) == 0; end_poll(&cq->ibv))
+        entries[count++] = (struct ibv_wc){
+            .wr_id = cq->ibv.wr_id, .status = cq->ibv.status, .vendor_err = cq->current.status};
+    return count;
+}
+
 #define READER(type, name, value)                                                                  \
     static type name(struct ibv_cq_ex *cq)                                                         \
     {                                                                                              \
@@ -166,6 +176,13 @@ struct ibv_cq_ex *cq_create(struct ibv_context *context, struct ibv_cq_init_attr
     if (attr->channel)
         OWNER(attr->channel, struct channel, ibv)->cq = cq;
     return &cq->ibv;
+}
+
+EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_context,
+                                    struct ibv_comp_channel *channel, int vector UNUSED)
+{
+    struct ibv_cq_init_attr_ex attr = {.cqe = size, .cq_context = cq_context, .channel = channel};
+    return ibv_cq_ex_to_cq(cq_create(context, &attr));
 }
 
 EXPORT struct ibv_cq_ex *efadv_create_cq(struct ibv_context *context,

@@ -162,6 +162,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
         .device = device,
         .ops = {.post_send = post_send,
                 .post_recv = post_receive,
+                .poll_cq = cq_poll,
                 .req_notify_cq = cq_request_notify},
         .cmd_fd = -1,
         .async_fd = -1,

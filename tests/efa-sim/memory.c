@@ -13,7 +13,7 @@ struct region {
 };
 
 static LIST_HEAD(, region) regions_by_key[BUCKETS];
-static uint32_t next_key = 0x100;
+static uint32_t keys_given;
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
@@ -43,6 +43,27 @@ static bool can_pin(const char *byte, bool writable)
     return !kernel_can_tell || madvise((void *)page, 1, advice) == 0;
 }
 
+static bool is_in_use(uint32_t key)
+{
+    struct region *region;
+    LIST_FOREACH(region, &regions_by_key[key % BUCKETS], link) {
+        if (region->ibv.lkey == key)
+            return true;
+    }
+    return false;
+}
+
+/* Keys go round in turn. 0 if every one is in use. */
+static uint32_t free_key(void)
+{
+    for (long tries = 0; tries < config.keys; tries++) {
+        uint32_t key = 0x100 + keys_given++ % config.keys;
+        if (!is_in_use(key))
+            return key;
+    }
+    return 0;
+}
+
 EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
                                        uint64_t iova, unsigned access)
 {
@@ -52,10 +73,14 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t 
     if (!can_pin(address, writable) || !can_pin((char *)address + length - 1, writable))
         return refuse(EFAULT);
 
+    sim_lock();
+    uint32_t key = free_key();
+    if (!key) {
+        sim_unlock();
+        return refuse(ENOMEM);
+    }
     struct region *region = allocate(sizeof *region);
     region->access = access;
-    sim_lock();
-    uint32_t key = next_key++;
     region->ibv = (struct ibv_mr){.context = pd->context,
                                   .pd = pd,
                                   .addr = address,

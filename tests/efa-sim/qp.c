@@ -80,6 +80,12 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
     return qp_create(pd->context, &extended);
 }
 
+EXPORT struct ibv_qp *efadv_create_driver_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr,
+                                             uint32_t type)
+{
+    return attr->qp_type == IBV_QPT_DRIVER && type == 0 ? ibv_create_qp(pd, attr) : refuse(EINVAL);
+}
+
 EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 {
     return OWNER(qp, struct ibv_qp_ex, qp_base);
@@ -88,6 +94,8 @@ EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 {
     struct qp *qp = OWNER(ibv, struct qp, ibv.qp_base);
+    if (mask & IBV_QP_PORT && attr->port_num != 1)
+        return EINVAL;
     sim_lock();
     if (mask & IBV_QP_STATE)
         ibv->state = attr->qp_state;
@@ -96,6 +104,8 @@ EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
     if (mask & IBV_QP_RNR_RETRY)
         qp->retry_limit = attr->rnr_retry;
     sim_unlock();
+    if (mask & IBV_QP_QKEY)
+        shared_note_address(gid_of_port(qp->device->port), ibv->qp_num, attr->qkey);
     return 0;
 }
 

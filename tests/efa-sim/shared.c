@@ -1,6 +1,7 @@
 /* A file that every process under one with-efa-sim maps: the traffic totals, and which process
  * owns each queue pair number. */
 #include "sim.h"
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
@@ -29,6 +30,19 @@ void shared_map(void)
 void shared_count(enum operation operation)
 {
     shared->posted[operation]++;
+}
+
+/* The provider names an shm file after each address. with-efa-sim removes those that are left. */
+void shared_note_address(union ibv_gid gid, uint32_t qp, uint32_t qkey)
+{
+    char path[PATH_MAX], text[INET6_ADDRSTRLEN];
+    snprintf(path, sizeof path, "%s/files", config.directory);
+    int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    inet_ntop(AF_INET6, gid.raw, text, sizeof text);
+    dprintf(fd, "/dev/shm/%s_%04x_%08x_%04x\n", text, qp, qkey, getuid());
+    close(fd);
 }
 
 /* Numbers go round in turn, so that a late packet seldom finds its number in use again. */

@@ -53,7 +53,7 @@ struct config {
     int devices, host, part;
     enum fork_support fork;
     enum rdma_support rdma;
-    long delay_us, reorder_us, fail_device, fail_after;
+    long delay_us, reorder_us, keys, fail_device, fail_after;
 };
 
 /* A port is one device of one host; its number is also its address handle number. */
@@ -166,6 +166,7 @@ bool scatter_copy(struct pd *pd, const struct scatter *buffers, uint64_t offset,
 
 /* cq.c */
 struct ibv_cq_ex *cq_create(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
+int cq_poll(struct ibv_cq *cq, int most, struct ibv_wc *entries);
 int cq_request_notify(struct ibv_cq *cq, int solicited_only);
 void cq_push(struct ibv_cq *cq, struct completion completion);
 void cq_attach(struct ibv_cq *cq);
@@ -203,6 +204,7 @@ void wire_forget(void);
 /* shared.c */
 void shared_map(void);
 void shared_count(enum operation operation);
+void shared_note_address(union ibv_gid gid, uint32_t qp, uint32_t qkey);
 int shared_claim_qp(void);
 void shared_release_qp(uint32_t number);
 pid_t shared_qp_owner(uint32_t number);

@@ -30,7 +30,7 @@ fn devices_their_groups_fork_and_the_limit_are_reported_with_remedies() {
     let parts = [
         "efa_1: part 0xefa1, at 0000:11:00.0 on NUMA node 0, 100 Gbit/s, RDMA read\n",
         "group for no GPU on NUMA node 0: efa_0, efa_1\n",
-        "fork() will abort a process that has opened an EFA domain: set FI_EFA_FORK_SAFE=1",
+        "fork support is enabled",
         "too little for EFA: run `ulimit -l unlimited`",
         "set FI_EFA_USE_DEVICE_RDMA=1",
     ];

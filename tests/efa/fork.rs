@@ -1,6 +1,9 @@
 //! When the fork handlers are installed, what they do, and whether the status tells the truth.
 
-use crate::simulator::{Variables, case, in_child, info, simulated, since, symbol};
+use crate::{
+    guards::greet,
+    simulator::{Variables, case, in_child, info, simulated, since, symbol},
+};
 use efa::{Domain, ForkPolicy, ForkStatus, enable_fork_support, fork_status};
 use libfabric::{Access, Caps, Endpoint, ErrorKind, Local, Memory, MemoryRegion, MrMode};
 use std::{
@@ -16,6 +19,8 @@ use std::{
 use support::{LONG, Pair, SHORT, TestResult, assert_contains, assert_fails};
 
 const OLD_KERNEL: (&str, &str) = ("EFA_SIM_FORK", "disabled");
+
+const NO_SUPPORT: (&str, &str) = ("RDMAV_HUGEPAGES_SAFE", "1");
 
 static INSTALLED: AtomicUsize = AtomicUsize::new(0);
 
@@ -60,28 +65,54 @@ fn fork_once() {
 #[test]
 fn handlers() {
     simulated(|| {
-        case(&[OLD_KERNEL], nothing_but_an_efa_domain_installs_any);
+        case(&[OLD_KERNEL], nothing_but_this_crates_domain_installs_any);
         case(&[], racing_threads_install_one_set);
         case(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")], a_fork_waits_for_other_threads_to_leave_the_domain);
         case(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")], traffic_goes_on_in_the_parent_and_is_refused_in_the_child);
-        case(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")], a_local_domain_cannot_have_a_cache_that_a_fork_would_flush);
+        case(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")], a_local_domain_survives_another_threads_fork);
         case(&[], forks_and_queries_hold_domains_in_one_order);
-        case(&[OLD_KERNEL], the_default_policy_warns_once);
+        case(&[OLD_KERNEL, NO_SUPPORT], a_domain_that_would_make_fork_abort_is_refused);
+        case(&[OLD_KERNEL, NO_SUPPORT], the_policy_to_warn_warns_once);
+        case(&[OLD_KERNEL], a_plain_domain_turns_support_on);
+        case(&[OLD_KERNEL, ("EFA_SIM_DEVICES", "0")], support_stays_off_without_a_device);
     });
 }
 
-fn nothing_but_an_efa_domain_installs_any() -> TestResult {
+fn nothing_but_this_crates_domain_installs_any() -> TestResult {
     let (before, tcp) = (INSTALLED.load(SeqCst), support::info("tcp", Caps::MSG | Caps::RMA));
     assert_eq!(efa::devices()?.len(), 2);
     let _others = (libfabric::Domain::open(&tcp)?, efa::Rails::open(std::slice::from_ref(&tcp))?);
     assert_fails(Domain::open(&tcp), ErrorKind::InvalidInput, "is no EFA device");
-    let refused = Domain::open_with(&info(Caps::MSG), ForkPolicy::Refuse);
-    assert_fails(refused, ErrorKind::Unsupported, "set FI_EFA_FORK_SAFE=1");
-    let refused = efa::Rails::builder(&[info(Caps::RMA)]).fork_policy(ForkPolicy::Refuse).open_as::<Local>();
+    let _plain = libfabric::Domain::open(&info(Caps::MSG))?;
+    assert_eq!(INSTALLED.load(SeqCst), before);
+    Ok(())
+}
+
+fn a_domain_that_would_make_fork_abort_is_refused() -> TestResult {
+    let (before, info) = (INSTALLED.load(SeqCst), info(Caps::RMA));
+    assert_fails(libfabric::Domain::open(&info), ErrorKind::Unsupported, "RDMAV_HUGEPAGES_SAFE is set, so unset that");
+    assert_fails(Domain::open(&info), ErrorKind::Unsupported, "fork() aborts this process");
+    let refused = efa::Rails::open_as::<Local>(&[info]);
     assert_fails(refused, ErrorKind::Unsupported, "rail 0 (efa_0-rdm): with an EFA domain open, fork() aborts");
     assert_eq!(INSTALLED.load(SeqCst), before);
     // The provider's own handler would abort this.
     fork_once();
+    Ok(())
+}
+
+fn a_plain_domain_turns_support_on() -> TestResult {
+    let _first = libfabric::Domain::open(&support::info("tcp", Caps::MSG))?;
+    // Before 2.0, that can wait for the domain.
+    assert_eq!(is_on_in_verbs(), since(2, 0));
+    let pair = Pair::open(&info(Caps::MSG))?;
+    assert!(is_on_in_verbs());
+    fork_once();
+    greet(&pair)
+}
+
+fn support_stays_off_without_a_device() -> TestResult {
+    let _domain = libfabric::Domain::open(&support::info("tcp", Caps::MSG))?;
+    assert!(!is_on_in_verbs() && !std::env::vars().any(|(name, _)| name.starts_with("FI_EFA_USE")));
     Ok(())
 }
 
@@ -137,7 +168,6 @@ fn forks_and_queries_hold_domains_in_one_order() -> TestResult {
 }
 
 fn traffic_goes_on_in_the_parent_and_is_refused_in_the_child() -> TestResult {
-    // Without local registration, the provider has a cache for its handler to flush.
     let info = efa::hints().caps(Caps::MSG).offer_mr_modes(MrMode::VIRT_ADDR | MrMode::PROV_KEY).first()?;
     let domain = Domain::open(&info)?;
     let pair = Pair::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
@@ -170,18 +200,23 @@ fn traffic_goes_on_in_the_parent_and_is_refused_in_the_child() -> TestResult {
     Ok(())
 }
 
-fn a_local_domain_cannot_have_a_cache_that_a_fork_would_flush() -> TestResult {
+fn a_local_domain_survives_another_threads_fork() -> TestResult {
     let cached = efa::hints().offer_mr_modes(MrMode::VIRT_ADDR | MrMode::PROV_KEY).first()?;
-    assert_fails(Domain::open_as::<Local>(&cached), ErrorKind::Unsupported, "FI_MR_LOCAL");
-    Domain::open_as::<Local>(&info(Caps::MSG))?;
-    Ok(())
+    let domain = Domain::open_as::<Local>(&cached)?;
+    let endpoint = Endpoint::open(&domain)?;
+    let incoming = endpoint.recv(vec![0u8; 100_000]).post()?;
+    let outgoing = endpoint.send(endpoint.insert(&endpoint.address()?)?, support::pattern(100_000, 1)).post()?;
+    thread::spawn(fork_once).join().expect("it does not panic");
+    assert!(incoming.wait_timeout(LONG)?.message() == support::pattern(100_000, 1));
+    Ok(outgoing.wait_timeout(LONG).map(drop)?)
 }
 
-fn the_default_policy_warns_once() -> TestResult {
+fn the_policy_to_warn_warns_once() -> TestResult {
     static WARNINGS: Warnings = Warnings(Mutex::new(Vec::new()));
     log::set_logger(&WARNINGS).map_err(|error| error.to_string())?;
     log::set_max_level(log::LevelFilter::Warn);
-    let _domains = [Domain::open(&info(Caps::MSG))?, Domain::open(&info(Caps::MSG))?];
+    let open = || Domain::open_with(&info(Caps::MSG), ForkPolicy::Warn);
+    let _domains = [open()?, open()?];
     let warnings = WARNINGS.0.lock()?;
     assert_eq!(warnings.len(), 1, "{warnings:?}");
     assert_contains(&warnings[0], "fork() aborts this process");
@@ -194,7 +229,7 @@ fn row(variables: Variables, expected: ForkStatus, prepare: impl FnOnce() -> Tes
     let status = in_child(variables, || {
         prepare()?;
         assert_eq!(fork_status(), expected);
-        let _domain = Domain::open(&info(Caps::MSG))?;
+        let _domain = Domain::open_with(&info(Caps::MSG), ForkPolicy::Warn)?;
         assert_eq!(fork_status(), expected);
         fork_once();
         Ok(())
@@ -203,9 +238,9 @@ fn row(variables: Variables, expected: ForkStatus, prepare: impl FnOnce() -> Tes
     assert_eq!((status.signal(), status.success()), (aborted, aborted.is_none()), "{variables:?}: {status}");
 }
 
-fn ibv_fork_init() -> c_int {
+fn is_on_in_verbs() -> bool {
     // SAFETY: that is the function's type.
-    unsafe { transmute::<*mut c_void, extern "C" fn() -> c_int>(symbol(c"ibv_fork_init"))() }
+    unsafe { transmute::<*mut c_void, extern "C" fn() -> c_int>(symbol(c"ibv_is_fork_initialized"))() == 1 }
 }
 
 #[test]
@@ -214,8 +249,9 @@ fn the_status_says_what_fork_does() {
     let nothing = || Ok(());
     simulated(|| {
         row(&[("FI_EFA_FORK_SAFE", "1")], Unneeded, || Ok(enable_fork_support()?));
-        row(&[OLD_KERNEL], WillAbort, nothing);
-        row(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "0")], WillAbort, nothing);
+        row(&[OLD_KERNEL], Enabled, nothing);
+        row(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "0")], Enabled, nothing);
+        row(&[OLD_KERNEL, ("FI_EFA_USE_HUGE_PAGE", "1")], if since(1, 19) { WillAbort } else { Enabled }, nothing);
         row(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "on")], Enabled, nothing);
         row(&[OLD_KERNEL, ("RDMAV_FORK_SAFE", "0")], Enabled, nothing);
         row(&[OLD_KERNEL, ("IBV_FORK_SAFE", "")], Enabled, nothing);
@@ -225,26 +261,20 @@ fn the_status_says_what_fork_does() {
             efa::devices()?;
             Ok(enable_fork_support()?)
         });
-        row(&[OLD_KERNEL, ("RDMAV_HUGEPAGES_SAFE", "1")], WillAbort, || {
+        row(&[OLD_KERNEL, NO_SUPPORT], WillAbort, || {
             assert_fails(enable_fork_support(), ErrorKind::InvalidInput, "RDMAV_HUGEPAGES_SAFE");
             Ok(())
         });
-        row(&[OLD_KERNEL], WillAbort, || {
+        row(&[OLD_KERNEL], Enabled, || {
             efa::devices()?;
-            let late = "too late for fork support, since libfabric was first used at tests/efa/fork.rs";
-            assert_fails(enable_fork_support(), ErrorKind::InvalidInput, late);
+            Ok(enable_fork_support()?)
+        });
+        row(&[OLD_KERNEL, NO_SUPPORT], WillAbort, || {
+            Domain::open_with(&info(Caps::MSG), ForkPolicy::Warn)?;
             // SAFETY: no other thread of this process reads the environment.
-            unsafe { std::env::set_var("FI_EFA_FORK_SAFE", "1") };
-            Ok(())
-        });
-        row(&[OLD_KERNEL], if since(2, 0) { WillAbort } else { Enabled }, || {
-            efa::devices()?;
-            assert_eq!(ibv_fork_init(), 0);
-            Ok(())
-        });
-        row(&[OLD_KERNEL], WillAbort, || {
-            libfabric::Domain::open(&info(Caps::MSG))?;
-            ibv_fork_init();
+            unsafe { std::env::remove_var(NO_SUPPORT.0) };
+            let late = "too late for fork support, since libfabric was first used at tests/efa/";
+            assert_fails(enable_fork_support(), ErrorKind::InvalidInput, late);
             Ok(())
         });
     });

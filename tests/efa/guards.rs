@@ -1,17 +1,18 @@
 //! The faults of the provider that the core absorbs.
 
 use crate::{
-    neighbours::{neighbours_with, one_way, receive},
+    neighbours::receive,
+    others::Other,
     simulator::{DEVICE_RDMA, case, fail, in_child, info, posted, simulated, since},
 };
 use libfabric::{
-    Access, Caps, Domain, Endpoint, ErrorKind, Event, Info, Limit, Memory, MemoryRegion, Mode, RemoteRegion, Version,
+    Access, Caps, Counted, Counter, Domain, Endpoint, ErrorKind, Event, Info, Limit, Memory, MemoryRegion, Mode,
+    Version,
 };
 use std::{os::unix::net::UnixDatagram, time::Instant};
 use support::{LONG, Pair, SHORT, TestResult, assert_contains, assert_fails, pattern};
 
-const EMULATED: (&str, &str) = ("EFA_SIM_RDMA", "none");
-pub const SHM: (&str, &str) = ("FI_EFA_ENABLE_SHM_TRANSFER", "1");
+pub const EMULATED: (&str, &str) = ("EFA_SIM_RDMA", "none");
 const SLOW: (&str, &str) = ("EFA_SIM_DELAY_US", "2000");
 const LARGE: usize = 4 << 20;
 
@@ -31,7 +32,7 @@ pub fn greet(pair: &Pair) -> TestResult {
 }
 
 #[track_caller]
-fn poll_until(pair: &Pair, mut is_over: impl FnMut() -> bool) {
+pub fn poll_until(pair: &Pair, mut is_over: impl FnMut() -> bool) {
     let start = Instant::now();
     while !is_over() {
         assert!(start.elapsed() < LONG, "it did not happen");
@@ -39,7 +40,7 @@ fn poll_until(pair: &Pair, mut is_over: impl FnMut() -> bool) {
     }
 }
 
-fn poll_briefly(domain: &Domain) {
+pub fn poll_briefly(domain: &Domain) {
     let start = Instant::now();
     while start.elapsed() < SHORT {
         domain.progress().unwrap();
@@ -87,7 +88,7 @@ fn an_error_outside_any_operation_is_an_event() -> TestResult {
 #[test]
 fn batches() {
     simulated(|| {
-        case(&[SHM], a_batch_that_ends_at_a_neighbour_reaches_the_other_host);
+        case(&[], a_batch_that_ends_at_a_neighbour_reaches_the_other_host);
         case(&[DEVICE_RDMA], || a_batch_can_be_longer_than_the_queue(&info(Caps::MSG | Caps::RMA)));
         if since(2, 1) {
             case(&[], || {
@@ -111,7 +112,7 @@ fn a_batch_that_ends_at_a_neighbour_reaches_the_other_host() -> TestResult {
     });
     // The fork is over by the time that this arrives.
     let address = libfabric::Address::from_bytes(&receive(&ours)?)?;
-    let pair = neighbours_with(Caps::MSG)?;
+    let pair = Pair::open(&info(Caps::MSG))?;
     greet(&pair)?;
     let far = pair.a.insert(&address)?;
     pair.a.send(far, b"hello").post()?.wait_timeout(LONG)?;
@@ -140,8 +141,6 @@ fn a_batch_can_be_longer_than_the_queue(info: &Info) -> TestResult {
 fn errors() {
     simulated(|| {
         case(&[], repeated_errors_reach_one_operation_and_its_buffer_is_withheld);
-        case(&[DEVICE_RDMA], a_stale_ticket_harms_nobody);
-        case(&[EMULATED], a_stale_ticket_harms_nobody);
         case(&[EMULATED, SLOW], a_region_can_be_dropped_under_a_peers_write);
     });
 }
@@ -175,23 +174,6 @@ fn repeated_errors_reach_one_operation_and_its_buffer_is_withheld() -> TestResul
     Ok(())
 }
 
-fn a_stale_ticket_harms_nobody() -> TestResult {
-    let pair = Pair::open(&info(Caps::MSG | Caps::RMA))?;
-    let readable = MemoryRegion::new(&pair.b, &Memory::<u8>::zeroed(64)?, Access::REMOTE_READ)?;
-    assert_fails(pair.a.write(pair.to_b, b"x", &readable.remote()).wait(), ErrorKind::AccessDenied, "");
-
-    let stale: RemoteRegion = MemoryRegion::new(&pair.b, &Memory::zeroed(64)?, Access::all())?.remote();
-    greet(&pair)?;
-    let write = pair.a.write(pair.to_b, vec![1u8; 64], &stale).delivered().post()?;
-    let read = pair.a.read(pair.to_b, vec![1u8; 64], &stale).post()?;
-    // Only where the provider would crash does the region stay registered.
-    let is_emulated = pair.b.option(efa::option::EMULATED_WRITE).unwrap_or(true);
-    for outcome in [write.wait_timeout(LONG), read.wait_timeout(LONG)] {
-        assert_eq!(outcome.err().map(|failed| failed.error().provider_code()), (!is_emulated).then_some(Some(7)));
-    }
-    greet(&pair)
-}
-
 fn a_region_can_be_dropped_under_a_peers_write() -> TestResult {
     let pair = Pair::open(&info(Caps::MSG | Caps::RMA))?;
     greet(&pair)?;
@@ -212,7 +194,10 @@ fn teardown() {
         case(&[DEVICE_RDMA], regions_and_peers_outlive_their_operations);
         case(&[EMULATED], regions_and_peers_outlive_their_operations);
         case(&[DEVICE_RDMA, SLOW], a_close_gives_back_only_what_is_out_of_reach);
-        case(&[SHM], a_neighbour_can_close_while_shm_is_on);
+        case(&[], a_neighbour_can_close_under_a_message);
+        case(&[], closing_does_not_wait_to_answer_a_peer_that_never_polls);
+        case(&[], closing_reads_no_freed_memory);
+        case(&[("FI_HOOK", "noop")], closing_reads_no_freed_memory);
     });
 }
 
@@ -234,12 +219,80 @@ fn closing_does_not_wait_for_a_peer_that_never_polls() -> TestResult {
         drop(endpoint);
         assert!(receive.wait_timeout(LONG).unwrap_err().into_buffer().is_some(), "{kind}");
         match transmit.wait_timeout(LONG) {
-            // On 1.22 an endpoint gets its packet buffers as it opens, so its device takes a message unpolled.
-            Ok(_) if kind == "send" => assert_eq!(libfabric::version(), libfabric::Version::new(1, 22)),
+            // There an endpoint gets its packet buffers as it opens, so its device takes a message unpolled.
+            Ok(_) if kind == "send" => assert!(!since(2, 6)),
             Ok(_) => assert_eq!(kind, "inject"),
             failed => assert_fails(failed, ErrorKind::Closed, "closed"),
         }
     }
+    Ok(())
+}
+
+/// The answer is the provider's handshake, which a refused `try_post` also asks for.
+fn closing_does_not_wait_to_answer_a_peer_that_never_polls() -> TestResult {
+    let info = info(Caps::MSG | Caps::RMA);
+    let Pair { a: silent, b: closing, to_b, .. } = apart([&info, &info])?;
+    let region = MemoryRegion::new(&silent, &Memory::zeroed(8)?, Access::REMOTE_WRITE)?;
+    let incoming = closing.recv(vec![0u8; 8]).post()?;
+    closing.domain().progress()?;
+    let _outgoing = silent.send(to_b, b"hello").post()?;
+    assert_eq!(incoming.wait_timeout(LONG)?.message(), b"hello");
+    drop(closing);
+
+    let trying = Endpoint::open(&Domain::open(&info)?)?;
+    let peer = trying.insert(&silent.address()?)?;
+    drop(trying.write(peer, vec![1u8; 8], &region.remote()).delivered().try_post());
+    drop(trying);
+    Ok(())
+}
+
+fn closing_reads_no_freed_memory() -> TestResult {
+    let endpoint = Endpoint::open(&Domain::open(&info(Caps::MSG))?)?;
+    // glibc spoils a freed block only once its cache for that size is full.
+    let blocks: Vec<Vec<u8>> = (8..1100).step_by(16).flat_map(|len| [len; 8]).map(|len| vec![1; len]).collect();
+    drop(std::hint::black_box(blocks));
+    // SAFETY: no preconditions.
+    unsafe { libc::mallopt(libc::M_PERTURB, 0xa5) };
+    assert_eq!(crate::neighbours::mapped_files()?.len(), 1);
+    drop(endpoint);
+    assert_eq!(crate::neighbours::mapped_files()?, [""; 0]);
+    Ok(())
+}
+
+#[test]
+fn completions() {
+    simulated(|| {
+        case(&[], an_early_message_keeps_its_immediate_data);
+        case(&[], an_injected_write_is_counted);
+    });
+}
+
+fn an_early_message_keeps_its_immediate_data() -> TestResult {
+    let pair = Pair::open(&info(Caps::MSG | Caps::TAGGED))?;
+    greet(&pair)?;
+    for len in [8, 60_000, 200_000, 2 << 20] {
+        let send = || pair.a.send(pair.to_b, pattern(len, 1));
+        let sent = [send().data(7).post()?, send().post()?, send().tag(1).data(9).post()?];
+        (0..100).try_for_each(|_| pair.domain.progress().map(drop))?;
+        let receive = || pair.b.recv(vec![0u8; len]);
+        assert_eq!(receive().wait()?.data(), Some(7));
+        assert_eq!(receive().wait()?.data(), None);
+        assert_eq!(receive().tag(1).wait()?.data(), Some(9));
+        sent.into_iter().try_for_each(|op| op.wait_timeout(LONG).map(drop))?;
+    }
+    Ok(())
+}
+
+fn an_injected_write_is_counted() -> TestResult {
+    let domain = Domain::open(&info(Caps::MSG | Caps::RMA))?;
+    let counter = Counter::open(&domain)?;
+    let pair =
+        Pair::of(Endpoint::builder(&domain).counter(&counter, Counted::WRITE).open()?, Endpoint::open(&domain)?)?;
+    greet(&pair)?;
+    poll_briefly(&domain);
+    let region = MemoryRegion::new(&pair.b, &Memory::<u8>::zeroed(1)?, Access::REMOTE_WRITE)?;
+    pair.a.write(pair.to_b, b"x", &region.remote()).inject().wait()?;
+    poll_until(&pair, || counter.read().unwrap() == 1);
     Ok(())
 }
 
@@ -273,16 +326,15 @@ fn a_close_gives_back_only_what_is_out_of_reach() -> TestResult {
     Ok(())
 }
 
-fn a_neighbour_can_close_while_shm_is_on() -> TestResult {
-    let pair = if since(2, 4) { neighbours_with(Caps::MSG) } else { Pair::open(&info(Caps::MSG)) }?;
+fn a_neighbour_can_close_under_a_message() -> TestResult {
+    let pair = Pair::open(&info(Caps::MSG))?;
     greet(&pair)?;
-    assert_eq!(posted(0, c"packets"), 0);
     let Pair { domain, a, b, to_a, to_b } = pair;
     // A message that is waiting when its sender closes, and then one to the endpoint that has closed.
     let unanswered = a.send(to_b, pattern(100_000, 4)).post()?;
     drop(a);
     let late = b.recv(vec![0u8; 100_000]).post()?;
-    let reply = (!since(2, 4)).then(|| b.send(to_a, vec![1u8; 8]).post()).transpose()?;
+    let reply = b.send(to_a, vec![1u8; 8]).post()?;
     let kept = unanswered.wait_timeout(LONG).map_or_else(|failed| failed.into_buffer(), Some).map(|mut buffer| {
         buffer.fill(0xee);
         buffer
@@ -298,8 +350,8 @@ fn a_neighbour_can_close_while_shm_is_on() -> TestResult {
 #[test]
 fn queries() {
     simulated(|| {
-        case(&[SHM], a_query_that_misses_does_not_disturb_another_thread);
-        case(&[SHM], a_local_domain_is_refused_where_a_query_would_disturb_it);
+        case(&[], a_query_that_misses_does_not_disturb_another_thread);
+        case(&[], a_local_domain_refuses_only_a_peer_with_which_a_query_would_disturb_it);
     });
 }
 
@@ -307,7 +359,7 @@ fn a_query_that_misses_does_not_disturb_another_thread() -> TestResult {
     let info = info(Caps::MSG | Caps::RMA);
     let write_often = || {
         let domain = Domain::open(&info)?;
-        let pair = one_way(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
+        let pair = Pair::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
         let region = MemoryRegion::new(&pair.b, &Memory::<u8>::zeroed(8)?, Access::REMOTE_WRITE)?;
         (0..2000).try_for_each(|_| pair.a.write(pair.to_b, b"x", &region.remote()).wait().map(drop))?;
         Ok::<(), libfabric::Error>(())
@@ -321,9 +373,16 @@ fn a_query_that_misses_does_not_disturb_another_thread() -> TestResult {
     })
 }
 
-fn a_local_domain_is_refused_where_a_query_would_disturb_it() -> TestResult {
-    match Domain::open_as::<libfabric::Local>(&info(Caps::MSG)) {
-        opened if since(1, 18) => drop(opened?),
+fn a_local_domain_refuses_only_a_peer_with_which_a_query_would_disturb_it() -> TestResult {
+    let pair = Pair::open_as::<libfabric::Local>(&info(Caps::TAGGED | Caps::RMA))?;
+    let region = MemoryRegion::new(&pair.b, &Memory::<u8>::zeroed(8)?, Access::REMOTE_WRITE)?;
+    assert_fails(efa::hints().caps(Caps::MULTICAST).first(), ErrorKind::NoMatch, "FI_MULTICAST");
+    pair.a.write(pair.to_b, b"x", &region.remote()).delivered().wait()?;
+
+    let shared = Endpoint::open(&Domain::open(&info(Caps::TAGGED))?)?;
+    let foreign = Other::start_in_c(&shared)?;
+    match pair.a.insert(&shared.address_vector().address(foreign.peer)?) {
+        inserted if since(1, 18) => drop(inserted?),
         refused => assert_fails(refused, ErrorKind::Unsupported, "FI_EFA_ENABLE_SHM_TRANSFER=0"),
     }
     Ok(())

@@ -1,91 +1,102 @@
-//! Peers on the same host, whose traffic the provider hands to shm.
+//! Peers on the same host, whose traffic the provider would hand to shm.
 
 use crate::{
-    guards::{SHM, greet},
-    simulator::{case, in_child, info, simulated, since},
+    guards::{greet, poll_briefly},
+    others::Other,
+    simulator::{case, in_child, info, posted, simulated, since},
 };
 use libfabric::{
-    Access, Address, AddressVector, Caps, CompletionQueue, Domain, Endpoint, EndpointOption, ErrorKind, Hints, Memory,
-    MemoryRegion, atomic,
+    Access, Address, AddressVector, Caps, CompletionQueue, Counted, Counter, Domain, Endpoint, EndpointOption,
+    ErrorKind, Hints, Memory, MemoryRegion, atomic,
 };
-use std::{io, os::unix::net::UnixDatagram, ptr::NonNull, sync::Arc};
-use support::{LONG, Pair, TestResult, assert_fails, pattern};
+use std::{os::unix::net::UnixDatagram, ptr::NonNull, sync::Arc};
+use support::{LONG, Pair, SHORT, TestResult, assert_fails, pattern, skip};
 
 #[test]
-fn faults_of_shm() {
+fn traffic_stays_on_the_device() {
     simulated(|| {
-        case(&[SHM], an_atomic_is_no_longer_than_shm_takes);
-        case(&[SHM], an_endpoint_that_has_closed_is_not_inserted);
-        if !since(1, 18) {
-            case(&[], an_endpoint_that_has_closed_is_not_inserted);
-        }
-        case(&[SHM], a_long_reply_arrives_or_its_way_is_refused);
-        case(&[SHM], neighbours_close_in_any_order_over_unread_messages);
-        case(&[SHM], exit_removes_the_file_of_an_open_endpoint);
-        case(&[SHM], neighbours_that_were_dropped_hold_no_region_and_are_not_inserted);
-        case(&[SHM], a_datagram_endpoint_needs_no_shm);
-        case(&[SHM], a_neighbour_that_has_gone_takes_no_other_peers_place);
+        case(&[], endpoints_of_one_process_exchange_long_messages);
+        case(&[("FI_HOOK", "noop")], endpoints_of_one_process_exchange_long_messages);
+        case(&[], the_longest_atomics_work);
+        case(&[], an_endpoint_that_has_closed_is_unreachable);
+        case(&[("FI_EFA_ENABLE_SHM_TRANSFER", "0")], an_endpoint_that_has_closed_is_unreachable);
+        case(&[], a_message_arrives_from_a_stranger);
+        case(&[], neighbours_close_in_any_order_over_unread_messages);
+        case(&[], exit_removes_the_file_of_an_open_endpoint);
+        case(&[], neighbours_that_were_dropped_hold_no_region);
+        case(&[], a_datagram_endpoint_needs_no_shm);
+        case(&[], a_child_of_fork_exchanges_long_messages_with_its_parent);
     });
 }
 
-/// Only `a` has peers, `b` and itself: from 2.4, efa allows no more while shm is on.
-pub fn one_way(a: Endpoint, b: Endpoint) -> libfabric::Result<Pair> {
-    let (to_a, to_b) = (a.insert(&a.address()?)?, a.insert(&b.address()?)?);
-    Ok(Pair { domain: a.domain().clone(), a, b, to_a, to_b })
+#[test]
+fn declining_shm() {
+    simulated(|| {
+        if !since(1, 21) {
+            return skip("the options need libfabric 1.21");
+        }
+        case(&[], || some_endpoints_decline(EndpointOption::SHARED_MEMORY_PERMITTED));
+        case(&[], || some_endpoints_decline(EndpointOption::CUDA_API_PERMITTED));
+        case(&[], an_endpoint_that_declines_has_no_file);
+    });
 }
 
-pub fn neighbours_with(caps: Caps) -> libfabric::Result<Pair> {
-    let domain = Domain::open(&info(caps))?;
-    one_way(Endpoint::open(&domain)?, Endpoint::open(&domain)?)
+#[test]
+fn neighbours_written_in_c() {
+    simulated(|| case(&[], a_neighbour_that_uses_shm_is_heard_known_and_answered));
 }
 
-/// What a child has sent.
-pub fn receive(socket: &UnixDatagram) -> io::Result<Vec<u8>> {
-    let mut bytes = [0; 256];
-    socket.recv(&mut bytes).map(|len| bytes[..len].to_vec())
+fn endpoints_of_one_process_exchange_long_messages() -> TestResult {
+    let pair = Pair::open(&info(Caps::MSG))?;
+    greet(&pair)?;
+    for (from, peer) in [(&pair.b, pair.to_a), (&pair.a, pair.a.insert(&pair.a.address()?)?)] {
+        let incoming = pair.a.recv(vec![0u8; 100_000]).post()?;
+        from.send(peer, pattern(100_000, 1)).post()?.wait_timeout(LONG)?;
+        assert!(incoming.wait_timeout(LONG)?.message() == pattern(100_000, 1));
+    }
+    assert!(posted(0, c"sends") > 20);
+    Ok(())
 }
 
-fn an_atomic_is_no_longer_than_shm_takes() -> TestResult {
-    let Pair { a, b, to_b, .. } = neighbours_with(Caps::ATOMIC)?;
-    let (fetched, compared) =
-        (a.fetch_atomic_limit::<u64>(atomic::Sum)?, a.compare_atomic_limit::<u64>(atomic::IfEqual)?);
-    assert_eq!([a.atomic_limit::<u64>(atomic::Sum)?, fetched, compared], [512, 512, 256]);
-    let region = MemoryRegion::new(&b, &Memory::<u64>::zeroed(1024)?, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
+fn the_longest_atomics_work() -> TestResult {
+    let Pair { a, b, to_b, .. } = Pair::open(&info(Caps::ATOMIC))?;
+    let fetched = a.fetch_atomic_limit::<u64>(atomic::Sum)?;
+    let compared = a.compare_atomic_limit::<u64>(atomic::IfEqual)?;
+    assert!(fetched >= 512 && compared >= 256, "{fetched} and {compared}");
+    let region = MemoryRegion::new(&b, &Memory::<u64>::zeroed(fetched)?, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
     let remote = &region.remote();
-    assert_fails(a.atomic(to_b, atomic::Sum, vec![1; 513], remote).wait(), ErrorKind::InvalidInput, "at most 4096");
+    assert_fails(a.atomic(to_b, atomic::Sum, vec![1; 2 * fetched], remote).wait(), ErrorKind::InvalidInput, "");
     assert_eq!(a.fetch_atomic(to_b, atomic::Sum, vec![1; fetched], remote).wait()?, vec![0; fetched]);
     let ones = vec![1; compared];
     assert_eq!(a.compare_atomic(to_b, atomic::IfEqual, &ones, vec![2; compared], remote).wait()?, ones);
+    a.atomic(to_b, atomic::Sum, vec![1], remote).delivered().wait()?;
+    assert_eq!(region.memory().to_vec(..2)?, [3, 2]);
     Ok(())
 }
 
-fn an_endpoint_that_has_closed_is_not_inserted() -> TestResult {
-    let domain = Domain::open(&info(Caps::MSG))?;
-    let (endpoint, closed) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?.address()?);
-    assert_fails(endpoint.insert(&closed), ErrorKind::Unreachable, "has closed");
-    Ok(())
-}
-
-fn a_long_reply_arrives_or_its_way_is_refused() -> TestResult {
-    let reply = |pair: &Pair, from: &Endpoint, to_a| -> TestResult {
-        let incoming = pair.a.recv(vec![0u8; 100_000]).post()?;
-        from.send(to_a, pattern(100_000, 1)).post()?.wait_timeout(LONG)?;
-        assert!(incoming.wait_timeout(LONG)?.message() == pattern(100_000, 1));
-        Ok(())
-    };
-    let pair = neighbours_with(Caps::MSG)?;
-    greet(&pair)?;
-    reply(&pair, &pair.a, pair.to_a)?;
-    if !since(2, 4) {
-        return reply(&pair, &pair.b, pair.b.insert(&pair.a.address()?)?);
+/// shm would crash on one of this process, and give the number of another's to the next peer.
+fn an_endpoint_that_has_closed_is_unreachable() -> TestResult {
+    let open = || Endpoint::open(&Domain::open(&info(Caps::MSG))?);
+    let (ours, theirs) = UnixDatagram::pair()?;
+    assert!(in_child(&[], || Ok(theirs.send(&open()?.address()?.to_bytes()).map(drop)?)).success());
+    let endpoint = open()?;
+    let of_this_process = open()?.address()?;
+    for closed in [Address::from_bytes(&receive(&ours)?)?, of_this_process] {
+        let sent = endpoint.send(endpoint.insert(&closed)?, vec![1u8; 8]).post()?;
+        assert_fails(sent.wait_timeout(LONG), ErrorKind::Unreachable, "fi_send");
     }
-    assert_fails(pair.b.insert(&pair.a.address()?), ErrorKind::Unsupported, "FI_EFA_ENABLE_SHM_TRANSFER=0");
+    greet(&Pair::of(endpoint, open()?)?)
+}
 
-    let open = || {
-        let domain = Domain::open(&info(Caps::MSG))?;
-        Endpoint::builder(&domain).option(EndpointOption::SHARED_MEMORY_PERMITTED, false).open()
-    };
-    greet(&Pair::of(open()?, open()?)?)
+fn a_message_arrives_from_a_stranger() -> TestResult {
+    let domain = Domain::open(&info(Caps::MSG))?;
+    let [a, b] = [Endpoint::open(&domain)?, Endpoint::open(&domain)?];
+    for len in [8, 100_000, 2 << 20] {
+        let outgoing = a.send(a.insert(&b.address()?)?, pattern(len, 1)).post()?;
+        assert!(b.recv(vec![0u8; len]).post()?.wait_timeout(LONG)?.message() == pattern(len, 1));
+        outgoing.wait_timeout(LONG)?;
+    }
+    Ok(())
 }
 
 fn neighbours_close_in_any_order_over_unread_messages() -> TestResult {
@@ -93,30 +104,20 @@ fn neighbours_close_in_any_order_over_unread_messages() -> TestResult {
         let domain = Domain::open(&info(Caps::MSG))?;
         let queue = CompletionQueue::open(&domain)?;
         let open = || Endpoint::builder(&domain).queue(&queue).open();
-        let Pair { a, b, to_b, .. } = one_way(open()?, open()?)?;
+        let Pair { a, b, to_b, .. } = Pair::of(open()?, open()?)?;
         for _ in 0..3 {
             a.send(to_b, vec![1u8; 1000]).post()?.wait_timeout(LONG)?;
         }
         domain.progress()?;
         drop(if is_sender_first { [a, b] } else { [b, a] });
     }
-    greet(&neighbours_with(Caps::MSG)?)
-}
-
-fn a_neighbour_that_has_gone_takes_no_other_peers_place() -> TestResult {
-    let (ours, theirs) = UnixDatagram::pair()?;
-    let report =
-        || Ok(theirs.send(&Endpoint::open(&Domain::open(&info(Caps::MSG))?)?.address()?.to_bytes()).map(drop)?);
-    assert!(in_child(&[], report).success());
-    let gone = Address::from_bytes(&receive(&ours)?)?;
-    let endpoint = Endpoint::open(&Domain::open(&info(Caps::MSG))?)?;
-    assert_fails(endpoint.insert(&gone), ErrorKind::Unreachable, "has closed");
+    assert_eq!(mapped_files()?, [""; 0]);
     Ok(())
 }
 
-fn neighbours_that_were_dropped_hold_no_region_and_are_not_inserted() -> TestResult {
-    let Pair { domain, a, b, .. } = neighbours_with(Caps::MSG | Caps::RMA)?;
-    let (sender, owner) = (a.address()?, Arc::new(()));
+fn neighbours_that_were_dropped_hold_no_region() -> TestResult {
+    let Pair { domain, a, b, .. } = Pair::open(&info(Caps::MSG | Caps::RMA))?;
+    let owner = Arc::new(());
     drop((a, b));
     let mut bytes = vec![0u8; 8];
     let start = NonNull::new(bytes.as_mut_ptr()).ok_or("it is allocated")?;
@@ -124,7 +125,6 @@ fn neighbours_that_were_dropped_hold_no_region_and_are_not_inserted() -> TestRes
     let memory = unsafe { Memory::from_raw_parts(start, 8, (bytes, owner.clone())) };
     drop((MemoryRegion::new(&domain, &memory, Access::REMOTE_WRITE)?, memory));
     assert_eq!(Arc::strong_count(&owner), 1);
-    assert_fails(Endpoint::open(&domain)?.insert(&sender), ErrorKind::Unreachable, "has closed");
     Ok(())
 }
 
@@ -139,11 +139,84 @@ fn exit_removes_the_file_of_an_open_endpoint() -> TestResult {
     let (ours, theirs) = UnixDatagram::pair()?;
     let leave_open = || {
         let _endpoint = Endpoint::open(&Domain::open(&info(Caps::MSG))?)?;
-        let maps = std::fs::read_to_string("/proc/self/maps")?;
-        theirs.send(maps.split_whitespace().find(|word| word.starts_with("/dev/shm/")).ok_or("no file")?.as_bytes())?;
+        theirs.send(mapped_files()?[0].as_bytes())?;
         std::process::exit(0)
     };
     assert!(in_child(&[], leave_open).success());
     assert!(!std::fs::exists(String::from_utf8(receive(&ours)?)?)?);
     Ok(())
+}
+
+fn a_child_of_fork_exchanges_long_messages_with_its_parent() -> TestResult {
+    let us = Endpoint::open(&Domain::open(&info(Caps::TAGGED))?)?;
+    Other::start(&us)?.call(&us, 100_000)
+}
+
+fn some_endpoints_decline(option: EndpointOption<bool>) -> TestResult {
+    let info = info(Caps::TAGGED);
+    let domain = Domain::open(&info)?;
+    // All that the provider would have given shm parts before the first endpoint declines.
+    let sibling = Domain::open_on(domain.fabric(), &info)?;
+    let queues = [(); 3].map(|()| CompletionQueue::open(&domain).unwrap());
+    let counter = Counter::open(&domain)?;
+    let declining = |queue| Endpoint::builder(&domain).queue(queue).option(option, false);
+    let endpoints = [
+        Endpoint::builder(&domain).queue(&queues[0]).open()?,
+        declining(&queues[0]).open()?,
+        declining(&queues[1]).counter(&counter, Counted::SEND).open()?,
+        Endpoint::builder(&domain).queue(&queues[2]).open()?,
+    ];
+    for from in &endpoints {
+        for to in &endpoints {
+            let incoming = to.recv(vec![0u8; 8]).tag(1).post()?;
+            from.send(from.insert(&to.address()?)?, b"hello").tag(1).post()?.wait_timeout(LONG)?;
+            assert_eq!(incoming.wait_timeout(LONG)?.message(), b"hello");
+        }
+    }
+    Other::start(&endpoints[1])?.call(&endpoints[1], 100_000)?;
+    let on_sibling = Endpoint::open(&sibling)?;
+    for endpoint in [&endpoints[0], &on_sibling] {
+        Other::start_in_c(endpoint)?.call(endpoint, 8)?;
+    }
+    Ok(())
+}
+
+fn an_endpoint_that_declines_has_no_file() -> TestResult {
+    let domain = Domain::open(&info(Caps::MSG))?;
+    let _endpoint = Endpoint::builder(&domain).option(EndpointOption::SHARED_MEMORY_PERMITTED, false).open()?;
+    assert!(!mapped_files()?.iter().any(|file| std::fs::exists(file).unwrap()));
+    Ok(())
+}
+
+fn a_neighbour_that_uses_shm_is_heard_known_and_answered() -> TestResult {
+    let us = Endpoint::open(&Domain::open(&info(Caps::TAGGED | Caps::SOURCE | Caps::DIRECTED_RECV))?)?;
+    let itself = us.insert(&us.address()?)?;
+    let from_itself = us.recv(vec![0u8; 8]).tag(2).source(itself).post()?;
+    let foreign = Other::start_in_c(&us)?;
+    for len in [8, 5000, 100_000, 2 << 20] {
+        let answer = us.recv(vec![0u8; len]).tag(2).source(foreign.peer).post()?;
+        us.send(foreign.peer, pattern(len, 1)).tag(1).post()?.wait_timeout(LONG)?;
+        let answer = answer.wait_timeout(LONG)?;
+        assert!(answer.message() == pattern(len, 1));
+        assert_eq!(answer.source(), Some(foreign.peer));
+
+        let short = us.recv(vec![0u8; len / 2]).tag(2).source(foreign.peer).post()?;
+        us.send(foreign.peer, pattern(len, 2)).tag(1).post()?.wait_timeout(LONG)?;
+        assert_fails(short.wait_timeout(LONG), ErrorKind::Truncated, &format!("the message had {len}"));
+    }
+    poll_briefly(us.domain());
+    assert!(!from_itself.done_within(SHORT));
+    Ok(())
+}
+
+/// The files in `/dev/shm` that this process has mapped.
+pub fn mapped_files() -> std::io::Result<Vec<String>> {
+    let maps = std::fs::read_to_string("/proc/self/maps")?;
+    Ok(maps.split_whitespace().filter(|word| word.starts_with("/dev/shm/")).map(String::from).collect())
+}
+
+/// What a child has sent.
+pub fn receive(socket: &UnixDatagram) -> std::io::Result<Vec<u8>> {
+    let mut bytes = [0; 256];
+    socket.recv(&mut bytes).map(|len| bytes[..len].to_vec())
 }

@@ -107,7 +107,7 @@ impl Run {
         let test = thread::current().name().unwrap().to_owned();
         let log = fs::File::options().create(true).append(true).open(self.folder.join("log")).unwrap();
         let inherited = ["ASAN_OPTIONS", "PATH", "HOME", "LD_LIBRARY_PATH", "LD_PRELOAD", "TEST_PROVIDERS"];
-        let of_simulator = ["EFA_SIM_DIR", "SYSFS_PATH", "FI_EFA_ENABLE_SHM_TRANSFER", "FI_EFA_USE_DEVICE_RDMA"];
+        let of_simulator = ["EFA_SIM_DIR", "SYSFS_PATH"];
         let inherited = inherited.iter().chain(&of_simulator);
         command.env_clear().envs(inherited.filter_map(|name| Some((name, env::var_os(name)?))));
         command.env("IPATH_NO_BACKTRACE", "1").env("TMPDIR", &self.folder).envs(variables.iter().copied());

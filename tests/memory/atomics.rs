@@ -245,7 +245,8 @@ fn confirming_delivery_spoils_no_later_transfer() {
         }
         let writable = MemoryRegion::new(&b, region.memory(), Access::REMOTE_WRITE)?;
         let result = a.atomic(to_b, Sum, &[1], &writable.remote()).delivered().wait();
-        if ["shm", "efa"].contains(&info.provider()) && version() < Version::new(2, 6) {
+        let mended_in = if info.provider() == "efa" { Version::new(1, 19) } else { Version::new(2, 6) };
+        if ["shm", "efa"].contains(&info.provider()) && version() < mended_in {
             assert_fails(result, ErrorKind::Unsupported, "REMOTE_READ");
         } else {
             result?;

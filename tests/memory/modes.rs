@@ -160,8 +160,9 @@ fn the_simulated_efa_device_moves_every_shape_and_survives_a_dropped_region() {
         // An atomic is never the device's work, so the provider itself meets the region that has gone.
         let region = exposed(&pair.b, vec![1_u64])?;
         let late = pair.a.fetch_atomic(pair.to_b, atomic::Sum, vec![1], &region.remote()).more().post()?;
+        let memory = region.memory().clone();
         drop(region);
-        assert_eq!(late.wait_timeout(LONG)?, [1]);
+        assert_eq!((late.wait_timeout(LONG)?, memory.to_vec(..)?), (vec![0], vec![1]));
         Ok(())
     });
 }

@@ -2,7 +2,7 @@
 //!
 //! A seed fixes the choices. What has completed by each step is up to the provider, so a rerun can differ.
 
-use crate::{again, alone, alone_with_layer, capable, setting, uses_shm, world::World};
+use crate::{again, alone, alone_with_layer, capable, setting, world::World};
 use fastrand::Rng;
 use libfabric::*;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -140,9 +140,7 @@ fn run(weather: Weather) -> TestResult {
             eprintln!("TEST_PROVIDERS='{}' MODEL_SEED={seed} MODEL_STEPS={EPISODE}", provider.provider());
             let info = &weather.begin(seed, provider)?;
             let (open, refusals) = (weather.layer().map(open_objects), REFUSALS.count());
-            // As docs/efa.md says.
-            let refuses_local = info.provider() == "efa" && uses_shm(info) && version() < Version::new(1, 18);
-            let is_shared = seed.count_ones() % 2 == 0 || refuses_local;
+            let is_shared = seed.count_ones() % 2 == 0;
             let tally =
                 if is_shared { episode::<Shared>(info, seed, weather) } else { episode::<Local>(info, seed, weather) }?;
             if let Some(layer) = weather.layer() {

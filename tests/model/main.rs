@@ -37,12 +37,6 @@ fn capable() -> Vec<Info> {
     infos
 }
 
-/// Whether the traffic goes through shm, to which efa hands that of its own host unless told not to.
-fn uses_shm(info: &Info) -> bool {
-    let is_turned_off = std::env::var("FI_EFA_ENABLE_SHM_TRANSFER").is_ok_and(|value| value == "0");
-    info.provider() == "shm" || (info.provider() == "efa" && !is_turned_off)
-}
-
 /// Asks for the same provider again, and for `more` if it has that.
 fn again(info: &Info, more: Caps) -> libfabric::Result<Info> {
     let caps = info.caps() & (Caps::MSG | Caps::TAGGED | Caps::RMA | Caps::ATOMIC);

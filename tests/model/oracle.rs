@@ -86,12 +86,6 @@ pub struct Oracle {
     pub jobs: BTreeMap<Id, (Node, Job)>,
     /// Calls fail at random, so no error is a surprise and no message is owed.
     pub expects_errors: bool,
-    /// See "Faults that remain" in docs/providers.md.
-    pub loses_early_data: bool,
-    /// Likewise: after a refusal, an endpoint may send nothing more to any peer.
-    pub stalls_on_refusal: bool,
-    /// Likewise: an unfinished transmit, such as one to a peer that has closed, may hold up all later ones.
-    pub stalls_behind_transmits: bool,
     pub closed: BTreeSet<Node>,
     /// Pairs, both ways round, between which an access may have met a closed region.
     pub broken: BTreeSet<(Node, Node)>,
@@ -135,15 +129,7 @@ impl Job {
 impl Oracle {
     /// Whether nothing has happened that excuses a failure between the two.
     pub fn is_sound(&self, a: Node, b: Node) -> bool {
-        let is_broken =
-            |&(one, other): &(Node, Node)| (one, other) == (a, b) || (self.stalls_on_refusal && (one == a || one == b));
-        let is_to_closed =
-            |(from, job): &(Node, Job)| *from == a && job.target().is_some_and(|to| self.closed.contains(&to));
-        !(self.expects_errors
-            || (self.stalls_behind_transmits && self.jobs.values().any(is_to_closed))
-            || self.closed.contains(&a)
-            || self.closed.contains(&b)
-            || self.broken.iter().any(is_broken))
+        !(self.expects_errors || self.closed.contains(&a) || self.closed.contains(&b) || self.broken.contains(&(a, b)))
     }
 
     /// Whether that holds for all of the endpoint's traffic.
@@ -171,7 +157,6 @@ impl Oracle {
         };
         // A later endpoint can get the address of one that has closed.
         assert!(to == node || self.closed.contains(&to), "message {id} for {to} reached {node}");
-        let data = if self.loses_early_data { data.or(sent) } else { data };
         assert_eq!((tag, data, bytes.len()), (channel.tag, sent, len), "message {id}");
         assert!(bytes == message(id, len), "message {id} is garbled");
         Some(id)

@@ -30,7 +30,7 @@ impl<M: Threading> World<M> {
     /// Where buffers must be registered, the library has no guard against a provider that mishandles truncation.
     fn room(&mut self, channel: Channel) -> usize {
         let truncates =
-            channel == LOSSY && !self.info.mr_mode().contains(MrMode::LOCAL) && self.info.provider() != "efa";
+            channel == LOSSY && (!self.info.mr_mode().contains(MrMode::LOCAL) || self.info.fabric_name() == "efa");
         if truncates { self.length(channel.longest) } else { channel.longest }
     }
 
@@ -57,7 +57,6 @@ impl<M: Threading> World<M> {
         let Some(peer) = self.peer(node, to) else { return };
         let channel = CHANNELS[self.random.usize(..CHANNELS.len())];
         let len = if channel == LOSSY && self.random.u8(..8) == 0 { 0 } else { self.length(channel.longest) };
-        let len = len.min(self.longest_message);
         let data = (self.random.u8(..4) == 0).then(|| self.random.u32(..).into());
         let job = Job::Send { to, channel, len, data, fate: Fate::Owed };
         let Some((id, buffer)) = self.lend(node, &message(self.oracle.ledger.next_id(), len), job) else { return };
@@ -119,7 +118,7 @@ impl<M: Threading> World<M> {
         else {
             return self.register(to);
         };
-        let kind = self.random.u8(..if self.may_use_atomics { 7 } else { 4 });
+        let kind = self.random.u8(..if self.info.caps().contains(Caps::ATOMIC) { 7 } else { 4 });
         let (is_read, is_atomic) = (matches!(kind, 0 | 1 | 4), kind >= 4);
         let len = self.length(if is_atomic { 32 } else { HALF });
         let start = self.random.usize(..=HALF - len) + if is_read { 0 } else { HALF };
@@ -167,13 +166,12 @@ impl<M: Threading> World<M> {
         let sends = self.members[&node].site == self.members[&to].site
             && self.oracle.is_clean(node)
             && self.oracle.is_clean(to)
-            && (!self.oracle.stalls_behind_transmits || self.members[&node].endpoint.flush(Duration::ZERO).is_ok())
             && self.random.u8(..4) > 0;
         if sends {
             // A message that nothing takes can hold up later ones.
             self.receive_the_rest();
         }
-        let (id, len) = (self.oracle.ledger.next_id(), self.length(self.longest_message.min(100_000)));
+        let (id, len) = (self.oracle.ledger.next_id(), self.length(100_000));
         let (tag, manner) = (16 + id as u64, self.random.u8(..4));
         let channel = Channel { tag: Some(tag), longest: len };
         let (mut sent, mut room) =

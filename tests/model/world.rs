@@ -4,26 +4,12 @@ use crate::{
     held::Held,
     ledger::{Id, Lent},
     oracle::{HALF, Job, NOISE, Node, Oracle, UNTAGGED},
-    uses_shm,
 };
 use fastrand::Rng;
 use libfabric::*;
 use std::{any::Any, collections::BTreeMap, time::Duration};
 
 const MOST_OPEN: usize = 4;
-
-/// Whether endpoints need a domain each; see "Faults that remain" in docs/providers.md.
-fn is_solitary(info: &Info) -> bool {
-    info.provider() == "tcp"
-}
-
-/// Whether a message that comes before its receive loses its immediate data; that is listed there too.
-fn loses_early_data(info: &Info) -> bool {
-    info.provider() == "efa" && version() < Version::new(1, 22)
-}
-
-/// On tcp, a longer message can crash its receiver if their connection breaks; that is listed there too.
-const LONGEST_ON_BROKEN_CONNECTION: usize = 16 << 10;
 
 /// A domain, with what its endpoints may share.
 pub struct Site<M: Threading> {
@@ -65,44 +51,28 @@ pub struct World<M: Threading> {
     pub transmits: Held<Lent<M>, M>,
     pub may_claim: bool,
     pub may_use_inbox: bool,
-    pub may_use_atomics: bool,
-    pub longest_message: usize,
     most_open: usize,
     may_forget: bool,
+    /// Endpoints, and regions, whose refusal can break a connection.
     may_close: bool,
-    /// A refused access breaks its connection.
-    may_drop_regions: bool,
 }
 
 impl<M: Threading> World<M> {
     pub fn new(info: &Info, seed: u64, expects_errors: bool) -> Result<Self> {
         let mut random = Rng::with_seed(seed);
-        let count = if is_solitary(info) { 0 } else { random.usize(1..=2) };
+        let count = random.usize(1..=2);
         let sites = (0..count).map(|_| Site::open(info, &mut random)).collect::<Result<_>>()?;
         // An episode without these is held to more: nothing may leak, and nothing may fail.
         let (may_forget, may_close) = (random.u8(..4) == 0, random.u8(..3) > 0);
-        let is_fragile = info.provider() == "tcp";
-        let may_drop_regions = may_close && (!is_fragile || random.bool());
-        // Plain tcp also loses the end of a message whose sender closes after its send has completed.
-        let may_cut = (is_fragile && may_drop_regions) || (info.provider() == "tcp" && may_close);
         Ok(Self {
             sites,
             may_claim: true,
             may_use_inbox: true,
-            may_use_atomics: info.caps().contains(Caps::ATOMIC),
-            longest_message: if may_cut { LONGEST_ON_BROKEN_CONNECTION } else { usize::MAX },
             most_open: random.usize(2..=MOST_OPEN + 1).min(MOST_OPEN),
             may_forget,
             may_close,
-            may_drop_regions,
             random,
-            oracle: Oracle {
-                expects_errors,
-                loses_early_data: loses_early_data(info),
-                stalls_on_refusal: uses_shm(info) && version() < Version::new(1, 22),
-                stalls_behind_transmits: uses_shm(info) && version() < Version::new(2, 6),
-                ..Oracle::default()
-            },
+            oracle: Oracle { expects_errors, ..Oracle::default() },
             info: info.clone(),
             members: BTreeMap::new(),
             strays: Vec::new(),
@@ -151,13 +121,7 @@ impl<M: Threading> World<M> {
     }
 
     fn open(&mut self) {
-        // An endpoint that has been dropped may linger in its domain, so that is not used again.
-        let place = if is_solitary(&self.info) {
-            self.sites.push(Site::open(&self.info, &mut self.random).unwrap());
-            self.sites.len() - 1
-        } else {
-            self.random.usize(..self.sites.len())
-        };
+        let place = self.random.usize(..self.sites.len());
         let has_own_vector = self.random.u8(..3) > 0;
         let site = &self.sites[place];
         let mut builder = Endpoint::builder(&site.domain);
@@ -187,15 +151,14 @@ impl<M: Threading> World<M> {
         self.oracle.closed.insert(node);
         if let Some((id, region)) = region {
             self.expect_refusals(id, node);
-            self.strays.extend((self.random.bool() || !self.may_drop_regions).then_some(region));
+            self.strays.extend((self.random.bool() || !self.may_close).then_some(region));
         }
         if self.random.bool() { drop((endpoint, inbox)) } else { drop((inbox, endpoint)) }
     }
 
-    /// What `from` calls `to`. Each knows the other first, as the manual advises for shm, unless efa refuses that.
+    /// What `from` calls `to`. Each comes to know the other.
     pub fn peer(&mut self, from: Node, to: Node) -> Option<Peer> {
-        let is_one_way = self.info.provider() == "efa" && uses_shm(&self.info) && version() >= Version::new(2, 4);
-        for (a, b) in [(to, from), (from, to)].into_iter().skip(is_one_way.into()) {
+        for (a, b) in [(to, from), (from, to)] {
             if let (Some(own), Some(other)) = (self.members.get(&a), self.members.get(&b))
                 && !own.peers.contains_key(&b)
             {
@@ -220,7 +183,7 @@ impl<M: Threading> World<M> {
     /// Gives the endpoint a region, or drops the one that it has.
     pub fn register(&mut self, node: Node) {
         let member = self.members.get_mut(&node).expect("it is open");
-        if let Some((id, _)) = member.region.take_if(|_| self.may_drop_regions) {
+        if let Some((id, _)) = member.region.take_if(|_| self.may_close) {
             return self.expect_refusals(id, node);
         }
         if member.region.is_none() {

@@ -21,7 +21,7 @@ impl<M: Threading> AddressVector<M> {
             // What is still in a queue came from the number's last owner.
             self.0.domain.0.drivers.peers_in_use(&self.0.peers);
         }
-        neighbours::inserting(self.0.id, name, false, |_| {
+        neighbours::inserting(self.0.id, name, |_| {
             self.edit(|peers| hold(peers).and_then(|raw| peers.insert_at(address, raw)))
         })
     }

@@ -15,7 +15,12 @@ use crate::{
     },
     discovery::{AddressFormat, Caps, EndpointType, Info, Limit},
     domain::{Domain, unique_id},
-    provider::{Liveness, shm_files::PeerMap, sockets::Roster},
+    provider::{
+        Liveness,
+        efa::{self, ShmVector},
+        shm_files::PeerMap,
+        sockets::Roster,
+    },
 };
 use libfabric_sys as sys;
 use std::{ffi::c_void, fmt, ptr, sync::Arc};
@@ -45,6 +50,7 @@ pub(crate) struct VectorInner<M: Threading> {
     pub(crate) fid: Arc<Fid>,
     pub(crate) slots: Option<Arc<PeerMap>>,
     pub(crate) roster: Option<Arc<Roster>>,
+    pub(crate) shm: Option<ShmVector>,
     tether: Option<Arc<Tether>>,
     pub(crate) domain: Domain<M>,
 }
@@ -72,23 +78,28 @@ impl<M: Threading> AddressVector<M> {
         let is_directed = domain.info().caps().contains(Caps::DIRECTED_RECV);
         let has_roster = is_directed && domain.0.quirks().strangers_match_any_source;
         attributes.count = attributes.count.max(if has_roster { Roster::CAPACITY } else { 0 });
+        let id = unique_id();
+        // No address, and nothing else's context.
+        let context = ptr::without_provenance_mut(!id as usize);
         // SAFETY: the domain is open, and `fi_av_open` stores a new vector when it succeeds.
         let fid = unsafe {
-            let open = |out| sys::fi_av_open(domain.as_raw(), &mut attributes, out, ptr::null_mut());
+            let open = |out| sys::fi_av_open(domain.as_raw(), &mut attributes, out, context);
             domain.0.fid.open("fi_av_open", Locking::Exclusive, open)
         }?;
+        // SAFETY: the vector is new, and has a context of its own.
+        let shm = if borrows_shm(domain.info()) { unsafe { ShmVector::detach(&domain.0.fid, &fid) }? } else { None };
         // The provider registers each peer's file with the accelerator as it maps it.
         let chooses_slots = domain.0.quirks().names_files && !domain.info().caps().contains(Caps::HMEM);
         // SAFETY: the vector is new, and is shm's.
         let slots = if chooses_slots { unsafe { PeerMap::take_over(&fid) }? } else { None };
         let peers = Arc::new(Peers::table(slots.clone()));
-        let (id, tether) = (unique_id(), domain.0.new_tether());
+        let tether = domain.0.new_tether();
         if let Some(tether) = &tether {
             neighbours::add_vector(id, tether)?;
         }
         let fid = Arc::new(fid);
         let roster = has_roster.then(|| Roster::new(&fid));
-        let inner = VectorInner { id, peers, fid, slots, roster, tether, domain: domain.clone() };
+        let inner = VectorInner { id, peers, fid, slots, roster, shm, tether, domain: domain.clone() };
         Ok(Self(Handle::new(inner)))
     }
 
@@ -112,18 +123,15 @@ impl<M: Threading> AddressVector<M> {
                     None if vector.domain.0.quirks().needs_live_peers => {
                         vector.announce_live(address, is_first, is_neighbour)
                     }
+                    None if borrows_shm(vector.domain.info()) => vector.announce_past_shm(address),
                     None => vector.announce(address),
                 })?;
-                peers.watch(peer, || Liveness::new(vector.domain.0.quirks().probe?, address.as_raw_bytes()));
+                peers.watch(peer, || vector.liveness(address));
                 Ok(peer)
             })
         };
         match vector.tether {
-            Some(_) => {
-                let is_reliable = vector.domain.info().endpoint_type() == EndpointType::Rdm;
-                let borrows_shm = vector.domain.0.quirks().borrows_shm && is_reliable;
-                neighbours::inserting(vector.id, address.as_raw_bytes(), borrows_shm, insert)
-            }
+            Some(_) => neighbours::inserting(vector.id, address.as_raw_bytes(), insert),
             None => insert(false),
         }
     }
@@ -198,6 +206,14 @@ impl<M: Threading> AddressVector<M> {
 }
 
 impl<M: Threading> VectorInner<M> {
+    fn liveness(&self, address: &Address) -> Option<Liveness> {
+        let (info, address) = (self.domain.info(), address.as_raw_bytes());
+        if info.quirks().is_probed_by_device && info.endpoint_type() == EndpointType::Rdm {
+            return efa::liveness(info.domain_name(), address);
+        }
+        Liveness::new(info.quirks().probe?, address)
+    }
+
     /// For a provider that maps a peer's file as it is inserted. Call it exclusively.
     fn announce_live(&self, address: &Address, is_first: bool, is_neighbour: bool) -> Result<sys::fi_addr_t> {
         let file = String::from_utf8_lossy(shm_file::file_of(address.as_raw_bytes()));
@@ -220,6 +236,19 @@ impl<M: Threading> VectorInner<M> {
         };
         // If it closed meanwhile, the provider may give this number to the next peer.
         check_live().map(|()| raw)
+    }
+
+    /// For a provider that `borrows_shm`. Call it exclusively.
+    fn announce_past_shm(&self, address: &Address) -> Result<sys::fi_addr_t> {
+        let quirks = self.domain.0.quirks();
+        if !M::SHARED && quirks.is_undone_by_a_miss && quirks.transmits_to_foreign_shm {
+            efa::check_needs_no_shm(address.as_raw_bytes())?;
+        }
+        match &self.shm {
+            // SAFETY: the vector is open and ours alone.
+            Some(shm) => unsafe { shm.insert(address.as_raw_bytes(), || self.announce(address)) },
+            None => efa::check_is_no_neighbour(address.as_raw_bytes()).and_then(|()| self.announce(address)),
+        }
     }
 
     /// Call it exclusively.
@@ -251,6 +280,10 @@ impl<M: Threading> VectorInner<M> {
 
 pub(super) fn not_open(address: &Address) -> Error {
     Error::new(ErrorKind::Unreachable, format!("{address} is not an open endpoint on this host"))
+}
+
+fn borrows_shm(info: &Info) -> bool {
+    info.quirks().borrows_shm && info.endpoint_type() == EndpointType::Rdm
 }
 
 /// How many bits of a peer's number name its receive context.

@@ -151,6 +151,11 @@ pub(super) fn fork_support_is_requested() -> bool {
         || ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"].iter().any(|name| env::var_os(name).is_some())
 }
 
+pub(super) fn efa_wants_huge_pages() -> bool {
+    let is_set = env::var("FI_EFA_USE_HUGE_PAGE").is_ok_and(|value| boolean(&value) == Some(true));
+    is_set && version() >= Version::new(1, 19)
+}
+
 fn kernel_makes_fork_safe() -> bool {
     verbs::fork_support() == Some(ForkSupport::Unneeded)
 }

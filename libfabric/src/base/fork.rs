@@ -1,13 +1,17 @@
-//! Follows the EFA provider's decision about `fork`, which it takes once and does not tell.
+//! Follows the EFA provider's decision about `fork`, which it takes once and does not tell, and turns fork support on
+//! just before that decision if it would otherwise be to abort.
 
 use super::{
-    environment::fork_support_is_requested,
-    error::{Error, Result},
+    environment::{efa_wants_huge_pages, fork_support_is_requested},
+    error::{Error, ErrorKind, Result},
     process::first_call,
+    threading::contain,
     verbs::{self, ForkSupport},
     version::{Version, version},
 };
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+
+const INSTEAD: &str = "start the program with FI_EFA_FORK_SAFE=1, or use Linux 5.13 with rdma-core 35";
 
 /// What `fork` does to a process that has opened an EFA domain.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,19 +30,49 @@ static SEEN: AtomicU8 = AtomicU8::new(0);
 const INITIALISED: u8 = 1;
 const DOMAIN_OPENED: u8 = 2;
 const ENABLED: u8 = 4;
+/// `ibv_fork_init` has failed, as it does once any memory has been registered.
+const REFUSED: u8 = 8;
+/// The program wants its domains although a `fork` will abort.
+const ACCEPTED: u8 = 16;
 
-fn is_enabled_in_verbs() -> bool {
-    verbs::fork_support() == Some(ForkSupport::Enabled)
+/// The stage at which the provider asks libibverbs whether fork support is on.
+fn deciding_stage() -> u8 {
+    if version() < Version::new(2, 0) { DOMAIN_OPENED } else { INITIALISED }
 }
 
-/// Whether the provider will find, or has found, fork support on.
+/// Whether the provider will find, or has found, fork support on, if nothing more is done.
 fn is_enabled(seen: u8) -> bool {
-    let still_asks_verbs = seen & DOMAIN_OPENED == 0 && version() < Version::new(2, 0);
-    match seen {
-        _ if seen & ENABLED != 0 => true,
-        _ if seen & INITIALISED == 0 => fork_support_is_requested() || is_enabled_in_verbs(),
-        _ => still_asks_verbs && is_enabled_in_verbs(),
+    seen & ENABLED != 0
+        || (seen & INITIALISED == 0 && fork_support_is_requested())
+        || (seen & deciding_stage() == 0 && verbs::fork_support() == Some(ForkSupport::Enabled))
+}
+
+fn is_unneeded() -> bool {
+    verbs::fork_support() == Some(ForkSupport::Unneeded)
+}
+
+/// Fails if fork support can no longer be turned on.
+fn check_possible(seen: u8) -> Result<()> {
+    if std::env::var_os("RDMAV_HUGEPAGES_SAFE").is_some() {
+        return Err(Error::invalid("EFA refuses fork support while RDMAV_HUGEPAGES_SAFE is set, so unset that"));
     }
+    if efa_wants_huge_pages() {
+        return Err(Error::invalid("FI_EFA_USE_HUGE_PAGE excludes fork support, so unset that"));
+    }
+    if seen & REFUSED != 0 {
+        return Err(Error::invalid(format!("it is too late for fork support, since memory is registered; {INSTEAD}")));
+    }
+    if seen & deciding_stage() != 0 {
+        let place = first_call().map(|place| format!(" at {place}")).unwrap_or_default();
+        let cause = format!("it is too late for fork support, since libfabric was first used{place}; {INSTEAD}");
+        return Err(Error::invalid(cause));
+    }
+    Ok(())
+}
+
+/// Whether this library is going to turn fork support on, or has.
+pub(crate) fn is_left_to_library() -> bool {
+    !is_unneeded() && check_possible(SEEN.load(SeqCst)).is_ok() && !verbs::efa_devices().is_empty()
 }
 
 fn reach(stage: u8) {
@@ -47,13 +81,37 @@ fn reach(stage: u8) {
 }
 
 /// Call it before libfabric initialises its providers.
+///
+/// From 2.0 this is the last chance, whichever provider is asked for. Fork support changes nothing until memory is
+/// registered with a device, and is left alone on a machine without EFA.
 pub(crate) fn note_initialisation() {
+    if deciding_stage() == INITIALISED && SEEN.load(SeqCst) & INITIALISED == 0 && is_left_to_library() {
+        // An EFA domain, if one is ever opened, gives the reason for a failure.
+        let _ = enable_fork_support();
+    }
     reach(INITIALISED);
 }
 
-/// Call it before a provider that handles `fork` opens a domain.
-pub(crate) fn note_domain() {
+/// Call it before a provider that handles `fork` opens a domain. It fails if a `fork` would then abort, unless the
+/// program has accepted that.
+pub(crate) fn admit_domain() -> Result<()> {
+    if SEEN.load(SeqCst) & ACCEPTED == 0 {
+        prevent_abort()?;
+    }
     reach(DOMAIN_OPENED);
+    Ok(())
+}
+
+/// Like [`enable_fork_support`], with the error that opening a domain gives.
+pub fn prevent_abort() -> Result<()> {
+    const DANGER: &str = "with an EFA domain open, fork() aborts this process, as does a `Command` with `pre_exec`, \
+        `uid` or a changed PATH";
+    enable_fork_support().map_err(|error| error.with_kind(ErrorKind::Unsupported).context(DANGER))
+}
+
+/// Lets EFA domains open from now on, although a `fork` will abort. True the first time.
+pub fn accept_abort() -> bool {
+    SEEN.fetch_or(ACCEPTED, SeqCst) & ACCEPTED == 0
 }
 
 /// What `fork` does once an EFA domain is open. Asking does not initialise libfabric.
@@ -62,38 +120,34 @@ pub(crate) fn note_domain() {
 /// changed the environment or called `ibv_fork_init` since, the answer can be wrong.
 #[doc(alias = "ibv_is_fork_initialized")]
 pub fn fork_status() -> ForkStatus {
-    match verbs::fork_support() {
-        Some(ForkSupport::Unneeded) => ForkStatus::Unneeded,
-        _ if is_enabled(SEEN.load(SeqCst)) => ForkStatus::Enabled,
-        _ => ForkStatus::WillAbort,
+    if is_unneeded() {
+        ForkStatus::Unneeded
+    } else if is_enabled(SEEN.load(SeqCst)) || is_left_to_library() {
+        ForkStatus::Enabled
+    } else {
+        ForkStatus::WillAbort
     }
 }
 
-/// Makes `fork` safe for a process that will use EFA, unless it is already. Call it before any discovery.
+/// Makes `fork` safe for a process that will use EFA, unless it is already.
 ///
-/// Unlike `FI_EFA_FORK_SAFE=1`, this cannot keep the provider from using huge pages, which exclude fork support: on a
-/// machine that has any, set `FI_EFA_USE_HUGE_PAGE=0` too.
+/// Discovery, or before libfabric 2.0 the first EFA domain, does this by itself. Call it earlier if other code in the
+/// process may use libfabric or register memory before then.
 ///
 /// # Errors
 /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if it comes too late, or the environment rules fork support out.
 #[doc(alias = "ibv_fork_init")]
 pub fn enable_fork_support() -> Result<()> {
-    const INSTEAD: &str = "enable it earlier, or start the program with FI_EFA_FORK_SAFE=1";
-    if fork_status() != ForkStatus::WillAbort {
+    if is_unneeded() || is_enabled(SEEN.load(SeqCst)) {
         return Ok(());
     }
-    let too_late = || {
-        let place = first_call().map(|place| format!(" at {place}")).unwrap_or_default();
-        Error::invalid(format!("it is too late for fork support, since libfabric was first used{place}; {INSTEAD}"))
-    };
-    if SEEN.load(SeqCst) != 0 {
-        return Err(too_late());
+    check_possible(SEEN.load(SeqCst))?;
+    if let Err(error) = verbs::enable_fork_support() {
+        SEEN.fetch_or(REFUSED, SeqCst);
+        return Err(error.with_kind(ErrorKind::InvalidInput).context("cannot enable fork support").with_note(INSTEAD));
     }
-    if std::env::var_os("RDMAV_HUGEPAGES_SAFE").is_some() {
-        return Err(Error::invalid("EFA refuses fork support while RDMAV_HUGEPAGES_SAFE is set, so unset that"));
-    }
-    verbs::enable_fork_support().map_err(|error| error.context("cannot enable fork support").with_note(INSTEAD))?;
-    // Another thread may have begun discovery meanwhile.
-    let _ = SEEN.compare_exchange(0, ENABLED, SeqCst, SeqCst);
-    if fork_status() == ForkStatus::WillAbort { Err(too_late()) } else { Ok(()) }
+    contain(|| log::debug!("turned on libibverbs' fork support, without which EFA aborts on fork()"));
+    // Another thread may have passed the deciding stage meanwhile.
+    let confirm = |seen| (seen & ENABLED != 0 || seen & deciding_stage() == 0).then_some(seen | ENABLED);
+    SEEN.fetch_update(SeqCst, SeqCst, confirm).map(drop).or_else(check_possible)
 }

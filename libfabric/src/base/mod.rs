@@ -4,6 +4,7 @@ pub(crate) mod c_text;
 pub(crate) mod envelope;
 pub(crate) mod environment;
 pub(crate) mod error;
+pub(crate) mod exit_files;
 pub(crate) mod failed;
 pub(crate) mod fid;
 pub(crate) mod fork;

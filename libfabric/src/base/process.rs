@@ -114,6 +114,7 @@ extern "C" fn at_exit() {
         std::thread::sleep(Duration::from_micros(200));
     }
     neighbours::remove_files();
+    super::exit_files::remove_all();
 }
 
 impl Generation {

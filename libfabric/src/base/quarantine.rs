@@ -14,6 +14,8 @@ pub(crate) struct Quarantine(Mutex<State>);
 #[derive(Default)]
 struct State {
     keeps_keys: bool,
+    /// Registrations that reach no memory any more, and only keep their keys known. The oldest is first.
+    tombstones: VecDeque<Kept>,
     opened: u64,
     open: BTreeSet<u64>,
     batches: VecDeque<Batch>,
@@ -33,6 +35,8 @@ pub(crate) struct Reach {
 }
 
 const FIRST_COMPACTION: usize = 256;
+/// Each takes one of the registrations that all the processes on a device share.
+const MOST_TOMBSTONES: usize = 4096;
 
 impl Quarantine {
     pub(crate) fn reach(self: &Arc<Self>) -> Reach {
@@ -50,6 +54,22 @@ impl Quarantine {
 
     pub(crate) fn keeps_keys(&self) -> bool {
         self.0.lock().keeps_keys
+    }
+
+    pub(crate) fn add_tombstone(&self, registration: Kept) {
+        let mut state = self.0.lock();
+        state.tombstones.push_back(registration);
+        let is_over = state.tombstones.len() > MOST_TOMBSTONES;
+        drop(state);
+        if is_over {
+            self.close_oldest_tombstone();
+        }
+    }
+
+    /// False if there is none. Call it under no lock of the domain.
+    pub(crate) fn close_oldest_tombstone(&self) -> bool {
+        let oldest = self.0.lock().tombstones.pop_front();
+        oldest.is_some()
     }
 
     pub(crate) fn hold(&self, memory: &Kept) {

@@ -5,7 +5,6 @@ use std::{
     ffi::OsStr,
     fs::File,
     io::Read,
-    net::Ipv6Addr,
     os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
     path::{Path, PathBuf},
 };
@@ -23,18 +22,6 @@ pub(crate) fn path_of(name: &[u8]) -> Option<PathBuf> {
     let file = file_of(name);
     let is_plain = !file.contains(&b'/') && !matches!(file, b"" | b"." | b"..");
     is_plain.then(|| Path::new(FOLDER).join(OsStr::from_bytes(file)))
-}
-
-/// The file of the shm endpoint that the efa endpoint with this address has, if it has one.
-pub(crate) fn behind_efa(address: &[u8]) -> Option<Box<[u8]>> {
-    let gid = Ipv6Addr::from(*address.first_chunk::<16>()?);
-    let qpn = u16::from_ne_bytes(*address.get(16..)?.first_chunk()?);
-    let qkey = u32::from_ne_bytes(*address.get(20..)?.first_chunk()?);
-    // SAFETY: no preconditions.
-    #[allow(unsafe_code)]
-    let user = unsafe { libc::getuid() };
-    let file = format!("{gid}_{qpn:04x}_{qkey:08x}_{user:04x}").into_bytes();
-    path_of(&file)?.exists().then(|| file.into())
 }
 
 /// Whether an endpoint with this source address gets just that name. To others, the provider adds unique numbers.

@@ -16,11 +16,12 @@ use std::{
 macro_rules! function {
     ($name:literal: $type:ty) => {
         // SAFETY: this is the function's signature in every rdma-core, and a null pointer becomes `None`.
-        unsafe { std::mem::transmute::<*mut c_void, Option<$type>>(symbol($name)) }
+        unsafe { std::mem::transmute::<*mut c_void, Option<$type>>($crate::base::verbs::symbol($name)) }
     };
 }
+pub(crate) use function;
 
-fn symbol(name: &CStr) -> *mut c_void {
+pub(crate) fn symbol(name: &CStr) -> *mut c_void {
     // SAFETY: the name is terminated.
     unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }
 }
@@ -91,24 +92,41 @@ pub(crate) fn efa_devices() -> &'static [Device] {
     DEVICES.get().map_or(&[], |devices| devices.get_or_init(|| query_devices().unwrap_or_default()))
 }
 
-fn query_devices() -> Option<Vec<Device>> {
-    type Object = *mut c_void;
+/// Any of libibverbs' objects.
+pub(crate) type Object = *mut c_void;
+
+/// Opens each device that `is_wanted`, and gives its name and its context, which is the caller's to close.
+pub(crate) fn open_devices(is_wanted: impl Fn(&str) -> bool) -> Option<Vec<(String, Object)>> {
     let list = function!(c"ibv_get_device_list": unsafe extern "C" fn(*mut c_int) -> *mut Object)?;
     let free_list = function!(c"ibv_free_device_list": unsafe extern "C" fn(*mut Object))?;
     let name = function!(c"ibv_get_device_name": unsafe extern "C" fn(Object) -> *const c_char)?;
     let open = function!(c"ibv_open_device": unsafe extern "C" fn(Object) -> Object)?;
+    let mut count = 0;
+    // SAFETY: a list that is not null has `count` devices, and is freed after they are opened.
+    unsafe {
+        let open = |&device: &Object| {
+            let name = c_text::copy(name(device)).filter(|name| is_wanted(name))?;
+            Some((name, open(device))).filter(|(_, context)| !context.is_null())
+        };
+        let devices = Some(list(&mut count)).filter(|devices| !devices.is_null())?;
+        let opened = std::slice::from_raw_parts(devices, count as usize).iter().filter_map(open).collect();
+        free_list(devices);
+        Some(opened)
+    }
+}
+
+fn query_devices() -> Option<Vec<Device>> {
     let close = function!(c"ibv_close_device": unsafe extern "C" fn(Object) -> c_int)?;
     let query = function!(c"efadv_query_device": unsafe extern "C" fn(Object, *mut DeviceAttributes, u32) -> c_int)?;
     let query_gid = function!(c"ibv_query_gid": unsafe extern "C" fn(Object, u8, c_int, *mut [u64; 2]) -> c_int)?;
-    let describe = |&device: &Object| {
+    let describe = |(name, context)| {
         let (mut attributes, mut gid) = (DeviceAttributes::default(), [0; 2]);
-        // SAFETY: the device is on a live list, and is open for the query, which refuses other vendors' devices.
-        let (code, name, has_gid) = unsafe {
-            let context = Some(open(device)).filter(|context| !context.is_null())?;
+        // SAFETY: the device is open until the last call, and the query refuses other vendors' devices.
+        let (code, has_gid) = unsafe {
             let code = query(context, &mut attributes, size_of::<DeviceAttributes>() as u32);
             let has_gid = query_gid(context, 1, 0, &mut gid) == 0;
             close(context);
-            (code, c_text::copy(name(device))?, has_gid)
+            (code, has_gid)
         };
         let [read, write, unsolicited_write] = [0, 3, 4].map(|bit| attributes.caps >> bit & 1 == 1);
         (code == 0).then_some(Device {
@@ -117,12 +135,5 @@ fn query_devices() -> Option<Vec<Device>> {
             gid: has_gid.then_some(gid),
         })
     };
-    let mut count = 0;
-    // SAFETY: a list that is not null has `count` devices, and is freed after they are described.
-    unsafe {
-        let devices = Some(list(&mut count)).filter(|devices| !devices.is_null())?;
-        let found = std::slice::from_raw_parts(devices, count as usize).iter().filter_map(describe).collect();
-        free_list(devices);
-        Some(found)
-    }
+    Some(open_devices(|_| true)?.into_iter().filter_map(describe).collect())
 }

@@ -3,15 +3,14 @@
 use crate::{
     base::{
         error::{Error, Result},
-        fork::{self, ForkStatus},
-        verbs,
+        fork, verbs,
         version::{Version, api_version},
     },
-    discovery::{EndpointType, Info, MrMode, Nic},
+    discovery::{EndpointType, Info, Nic},
 };
 
 /// Call it just before `fi_domain`.
-pub(super) fn admit(info: &Info, is_shared: bool) -> Result<()> {
+pub(super) fn admit(info: &Info) -> Result<()> {
     if info.quirks().is_unusable {
         return Err(Error::unsupported(format!("{} crashes in plain use; ask for shm", info.provider())));
     }
@@ -21,19 +20,8 @@ pub(super) fn admit(info: &Info, is_shared: bool) -> Result<()> {
             info.domain_name()
         )));
     }
-    if !is_shared && info.quirks().is_undone_by_a_miss && info.quirks().lends_mappings {
-        return Err(Error::unsupported(
-            "before libfabric 1.18, a query on any thread would crash this `Local` domain's transfers within the host: \
-             open it as `Shared`, or set FI_EFA_ENABLE_SHM_TRANSFER=0",
-        ));
-    }
     if info.quirks().handles_fork {
-        if !is_shared && !info.mr_mode().contains(MrMode::LOCAL) && fork::fork_status() == ForkStatus::Enabled {
-            return Err(Error::unsupported(
-                "a fork on any thread would flush this `Local` domain's cache of registrations: offer FI_MR_LOCAL",
-            ));
-        }
-        fork::note_domain();
+        fork::admit_domain()?;
     }
     Ok(())
 }

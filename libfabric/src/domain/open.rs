@@ -119,20 +119,21 @@ impl Domain<Shared> {
             _ => Width::Domain,
         };
         let info = if width == Width::Domain { serialized(info)? } else { info.clone() };
-        super::admit::admit(&info, M::SHARED)?;
-        let (locks, told) = (Locks::new(width), with_senders(&info)?);
+        super::admit::admit(&info)?;
+        let given = if info.quirks().registers_badly { without_cache(&info)? } else { with_senders(&info)? };
+        let locks = Locks::new(width);
         let open = || {
             fabric.fid.exclusively(|_| {
-                // SAFETY: the fabric is open and of this provider; `fi_domain` only reads `told`, which the domain keeps.
+                // SAFETY: the fabric is open and of this provider; `fi_domain` only reads `given`, which the domain keeps.
                 let open =
-                    |out| unsafe { sys::fi_domain(fabric.as_raw(), told.as_raw().cast_mut(), out, ptr::null_mut()) };
+                    |out| unsafe { sys::fi_domain(fabric.as_raw(), given.as_raw().cast_mut(), out, ptr::null_mut()) };
                 // SAFETY: `fi_domain` stores a new domain when it succeeds.
                 unsafe { Fid::open_root("fi_domain", locks.clone(), Locking::Root, open) }
             })
         };
         let fid = repair::opening(&info, Some(&locks), open)?;
         fid.keep(fabric.fid.clone());
-        fid.keep(Arc::new(told));
+        fid.keep(Arc::new(given));
         let process = Process::current()?;
         let (id, opened) = (unique_id(), Location::caller());
         Ok(Domain(Handle::new(DomainInner {
@@ -148,7 +149,7 @@ impl Domain<Shared> {
             fid: Arc::new(fid),
             fabric: fabric.clone(),
             opened,
-            tether: (info.quirks().lends_mappings || info.quirks().borrows_shm).then(|| Tether::new(process)),
+            tether: info.quirks().lends_mappings.then(|| Tether::new(process)),
             info,
         })))
     }
@@ -177,6 +178,15 @@ fn with_senders(info: &Info) -> Result<Info> {
     let mut copy = info.duplicate()?;
     // SAFETY: the copy is ours.
     unsafe { (*copy.as_mut_ptr()).caps |= sys::FI_SOURCE };
+    Ok(info.with_raw(copy))
+}
+
+/// Tells the provider that every buffer is registered, as it is. So it keeps no cache of registrations, which its fork
+/// handler would flush from whichever thread forks.
+fn without_cache(info: &Info) -> Result<Info> {
+    let mut copy = info.duplicate()?;
+    // SAFETY: the copy is ours, and `fi_dupinfo` gives it domain attributes.
+    unsafe { (*(*copy.as_mut_ptr()).domain_attr).mr_mode |= MrMode::LOCAL.bits() as i32 };
     Ok(info.with_raw(copy))
 }
 

@@ -14,7 +14,7 @@ use crate::{
         c_text,
         error::{Error, ErrorKind},
     },
-    provider::{Quirks, rxd, rxm},
+    provider::{Quirks, efa, rxd, rxm},
 };
 use libfabric_sys as sys;
 use std::{ffi::c_char, mem::MaybeUninit, ptr};
@@ -76,6 +76,10 @@ impl State {
                 true => calls.readfrom.unwrap_unchecked()(self.cq, first.cast(), BATCH, sources.as_mut_ptr()),
                 false => calls.read.unwrap_unchecked()(self.cq, first.cast(), BATCH),
             };
+            if self.restores_data_flags {
+                (0..count.max(0) as usize)
+                    .for_each(|place| efa::flag_data(&mut *first.byte_add(place * self.entry_size)));
+            }
             if self.notes_contacts {
                 for (place, &source) in sources.iter().enumerate().take(count.max(0) as usize) {
                     let entry = first.byte_add(place * self.entry_size);
@@ -365,7 +369,8 @@ impl State {
         let lane = self.slot(index).lane;
         let is_expected = self.is_withdrawn(index) || self.lane(lane).refusal.is_some();
         let is_receive = self.slot(index).verb.is_receive();
-        let &Quirks { unreachable_codes, lost_peer_is_io_error, .. } = self.lane(lane).setup.info.quirks();
+        let &Quirks { unreachable_codes, refusal_code, lost_peer_is_io_error, .. } =
+            self.lane(lane).setup.info.quirks();
         let error = match error.code().unwrap_or(0) {
             sys::FI_ECANCELED if is_expected => return self.cancellation(index),
             sys::FI_ECANCELED if self.slot(index).marks.contains(Marks::LOST) => return self.loss(index),
@@ -381,6 +386,9 @@ impl State {
             sys::FI_ENOENT => error.with_kind(ErrorKind::Unreachable),
             _ if error.provider_code().is_some_and(|code| unreachable_codes.contains(&code)) => {
                 error.with_kind(ErrorKind::Unreachable)
+            }
+            _ if refusal_code.is_some() && error.provider_code() == refusal_code => {
+                error.with_kind(ErrorKind::AccessDenied)
             }
             sys::FI_EIO if lost_peer_is_io_error => error.with_kind(ErrorKind::Unreachable),
             _ => error,

@@ -29,6 +29,7 @@ pub(crate) struct State {
     /// Completions need more than recording: their sources, or a note of their peers.
     pub(super) reads_closely: bool,
     pub(super) notes_contacts: bool,
+    pub(super) restores_data_flags: bool,
     /// How many reasons there are to leave the short way: backlogs, open batches, lanes that refuse, and never having
     /// had a lane.
     pub(super) detours: usize,
@@ -85,6 +86,7 @@ impl State {
             reports_sources: false,
             reads_closely: false,
             notes_contacts: false,
+            restores_data_flags: false,
             detours: 1,
             slots: Vec::new(),
             first_free: NONE,
@@ -131,7 +133,8 @@ impl State {
     pub(crate) fn add_lane(&mut self, setup: LaneSetup, sink: iovec) -> u32 {
         self.reports_sources |= setup.reports_sources;
         self.notes_contacts |= setup.info.quirks().learns_of_peers_by_contact && setup.peers.is_some();
-        self.reads_closely |= self.reports_sources || self.notes_contacts;
+        self.restores_data_flags |= setup.info.quirks().unflags_early_data;
+        self.reads_closely |= self.reports_sources || self.notes_contacts || self.restores_data_flags;
         self.detours -= usize::from(self.is_unbound());
         let index = self.lanes.iter().position(Option::is_none).unwrap_or(self.lanes.len());
         self.lanes.resize_with(self.lanes.len().max(index + 1), || None);

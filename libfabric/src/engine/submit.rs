@@ -279,7 +279,8 @@ impl State {
         {
             return answer;
         }
-        if !request.verb.is_receive() && !(self.take_place(index, request) && self.take_ration(index)) {
+        let has_room = request.verb.is_receive() || (self.take_place(index, request) && self.take_ration(index));
+        if !has_room {
             return Answer::NoRoom;
         }
         // The slot will be gone by the time that such an operation fails.

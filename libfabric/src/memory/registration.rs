@@ -13,7 +13,7 @@ use crate::{
     },
     discovery::{Caps, Limit, MrMode},
     domain::{Domain, DomainInner},
-    provider::shm_keys::revoke,
+    provider::{efa, shm_keys::revoke},
 };
 use libfabric_sys as sys;
 use std::{
@@ -113,6 +113,8 @@ pub(crate) struct Registration {
     quarantined: Option<(Arc<Quarantine>, Kept)>,
     /// Closed in its place, if closing it could crash a transfer that is under way.
     decoy: Option<Fid>,
+    /// The domain, if it `cannot_close_reachable_regions`.
+    needs_tombstone_in: Option<Arc<Fid>>,
     process: Process,
 }
 
@@ -199,6 +201,9 @@ impl Registration {
             endpoint: endpoint.map(|(_, endpoint)| endpoint.clone()),
             quarantined: reachable.map(|owner| (domain.quarantine.clone(), owner.clone())),
             decoy,
+            needs_tombstone_in: reachable
+                .filter(|_| domain.quirks().cannot_close_reachable_regions)
+                .map(|_| domain.fid.clone()),
             process: domain.process,
         })
     }
@@ -260,10 +265,16 @@ unsafe fn register(domain: &DomainInner, extent: Extent, exposure: &Exposure<'_>
     // While it serves a peer, a provider may look a region up twice.
     let locking = if exposure.access.is_empty() { Locking::Control } else { Locking::Exclusive };
     // SAFETY: the attributes have C's layout and describe valid memory; success stores a new region.
-    let opened = unsafe {
+    let open = || unsafe {
         let open = |out| sys::fi_mr_regattr(domain.fid.raw(), ptr::from_ref(&attributes).cast(), flags, out);
         domain.fid.open("fi_mr_regattr", locking, open)
     };
+    let mut opened = open();
+    // A device may give out the key of a tombstone again, or need its place.
+    let is_crowded_out = |error: &Error| matches!(error.code(), Some(sys::FI_ENOKEY | sys::FI_ENOMEM));
+    while opened.as_ref().is_err_and(is_crowded_out) && domain.quarantine.close_oldest_tombstone() {
+        opened = open();
+    }
     opened.map_err(|error| match (extent.device, error.kind()) {
         (Some(device), ErrorKind::Unsupported) => {
             error.with_note(format_args!("this libfabric was built without {device:?}, or cannot load its driver"))
@@ -311,6 +322,15 @@ impl Drop for Registration {
     fn drop(&mut self) {
         if !self.process.is_usable() {
             return std::mem::forget((self.quarantined.take(), self.fid.clone(), self.decoy.take()));
+        }
+        if let (Some(domain), Some((quarantine, owner))) = (&self.needs_tombstone_in, &self.quarantined)
+            && !self.is_on_device
+            // SAFETY: only efa needs tombstones, and this is a registration of host memory on that domain.
+            && unsafe { efa::key_map::entomb(domain, &self.fid) }
+        {
+            drop(self.fid.take_kept::<Owner>());
+            quarantine.hold(owner);
+            return quarantine.add_tombstone(self.fid.clone());
         }
         if let Some((quarantine, owner)) = &self.quarantined
             && (self.decoy.is_some() || quarantine.keeps_keys())

@@ -195,6 +195,13 @@ impl Limits {
         self
     }
 
+    /// Makes an injected write go as a plain one.
+    pub(super) fn without_injected_writes(mut self) -> Self {
+        let limits = &mut self.verbs[Verb::Write as usize];
+        (limits.really_injects, limits.short_inject_below) = (false, 0);
+        self
+    }
+
     #[inline(always)]
     pub(super) fn of_verb(&self, verb: Verb) -> &VerbLimits {
         &self.verbs[verb as usize]

@@ -1,5 +1,6 @@
 //! A `fid_ep` with its limits and its lanes: what every kind of endpoint is made of.
 
+mod borrowing;
 mod close;
 mod emulation;
 mod family;

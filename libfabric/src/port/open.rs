@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::{
+    borrowing::Prohibitions,
     close::Remains,
     inbox::ask_for_tails,
     limits::Limits,
@@ -15,9 +16,9 @@ use crate::{
     base::{
         error::{Error, Result, check},
         fid::{Fid, Locking},
-        neighbours::{self, Borrowed, Confinement, Member},
+        neighbours::{self, Confinement, Member},
         process::Process,
-        shm_file, signals,
+        signals,
         threading::{Handle, Threading, clone_handle, contain},
     },
     completion::{CompletionQueue, Counted, Counter},
@@ -25,7 +26,7 @@ use crate::{
     domain::{Domain, unique_id},
     engine::{Queue, early::Early, lane::LaneSetup, request::Verb},
     memory::registration::Site,
-    provider::{half_requests, places::Places, rxd::Repairs, rxm::Guard, sockets},
+    provider::{efa, half_requests, places::Places, rxd::Repairs, rxm::Guard, sockets},
 };
 use libc::iovec;
 use libfabric_sys as sys;
@@ -208,17 +209,8 @@ impl<M: Threading> Bindings<M> {
         let (tether, vector) = (domain.0.tether.as_ref()?, self.vector.as_ref()?.0.id);
         let drivers =
             queues.iter().map(|queue| &queue.0.tether).chain(self.counters.iter().map(|(each, _)| &each.0.tether));
-        let quirks = domain.0.quirks();
-        let borrowed = quirks.borrows_shm.then(|| shm_file::behind_efa(name.as_raw_bytes())).flatten();
         Some(Member {
             name: name.as_raw_bytes().into(),
-            is_file: quirks.names_files,
-            lends_mapping: quirks.lends_mappings,
-            borrowed: borrowed.map(|file| Borrowed {
-                file,
-                crashes_on_replies: quirks.mislocates_neighbours,
-                must_outlast_receivers: quirks.discards_into_sender,
-            }),
             vector,
             drivers: drivers.flatten().map(Arc::downgrade).collect(),
             confinement: (!M::SHARED).then(|| Confinement::to_this_thread(tether)),
@@ -259,6 +251,9 @@ impl<M: Threading> Port<M> {
         let own_events =
             (bindings.event_queue.is_none() && needs_events).then(|| open_event_queue(domain)).transpose()?;
 
+        let borrows_shm = info.quirks().borrows_shm && info.endpoint_type() == EndpointType::Rdm;
+        let prohibitions = borrows_shm.then(|| Prohibitions::take(&mut bindings.settings));
+
         let mut copy = bindings.prepare(domain, info)?;
         let guard = info.quirks().needs_guard.then(|| Guard::new(copy.tx_attr().op_flags, caps.contains(Caps::HMEM)));
         // SAFETY: the caller's contract.
@@ -279,13 +274,19 @@ impl<M: Threading> Port<M> {
             ask_for_tails(false);
             let enable =
                 || bindings.enable(&fid, &info, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()));
+            let shm = bindings.vector.as_ref().and_then(|vector| vector.0.shm.as_ref());
+            let enable = || prohibitions.as_ref().map_or_else(enable, |own| own.around(&fid, &info, shm, enable));
             super::file::create(creation, &fid, &info, bindings.vector.as_ref(), enable)?;
             ask_for_tails(true);
             let has_one_driver = queues[0].0.is(&queues[1].0) && bindings.counters.is_empty();
             transfers = super::file::attach(&fid, &info, bindings.vector.as_ref(), has_one_driver)?;
-            // Its first progress uses what a query undoes, and later no lock keeps queries out. This takes no entry.
-            if !M::SHARED && info.quirks().is_undone_by_a_miss {
+            // The first progress also uses what a query undoes, which a `Local` domain cannot keep out later. This
+            // takes no entry.
+            if info.quirks().receives_once_polled {
                 sys::fi_cq_read(queues[1].0.fid.raw(), ptr::null_mut(), 0);
+            }
+            if info.quirks().reads_freed_endpoint && info.endpoint_type() == EndpointType::Rdm {
+                efa::inner_endpoint::guard_close(&fid);
             }
             if info.quirks().primes_queues_once && info.endpoint_type() == EndpointType::Rdm {
                 super::priming::prime(domain.as_raw(), fid.raw())?;
@@ -328,9 +329,9 @@ impl<M: Threading> Port<M> {
 
         // The list that ends in the sink is on the stack.
         let takes_list = info.limit(Limit::ReceiveIovLimit) > 1 && !info.mode().contains(Mode::ASYNC_IOV);
-        let has_room = takes_list && !limits.needs_registration;
+        let has_room = takes_list && (!limits.needs_registration || info.quirks().registers_sink_itself);
         let mapping = (info.quirks().mishandles_truncation && has_room).then(sink).flatten();
-        if let Some(member) = member.as_mut().filter(|member| member.is_file && info.quirks().discards_into_sender) {
+        if let Some(member) = member.as_mut().filter(|_| info.quirks().discards_into_sender) {
             member.final_poll = Some(super::unread::final_poll(&fid, &queues[1].0.fid, &limits, mapping));
         }
         let sink = iovec {
@@ -364,6 +365,9 @@ impl<M: Threading> Port<M> {
             receive.queue.briefly(|state| state.keep_early_messages(receive.lane, early));
         }
         let asks_for_completions = bindings.is_selective && info.quirks().ignores_default_completion;
+        let has_counters = !bindings.counters.is_empty();
+        let miscounts = has_counters && info.quirks().miscounts_injected_writes;
+        let limits = if miscounts { limits.without_injected_writes() } else { limits };
         let send_counter = bindings.counters.iter().find(|(_, events)| events.contains(Counted::SEND));
         let port = Self(Handle::new(PortInner {
             ep: fid.raw(),
@@ -375,7 +379,7 @@ impl<M: Threading> Port<M> {
             is_selective: bindings.is_selective,
             asks_for_completions,
             is_guarded: guard.is_some_and(|guard| guard.is_attached()),
-            has_counters: !bindings.counters.is_empty(),
+            has_counters,
             send_counter: send_counter.map(|(counter, _)| counter.0.fid.clone()),
             remains: Mutex::new(Some(Remains::new(&fid, [&transmit, &receive], member, bindings))),
             has_had_multi_receive: AtomicBool::new(false),

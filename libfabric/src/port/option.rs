@@ -195,6 +195,11 @@ pub(crate) struct Setting {
 }
 
 impl Setting {
+    /// The value, if this sets `option`.
+    pub(super) fn value_of<T: OptionValue>(&self, option: EndpointOption<T>) -> Option<T> {
+        (self.option.number == option.number).then(|| T::decode(self.value.to_ne_bytes()))
+    }
+
     /// # Safety
     /// `fid` is an open endpoint that is serialized, and is not enabled unless the option allows that.
     pub(crate) unsafe fn apply(&self, fid: *mut sys::fid) -> Result<()> {

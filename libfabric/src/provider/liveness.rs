@@ -33,11 +33,11 @@ pub(crate) struct Liveness {
 impl Liveness {
     pub(crate) fn new(make: MakeProbe, address: &[u8]) -> Option<Self> {
         let (probe, has_lived) = make(address)?;
-        Some(Self { has_lived: has_lived.into(), probe: Mutex::new(probe) })
+        Some(Self::with(probe, has_lived))
     }
 
-    pub(super) fn of_open_peer(probe: Box<dyn Probe>) -> Self {
-        Self { has_lived: true.into(), probe: Mutex::new(probe) }
+    pub(super) fn with(probe: Box<dyn Probe>, has_lived: bool) -> Self {
+        Self { has_lived: has_lived.into(), probe: Mutex::new(probe) }
     }
 
     pub(crate) fn note_contact(&self) {

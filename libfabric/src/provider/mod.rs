@@ -56,7 +56,10 @@ impl Identity<'_> {
 
 /// Runs `initialise`, which may initialise libfabric, with the variables that keep providers off their faulty paths.
 pub(crate) fn with_parameters<R>(initialise: impl FnOnce() -> R) -> R {
-    let _added = (!parameters::is_initialised()).then(|| parameters::add(tcp::parameters(version())));
+    let _added = (!parameters::is_initialised()).then(|| {
+        std::mem::forget(parameters::add(efa::lasting_parameters()));
+        parameters::add([tcp::parameters(version()), efa::parameters(version())].concat())
+    });
     tcp::note_parameters();
     initialise()
 }

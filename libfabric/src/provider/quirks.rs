@@ -36,9 +36,10 @@ pub(crate) struct Quirks {
     pub(crate) needs_live_peers: bool,
     /// An endpoint is a file of its name, and from 2.x enabling one crashes if that cannot be made.
     pub(crate) names_files: bool,
-    /// It has an shm endpoint behind each of its own, and so shares many of the faults of that. Unless it also
-    /// `lends_mappings`, that carries no traffic, but is still given each neighbour's name.
+    /// It has an shm endpoint behind each of its own, for its neighbours; see `efa::shm_vector`.
     pub(crate) borrows_shm: bool,
+    /// It still transmits through that to a neighbour that does.
+    pub(crate) transmits_to_foreign_shm: bool,
     /// An endpoint crashes on a long reply from a peer whose mapping it was lent, if it spoke first.
     pub(crate) mislocates_neighbours: bool,
     /// `fi_av_insert` takes the characters of a string address, where the manual has a pointer to them.
@@ -51,6 +52,8 @@ pub(crate) struct Quirks {
     // Lost peers.
     /// It does not always say that a peer has gone, so this is asked; see `engine::patrol`.
     pub(crate) probe: Option<super::liveness::MakeProbe>,
+    /// The same, where only its device can ask; see `efa::probe`.
+    pub(crate) is_probed_by_device: bool,
     /// Only a completion may show that a peer on another host has been alive.
     pub(crate) learns_of_peers_by_contact: bool,
     /// It says `FI_ENOENT`, not `FI_EAGAIN`, while nothing listens at a peer's address.
@@ -69,6 +72,10 @@ pub(crate) struct Quirks {
     pub(crate) needs_event_queue: bool,
     /// An endpoint whose queues were read before it was enabled never receives; see `port::priming`.
     pub(crate) primes_queues_once: bool,
+    /// An endpoint's device refuses every packet until its first poll.
+    pub(crate) receives_once_polled: bool,
+    /// Its counters can miss an injected write.
+    pub(crate) miscounts_injected_writes: bool,
     /// It reports reads, writes or atomics on the queue of receives.
     pub(crate) reports_on_receive_queue: bool,
     /// Its counters miss remote accesses that carry no immediate data.
@@ -79,6 +86,8 @@ pub(crate) struct Quirks {
     pub(crate) injects_at_once: bool,
     /// A message longer than its buffer hangs it, breaks later messages, or is cut without notice.
     pub(crate) mishandles_truncation: bool,
+    /// Though it needs registered buffers, it takes the sink as it is, and registers what a message fills of that.
+    pub(crate) registers_sink_itself: bool,
     /// It says `FI_ENOMEM` when its receive queue is full.
     pub(crate) full_is_out_of_memory: bool,
     /// It takes any number of transmits, whatever the size of its queue.
@@ -141,6 +150,10 @@ pub(crate) struct Quirks {
     pub(crate) errors_precede_release: bool,
     /// Its own codes for a peer that cannot be reached, which some versions report as `FI_EIO`.
     pub(crate) unreachable_codes: &'static [i32],
+    /// Its own code for a key or a range that the target's device refused.
+    pub(crate) refusal_code: Option<i32>,
+    /// A message that came early has its immediate data, but not the flag that says so.
+    pub(crate) unflags_early_data: bool,
     /// The usual reason why a peer cannot be reached.
     pub(crate) unreachable_hint: Option<&'static str>,
     /// Its collectives are libfabric's own, made of tagged messages; see `engine::collective`.
@@ -193,7 +206,8 @@ pub(crate) struct Quirks {
     pub(crate) discards_into_sender: bool,
     /// Endpoints of one process use each other's mappings; see `neighbours`.
     pub(crate) lends_mappings: bool,
-    /// Where it emulates remote access, a peer's transfer that meets a closed region crashes the target.
+    /// Where it emulates remote access, a peer's transfer that meets a closed region crashes the target; see
+    /// `efa::key_map`.
     pub(crate) cannot_close_reachable_regions: bool,
     /// A peer's transfer of more than so many bytes can go in steps, each of which reads the region's record.
     pub(crate) uses_closed_regions_above: Option<usize>,
@@ -207,6 +221,8 @@ pub(crate) struct Quirks {
     pub(crate) cannot_close_on_request: bool,
     /// Closing in the middle of a tagged message that no receive awaits makes the peer free its record twice.
     pub(crate) cannot_close_on_long_tagged_send: bool,
+    /// Closing reads the inner endpoint that it has just freed; see `efa::inner_endpoint`.
+    pub(crate) reads_freed_endpoint: bool,
     /// Closing also hangs on the greeting that a refused transmit sent.
     pub(crate) closes_after_every_packet: bool,
     /// With a message claimed, and neither received nor discarded, closing crashes.

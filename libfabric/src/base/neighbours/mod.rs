@@ -4,15 +4,10 @@
 //! is *parked* instead, and closed once nothing can progress any endpoint of its circle. A circle is a set of address
 //! vectors, linked by holding the names of each other's endpoints.
 
-mod borrowed;
-
-pub(crate) use borrowed::Borrowed;
-
 use super::{
     error::{Error, Result},
     fid::Fid,
     process::{self, PerProcess, Process},
-    quarantine::Reach,
     shm_file::{self, file_of},
 };
 use parking_lot::Mutex;
@@ -47,10 +42,6 @@ struct Registry {
     parked: Vec<Parked>,
     /// The files of fixed names that endpoints have had. The provider gives out their first mappings for ever.
     spent: HashSet<Name>,
-    /// Every endpoint that has used shm for its neighbours, closed ones too, for the same reason.
-    borrowers: HashMap<Name, Borrowed>,
-    /// Those of the endpoints that `must_stay_mapped`.
-    leaked_files: Vec<Name>,
 }
 
 struct Vector {
@@ -67,11 +58,6 @@ struct Parked {
 #[derive(Clone)]
 pub(crate) struct Member {
     pub(crate) name: Name,
-    /// Otherwise the name is of a provider that may use shm for its neighbours.
-    pub(crate) is_file: bool,
-    pub(crate) borrowed: Option<Borrowed>,
-    /// Otherwise neighbours use its mapping only as they insert it, so it is never parked.
-    pub(crate) lends_mapping: bool,
     pub(crate) vector: u64,
     /// The queues and counters whose reads progress it.
     pub(crate) drivers: Vec<Weak<Tether>>,
@@ -138,21 +124,15 @@ pub(crate) fn check_source(source: &[u8]) -> Result<()> {
 pub(crate) fn add_endpoint(member: &Member) -> Result<()> {
     let mut registry = REGISTRY.get()?.lock();
     registry.endpoints.insert(member.name.clone(), member.vector);
-    if member.is_file && shm_file::is_fixed(&member.name) {
+    if shm_file::is_fixed(&member.name) {
         registry.spent.insert(file_of(&member.name).into());
     }
-    registry.borrowers.extend(member.borrowed.clone().map(|borrowed| (member.name.clone(), borrowed)));
     Ok(())
 }
 
 /// Runs `insert`, which puts `name` into a vector, while no neighbour is closing. It is told whether the provider
 /// has that endpoint's mapping: its own, or one inherited by `fork`.
-pub(crate) fn inserting<R>(
-    vector: u64,
-    name: &[u8],
-    borrows_shm: bool,
-    insert: impl FnOnce(bool) -> Result<R>,
-) -> Result<R> {
+pub(crate) fn inserting<R>(vector: u64, name: &[u8], insert: impl FnOnce(bool) -> Result<R>) -> Result<R> {
     let _call = Process::current()?.control_call_or_pause()?;
     let mut registry = REGISTRY.get()?.lock();
     // The provider ignores the scheme, so it would lend its mapping to a vector that is not known to hold it.
@@ -163,12 +143,8 @@ pub(crate) fn inserting<R>(
     if !registry.endpoints.contains_key(name) {
         registry.check_unspent(name)?;
     }
-    let check_borrower = || if borrows_shm { registry.check_borrower(vector, name) } else { Ok(()) };
-    check_borrower()?;
     let is_inherited = process::ancestors().any(|id| name.starts_with(format!("fi_shm://{id}:").as_bytes()));
     let result = insert(is_inherited || registry.endpoints.contains_key(name))?;
-    // Another process's endpoint may have closed meanwhile.
-    check_borrower()?;
     if let Some(vector) = registry.vectors.get_mut(&vector) {
         vector.holds.insert(name.into());
     }
@@ -181,7 +157,7 @@ pub(crate) fn close_or_park(fid: &Arc<Fid>, member: &Member) -> Result<bool> {
     let is_known = registry.vectors.values().any(|vector| vector.holds.contains(&member.name));
     let own = registry.vectors.get(&member.vector);
     let knows_others = own.is_some_and(|own| own.holds.iter().any(|name| registry.endpoints.contains_key(name)));
-    if member.lends_mapping && (is_known || knows_others) {
+    if is_known || knows_others {
         registry.parked.push(Parked { fid: fid.clone(), member: member.clone() });
         return Ok(false);
     }
@@ -201,15 +177,7 @@ fn sweep() {
     if !due.iter().filter_map(|parked| parked.member.final_poll.as_ref()).all(|poll| poll()) {
         return std::mem::forget(due);
     }
-    let (leaked, due): (Vec<_>, Vec<_>) = due.into_iter().partition(|parked| registry.must_stay_mapped(&parked.member));
     let mut kept = Vec::new();
-    for Parked { fid, member } in leaked {
-        // Nothing will progress it again, so it is as good as closed, and reaches no memory.
-        registry.endpoints.remove(&member.name);
-        registry.leaked_files.extend(member.borrowed.map(|borrowed| borrowed.file));
-        kept.push(fid.take_kept::<Reach>());
-        std::mem::forget(fid);
-    }
     for parked in &due {
         if let Ok(more) = parked.fid.close() {
             registry.endpoints.remove(&parked.member.name);
@@ -262,9 +230,9 @@ pub(crate) fn source_after_fork(source: &[u8]) -> Option<Vec<u8>> {
 /// At exit, removes the files of the endpoints that will never be closed.
 pub(crate) fn remove_files() {
     let Some(registry) = REGISTRY.get().ok().and_then(|lock| lock.try_lock_for(Duration::from_secs(1))) else { return };
-    let files = registry.endpoints.keys().map(|name| registry.borrowers.get(name).map_or(name, |own| &own.file));
-    files
-        .chain(&registry.leaked_files)
+    registry
+        .endpoints
+        .keys()
         .filter(|name| shm_file::is_endpoint(name))
         .filter_map(|name| shm_file::path_of(name))
         .for_each(|path| drop(std::fs::remove_file(path)));

@@ -70,7 +70,7 @@ unsafe fn core_of(mut fabric: *mut sys::fid_fabric) -> Option<*mut sys::fid_fabr
     unsafe {
         let as_fabric = |word: *mut c_void| {
             let fabric = word.cast::<sys::fid_fabric>();
-            (!word.is_null() && (*fabric).fid.fclass == sys::FI_CLASS_FABRIC as usize).then_some(fabric)
+            (!word.is_null() && (*fabric).fid.fclass == sys::FI_CLASS_FABRIC).then_some(fabric)
         };
         while let Some(wrapped) = as_fabric(*fabric.cast::<*mut c_void>().add(PUBLIC_WORDS)) {
             fabric = wrapped;

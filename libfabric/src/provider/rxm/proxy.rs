@@ -20,8 +20,7 @@ pub(super) struct Proxy {
 
 impl Proxy {
     pub(super) fn new(guard: &Guard, conn: *mut Conn) -> Box<Self> {
-        let fid =
-            sys::fid { fclass: sys::FI_CLASS_EP as usize, context: conn.cast(), ops: (&raw const OBJECT).cast_mut() };
+        let fid = sys::fid { fclass: sys::FI_CLASS_EP, context: conn.cast(), ops: (&raw const OBJECT).cast_mut() };
         let endpoint = sys::fid_ep {
             fid,
             ops: (&raw const ENDPOINT).cast_mut(),

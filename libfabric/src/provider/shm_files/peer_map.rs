@@ -112,7 +112,7 @@ impl PeerMap {
 
     /// Unlike its name, a peer's slot tells it from a later endpoint that has that name.
     pub(crate) fn liveness(self: &Arc<Self>, peer: fi_addr_t) -> Liveness {
-        Liveness::of_open_peer(Box::new(SlotProbe { map: self.clone(), slot: peer as usize }))
+        Liveness::with(Box::new(SlotProbe { map: self.clone(), slot: peer as usize }), true)
     }
 
     /// Finds the servers that have restarted under their names, to which small sends would otherwise seem to succeed.

@@ -1,0 +1,116 @@
+//! efa: AWS's device, as the fabrics `efa` and `efa-direct`.
+
+pub(crate) mod inner_endpoint;
+mod inspect;
+pub(crate) mod key_map;
+mod probe;
+mod queue_pair;
+pub(crate) mod shm_file;
+mod shm_vector;
+
+pub(crate) use probe::liveness;
+pub(crate) use shm_vector::{ShmVector, check_is_no_neighbour, check_needs_no_shm};
+
+use super::{Identity, Quirks, parameters::Parameter};
+use crate::base::{
+    environment, fork, verbs,
+    version::{Version, api_version},
+};
+use libfabric_sys as sys;
+
+/// None is set on a machine without EFA.
+pub(super) fn parameters(version: Version) -> Vec<Parameter> {
+    // `efa_rdm_ep_create_pke_pool` avoids huge pages, which fork support cannot cover, only if a variable asked for that
+    // support. From 1.19; test `efa::fork::handlers`.
+    let is_needed = version >= Version::new(1, 19) && fork::is_left_to_library();
+    Vec::from_iter(is_needed.then_some(("FI_EFA_USE_HUGE_PAGE", "0")))
+}
+
+/// Those that it reads again for each query and each endpoint.
+pub(super) fn lasting_parameters() -> Vec<Parameter> {
+    // Only the device can refuse a read or a write, and `efa_rdm_get_use_device_rdma` leaves it unused for older
+    // interfaces. Test `efa::regions`.
+    let has_rdma = |devices: &[verbs::Device]| !devices.is_empty() && devices.iter().all(|device| device.rdma.read);
+    let is_needed = api_version() < Version::new(1, 18) && has_rdma(verbs::efa_devices());
+    Vec::from_iter(is_needed.then_some(("FI_EFA_USE_DEVICE_RDMA", "1")))
+}
+
+pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
+    let is_direct = provider.fabric == "efa-direct";
+    quirks.second_choice = is_direct;
+    quirks.is_undone_by_a_miss = provider.before(1, 18);
+    quirks.has_progress_thread = false;
+    quirks.unifies_control_progress = provider.since(2, 0);
+    quirks.handles_fork = true;
+    quirks.takes_signals = true;
+    quirks.needs_event_queue = true;
+    quirks.primes_queues_once = provider.since(1, 22) && provider.before(2, 0);
+    quirks.strands_batches = true;
+    quirks.has_no_data_on_atomics = true;
+    quirks.ignores_default_completion = true;
+    quirks.registers_badly = true;
+    // No such queue pair, an unresponsive peer, one that does not know us, and no route.
+    quirks.unreachable_codes = &[9, 13, 14, 15];
+    // `to_fi_errno` makes it `FI_EINVAL`, and 1.17 `FI_EIO`. Test `efa::regions`.
+    quirks.refusal_code = Some(7);
+    quirks.unreachable_hint =
+        Some("on EFA, the usual cause is a security group that does not allow all traffic to and from itself");
+    quirks.cannot_close_on_claim = provider.since(1, 22);
+    // `efa_ep_base_ops` has no `cancel`, in 1.17 to 2.6. Test: `a_receive_that_ends_swallows_nothing`.
+    quirks.cannot_cancel = is_direct;
+    quirks.cannot_cancel_datagrams = true;
+    if is_direct {
+        return;
+    }
+    describe_shm(quirks, provider);
+    quirks.assumes_rdma_of_newer_parts = provider.since(1, 18);
+    quirks.has_no_descriptor = true;
+    // A message that the receiver fetches by RDMA ends neither side if it is longer than its buffer:
+    // `efa_rdm_ope_prepare_to_post_read` gives up, and tells the sender nothing. Every version; test `efa::truncation`.
+    quirks.mishandles_truncation = true;
+    quirks.registers_sink_itself = true;
+    quirks.errors_precede_release = true;
+    // Only a packet to a peer can fail, so what waits for one from it waits for ever. Every version; test
+    // `efa::lost_peers`.
+    quirks.is_probed_by_device = true;
+    // `rxr_msg_handle_unexp_match` overwrites the flags. In 1.17; test `efa::guards::completions`.
+    quirks.unflags_early_data = provider.before(1, 22);
+    // `efa_rdm_pke_handle_rma_completion` counts nothing that has no completion. In 2.6; test
+    // `efa::guards::completions`.
+    quirks.miscounts_injected_writes = provider.since(2, 0);
+    // `rxr_ep_progress_post_internal_rx_pkts` posts the first buffers, and until then a peer cannot close, as it has a
+    // handshake to deliver. In 1.17, and 1.22 is primed; test `efa::guards::teardown`.
+    quirks.receives_once_polled = provider.before(2, 6);
+    // `rxr_ep_release_device_cq` runs after the close of `rdm_ep`. In 1.17; test `efa::guards::teardown`.
+    quirks.reads_freed_endpoint = provider.before(1, 18);
+    // `efa_rdm_rma_verified_copy_iov` crashes on a key that it does not know; see `key_map`. Every version; test
+    // `efa::regions`.
+    quirks.cannot_close_reachable_regions = true;
+    if provider.before(2, 6) {
+        quirks.closes_after_every_packet = true;
+        quirks.cannot_close_on_transmit = true;
+        quirks.cannot_close_on_inject = true;
+        quirks.cannot_close_on_receive |= provider.since(1, 22);
+    }
+}
+
+/// What is left of shm's faults once it only carries the traffic of neighbours that do not use this library.
+fn describe_shm(quirks: &mut Quirks, provider: Identity<'_>) {
+    let has_shm = environment::efa_uses_shm();
+    // `efa_conn_rdm_init` gives every neighbour to shm, on 1.17 even with shm off; see `shm_vector`. Every version;
+    // test `efa::neighbours`.
+    quirks.borrows_shm = has_shm || provider.before(1, 18);
+    quirks.cannot_close_on_receive = has_shm;
+    if has_shm && provider.version < shm_vector::SEPARATE_PROTOCOLS {
+        quirks.transmits_to_foreign_shm = true;
+        quirks.longest_atomic = Some(4096);
+        quirks.breaks_on_delivered_atomics = true;
+    }
+}
+
+/// For a provider that `unflags_early_data`. The data of a message that has none is 0.
+pub(crate) fn flag_data(entry: &mut sys::fi_cq_data_entry) {
+    if entry.flags & sys::FI_RECV != 0 && entry.data != 0 {
+        entry.flags |= sys::FI_REMOTE_CQ_DATA;
+    }
+}
