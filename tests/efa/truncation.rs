@@ -42,13 +42,7 @@ fn is_truncated_and_spoils_nothing(info: &Info, lengths: &[usize]) -> TestResult
             let incoming = pair.b.recv(vec![0u8; room]).post()?;
             let outgoing = early.map_or_else(send, Ok)?;
             assert_fails(incoming.wait_timeout(LONG), ErrorKind::Truncated, &format!("the buffer has {room} bytes"));
-            match outgoing.wait_timeout(LONG) {
-                // There the device refuses it, and tells the sender.
-                refused if info.fabric_name() == "efa-direct" => {
-                    assert_eq!(refused.err().and_then(|failed| failed.error().code()), Some(libc::EMSGSIZE))
-                }
-                sent => drop(sent?),
-            }
+            outgoing.wait_timeout(LONG)?;
             greet(&pair)?;
         }
     }

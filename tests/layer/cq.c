@@ -79,6 +79,10 @@ static void admit(struct object *cq, struct entry entry)
 {
     const uint64_t write_with_data = FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA;
     struct completions *writes = &cq->cq.writes_without_receive;
+    if (is_for_tcp_alone(entry.context)) {
+        append(&cq->cq.ready, entry);
+        return;
+    }
     if (cq->emulated.mode & FI_RX_CQ_DATA && !entry.error &&
         (entry.flags & write_with_data) == write_with_data) {
         append(writes, entry);

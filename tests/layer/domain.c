@@ -80,6 +80,8 @@ static int open_shared_transmit(struct fid_domain *domain, struct fi_tx_attr *at
 static int open_shared_receive(struct fid_domain *domain, struct fi_rx_attr *attr,
                                struct fid_ep **srx, void *context)
 {
+    if (is_for_tcp_alone(context))
+        return PROVIDER(domain, ops, srx_ctx, attr, srx, context);
     int result = FORWARD(fi_srx_context, domain, ops, srx_ctx, attr, srx, context);
     if (result == 0)
         endpoint_wrap(srx, domain, NULL, attr);

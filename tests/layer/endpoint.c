@@ -10,6 +10,8 @@ enum { FIRST_SIZE_OPTION = 12, LAST_SIZE_OPTION = 15 };
 
 static ssize_t cancel(struct fid *fid, void *context)
 {
+    if (is_for_tcp_alone(context))
+        return REAL((struct fid_ep *)fid)->ops->cancel(REAL(fid), context);
     ssize_t result = FORWARD_FID(fi_cancel, fid, ops, cancel, context);
     if (result == 0)
         pending_note_cancel(object_of(fid), context);

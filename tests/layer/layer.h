@@ -95,13 +95,17 @@ TAILQ_HEAD(completions, completion);
 struct object {
     union {
         struct fid fid;
+        /* These two have the provider's object where libfabric's own hooks do. */
         struct {
             struct fid_fabric fabric;
-            struct fid_fabric *wrapped_fabric; /* where libfabric's own hooks have it */
+            struct fid_fabric *wrapped_fabric;
+        };
+        struct {
+            struct fid_cq cq;
+            struct fid *wrapped_cq;
         };
         struct fid_domain domain;
         struct fid_av av;
-        struct fid_cq cq;
         struct fid_cntr cntr;
         struct fid_eq eq;
         struct fid_mr mr;
@@ -183,6 +187,12 @@ bool chance(long percent, uint64_t occasion);
     })
 #define GUARD(function, face, expression)                                                          \
     GUARD_ALL(function, &(struct fid *){(struct fid *)(face)}, 1, expression)
+
+/* The library marks so the calls by which it keeps tcp's early messages. No hardware gets them. */
+static inline bool is_for_tcp_alone(const void *context)
+{
+    return ((uintptr_t)context & (1ULL << 63 | 1)) == 1ULL << 63;
+}
 
 /* The provider's object behind a stand-in, with the same type. */
 #define REAL(face) ((__typeof__(face))object_of(face)->real)

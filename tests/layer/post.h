@@ -52,8 +52,11 @@ ssize_t post_finish(struct post *post, ssize_t result);
 
 /* Checks `post` and, only then, evaluates the arguments and calls the provider. */
 #define SUBMIT(table, member, ...)                                                                 \
-    GUARD(post.function, post.ep,                                                                  \
-          post_prepare(&post) ?: post_finish(&post, PROVIDER(post.ep, table, member, __VA_ARGS__)))
+    (is_for_tcp_alone(post.context)                                                                \
+         ? PROVIDER(post.ep, table, member, __VA_ARGS__)                                           \
+         : GUARD(post.function, post.ep,                                                           \
+                 post_prepare(&post)                                                               \
+                     ?: post_finish(&post, PROVIDER(post.ep, table, member, __VA_ARGS__))))
 
 /* A provider ends a batch when a call fails, but it never learns of the failures made here. */
 #define PASSED(flags) ((flags) & ~FI_MORE)

@@ -191,7 +191,7 @@ fn a_buffer_that_comes_back_is_not_filled_by_another_endpoint() {
 }
 
 #[test]
-fn a_long_message_can_be_received_after_its_sender_was_dropped() {
+fn a_long_message_whose_sender_was_dropped_fails_its_receive() {
     for caps in [Caps::MSG, Caps::MSG | Caps::SOURCE] {
         on(&["tcp;ofi_rxm"], caps, |info| {
             let Pair { domain, a, b, to_b, .. } = acquainted::<Shared>(info)?;
@@ -199,7 +199,7 @@ fn a_long_message_can_be_received_after_its_sender_was_dropped() {
             assert!(!a.send(to_b, drops.watch(pattern(1 << 20, 1))).post()?.done_within(SHORT));
             drop(a);
             b.receive_queue().wait_event(SHORT).unwrap_err();
-            assert!(b.recv(vec![0u8; 1 << 20]).post()?.wait_timeout(LONG)?.message() == pattern(1 << 20, 1));
+            assert_fails(b.recv(vec![0u8; 1 << 20]).post()?.wait_timeout(LONG), Unreachable, "connection broke");
             poll_until(&domain, || drops.count() == 1);
             Ok(())
         });

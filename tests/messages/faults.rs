@@ -29,7 +29,7 @@ fn every_object_is_closed_whatever_the_order_or_the_failure() {
 }
 
 fn an_endpoint_that_will_not_close_keeps_its_buffers(layer: Layer) -> TestResult {
-    let (endpoint, drops) = (Endpoint::open(&Domain::open(&udp()?)?)?, Drops::default());
+    let (endpoint, drops) = (Endpoint::open(&Domain::open(&info("sockets", Caps::MSG))?)?, Drops::default());
     let pending = endpoint.recv(drops.watch(vec![0; 8])).post()?;
     layer.set("fail.fi_close", sys::FI_EBUSY.into());
     drop(endpoint);

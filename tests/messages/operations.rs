@@ -116,12 +116,11 @@ fn a_send_under_way_keeps_its_buffer_past_a_cancel_and_a_deadline() {
 }
 
 #[test]
-fn a_receive_that_cannot_be_cancelled_keeps_its_buffer_until_a_message_comes() -> TestResult {
-    let (Pair { domain, a, b, to_b, .. }, drops) = (Pair::open(&udp()?)?, Drops::default());
-    let failed = b.recv(drops.watch(vec![0; 8])).post()?.wait_timeout(SHORT).unwrap_err();
-    assert_eq!((failed.kind(), failed.into_buffer().is_none(), drops.count()), (TimedOut, true, 0));
-    a.send(to_b, b"late").wait()?;
-    poll_until(&domain, || drops.count() == 1);
+fn a_receive_that_the_provider_cannot_cancel_gives_its_buffer_back() -> TestResult {
+    let Pair { a, b, to_b, .. } = Pair::open(&udp()?)?;
+    let failed = b.recv(vec![0u8; 8]).post()?.wait_timeout(SHORT).unwrap_err();
+    assert_eq!((failed.kind(), failed.into_buffer()), (TimedOut, Some(vec![0; 8])));
+    assert_delivers(&a, to_b, &b);
     Ok(())
 }
 

@@ -78,11 +78,11 @@ fn forgetting_an_operation_does_not_get_it_past_its_scope() {
 }
 
 #[test]
-fn a_receive_that_cannot_be_cancelled_costs_its_endpoint() -> TestResult {
-    let (Pair { b, to_a, .. }, mut lent) = (Pair::open(&udp()?)?, [0u8; 16]);
+fn a_receive_that_the_provider_cannot_cancel_ends_with_its_scope() -> TestResult {
+    let (Pair { a, b, to_b, .. }, mut lent) = (Pair::open(&udp()?)?, [0u8; 16]);
     scope(|s| b.recv(&mut lent).post_in(s).map(drop))?;
-    assert_fails(b.send(to_a, b"x").wait(), ErrorKind::Closed, "");
-    assert_fails(b.address(), ErrorKind::Closed, "");
+    assert_delivers(&a, to_b, &b);
+    assert_eq!(lent, [0; 16]);
     Ok(())
 }
 

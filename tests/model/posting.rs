@@ -6,10 +6,7 @@ use crate::{
     world::World,
 };
 use libfabric::*;
-use std::{
-    panic::{self, AssertUnwindSafe},
-    time::Duration,
-};
+use std::panic::{self, AssertUnwindSafe};
 use support::LONG;
 
 /// Finishes a builder in one of the two ways that do not block.

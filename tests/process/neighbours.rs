@@ -59,7 +59,7 @@ fn an_endpoint_whose_file_cannot_be_made_is_refused() {
         // SAFETY: the limit is a whole structure.
         assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: 64, rlim_max: 64 }) }, 0);
         let _all: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).take(64).collect();
-        assert_contains(Endpoint::open(&domain).unwrap_err(), "cannot make a file in /dev/shm");
+        assert_fails(Endpoint::open(&domain), ErrorKind::Exhausted, "Too many open files");
         Ok(())
     });
 }

@@ -16,7 +16,11 @@ fn work(provider: &str) -> Result<()> {
     for len in [8, 4000, 60_000] {
         let incoming = b.recv(vec![0u8; len]).tag(1).post()?;
         a.send(to_b, pattern(len, 1)).tag(1).post()?.wait_timeout(PROMISED)?;
-        assert!(incoming.wait_timeout(PROMISED)?.message() == pattern(len, 1));
+        let received = incoming.wait_timeout(PROMISED).map_err(|failed| match b.receive_queue().try_event() {
+            Some(Event::Error(cause)) => cause,
+            _ => failed.into(),
+        });
+        assert!(received?.message() == pattern(len, 1));
     }
     Ok(())
 }
@@ -36,7 +40,6 @@ fn raise_until_enough(
         println!("{resource:?} {limit}: {result:?}");
         match result {
             Ok(()) => return Ok(count),
-            Err(_) if std::env::var_os("SURVEY").is_some() => {}
             failure => assert_fails(failure, ErrorKind::Exhausted, named),
         }
     }

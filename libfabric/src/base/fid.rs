@@ -74,7 +74,9 @@ impl Fid {
         let process = Process::current()?;
         let _call = process.control_call_or_pause()?;
         let mut raw = ptr::null_mut();
-        check(call, with_locks(&locks, locking, || open(&mut raw)))?;
+        let opened = check(call, with_locks(&locks, locking, || open(&mut raw)));
+        // Registration has limits of its own.
+        opened.map_err(|error| if call.starts_with("fi_mr") { error } else { super::shortage::explain(error) })?;
         let raw = NonNull::new(raw.cast()).ok_or_else(|| Error::from_code(call, libc::EIO))?;
         let (closed, kept, dependents, attendant) = Default::default();
         Ok(Self { raw, process, locks, locking, closed, kept, dependents, attendant })

@@ -16,6 +16,7 @@ pub(crate) mod pages;
 pub(crate) mod process;
 pub(crate) mod quarantine;
 pub(crate) mod shm_file;
+pub(crate) mod shortage;
 pub(crate) mod signals;
 pub(crate) mod threading;
 pub(crate) mod verbs;

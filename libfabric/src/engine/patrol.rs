@@ -12,16 +12,22 @@ use crate::{
     base::{
         error::{Error, ErrorKind},
         hash::IntMap,
+        shortage,
     },
+    discovery::EndpointType,
     provider::Presence,
 };
 use libfabric_sys::{FI_ADDR_UNSPEC, fi_addr_t};
+
+/// Providers only stall when they cannot connect or grow a pool. A shortage is sought after so many patrols, about 2 s.
+const PATROLS_BEFORE_SHORTAGE: u32 = 10;
 
 /// A peer that an operation was waiting for at the last patrol.
 pub(super) struct Suspect {
     witness: Token,
     /// The peer was absent then. It gets until the next patrol for what it had sent to arrive.
     is_absent: bool,
+    patrols: u32,
 }
 
 impl State {
@@ -57,7 +63,8 @@ impl State {
         let mut lanes: Vec<IntMap<Vec<Token>>> = self.lanes.iter().map(|_| IntMap::default()).collect();
         for slot in self.slots.iter().filter(|slot| is_waiting(slot.phase) && !slot.marks.contains(Marks::WHOLE)) {
             let has_trigger = slot.extra.as_ref().is_some_and(|extra| extra.trigger.is_some());
-            if let Some(peer) = slot.peer().filter(|_| !has_trigger) {
+            if !has_trigger {
+                let peer = slot.peer().unwrap_or(FI_ADDR_UNSPEC);
                 lanes[slot.lane as usize].entry(peer).or_default().push(slot.token);
             }
         }
@@ -75,12 +82,16 @@ impl State {
         for (peer, tokens) in waiting {
             let standing = former.remove(&peer).filter(|suspect| is_waiting(self.phase(suspect.witness)));
             let Some(mut suspect) = standing else {
-                self.lane(lane).suspects.insert(peer, Suspect { witness: tokens[0], is_absent: false });
+                self.lane(lane).suspects.insert(peer, Suspect { witness: tokens[0], is_absent: false, patrols: 0 });
                 continue;
             };
             let presence = self.lane(lane).liveness(peer).map_or(Presence::Unknown, |peer| peer.presence());
             if presence == Presence::Absent && suspect.is_absent {
                 self.give_up_on(lane, peer, &tokens);
+            }
+            suspect.patrols = suspect.patrols.saturating_add(1);
+            if suspect.patrols == PATROLS_BEFORE_SHORTAGE {
+                self.report_shortage(lane, &tokens);
             }
             if presence != Presence::Unknown {
                 suspect.is_absent = presence == Presence::Absent;
@@ -127,6 +138,25 @@ impl State {
                 _ => {}
             }
         }
+    }
+
+    /// Fails what a shortage may be holding up. A posted receive may only be idle, so its queue gets the error instead.
+    fn report_shortage(&mut self, lane: u32, tokens: &[Token]) {
+        let info = &self.lane(lane).setup.info;
+        let makes_connections = info.address_format().is_ip() && info.endpoint_type() == EndpointType::Rdm;
+        let Some(error) = shortage::behind_stall(makes_connections) else { return };
+        for &token in tokens {
+            match self.phase(token) {
+                Phase::Queued => self.fail_queued(token, &error),
+                Phase::Submitted if !self.is_receive(token) => {
+                    self.settle(token.index(), Phase::Ended, Some(error.clone()));
+                }
+                _ => {}
+            }
+        }
+        self.defer(Deferred::Warn(error.to_string()));
+        self.events.push_once(error);
+        self.wake_sleepers();
     }
 
     /// The error of an operation that is marked as lost.

@@ -301,6 +301,10 @@ impl State {
         };
         let code = match (&lane.setup.transfers, &lane.setup.repairs) {
             // SAFETY: the endpoint is open and serialized.
+            (_, Some(repairs)) if request.verb.is_atomic() && request.verb.fills() => unsafe {
+                repairs.around_fetch(lane.socket_address(request.peer), call)
+            },
+            // SAFETY: the endpoint is open and serialized.
             (_, Some(repairs)) if !request.verb.is_receive() => unsafe {
                 repairs.around_transmit(lane.socket_address(request.peer), call)
             },

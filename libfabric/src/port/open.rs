@@ -18,7 +18,7 @@ use crate::{
         fid::{Fid, Locking},
         neighbours::{self, Confinement, Member},
         process::Process,
-        signals,
+        shortage, signals,
         threading::{Handle, Threading, clone_handle, contain},
     },
     completion::{CompletionQueue, Counted, Counter},
@@ -202,7 +202,7 @@ impl<M: Threading> Bindings<M> {
             bind(&counter.0.fid, (*events - counted_here).bits())?;
         }
         // SAFETY: the caller's contract.
-        check("fi_enable", unsafe { sys::fi_enable(fid.raw()) })
+        check("fi_enable", unsafe { sys::fi_enable(fid.raw()) }).map_err(shortage::explain)
     }
 
     fn member(&self, domain: &Domain<M>, name: &Address, queues: &[CompletionQueue<M>; 2]) -> Option<Member> {
@@ -274,6 +274,7 @@ impl<M: Threading> Port<M> {
             ask_for_tails(false);
             let enable =
                 || bindings.enable(&fid, &info, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()));
+            let enable = || enable().inspect_err(|_| guard.iter().for_each(|guard| guard.note_failure_to_enable()));
             let shm = bindings.vector.as_ref().and_then(|vector| vector.0.shm.as_ref());
             let enable = || prohibitions.as_ref().map_or_else(enable, |own| own.around(&fid, &info, shm, enable));
             super::file::create(creation, &fid, &info, bindings.vector.as_ref(), enable)?;

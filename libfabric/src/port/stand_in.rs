@@ -66,7 +66,8 @@ impl<M: Threading> PortInner<M> {
             return Err(Error::unsupported("this operation would have the host copy an accelerator's memory"));
         }
         let lands = self.lands(verb, segments.byte_len());
-        if must_copy || (!is_on_device && (lands || leaves_no_room_for_sink || is_worth_copying)) {
+        let needs_spare_byte = self.needs_spare_byte(verb, segments.byte_len());
+        if must_copy || (!is_on_device && (lands || needs_spare_byte || leaves_no_room_for_sink || is_worth_copying)) {
             // SAFETY: the caller's contract, and no segment is on a device.
             return Ok((unsafe { self.copy_through(spec, shape, segments, extra) }?, Vec::new()));
         }
@@ -99,6 +100,13 @@ impl<M: Threading> PortInner<M> {
     fn lands(&self, verb: Verb, len: usize) -> bool {
         let limits = self.limits.of_verb(verb);
         verb.is_receive() && self.info.cannot_cancel() && limits.prefix + len.min(limits.longest) <= LONGEST_COPY
+    }
+
+    /// Whether this is a receive with no room and no sink. rxm would read nothing of a long message, and then wait for
+    /// that read to end (`rxm_rndv_xfer`). Test: `rxm::a_long_message_is_truncated_where_buffers_must_be_registered`.
+    pub(super) fn needs_spare_byte(&self, verb: Verb, len: usize) -> bool {
+        let has_no_room = verb.is_receive() && len == 0 && self.sink.iov_len == 0;
+        has_no_room && self.info.quirks().mishandles_truncation && !self.info.cannot_cancel()
     }
 
     /// Where a delivered atomic would do harm, makes it one that fetches, and says so. Its results are not wanted.
@@ -154,7 +162,7 @@ impl<M: Threading> PortInner<M> {
             Verb::FetchAtomic => (2 * section(len), section(len)),
             Verb::CompareAtomic => (3 * section(len), section(len)),
             _ if self.lands(verb, len) => (LONGEST_COPY, prefix),
-            _ => (prefix + len, prefix),
+            _ => (prefix + len.max(1), prefix),
         };
         let (memory, extra) = self.own_memory(self.side(verb), room, extra)?;
         // SAFETY: the segments are valid, and `memory` has `room` bytes that nothing else uses.

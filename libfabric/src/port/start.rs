@@ -86,6 +86,7 @@ impl<M: Threading> PortInner<M> {
         // SAFETY: `start`'s contract.
         let (below, descriptor) = match unsafe { segments.first.registration() } {
             None => (limits.short_host_below, ptr::null_mut()),
+            Some(_) if verb.is_receive() && len == 0 => return Err(0),
             Some(own) if own.plain_scope == self.scope => (limits.short_registered_below, own.descriptor),
             Some(_) => return Err(0),
         };
@@ -313,6 +314,11 @@ impl<M: Threading> PortInner<M> {
         request.sinks &= !is_on_device && rest.len() + 1 < limits.pieces;
         if spec.verb.is_receive() {
             request.len = request.len.min(limits.longest.saturating_add(limits.prefix));
+        }
+        if !is_on_device && self.needs_spare_byte(spec.verb, segments.byte_len()) {
+            let vectors = &mut extra.get_or_insert_default().vectors;
+            vectors.local.push(iovec { iov_base: first.start.cast(), iov_len: first.len + 1 });
+            vectors.descriptors.push(first.descriptor);
         }
         let has_windows = matches!(shape, Some(Shape::Scattered(_) | Shape::Pages { .. }));
         if rest.is_empty() && !has_windows && (first.len <= limits.longest || !spec.verb.is_rma()) {

@@ -2,11 +2,12 @@
 //!
 //! Nothing outside this folder compares a provider's name.
 
+mod dlist;
 pub(crate) mod efa;
 pub(crate) mod half_requests;
 mod hardware;
+mod inspect;
 mod ip_probe;
-mod layout;
 mod liveness;
 mod parameters;
 pub(crate) mod places;

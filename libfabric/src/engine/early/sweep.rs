@@ -224,10 +224,11 @@ impl State {
         let domain = self.early(lane).domain;
         let mut attributes = sys::fi_rx_attr { op_flags: sys::FI_MULTI_RECV, ..Default::default() };
         let mut context = ptr::null_mut();
+        let mark = ptr::without_provenance_mut(new_context());
         // SAFETY: the domain outlives its open endpoint, and is either serialized by the queue's lock or safe for
         // threads. The receive has no buffer, and its context has no queue to report it to.
         unsafe {
-            if sys::fi_srx_context(domain, &mut attributes, &mut context, ptr::null_mut()) == 0 {
+            if sys::fi_srx_context(domain, &mut attributes, &mut context, mark) == 0 {
                 sys::fi_recv(context, ptr::null_mut(), 0, ptr::null_mut(), sys::FI_ADDR_UNSPEC, ptr::null_mut());
                 sys::fi_close(context.cast());
             }

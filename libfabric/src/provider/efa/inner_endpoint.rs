@@ -4,8 +4,8 @@
 //! the inner endpoint gets a `close` that leaves a copy of it in its place.
 #![allow(unsafe_code)]
 
-use super::inspect::{self, WORD};
 use crate::base::fid::Fid;
+use crate::provider::inspect::{self, WORD};
 use libfabric_sys as sys;
 use std::{cell::UnsafeCell, ffi::c_int, ptr, sync::Arc};
 
@@ -32,7 +32,9 @@ unsafe impl Sync for Guard {}
 /// # Safety
 /// `ep` is a reliable endpoint of efa, and no other thread is inside its domain.
 pub(crate) unsafe fn guard_close(ep: &Fid) {
-    let Some((field, inner)) = find_inner(ep.raw::<sys::fid>().expose_provenance()) else { return };
+    let Some((field, inner)) = find_inner(inspect::beneath_hooks(ep.raw::<sys::fid_ep>()).expose_provenance()) else {
+        return;
+    };
     let inner = ptr::with_exposed_provenance_mut::<sys::fid>(inner);
     // SAFETY: `find_inner` has seen an endpoint there, which is open as long as `ep`, and that keeps the guard.
     unsafe {
@@ -50,9 +52,7 @@ fn find_inner(outer: usize) -> Option<(usize, usize)> {
     let is_inner = |address| inspect::read::<[usize; 2]>(address) == Some([sys::FI_CLASS_EP, outer]);
     let mut words =
         (0..FURTHEST).map(|index| outer + index * WORD).map_while(|field| Some((field, inspect::read(field)?)));
-    let found = words.find(|&(_, word)| is_inner(word))?;
-    // Under `FI_HOOK`, `outer` is a wrapper, and this is what it wraps.
-    if found.0 == outer + size_of::<sys::fid_ep>() { find_inner(found.1) } else { Some(found) }
+    words.find(|&(_, word)| is_inner(word))
 }
 
 unsafe extern "C" fn close(inner: *mut sys::fid) -> c_int {

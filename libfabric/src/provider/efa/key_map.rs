@@ -6,12 +6,12 @@
 //! that of a decoy, and closes with that.
 #![allow(unsafe_code)]
 
-use super::inspect::{self, WORD};
 use crate::base::{
     error::Result,
     fid::{Fid, Locking},
     pages::{Mapping, page_size},
 };
+use crate::provider::inspect::{self, WORD};
 use libc::iovec;
 use libfabric_sys as sys;
 use std::{

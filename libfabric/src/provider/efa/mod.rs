@@ -1,7 +1,6 @@
 //! efa: AWS's device, as the fabrics `efa` and `efa-direct`.
 
 pub(crate) mod inner_endpoint;
-mod inspect;
 pub(crate) mod key_map;
 mod probe;
 mod queue_pair;

@@ -8,16 +8,14 @@
 //! vector. No call clears that pointer without also closing the whole domain's shm, so it is cleared here.
 #![allow(unsafe_code)]
 
-use super::{
-    inspect::{self, WORD},
-    shm_file,
-};
+use super::shm_file;
 use crate::base::{
     error::{Error, Result},
     fid::{Fid, Locking},
     verbs,
     version::{Version, version},
 };
+use crate::provider::inspect::{self, WORD};
 use libfabric_sys as sys;
 use std::{
     ffi::CString,
@@ -47,7 +45,9 @@ impl ShmVector {
     /// # Safety
     /// `vector` is a new efa vector of `domain`, whose context nothing else has had.
     pub(crate) unsafe fn detach(domain: &Arc<Fid>, vector: &Fid) -> Result<Option<Self>> {
-        let Some(field) = find_field(vector.raw::<sys::fid_av>().expose_provenance()) else { return Ok(None) };
+        let Some(field) = find_field(inspect::beneath_hooks(vector.raw::<sys::fid_av>()).expose_provenance()) else {
+            return Ok(None);
+        };
         // SAFETY: `find_field` saw the pointer to this vector's shm vector there, and nobody else has the vector yet.
         // With the pointer null, the provider neither uses nor closes the shm vector.
         let fid = unsafe {
@@ -134,20 +134,13 @@ unsafe fn pointer_at<'a>(field: usize) -> &'a AtomicPtr<sys::fid_av> {
 }
 
 /// Looks before `vector` for a pointer to another vector with the same context, which efa passes on to shm.
-fn find_field(mut vector: usize) -> Option<usize> {
+fn find_field(vector: usize) -> Option<usize> {
     // A `fid_av` is its class, its context and two tables of functions.
     let vector_at = |address: usize| {
         let [class, context, _, functions] = inspect::read::<[usize; 4]>(address)?;
         (class == sys::FI_CLASS_AV && functions != 0).then_some((context, functions))
     };
-    let (mut context, mut functions) = vector_at(vector)?;
-    // Under `FI_HOOK`, each wrapper is followed by a pointer to what it wraps, and is the context of that.
-    while let Some(inner) = inspect::read::<usize>(vector + size_of::<sys::fid_av>())
-        && let Some(found) = vector_at(inner).filter(|found| found.0 == vector)
-    {
-        vector = inner;
-        (context, functions) = found;
-    }
+    let (context, functions) = vector_at(vector)?;
     // Some versions keep the context only in the `util_av` that the `fid_av` begins.
     let has_context = |address| inspect::read::<[usize; 32]>(address).is_some_and(|words| words.contains(&context));
     let is_shm_vector = |address| vector_at(address).is_some_and(|found| found.1 != functions) && has_context(address);

@@ -1,6 +1,9 @@
 //! The structures of `rxd.h` and `udpx.h`, which are the same in 1.17, 1.22 and 2.6, and those of rxd's packets.
 
-use crate::provider::layout::{Link, WORD, are_empty_lists, copy_words};
+use crate::provider::{
+    dlist::{Link, are_empty_lists},
+    inspect::{self, WORD},
+};
 use libfabric_sys as sys;
 use nix::sys::socket::{SockaddrStorage, getsockname};
 use std::{mem::offset_of, os::fd::RawFd};
@@ -216,7 +219,7 @@ pub(super) fn locate(ep: *mut sys::fid_ep) -> Option<(*mut Endpoint, *mut Udp)> 
     const MOST_WORDS: usize = 512;
     let lists = offset_of!(Endpoint, early_messages) / WORD..offset_of!(Endpoint, peers) / WORD;
     let pools = [offset_of!(Endpoint, transmit_pool), offset_of!(Endpoint, receive_pool)];
-    let words = copy_words(ep.addr(), MOST_WORDS);
+    let words = inspect::words(ep.addr(), MOST_WORDS);
     let (at, own) = words.windows(lists.end).enumerate().find(|&(at, own)| {
         pools.iter().all(|pool| own[(pool + offset_of!(Pool, endpoint)) / WORD] == ep.addr())
             && are_empty_lists(&own[lists.clone()], ep.addr() + (at + lists.start) * WORD)
@@ -224,8 +227,8 @@ pub(super) fn locate(ep: *mut sys::fid_ep) -> Option<(*mut Endpoint, *mut Udp)> 
     })?;
 
     let udp = own[offset_of!(Endpoint, udp) / WORD] + at * WORD;
-    let [_, _, ring, socket] = copy_words(udp, 4)[..] else { return None };
-    let [size, mask, 0, posted] = copy_words(ring, 4)[..] else { return None };
+    let [_, _, ring, socket] = inspect::words(udp, 4)[..] else { return None };
+    let [size, mask, 0, posted] = inspect::words(ring, 4)[..] else { return None };
     let is_udp = size == mask.wrapping_add(1) && posted == own[offset_of!(Endpoint, receive_size) / WORD].min(size);
     let is_udp = is_udp && getsockname::<SockaddrStorage>(socket as RawFd).is_ok();
     is_udp.then(|| (ep.wrapping_byte_add(at * WORD).cast(), std::ptr::with_exposed_provenance_mut(udp)))

@@ -42,6 +42,7 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     // - `rxd_handle_op` never gets past an access that it refuses. Test: `a_refusal_is_an_error`.
     // - `rxd_progress_unexp_msg` mixes two messages. Test: `an_early_message_does_not_divert_a_long_one`.
     // - `rxd_progress_tx_list` lets sends overtake. Test: `messages_stay_in_order_around_reads`.
+    // - `rxd_tx_entry_init_atomic` leaves a fetch the count of segments of an earlier transfer. Test: `chaos`.
     // - `rxd_handle_rts` keeps the session of a peer that has restarted. Test: `a_restarted_peer_starts_afresh`.
     // - `rxd_peer_timeout` never ends a receive. Test: `a_message_that_is_cut_short_fails_its_receive`.
     quirks.needs_repairs = provider.core == "udp" && provider.before(2, 7);

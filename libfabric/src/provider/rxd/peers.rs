@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::mirror::{Endpoint, MOST_RETRIES, NOBODY, PEERS_PER_CHUNK, Peer, Transfer, kind};
-use crate::provider::layout::Link;
+use crate::provider::dlist::Link;
 use std::{ffi::c_void, mem::offset_of, ptr};
 
 /// The default of `FI_OFI_RXD_MAX_UNACKED`. The next packet each way brings the true value.

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use super::mirror::{EmptyWrite, Extended, Header, Packet, Peer, Transfer, kind};
-use crate::provider::layout::Link;
+use crate::provider::dlist::Link;
 use std::mem::offset_of;
 
 /// Among the flags of a completion: the peer refused the access. libfabric leaves this bit to providers.

@@ -6,13 +6,13 @@
 
 use super::{
     IGNORED_RTS,
-    mirror::{Endpoint, Packet, Peer, Transfer, kind, locate},
+    mirror::{EmptyWrite, Endpoint, Packet, Peer, Transfer, kind, locate},
     peers::Peers,
     sessions::{Sessions, Verdict},
 };
 use crate::{
     base::fid::Fid,
-    provider::{ip_probe::ip_address, layout::Link},
+    provider::{dlist::Link, ip_probe::ip_address},
 };
 use libfabric_sys as sys;
 use nix::sys::socket::{MsgFlags, SockaddrStorage, recvfrom, sendto};
@@ -112,6 +112,31 @@ impl Repairs {
         }
     }
 
+    /// Runs `post`, which gives the provider an atomic to `address` that fetches.
+    ///
+    /// # Safety
+    /// The endpoint is open and serialized.
+    pub(crate) unsafe fn around_fetch(&self, address: Option<SocketAddr>, post: impl FnOnce() -> isize) -> isize {
+        let peer = || address.and_then(|address| self.sessions.lock().peer_at(address));
+        // SAFETY: the caller's contract. A transfer that is not sent has its packet, which begins as an `EmptyWrite`.
+        unsafe {
+            // With the window closed it is only queued, so that its count of segments can be set first.
+            let window = peer().map(|peer| (peer, std::mem::take(&mut (*peer).transmit_window)));
+            let code = self.around_transmit(address, post);
+            if let Some(peer) = peer().filter(|_| code == 0)
+                && let Some(fetch) = Link::last::<Transfer>(&raw mut (*peer).transmits, offset_of!(Transfer, link))
+                && !(*fetch).unsent.is_null()
+            {
+                (*fetch).segments = 1;
+                (*(*(*fetch).unsent).header.cast::<EmptyWrite>()).segments = 1;
+            }
+            if let Some((peer, window)) = window {
+                (*peer).transmit_window = window;
+            }
+            code
+        }
+    }
+
     /// Runs `post`, which gives the provider a transmit to `address`.
     ///
     /// # Safety
@@ -119,14 +144,14 @@ impl Repairs {
     pub(crate) unsafe fn around_transmit(&self, address: Option<SocketAddr>, post: impl FnOnce() -> isize) -> isize {
         // SAFETY: the caller's contract; a peer that awaits an answer to its RTS has that packet.
         unsafe {
+            let mut window = None;
             if let Some(peer) = address.and_then(|address| self.sessions.lock().peer_at(address))
                 && let Some(last) = Link::last::<Transfer>(&raw mut (*peer).transmits, offset_of!(Transfer, link))
                 && (!(*last).unsent.is_null() || (*last).done < (*last).completion.len)
                 && (*peer).is_active
-                && (*peer).unacknowledged_count > 0
             {
-                // It would overtake one that waits behind a read. The next acknowledgement opens the window again.
-                (*peer).transmit_window = 0;
+                // It would overtake one that waits.
+                window = Some((peer, std::mem::take(&mut (*peer).transmit_window)));
             }
             let last_greeted = || Link::last::<Peer>(&raw mut (*self.endpoint).greeted_peers, 0);
             let (before, code) = (last_greeted(), post());
@@ -134,6 +159,9 @@ impl Repairs {
                 && let Some((rts, address)) = Link::last::<Packet>(&raw mut (*peer).unacknowledged, 0).zip(address)
             {
                 self.sessions.lock().record((*rts).peer, address);
+            }
+            if let Some((peer, window)) = window {
+                (*peer).transmit_window = window;
             }
             code
         }

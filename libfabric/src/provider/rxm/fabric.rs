@@ -9,7 +9,10 @@ use crate::{
         hash::IntMap,
         threading::contain,
     },
-    provider::table::{Table, Tables, call},
+    provider::{
+        inspect,
+        table::{Table, Tables, call},
+    },
 };
 use libfabric_sys as sys;
 use parking_lot::Mutex;
@@ -63,18 +66,15 @@ pub(crate) unsafe fn watch(fabric: &Fid) -> Result<()> {
 ///
 /// # Safety
 /// As `watch`, and no fabric closes meanwhile.
-unsafe fn core_of(mut fabric: *mut sys::fid_fabric) -> Option<*mut sys::fid_fabric> {
+unsafe fn core_of(fabric: *mut sys::fid_fabric) -> Option<*mut sys::fid_fabric> {
     const PUBLIC_WORDS: usize = size_of::<sys::fid_fabric>() / size_of::<usize>();
-    // SAFETY: the caller's contract. Each word that is followed is one that libfabric has set to a live object: a hook's
-    // fabric has the one that it wraps after the public part, where rxm's has a link of the list of fabrics.
+    let fabric = inspect::beneath_hooks(fabric);
+    // SAFETY: the caller's contract. The word that is followed is one that libfabric has set to a live object.
     unsafe {
         let as_fabric = |word: *mut c_void| {
             let fabric = word.cast::<sys::fid_fabric>();
             (!word.is_null() && (*fabric).fid.fclass == sys::FI_CLASS_FABRIC).then_some(fabric)
         };
-        while let Some(wrapped) = as_fabric(*fabric.cast::<*mut c_void>().add(PUBLIC_WORDS)) {
-            fabric = wrapped;
-        }
         let words = fabric.cast::<*mut c_void>();
         let len = libc::malloc_usable_size(fabric.cast()) / size_of::<usize>();
         // The first list, right after the public part, is that of the fabrics.

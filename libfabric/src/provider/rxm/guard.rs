@@ -5,7 +5,10 @@ use super::{
     domain::CoreDomain,
     state::{Completions, Events, SharedReceive, State},
 };
-use crate::provider::table::{Table, Tables, call};
+use crate::{
+    base::version::{Version, version},
+    provider::table::{Table, Tables, call},
+};
 use libfabric_sys as sys;
 use parking_lot::{Mutex, MutexGuard};
 use std::{
@@ -65,6 +68,12 @@ impl Guard {
     /// Whether the endpoint is enabled, and guarded.
     pub(crate) fn is_attached(&self) -> bool {
         self.state().completions.is_some()
+    }
+
+    /// From 2.0, a late failure of `rxm_ep_ctrl` frees what closing frees again. So the endpoint is leaked.
+    /// Test: `limits::too_little_address_space`.
+    pub(crate) fn note_failure_to_enable(&self) {
+        self.state().cannot_close = version() >= Version::new(2, 0);
     }
 
     pub(super) fn opening() -> Option<Arc<Self>> {
@@ -142,6 +151,9 @@ unsafe extern "C" fn close_endpoint(endpoint: *mut sys::fid) -> c_int {
         let (original, guard) = patched((*endpoint).ops);
         // rxm handles completions while it closes its connections, and follows them to those that it has freed.
         guard.state().is_closing = true;
+        if guard.state().cannot_close {
+            return -sys::FI_EBUSY;
+        }
         call!(original, close(endpoint))
     }
 }

@@ -79,6 +79,7 @@ pub(super) struct State {
     /// The host cannot copy to an accelerator's memory.
     pub(super) reassembles: bool,
     pub(super) is_closing: bool,
+    pub(super) cannot_close: bool,
 }
 
 pub(super) fn key<T>(pointer: *const T) -> u64 {
@@ -102,6 +103,7 @@ impl State {
             spare: Vec::new(),
             reassembles,
             is_closing: false,
+            cannot_close: false,
         }
     }
 

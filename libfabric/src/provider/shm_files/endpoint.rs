@@ -2,9 +2,10 @@
 
 use super::{
     layout::{Layout, Protocol},
-    place::{Place, Probe},
+    place::Place,
     region::{Command, Region, SlotField},
 };
+use crate::provider::inspect;
 use std::{collections::HashSet, iter::successors, sync::OnceLock};
 
 /// Where `smr_ep` has its pointer to its file. What precedes that depends on the platform.
@@ -62,15 +63,14 @@ fn segmented_list(layout: &Layout) -> usize {
 
 /// Call it for a new endpoint, whose lists are empty.
 fn find_region_field(start: Place, layout: &Layout) -> Option<usize> {
-    let probe = Probe::new().ok()?;
     let is_region = |address: usize| {
-        probe.word(address).is_some_and(|first| first as u8 == layout.protocol as u8)
-            && probe.word(address + layout.base_address) == Some(address)
+        inspect::word(address).is_some_and(|first| first as u8 == layout.protocol as u8)
+            && inspect::word(address + layout.base_address) == Some(address)
     };
     (256..640).step_by(8).find(|offset| {
         let anchor = start.address() + offset;
         let list = anchor + segmented_list(layout);
-        probe.word(anchor).is_some_and(is_region) && probe.word(list) == Some(list)
+        inspect::word(anchor).is_some_and(is_region) && inspect::word(list) == Some(list)
     })
 }
 

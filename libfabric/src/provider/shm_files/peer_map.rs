@@ -5,7 +5,6 @@ use super::{
     endpoint::Endpoint,
     file::EndpointFile,
     layout::SLOTS,
-    place::Probe,
     provider_map::{Chooser, ProviderMap},
     region::{Command, Region},
     slots::{Company, Slots},
@@ -58,16 +57,8 @@ impl PeerMap {
             return Ok(None);
         }
         let is_serialized = vector.locks().width() == Width::Domain;
-        let probe = match Probe::new() {
-            Ok(probe) => probe,
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) => {
-                return Ok(None);
-            }
-            Err(error) => return Err(os_error(error)),
-        };
         // SAFETY: the caller's contract; the vector keeps the value, which is not used once that has closed.
-        let Some(map) = (unsafe { ProviderMap::find(vector.raw(), &probe) }) else { return Ok(None) };
-        drop(probe);
+        let Some(map) = (unsafe { ProviderMap::find(vector.raw()) }) else { return Ok(None) };
         let slots = Mutex::new(Slots::new(map));
         let own = Arc::new(Self { slots, is_serialized, spare: Mutex::new(spare()), has_warned: false.into() });
         vector.keep(own.clone());

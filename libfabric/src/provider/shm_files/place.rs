@@ -2,11 +2,7 @@
 #![allow(unsafe_code)]
 
 use bytemuck::Pod;
-use std::{
-    fs::File,
-    os::unix::fs::FileExt,
-    sync::atomic::{AtomicI32, AtomicUsize},
-};
+use std::sync::atomic::{AtomicI32, AtomicUsize};
 
 /// The start of one of the provider's structures, or of a field in one. Another process may be writing it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -71,19 +67,5 @@ impl Place {
     /// The links of the `dlist` that this is the head of.
     pub(super) fn ring(self) -> impl Iterator<Item = Self> {
         std::iter::successors(self.follow(0), |link| link.follow(0)).take_while(move |&link| link != self)
-    }
-}
-
-/// Reads addresses that may not be mapped, to find out where a structure is.
-pub(super) struct Probe(File);
-
-impl Probe {
-    pub(super) fn new() -> std::io::Result<Self> {
-        File::open("/proc/self/mem").map(Self)
-    }
-
-    pub(super) fn word(&self, address: usize) -> Option<usize> {
-        let mut bytes = [0; size_of::<usize>()];
-        self.0.read_exact_at(&mut bytes, address as u64).ok().map(|()| usize::from_ne_bytes(bytes))
     }
 }

@@ -7,10 +7,11 @@
 use super::{
     endpoint::Endpoint,
     layout::{Layout, Protocol, SLOTS},
-    place::{Place, Probe},
+    place::Place,
     region::Region,
 };
 use crate::base::error::{Error, Result};
+use crate::provider::inspect;
 use libc::{c_char, c_int, c_void};
 use libfabric_sys as sys;
 use std::{ffi::CStr, ptr};
@@ -59,17 +60,17 @@ impl ProviderMap {
     ///
     /// # Safety
     /// `vector` is a new one of shm. It stays open while the value is used.
-    pub(super) unsafe fn find(vector: *mut sys::fid_av, probe: &Probe) -> Option<Self> {
+    pub(super) unsafe fn find(vector: *mut sys::fid_av) -> Option<Self> {
         let layout = Layout::current()?;
         let is_embedded = layout.protocol == Protocol::V10;
         // What precedes the table depends on the platform.
         let fields = (128..384).step_by(8);
         let field = fields.clone().find(|offset| {
             let address = vector.addr() + offset;
-            let start = if is_embedded { Some(address) } else { probe.word(address) };
-            start.is_some_and(|start| is_empty_map(probe, start, layout))
+            let start = if is_embedded { Some(address) } else { inspect::word(address) };
+            start.is_some_and(|start| is_empty_map(start, layout))
         })?;
-        let is_empty_list = |address| [0, 8].iter().all(|link| probe.word(address + link) == Some(address));
+        let is_empty_list = |address| [0, 8].iter().all(|link| inspect::word(address + link) == Some(address));
         let list = fields.take_while(|&offset| offset < field).find(|offset| is_empty_list(vector.addr() + offset))?;
         // SAFETY: the caller's contract, and the layout has just been checked.
         let vector = unsafe { Place::new(vector.cast()) };
@@ -165,11 +166,11 @@ impl ProviderMap {
     }
 }
 
-fn is_empty_map(probe: &Probe, start: usize, layout: &Layout) -> bool {
+fn is_empty_map(start: usize, layout: &Layout) -> bool {
     let tree = start.wrapping_add(layout.tree);
     let sources = [0, 1, SLOTS - 1].map(|slot| tree.wrapping_add(TREE_SIZE + slot * layout.entry_size + SOURCE));
-    probe.word(tree) == Some(tree.wrapping_add(SENTINEL))
-        && sources.into_iter().all(|source| probe.word(source) == Some(usize::MAX))
+    inspect::word(tree) == Some(tree.wrapping_add(SENTINEL))
+        && sources.into_iter().all(|source| inspect::word(source) == Some(usize::MAX))
 }
 
 /// # Safety

@@ -7,7 +7,10 @@
 //! The structures mirror those of `sock.h`, which are the same in every release from 1.17 to 2.6.
 #![allow(unsafe_code)]
 
-use crate::provider::layout::{Link, WORD, are_empty_lists, copy_words};
+use crate::provider::{
+    dlist::{Link, are_empty_lists},
+    inspect::{self, WORD},
+};
 use libfabric_sys as sys;
 use std::{ffi::c_void, mem::offset_of};
 
@@ -79,7 +82,8 @@ struct Message {
 /// # Safety
 /// `cq` is a new queue of sockets, bound to nothing, with entries of `entry_size` bytes and a context that is unused.
 pub(crate) unsafe fn complete_early_reports(cq: *mut sys::fid_cq, entry_size: usize) -> bool {
-    let words = copy_words(cq.addr(), MOST_WORDS);
+    let cq = inspect::beneath_hooks(cq);
+    let words = inspect::words(cq.addr(), MOST_WORDS);
     let mut endings = words.windows(LIST_WORDS + 1).enumerate();
     let found = endings.find(|(at, ending)| are_empty_lists(&ending[..LIST_WORDS], cq.addr() + at * WORD));
     let Some((at, _)) = found.filter(|_| words[ENTRY_SIZE_AT] == entry_size) else { return false };

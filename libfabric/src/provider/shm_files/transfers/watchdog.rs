@@ -15,9 +15,10 @@ use super::{
     suspects::Suspects,
 };
 use crate::base::{
-    error::{Error, Result},
+    error::{Result, check},
     fid::Fid,
     process::PerProcess,
+    shortage,
 };
 use nix::sys::signal::{SigSet, SigmaskHow};
 use parking_lot::Mutex;
@@ -77,7 +78,8 @@ pub(super) fn watch(file: &EndpointFile, vector: &Arc<Fid>, peers: &Arc<PeerMap>
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
         let spawned = thread::Builder::new().name("ofi-shm-watch".into()).spawn(|| run(all));
         let _ = mask.and_then(|mask| mask.thread_set_mask());
-        spawned.map_err(|error| Error::from_code("pthread_create", error.raw_os_error().unwrap_or(libc::EAGAIN)))?;
+        let code = spawned.map_or_else(|error| error.raw_os_error().unwrap_or(libc::EAGAIN), |_| 0);
+        check("pthread_create", code).map_err(shortage::explain)?;
         watched.has_thread = true;
     }
     Ok(watch)

@@ -1,20 +1,5 @@
-//! What the mirrors of providers' private structures share.
-//!
-//! A structure is first copied and checked, by a read that cannot fault. Only then is it reached through a pointer.
+//! libfabric's doubly linked lists, in a provider's private structures.
 #![allow(unsafe_code)]
-
-use std::{fs::File, os::unix::fs::FileExt};
-
-pub(super) const WORD: usize = size_of::<usize>();
-
-/// Up to `count` words of this process from `start`; fewer where its memory ends or cannot be read.
-pub(super) fn copy_words(start: usize, count: usize) -> Vec<usize> {
-    let mut words = vec![0; count];
-    let read = |memory: File| memory.read_at(bytemuck::cast_slice_mut(&mut words), start as u64);
-    let len = File::open("/proc/self/mem").and_then(read).unwrap_or(0);
-    words.truncate(len / WORD);
-    words
-}
 
 /// Whether `words`, which were copied from `start`, are the heads of empty lists.
 pub(super) fn are_empty_lists(words: &[usize], start: usize) -> bool {
