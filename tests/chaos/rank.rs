@@ -90,7 +90,7 @@ pub fn run(info: &Info, own: usize, link: &UnixDatagram) -> TestResult {
             order::INCLUDE => rank.include_victim()?,
             order::CHECK => rank.check_region()?,
             _ => {
-                rank.wait(LONG, |rank| rank.unfinished.is_empty())?;
+                rank.wait(LONG, |rank| rank.unfinished.keys().all(|job| rank.may_never_end(job)))?;
                 return Ok(link.send(&[]).map(drop)?);
             }
         }
@@ -119,6 +119,12 @@ impl Rank {
 
     fn has(&self, caps: Caps) -> bool {
         self.endpoint.info().caps().contains(caps)
+    }
+
+    /// efa does not say whose message a receive from anyone has begun to take; see docs/efa.md.
+    fn may_never_end(&self, job: &Job) -> bool {
+        let is_directed = || self.has(Caps::DIRECTED_RECV) && message(*job, job.other, self.own).is_directed;
+        self.endpoint.info().provider() == "efa" && matches!(job.kind, Kind::Receive(_)) && !is_directed()
     }
 
     fn prepare(&mut self, seed: u64) -> Result<Vec<u8>> {
@@ -340,7 +346,9 @@ impl Rank {
         while let Some((job, result)) = self.receives.try_next() {
             if let Ok(received) = &result {
                 let message = message(job, job.other, self.own);
-                assert!(received.message() == contents(job.seed, job.other, self.own, message.len), "{job:?} is wrong");
+                let expected = contents(job.seed, job.other, self.own, message.len);
+                let first = received.message().iter().zip(&expected).position(|(found, due)| found != due);
+                assert_eq!((received.byte_len(), first), (message.len, None), "{job:?}, {message:?}");
                 assert_eq!((received.tag(), received.data()), (message.tag, message.data), "{job:?}");
                 self.check_source(received, job.seed, job.other, self.unfinished[&job]);
             }

@@ -3,7 +3,7 @@
 use crate::{
     neighbours::receive,
     others::Other,
-    simulator::{DEVICE_RDMA, case, fail, in_child, info, posted, simulated, since},
+    simulator::{DEVICE_RDMA, case, fail, hooked_case, in_child, info, posted, simulated, since},
 };
 use libfabric::{
     Access, Caps, Counted, Counter, Domain, Endpoint, ErrorKind, Event, Info, Limit, Memory, MemoryRegion, Mode,
@@ -197,7 +197,7 @@ fn teardown() {
         case(&[], a_neighbour_can_close_under_a_message);
         case(&[], closing_does_not_wait_to_answer_a_peer_that_never_polls);
         case(&[], closing_reads_no_freed_memory);
-        case(&[("FI_HOOK", "noop")], closing_reads_no_freed_memory);
+        hooked_case(&[], closing_reads_no_freed_memory);
     });
 }
 

@@ -3,7 +3,7 @@
 use crate::{
     guards::{greet, poll_briefly},
     others::Other,
-    simulator::{case, in_child, info, posted, simulated, since},
+    simulator::{case, hooked_case, in_child, info, posted, simulated, since},
 };
 use libfabric::{
     Access, Address, AddressVector, Caps, CompletionQueue, Counted, Counter, Domain, Endpoint, EndpointOption,
@@ -16,7 +16,7 @@ use support::{LONG, Pair, SHORT, TestResult, assert_fails, pattern, skip};
 fn traffic_stays_on_the_device() {
     simulated(|| {
         case(&[], endpoints_of_one_process_exchange_long_messages);
-        case(&[("FI_HOOK", "noop")], endpoints_of_one_process_exchange_long_messages);
+        hooked_case(&[], endpoints_of_one_process_exchange_long_messages);
         case(&[], the_longest_atomics_work);
         case(&[], an_endpoint_that_has_closed_is_unreachable);
         case(&[("FI_EFA_ENABLE_SHM_TRANSFER", "0")], an_endpoint_that_has_closed_is_unreachable);

@@ -2,7 +2,7 @@
 
 use crate::{
     guards::{EMULATED, greet, poll_briefly},
-    simulator::{case, info, simulated, since},
+    simulator::{case, hooked_case, info, simulated, since},
 };
 use libfabric::{Access, Caps, Domain, Endpoint, ErrorKind, Memory, MemoryRegion, atomic};
 use support::{LONG, Pair, TestResult, assert_fails, pattern};
@@ -15,9 +15,10 @@ fn dropped() {
     simulated(|| {
         case(&[], || the_device_refuses(Caps::RMA));
         case(&[], || the_device_refuses(Caps::RMA | Caps::ATOMIC));
-        for variables in [&[][..], &[EMULATED], &[("EFA_SIM_RDMA", "read")], &[EMULATED, ("FI_HOOK", "noop")]] {
+        for variables in [&[][..], &[EMULATED], &[("EFA_SIM_RDMA", "read")]] {
             case(variables, no_write_reaches_the_memory);
         }
+        hooked_case(&[EMULATED], no_write_reaches_the_memory);
         case(&[EMULATED], no_read_reaches_the_memory);
         case(&[], no_atomic_reaches_the_memory);
         case(&[], a_ticket_may_go_stale_before_the_endpoint_opens);

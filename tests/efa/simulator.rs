@@ -35,6 +35,14 @@ pub fn case<F: FnOnce() -> TestResult>(variables: Variables, test: F) {
     }
 }
 
+/// Like [`case`], with libfabric's own wrapper around each object.
+pub fn hooked_case(variables: Variables, test: impl FnOnce() -> TestResult) {
+    if since(1, 19) && !since(2, 0) {
+        return support::skip("in this version, efa enables no endpoint under FI_HOOK");
+    }
+    case(&[variables, &[("FI_HOOK", "noop")]].concat(), test);
+}
+
 /// Forks, and gives how `run` ended in the child. A child that hangs is ended by an alarm.
 pub fn in_child(variables: Variables, run: impl FnOnce() -> TestResult) -> ExitStatus {
     // SAFETY: the child has one thread, so it may change its environment, and it leaves by `_exit`.

@@ -263,8 +263,8 @@ fn sockets_does_not_close_under_an_acknowledgement() {
 
 #[test]
 fn a_long_message_with_a_tag_is_not_cut_by_dropping_its_sender() {
-    on(&["tcp"], Caps::MSG | Caps::TAGGED, |info| {
-        let Pair { domain, a, b, to_b, .. } = acquainted::<Shared>(info)?;
+    case("tcp", |provider| {
+        let Pair { domain, a, b, to_b, .. } = acquainted::<Shared>(&info(provider, Caps::MSG | Caps::TAGGED))?;
         let message = std::sync::Arc::<[u8]>::from(pattern(64 << 20, 1));
         let _sent = a.send(to_b, message.clone()).tag(3).post()?;
         domain.progress()?;

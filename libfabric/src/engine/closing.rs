@@ -37,11 +37,13 @@ impl State {
     }
 
     /// Whether the provider may be holding a greeting, for a transmit that it never took, that closing would wait for;
-    /// or a claimed message that closing would crash on.
+    /// or a claimed message or a failed receive that closing would crash on.
     pub(crate) fn must_leak(&mut self, lane: u32) -> bool {
         let lane = self.lane(lane);
         let quirks = lane.setup.info.quirks();
-        (lane.has_given_up && quirks.closes_after_every_packet) || (lane.claimed > 0 && quirks.cannot_close_on_claim)
+        (lane.has_given_up && quirks.closes_after_every_packet)
+            || (lane.claimed > 0 && quirks.cannot_close_on_claim)
+            || (lane.has_failed_receive && quirks.cannot_close_on_failed_receive)
     }
 
     /// Whether an operation has failed whose buffer only a real close releases.

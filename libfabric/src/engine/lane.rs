@@ -51,6 +51,8 @@ pub(crate) struct Lane {
     pub(super) is_dead: bool,
     /// A transmit has ended without the provider taking it.
     pub(super) has_given_up: bool,
+    /// A receive has failed in the middle of its message.
+    pub(super) has_failed_receive: bool,
     /// The provider has said that it lacks `fi_cancel`.
     pub(crate) cannot_cancel: bool,
     pub(super) landings: Landings,
@@ -93,6 +95,7 @@ impl Lane {
             refusal: None,
             is_dead: false,
             has_given_up: false,
+            has_failed_receive: false,
             cannot_cancel: false,
             landings: Landings::default(),
             claimed: 0,

@@ -132,6 +132,7 @@ impl State {
                     } else if is_released {
                         self.settle(index, Phase::Released, Some(error.clone()));
                     } else if slot.phase == Phase::Submitted {
+                        self.lane(lane).has_failed_receive |= self.is_receive(token);
                         self.settle(index, Phase::Ended, Some(error.clone()));
                     }
                 }

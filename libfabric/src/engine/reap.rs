@@ -356,6 +356,7 @@ impl State {
         let is_too_long = verb.is_receive() && error.code() == Some(libc::EMSGSIZE);
         let is_final = matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Truncated) && verb.is_receive();
         let is_trusted = !info.quirks().errors_precede_release || is_one_packet || is_final;
+        self.lane(lane).has_failed_receive |= verb.is_receive() && !is_final;
         let error = if is_too_long || (verb.is_receive() && error.kind() == ErrorKind::Truncated) {
             truncation(verb, len, (entry.olen > 0).then(|| len.saturating_add(entry.olen)))
         } else {

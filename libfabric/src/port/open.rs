@@ -289,6 +289,9 @@ impl<M: Threading> Port<M> {
             if info.quirks().reads_freed_endpoint && info.endpoint_type() == EndpointType::Rdm {
                 efa::inner_endpoint::guard_close(&fid);
             }
+            if info.quirks().frees_early_packets_twice && info.endpoint_type() == EndpointType::Rdm {
+                efa::early_packet::guard(&fid);
+            }
             if info.quirks().primes_queues_once && info.endpoint_type() == EndpointType::Rdm {
                 super::priming::prime(domain.as_raw(), fid.raw())?;
             }

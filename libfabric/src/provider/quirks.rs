@@ -154,6 +154,8 @@ pub(crate) struct Quirks {
     pub(crate) refusal_code: Option<i32>,
     /// A message that came early has its immediate data, but not the flag that says so.
     pub(crate) unflags_early_data: bool,
+    /// See `efa::early_packet`.
+    pub(crate) frees_early_packets_twice: bool,
     /// The usual reason why a peer cannot be reached.
     pub(crate) unreachable_hint: Option<&'static str>,
     /// Its collectives are libfabric's own, made of tagged messages; see `engine::collective`.
@@ -225,6 +227,8 @@ pub(crate) struct Quirks {
     pub(crate) reads_freed_endpoint: bool,
     /// Closing also hangs on the greeting that a refused transmit sent.
     pub(crate) closes_after_every_packet: bool,
+    /// Once a receive has failed in the middle of its message, closing crashes.
+    pub(crate) cannot_close_on_failed_receive: bool,
     /// With a message claimed, and neither received nor discarded, closing crashes.
     pub(crate) cannot_close_on_claim: bool,
     /// With a receive or read unfinished, closing crashes, or leaves the buffer in the peer's reach.

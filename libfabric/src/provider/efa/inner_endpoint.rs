@@ -10,7 +10,7 @@ use libfabric_sys as sys;
 use std::{cell::UnsafeCell, ffi::c_int, ptr, sync::Arc};
 
 /// How many words into an `rxr_ep` its `rdm_ep` may lie.
-const FURTHEST: usize = 128;
+const FURTHEST: usize = 512;
 /// More than an `efa_ep`.
 type Image = [usize; 128];
 

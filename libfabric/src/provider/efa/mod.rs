@@ -1,5 +1,6 @@
 //! efa: AWS's device, as the fabrics `efa` and `efa-direct`.
 
+pub(crate) mod early_packet;
 pub(crate) mod inner_endpoint;
 pub(crate) mod key_map;
 mod probe;
@@ -85,7 +86,11 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     // `efa_rdm_rma_verified_copy_iov` crashes on a key that it does not know; see `key_map`. Every version; test
     // `efa::regions`.
     quirks.cannot_close_reachable_regions = true;
+    // `efa_rdm_srx_start`, from 1.19 to 2.0; test `chaos`.
+    quirks.frees_early_packets_twice = provider.since(1, 19) && provider.before(2, 1);
     if provider.before(2, 6) {
+        // `efa_rdm_ep_close` frees the record of a failed receive after the pool that it points into. Test `chaos`.
+        quirks.cannot_close_on_failed_receive = provider.since(1, 19);
         quirks.closes_after_every_packet = true;
         quirks.cannot_close_on_transmit = true;
         quirks.cannot_close_on_inject = true;

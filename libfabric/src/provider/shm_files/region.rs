@@ -241,6 +241,14 @@ impl Region {
         }
     }
 
+    /// Before 2.x, an endpoint decides apart about what it sends to itself.
+    pub(super) fn agree_on_cma_with_itself(self) {
+        const DECISION: usize = 9;
+        if self.start.get::<u8>(DECISION) == 0 {
+            self.start.set::<u8>(DECISION, if self.is_attachable() { 1 } else { 2 });
+        }
+    }
+
     /// Whether this process may read and write the memory of the endpoint's.
     pub(super) fn is_attachable(self) -> bool {
         let pid = Pid::from_raw(self.pid());

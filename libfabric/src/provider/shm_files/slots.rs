@@ -3,7 +3,7 @@
 
 use super::{
     file::{EndpointFile, Owner},
-    layout::SLOTS,
+    layout::{Protocol, SLOTS},
     provider_map::ProviderMap,
     region::{Region, SlotField},
 };
@@ -35,6 +35,8 @@ pub(super) struct Occupant {
     pub(super) region: Region,
     /// The slot that its messages are said to come from.
     source: usize,
+    /// The provider is given this endpoint's own mapping, and so leaves `region` mapped.
+    is_sibling: bool,
     /// The address vector has given the slot out as a `Peer`.
     pub(super) is_held: bool,
     /// How often a probe must still call it absent, because transmits to its predecessor are unfinished.
@@ -126,7 +128,8 @@ impl Slots {
         let slot = inherited.unwrap_or(vacancy);
         let name = file_of(name).into();
         let is_held = inherited.is_some();
-        self.occupy(slot, Occupant { name, owner: file.owner, region, source: slot, is_held, absences_owed });
+        let owner = file.owner;
+        self.occupy(slot, Occupant { name, owner, region, source: slot, is_sibling: false, is_held, absences_owed });
         for endpoint in self.map.endpoints() {
             endpoint.region.reset(slot, region);
             endpoint.region.agree_on_cma(region);
@@ -145,14 +148,25 @@ impl Slots {
         successor.is_some_and(|file| self.admit(&name, &file, Company::None).is_ok_and(|given| given == slot))
     }
 
-    fn occupy(&mut self, slot: usize, occupant: Occupant) {
+    fn occupy(&mut self, slot: usize, mut occupant: Occupant) {
+        let sibling = self.sibling(occupant.owner);
+        occupant.is_sibling = sibling.is_some();
         // By its own name, the provider would take a neighbour's file for the mapping that it lends, and keep it.
         let pid = occupant.owner.pid as u32;
         let is_neighbour = pid == std::process::id() || process::ancestors().any(|ancestor| ancestor == pid);
-        let name = [if is_neighbour { &b"/"[..] } else { b"" }, &occupant.name].concat();
-        self.map.assign(slot, &name, occupant.region, occupant.source);
+        let name = [if is_neighbour && !occupant.is_sibling { &b"/"[..] } else { b"" }, &occupant.name].concat();
+        self.map.assign(slot, &name, sibling.unwrap_or(occupant.region), occupant.source);
+        sibling.into_iter().for_each(Region::agree_on_cma_with_itself);
         self.occupants[slot] = Some(occupant);
         self.count();
+    }
+
+    /// The provider's own mapping of an endpoint of this vector. Before 1.22, one that sends to itself knows that by
+    /// the address, and would otherwise wait for its own lock (`smr_progress_resp_entry`). `neighbours` keeps it open.
+    fn sibling(&self, owner: Owner) -> Option<Region> {
+        let is_needed = self.map.layout.protocol == Protocol::V4 && owner.pid as u32 == std::process::id();
+        let mut regions = self.map.endpoints().map(|endpoint| endpoint.region);
+        regions.find(|region| is_needed && region.start.address() == owner.base_address)
     }
 
     fn count(&self) {
@@ -232,6 +246,15 @@ impl Slots {
         self.count();
         // SAFETY: the provider reaches the mapping only through the slot, and the callers found nothing that names it.
         unsafe { occupant.region.unmap() };
+    }
+}
+
+impl Drop for Slots {
+    fn drop(&mut self) {
+        for occupant in self.occupants.iter().flatten().filter(|occupant| occupant.is_sibling) {
+            // SAFETY: the vector has closed, and the provider never had this mapping.
+            unsafe { occupant.region.unmap() };
+        }
     }
 }
 
