@@ -82,10 +82,7 @@ static struct fi_ops_fabric fabric_ops = {
 void fabric_wrap(struct fid_fabric **fabric)
 {
     uint32_t api_version = (*fabric)->api_version;
-    struct fid_fabric *real = *fabric;
-    struct object *object = wrap(KIND_FABRIC, fabric, NULL);
-    object->api_version = api_version;
-    object->face.wrapped_fabric = real;
+    wrap(KIND_FABRIC, fabric, NULL)->api_version = api_version;
     (*fabric)->api_version = api_version;
     (*fabric)->ops = &fabric_ops;
 }

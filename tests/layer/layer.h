@@ -95,21 +95,27 @@ TAILQ_HEAD(completions, completion);
 struct object {
     union {
         struct fid fid;
-        /* These two have the provider's object where libfabric's own hooks do. */
+        /* These have the provider's object where libfabric's own hooks do. */
+        struct {
+            struct fid_av av;
+            struct fid *wrapped_av;
+        };
+        struct {
+            struct fid_ep ep;
+            struct fid *wrapped_ep;
+        };
         struct {
             struct fid_fabric fabric;
-            struct fid_fabric *wrapped_fabric;
+            struct fid *wrapped_fabric;
         };
         struct {
             struct fid_cq cq;
             struct fid *wrapped_cq;
         };
         struct fid_domain domain;
-        struct fid_av av;
         struct fid_cntr cntr;
         struct fid_eq eq;
         struct fid_mr mr;
-        struct fid_ep ep;
         struct fid_poll poll;
     } face;
     struct fid *real;

@@ -23,8 +23,12 @@ struct object *wrap(enum kind kind, void *real_slot, const void *parent)
     object->real = *slot;
     object->face.fid = (struct fid){(*slot)->fclass, (*slot)->context, &fid_ops};
     object->kind = kind;
-    if (kind == KIND_CQ)
-        object->face.wrapped_cq = object->real;
+    struct fid **wrapped = kind == KIND_FABRIC ? &object->face.wrapped_fabric
+                           : kind == KIND_CQ   ? &object->face.wrapped_cq
+                           : kind == KIND_AV   ? &object->face.wrapped_av
+                           : kind == KIND_EP   ? &object->face.wrapped_ep
+                                               : &object->real;
+    *wrapped = object->real;
     if (parent) {
         object->domain_id = object_of(parent)->domain_id;
         object->api_version = object_of(parent)->api_version;

@@ -75,11 +75,19 @@ static bool storm_refuses(const struct post *post)
     return refuses;
 }
 
+/* efa registers for itself what a message fills of the library's sink, which ends a receive. */
+static bool is_sink_of_efa(const struct post *post, const struct buffers *list, size_t index)
+{
+    const struct fi_info *info = object_of(post->ep)->info_copy;
+    return post->flags & FI_RECV && index > 0 && index + 1 == list->count && info &&
+           info->ep_attr->protocol == FI_PROTO_EFA;
+}
+
 static bool resolve_buffers(struct post *post, struct buffers *list, uint64_t access, bool optional)
 {
     for (size_t index = 0; index < list->count; index++)
-        if (!mr_resolve(post->function, object_of(post->ep), list->iov[index], access, optional,
-                        &list->descriptors[index]))
+        if (!mr_resolve(post->function, object_of(post->ep), list->iov[index], access,
+                        optional || is_sink_of_efa(post, list, index), &list->descriptors[index]))
             return false;
     return true;
 }

@@ -304,6 +304,10 @@ impl State {
             self.wake_sleepers();
             return true;
         }
+        if entry.flags & sys::FI_RECV != 0 && !matches!(entry.err, sys::FI_ECANCELED | sys::FI_ETRUNC) {
+            // The entry may name no operation: one that has succeeded can fail to tell its sender so.
+            self.lanes.iter_mut().flatten().for_each(|lane| lane.has_failed_receive = true);
+        }
         let call = found.map_or("fi_cq_readerr", |index| self.slot(index).verb.call());
         let error = match entry.err {
             sys::FI_ETRUNC if rxm::means_lost_sender(entry.olen) => Error::new(
@@ -356,7 +360,6 @@ impl State {
         let is_too_long = verb.is_receive() && error.code() == Some(libc::EMSGSIZE);
         let is_final = matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Truncated) && verb.is_receive();
         let is_trusted = !info.quirks().errors_precede_release || is_one_packet || is_final;
-        self.lane(lane).has_failed_receive |= verb.is_receive() && !is_final;
         let error = if is_too_long || (verb.is_receive() && error.kind() == ErrorKind::Truncated) {
             truncation(verb, len, (entry.olen > 0).then(|| len.saturating_add(entry.olen)))
         } else {

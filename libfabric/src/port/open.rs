@@ -333,7 +333,8 @@ impl<M: Threading> Port<M> {
 
         // The list that ends in the sink is on the stack.
         let takes_list = info.limit(Limit::ReceiveIovLimit) > 1 && !info.mode().contains(Mode::ASYNC_IOV);
-        let has_room = takes_list && (!limits.needs_registration || info.quirks().registers_sink_itself);
+        let registers_sink = info.quirks().registers_sink_itself && info.endpoint_type() == EndpointType::Rdm;
+        let has_room = takes_list && (!limits.needs_registration || registers_sink);
         let mapping = (info.quirks().mishandles_truncation && has_room).then(sink).flatten();
         if let Some(member) = member.as_mut().filter(|_| info.quirks().discards_into_sender) {
             member.final_poll = Some(super::unread::final_poll(&fid, &queues[1].0.fid, &limits, mapping));
