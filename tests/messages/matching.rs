@@ -119,9 +119,6 @@ fn a_directed_receive_takes_only_its_peer() {
         let (known, unknown) = (Pair::of(Endpoint::open(&domain)?, b.clone())?, Endpoint::open(&domain)?);
         let others = [(&known.a, known.to_b), (&unknown, unknown.insert(&b.address()?)?)];
         assert_fails(b.recv(vec![0u8]).tag(1).source(to_b).post(), ErrorKind::InvalidInput, "another address vector");
-        // As docs/providers.md says.
-        let takes_strangers =
-            info.provider() == "sockets" || (info.provider() == "shm" && version() < Version::new(1, 22));
         for tag in [Some(1), None] {
             let receive = || tag.into_iter().fold(b.recv(vec![0u8; 8]), RecvBuilder::tag);
             let send = |from: &Endpoint, peer, text: &'static [u8]| {
@@ -132,7 +129,7 @@ fn a_directed_receive_takes_only_its_peer() {
                 assert_fails(directed, ErrorKind::Unsupported, "would ignore the source");
                 continue;
             }
-            for &(other, peer) in &others[..if takes_strangers { 1 } else { 2 }] {
+            for &(other, peer) in &others {
                 let (anyone, _sent) = (receive().post()?, send(other, peer, b"other")?);
                 assert_eq!(anyone.wait_timeout(LONG)?.message(), b"other");
             }

@@ -91,7 +91,13 @@ fn control(walk: &mut Walk, info: &Info) -> Result<()> {
 
 fn registration(walk: &mut Walk, info: &Info) -> Result<()> {
     let endpoint = Endpoint::open(&Domain::open(info)?)?;
-    walk.through("region", || MemoryRegion::new(&endpoint, &Memory::<u8>::zeroed(64)?, Access::REMOTE_READ).map(drop));
+    let region = |on: &Endpoint| MemoryRegion::new(on, &Memory::<u8>::zeroed(64)?, Access::REMOTE_READ).map(drop);
+    if info.provider() == "efa" {
+        // There the key of a dropped region stays until its domain closes.
+        walk.through("region and endpoint", || region(&Endpoint::open(&Domain::open(info)?)?));
+    } else {
+        walk.through("region", || region(&endpoint));
+    }
     walk.through("pool", || Pool::<u8>::new(&endpoint, 2, 64).map(drop));
     Ok(())
 }

@@ -128,6 +128,24 @@ fn closing_ends_pending_collectives_and_returns_their_buffers() -> TestResult {
 }
 
 #[test]
+fn a_dead_member_fails_a_collective_that_has_no_deadline() {
+    many_processes(2, |rank, links| {
+        let endpoint = endpoint()?;
+        let members = insert_all(&endpoint, &exchange(rank, endpoint.address()?, 2, links)?)?;
+        let group = endpoint.join_group(&members, LONG)?;
+        links[0].meet_while_polling(endpoint.domain())?;
+        if rank == 1 {
+            return Ok(links[0].receive().map(drop)?);
+        }
+        links[0].kill();
+        let sum = group.all_reduce(Sum, vec![1u8]).post()?;
+        assert!(sum.done_within(std::time::Duration::from_secs(5)));
+        assert_fails(sum.wait(), libfabric::ErrorKind::Unreachable, "its process has ended");
+        Ok(())
+    });
+}
+
+#[test]
 fn a_dead_member_makes_a_collective_time_out_and_the_group_fail() {
     many_processes(2, |rank, links| {
         let endpoint = endpoint()?;

@@ -97,8 +97,10 @@ fn end_receives(info: &Info) -> TestResult {
     assert!(*inbox.wait_message(LONG)? == pattern(6, 3));
     drop(inbox);
     for len in 7..12 {
+        // A device drops a datagram for which it has no receive at all.
+        let receive = b.recv(vec![0u8; most]).post()?;
         send(len)?;
-        expect(b.recv(vec![0u8; most]).post()?, len)?;
+        expect(receive, len)?;
     }
     Ok(())
 }

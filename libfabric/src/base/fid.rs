@@ -182,8 +182,7 @@ impl Fid {
     fn close_locked(&self) -> Result<()> {
         if self.is_open() {
             drop(self.attendant.lock().take());
-            // One that refuses gets another try when it is dropped.
-            self.dependents.lock().values().for_each(|dependent| drop(dependent.close_locked()));
+            self.dependents.lock().values().try_for_each(|dependent| dependent.close_locked())?;
             // SAFETY: the object is open, and the callers' locks keep every other call on it out.
             check("fi_close", unsafe { sys::fi_close(self.raw()) })?;
             self.closed.store(true, Relaxed);

@@ -11,8 +11,8 @@ use crate::{
 
 /// Call it just before `fi_domain`.
 pub(super) fn admit(info: &Info) -> Result<()> {
-    if info.quirks().is_unusable {
-        return Err(Error::unsupported(format!("{} crashes in plain use; ask for shm", info.provider())));
+    if let Some(reason) = info.quirks().refusal {
+        return Err(Error::unsupported(format!("{} {reason}", info.provider())));
     }
     if info.quirks().assumes_rdma_of_newer_parts && lacks_assumed_rdma(info) {
         return Err(Error::unsupported(format!(

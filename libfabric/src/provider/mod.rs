@@ -97,8 +97,9 @@ impl Quirks {
             rxd::describe(&mut quirks, identity);
         }
         if provider.contains("lnx") {
-            quirks.takes_signals = true;
-            quirks.takes_strings_in_place = true;
+            // Its address is a record of each link's, with no bound on its length, and it hides those links from every
+            // workaround here. From 2.0; test `lnx`.
+            quirks.refusal = Some("is not supported; open a domain on each of the providers that it links");
         }
         quirks
     }

@@ -4,8 +4,8 @@
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Quirks {
     // Discovery and domains.
-    /// It crashes in plain use.
-    pub(crate) is_unusable: bool,
+    /// Why its domains are refused, with what to use instead.
+    pub(crate) refusal: Option<&'static str>,
     /// The variables that it is to find as a fabric opens.
     pub(super) fabric_parameters: Option<fn() -> Vec<super::parameters::Parameter>>,
     /// It reaches only processes on this host.

@@ -5,7 +5,7 @@ use super::{Identity, Quirks};
 pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.set_software();
     describe_transport(quirks, provider);
-    quirks.is_unusable = provider.core == "sm2";
+    quirks.refusal = (provider.core == "sm2").then_some("crashes in plain use; ask for shm");
     quirks.host_only = true;
     quirks.unchecked_virtual_addresses = true;
     quirks.has_progress_thread = false;
