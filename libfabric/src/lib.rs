@@ -53,7 +53,7 @@
 //! [`Endpoint::flush`] first. In a child of `fork`, inherited handles fail with [`ErrorKind::Forked`].
 //!
 //! None of this can corrupt memory: a buffer that the provider may still touch is leaked. That promise assumes
-//! well-behaved peers, because libfabric authenticates nobody.
+//! peers that follow the protocol, because libfabric authenticates nobody.
 //!
 //! # Features
 //!

@@ -24,7 +24,7 @@ pub enum CompletionLevel {
     /// The peer's endpoint has the data.
     #[doc(alias = "FI_TRANSMIT_COMPLETE")]
     Transmitted,
-    /// The peer can see the data. verbs ignores this, as does rxm for short messages.
+    /// The peer can see the data.
     #[doc(alias = "FI_DELIVERY_COMPLETE")]
     Delivered,
     /// A receive has matched the message. Few providers can tell.

@@ -31,8 +31,8 @@ use std::{
 /// Every member posts the same collectives in the same order, with the same root, operation and length; they run in
 /// that order. Each works in place, on one buffer. Where that has *parts*, there is one for each rank, all equally long.
 ///
-/// A collective that is cancelled or times out gives its buffer back, and the group's later ones fail. A dead member
-/// gives no error, so use [`Op::wait_timeout`](crate::Op::wait_timeout). The group keeps its endpoint open.
+/// A collective that is cancelled or times out gives its buffer back, and the group's later ones fail. So do all of them
+/// once a member has gone. The group keeps its endpoint open.
 ///
 /// ```
 /// use libfabric::{Caps, Domain, Endpoint, Hints, atomic::Sum};
