@@ -2,15 +2,14 @@
 
 use crate::{
     Domain, Endpoint, EndpointBuilder, EndpointOption, MemoryRegion, OptionValue,
-    base::{
-        error::{Error, Result},
-        fid,
+    error::{Error, Result},
+    ffi::fid,
+    os::process::Process,
+    progress::wait::Wait,
+    sync::{
+        Threading,
         lock::{Exclusive, Locks},
-        process::Process,
-        threading::Threading,
     },
-    domain::wait::Wait,
-    port,
 };
 use bytemuck::Pod;
 use parking_lot::MutexGuard;
@@ -20,14 +19,14 @@ use std::{
     time::Duration,
 };
 
-pub use crate::base::{
+pub use crate::provider::efa::{
     fork::{ForkStatus, accept_abort, enable_fork_support, fork_status, prevent_abort},
     verbs::{Rdma, efa_rdma},
 };
 
 /// An option with its value, for endpoints of either threading mode.
 #[derive(Clone)]
-pub struct Setting(port::Setting);
+pub struct Setting(crate::ffi::option::Setting);
 
 impl Setting {
     /// `option`, set to `value`.
@@ -83,7 +82,7 @@ pub fn wait_until<R, M: Threading>(
     let mut wait = Wait::on_timer(timeout);
     loop {
         let found = look();
-        if found.is_some() || !wait.idle(false, domains.iter().map(|domain| (&*domain.0, None))) {
+        if found.is_some() || !wait.idle(false, domains.iter().map(|domain| (&*domain.0.drivers, None))) {
             return Ok(found);
         }
     }

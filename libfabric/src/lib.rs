@@ -75,50 +75,53 @@
 compile_error!("this crate needs 64-bit Linux");
 
 mod address;
-mod base;
 mod completion;
+mod connection;
 mod discovery;
 mod domain;
 mod endpoint;
 mod engine;
+mod error;
 #[doc(hidden)]
 pub mod extension;
+mod ffi;
 #[cfg(feature = "job")]
 pub mod job;
 mod memory;
-#[cfg(loom)]
-mod model;
+mod os;
+mod progress;
+mod sync;
+
 mod port;
 mod provider;
 mod transfer;
 
 pub use address::{Address, AddressVector, Peer};
-pub use base::environment::{FatalVariable, fatal_variables};
-pub use base::error::{Error, ErrorKind, Result};
-pub use base::failed::Failed;
-pub use base::logging::route_log;
-pub use base::process::first_call;
-pub use base::threading::{Local, Shared, Threading};
-pub use base::version::{Version, api_version, version};
+pub use error::{Error, ErrorKind, Failed, Result};
+pub use provider::efa::fatal_variables::{FatalVariable, fatal_variables};
+
 pub use bytemuck;
 pub use completion::{CompletionQueue, Counted, Counter, Op, OpResult, OpSet, Outcome, Received, Scope, scope};
+pub use connection::{ByteStream, ConnectError, Connecting, Connection, ConnectionRequest, Listener};
 pub use discovery::{
     AddressFormat, AddressVectorType, Caps, EndpointType, Hints, Info, Limit, LinkState, Mode, MrMode, Nic, OpFlags,
     Order, Parameter, ParameterType, PciAddress, ProgressModel, Protocol, Provider, ResourceManagement, ThreadingModel,
     TrafficClass, parameters, providers,
 };
 pub use domain::{Domain, Fabric, PerThread, ProgressThread, Waiting, clear_thread_locals};
-pub use endpoint::{
-    ByteStream, ConnectError, Connecting, Connection, ConnectionRequest, Endpoint, EndpointBuilder, Listener,
-};
+pub use endpoint::{Endpoint, EndpointBuilder};
 pub use endpoint::{ReceiveContext, ScalableEndpoint, SharedReceiveContext, SharedTransmitContext, TransmitContext};
 pub use engine::events::Event;
+pub use ffi::logging::route_log;
+pub use ffi::option::{EndpointOption, OptionValue, PeerToPeer};
+pub use ffi::version::{Version, api_version, version};
 pub use libfabric_sys as sys;
 pub use memory::{
     Accelerator, Access, Buffer, HasAtomic, HeapBuffer, Memory, MemoryRegion, Pool, PoolBuffer, RecvBuffer,
     RegionSlice, Registered, Registrar, RemoteRegion, Segments, SendBuffer, Vectored,
 };
-pub use port::{EndpointOption, OptionValue, PeerToPeer};
+pub use os::process::first_call;
+pub use sync::{Local, Shared, Threading};
 pub use transfer::{
     AtomicBuilder, CompletionLevel, FetchBuilder, ReadBuilder, RecvBuilder, SendBuilder, WriteBuilder, atomic,
 };

@@ -8,9 +8,16 @@ use support::*;
 fn shows_its_fault(name: &str, wrapper: &[&str], arguments: &[&str]) -> TestResult {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/upstream/{name}.c"));
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{}", std::process::id()));
-    let built = Command::new("cc").args(["-O1", "-Wall", "-Werror"]).arg(source).arg("-lfabric").arg("-o").arg(&program).status();
+    let built = Command::new("cc")
+        .args(["-O1", "-Wall", "-Werror"])
+        .arg(source)
+        .arg("-lfabric")
+        .arg("-o")
+        .arg(&program)
+        .status();
     assert!(built?.success());
-    let output = Command::new("timeout").args(["--signal=KILL", "60"]).args(wrapper).arg(&program).args(arguments).output()?;
+    let output =
+        Command::new("timeout").args(["--signal=KILL", "60"]).args(wrapper).arg(&program).args(arguments).output()?;
     std::fs::remove_file(program)?;
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     Ok(())

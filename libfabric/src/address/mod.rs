@@ -1,5 +1,6 @@
 //! Who an endpoint can talk to.
 
+pub(crate) mod envelope;
 mod name;
 mod peer;
 mod reuse;

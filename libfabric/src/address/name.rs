@@ -1,16 +1,15 @@
 //! An endpoint's address, validated, and its byte forms.
 
+use super::envelope::Envelope;
 use crate::{
-    base::{
-        envelope::Envelope,
-        error::{Error, Result},
-    },
     discovery::{AddressFormat, Info},
+    error::{Error, Result},
+    ffi::fid::LONGEST_NAME,
 };
 use std::{net::SocketAddr, sync::Arc};
 
 /// The longest address in a provider's own form.
-const LONGEST: usize = 256;
+const LONGEST: usize = LONGEST_NAME;
 const IPV4_LEN: usize = 16;
 const IPV6_LEN: usize = 28;
 pub(super) const EFA_LEN: usize = 32;

@@ -2,15 +2,12 @@
 
 use super::Address;
 use crate::{
-    base::{
-        error::{Error, Result},
-        hash::IntMap,
-        lock::ReadMostly,
-    },
-    domain::unique_id,
-    provider::{Liveness, shm_files::PeerMap},
+    error::{Error, Result},
+    provider::{Liveness, shm::PeerMap},
+    sync::{lock::ReadMostly, unique_id},
 };
 use libfabric_sys::fi_addr_t;
+use rustc_hash::FxHashMap;
 use std::{collections::HashMap, fmt, num::NonZeroU64, sync::Arc};
 
 /// An address that was inserted into an address vector. It is checked at each use: with another vector, or after its
@@ -46,10 +43,10 @@ pub(crate) type PeerTable = ReadMostly<Peers>;
 pub(crate) struct Peers {
     routes: Vec<Route>,
     records: Vec<Record>,
-    by_raw: IntMap<u32>,
+    by_raw: FxHashMap<u64, u32>,
     by_address: HashMap<Address, u32>,
     /// The entries that stand for receive contexts, by the entry of their endpoint.
-    contexts: IntMap<Vec<u32>>,
+    contexts: FxHashMap<u64, Vec<u32>>,
     /// Where the library chooses the provider's numbers, and so can use one again.
     pub(crate) slots: Option<Arc<PeerMap>>,
     /// Numbers that no peer has any more, and that an operation may still name.

@@ -5,8 +5,9 @@
 
 use super::{Address, AddressVector, Peer, vector::not_open};
 use crate::{
-    base::{error::Result, neighbours, threading::Threading},
-    provider::shm_files::PeerMap,
+    error::Result,
+    provider::shm::{PeerMap, neighbours},
+    sync::Threading,
 };
 
 impl<M: Threading> AddressVector<M> {

@@ -2,8 +2,8 @@
 
 use super::name::{Address, EFA_LEN};
 use crate::{
-    base::error::{Error, Result},
     discovery::AddressFormat,
+    error::{Error, Result},
 };
 use std::{
     fmt,

@@ -6,21 +6,20 @@ use super::{
     peer::{PeerTable, Peers},
 };
 use crate::{
-    base::{
-        error::{Error, ErrorKind, Result},
-        fid::{Fid, Locking},
-        neighbours::{self, Tether},
-        shm_file,
-        threading::{Handle, Shared, Threading, clone_handle},
-    },
     discovery::{AddressFormat, Caps, EndpointType, Info, Limit},
-    domain::{Domain, unique_id},
+    domain::Domain,
+    error::{Error, ErrorKind, Result},
+    ffi::fid::{Fid, Locking},
     provider::{
         Liveness,
         efa::{self, ShmVector},
-        shm_files::PeerMap,
+        shm::{
+            PeerMap, names,
+            neighbours::{self, Tether},
+        },
         sockets::Roster,
     },
+    sync::{Handle, Shared, Threading, clone_handle, unique_id},
 };
 use libfabric_sys as sys;
 use std::{ffi::c_void, fmt, ptr, sync::Arc};
@@ -216,8 +215,8 @@ impl<M: Threading> VectorInner<M> {
 
     /// For a provider that maps a peer's file as it is inserted. Call it exclusively.
     fn announce_live(&self, address: &Address, is_first: bool, is_neighbour: bool) -> Result<sys::fi_addr_t> {
-        let file = String::from_utf8_lossy(shm_file::file_of(address.as_raw_bytes()));
-        let check_live = || match shm_file::is_endpoint(address.as_raw_bytes()) {
+        let file = String::from_utf8_lossy(names::file_of(address.as_raw_bytes()));
+        let check_live = || match names::is_endpoint(address.as_raw_bytes()) {
             true => Ok(()),
             false => Err(not_open(address)),
         };

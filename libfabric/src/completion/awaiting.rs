@@ -2,9 +2,9 @@
 
 use super::{CompletionQueue, Counter, queue::next_event};
 use crate::{
-    base::{error::Result, threading::Threading},
-    domain::unique_id,
     engine::{Interest, State, events::Event},
+    error::Result,
+    sync::{Threading, unique_id},
 };
 use std::{future::poll_fn, task::Poll};
 

@@ -2,16 +2,14 @@
 #![allow(unsafe_code)]
 
 use crate::{
-    base::{
-        error::{Error, ErrorKind, Result, check},
-        fid::{Fid, Locking},
-        lock::Guarded,
-        neighbours::Tether,
-        threading::{Handle, Shared, Threading, clone_handle},
-    },
     discovery::{Caps, Info},
-    domain::{Domain, wait::Wait},
+    domain::Domain,
+    error::{Error, ErrorKind, Result, check},
+    ffi::fid::{Fid, Locking},
     memory::{Access, Memory, MemoryRegion, Registrar},
+    progress::wait::Wait,
+    provider::shm::neighbours::Tether,
+    sync::{Handle, Shared, Threading, clone_handle, lock::Guarded},
 };
 use bytemuck::Pod;
 use libfabric_sys as sys;
@@ -171,7 +169,7 @@ impl<M: Threading> Counter<M> {
             if count >= threshold {
                 return Ok(count);
             }
-            if !wait.idle(last.replace(count) != Some(count), [(&*self.0.domain.0, None)]) {
+            if !wait.idle(last.replace(count) != Some(count), [(&*self.0.domain.0.drivers, None)]) {
                 return Err(Error::timed_out(&format!("the counter reached only {count} of {threshold}"), timeout));
             }
         }

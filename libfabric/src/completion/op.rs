@@ -3,16 +3,13 @@
 
 use super::outcome::{OpResult, Outcome, sealed::News};
 use crate::{
-    base::{
-        error::{Error, ErrorKind, Result},
-        failed::Failed,
-        threading::{Handle, Shared, Threading},
-    },
     engine::{
         Deferred, Queue, State, Verdict,
         slot::{Orphan, Phase, Token},
     },
+    error::{Error, ErrorKind, Failed, Result},
     memory::Buffer,
+    sync::{Handle, Shared, Threading},
 };
 use std::{
     fmt,

@@ -3,8 +3,8 @@
 
 use crate::{
     address::{Address, Peer},
-    base::failed::Failed,
     engine::slot::Report,
+    error::Failed,
     memory::Buffer,
 };
 use libfabric_sys as sys;

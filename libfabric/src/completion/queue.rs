@@ -1,12 +1,10 @@
 //! The public face of a completion queue.
 
 use crate::{
-    base::{
-        error::{Error, Result},
-        threading::{Handle, Shared, Threading, clone_handle},
-    },
     domain::Domain,
     engine::{Queue, State, events::Event},
+    error::{Error, Result},
+    sync::{Handle, Shared, Threading, clone_handle},
 };
 use libfabric_sys as sys;
 use std::{fmt, time::Duration};

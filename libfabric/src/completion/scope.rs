@@ -2,12 +2,13 @@
 
 use super::{Op, op::release};
 use crate::{
-    base::threading::{Handle, Local, Shared, Threading},
-    domain::{Domain, wait::Wait},
+    domain::Domain,
     engine::{
         Queue,
         slot::{Phase, Token},
     },
+    progress::wait::Wait,
+    sync::{Handle, Local, Shared, Threading},
 };
 use std::{
     any::Any,
@@ -87,7 +88,7 @@ fn await_transmits_together(shared: &Posted<Shared>, local: &Posted<Local>) {
     let mut wait = Wait::on_timer(None);
     let (mut shared_ops, mut local_ops) = (shared.ops.borrow().clone(), local.ops.borrow().clone());
     while awaits_transmit(&mut shared_ops) || awaits_transmit(&mut local_ops) {
-        wait.idle(false, domains.clone().map(|domain| (domain, None)));
+        wait.idle(false, domains.clone().map(|domain| (&*domain.drivers, None)));
     }
 }
 

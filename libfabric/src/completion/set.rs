@@ -2,12 +2,10 @@
 
 use super::{Op, OpResult, Outcome};
 use crate::{
-    base::{
-        error::{Error, Result},
-        threading::{Handle, Shared, Threading},
-    },
-    domain::wait::Wait,
     engine::{Queue, slot::Token},
+    error::{Error, Result},
+    progress::wait::Wait,
+    sync::{Handle, Shared, Threading},
 };
 use std::{
     collections::VecDeque,
@@ -297,7 +295,8 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         let mut wait = Wait::new(timeout);
         while !self.is_empty() {
             let moved = self.collect(wait.waker());
-            let watched = self.awaited().map(|member| (&*member.queue.domain.0, Some(&*member.queue.attendance)));
+            let watched =
+                self.awaited().map(|member| (&*member.queue.domain.0.drivers, Some(&*member.queue.attendance)));
             if !self.ready.is_empty() || !wait.idle(moved, watched) {
                 return;
             }

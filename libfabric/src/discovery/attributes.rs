@@ -1,7 +1,7 @@
 //! Every attribute of an `Info` under libfabric's name for it, for `Debug` and serde.
 
 use super::{AddressFormat, Caps, Info, Limit, Mode, MrMode, Nic, OpFlags, Order};
-use crate::base::version::api_version;
+use crate::ffi::version::api_version;
 use std::fmt;
 
 pub(super) enum Value {

@@ -2,12 +2,10 @@
 
 use super::{OwnedInfo, ParameterType};
 use crate::{
-    base::{
-        c_text, environment,
-        error::{Result, check},
-        fork, process,
-        version::Version,
-    },
+    error::{Result, check},
+    ffi::{c_text, version::Version},
+    os::process,
+    provider::efa::{fatal_variables, fork},
     sys,
 };
 use std::ptr;
@@ -132,7 +130,7 @@ fn defined_parameters() -> Result<Vec<Parameter>> {
 #[track_caller]
 pub(super) fn initialised<R>(call: impl FnOnce() -> Result<R>) -> Result<R> {
     process::enter(|| {
-        environment::check()?;
+        fatal_variables::check()?;
         fork::note_initialisation();
         crate::provider::with_parameters(call)
     })

@@ -6,9 +6,9 @@ use super::{
     requirement::Requirement,
     spelling::nearest,
 };
-use crate::base::{
+use crate::{
     error::{Error, ErrorKind, Result},
-    version::version,
+    ffi::version::version,
 };
 use std::env;
 
@@ -110,7 +110,7 @@ fn why_absent(name: &str) -> Result<String> {
     Ok(match filter.filter(|filter| hides(filter, name)) {
         Some(filter) => format!("{name}: hidden by FI_PROVIDER={filter:?}"),
         None if name.contains(';') => format!("{name}: these providers found no device, or cannot be layered so"),
-        None if let Some(reason) = crate::provider::shm_files::why_absent(name) => format!("{name}: {reason}"),
+        None if let Some(reason) = crate::provider::shm::why_absent(name) => format!("{name}: {reason}"),
         None => format!("{name}: found no device that it can use"),
     })
 }

@@ -5,7 +5,7 @@ use super::{
     Protocol, ResourceManagement, ThreadingModel, TrafficClass, catalog, explain, query,
     requirement::{Place, Requirement},
 };
-use crate::base::error::Result;
+use crate::error::Result;
 
 /// What a program needs from a provider.
 ///

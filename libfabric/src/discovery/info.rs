@@ -5,10 +5,8 @@ use super::{
     ProgressModel, Protocol, ResourceManagement, ThreadingModel, TrafficClass, owned::Blob,
 };
 use crate::{
-    base::{
-        error::Result,
-        version::{Version, version},
-    },
+    error::Result,
+    ffi::version::{Version, version},
     provider::Quirks,
     sys,
 };

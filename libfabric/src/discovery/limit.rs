@@ -1,9 +1,9 @@
 //! The numeric attributes.
 
 use super::{owned::OwnedInfo, spelling};
-use crate::base::{
+use crate::{
     error::{Error, Result},
-    version::Version,
+    ffi::version::Version,
 };
 use std::{fmt, str::FromStr};
 

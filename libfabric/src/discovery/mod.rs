@@ -12,9 +12,10 @@ mod owned;
 mod query;
 pub(crate) mod repair;
 mod requirement;
+
 #[cfg(feature = "serde")]
 mod serialize;
-mod sockaddr;
+
 mod spelling;
 mod values;
 

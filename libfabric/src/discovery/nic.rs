@@ -1,7 +1,7 @@
 //! The network device behind a domain.
 
 use super::values::LinkState;
-use crate::base::error::{Error, Result};
+use crate::error::{Error, Result};
 use std::{fmt, str::FromStr};
 
 /// A network device, as its provider describes it. Providers that run in software describe none.

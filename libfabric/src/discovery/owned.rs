@@ -3,9 +3,9 @@
 
 use super::nic::{Nic, PciAddress};
 use crate::{
-    base::{
+    error::{Error, Result, check},
+    ffi::{
         c_text,
-        error::{Error, Result, check},
         version::{Version, api_version, version},
     },
     sys,

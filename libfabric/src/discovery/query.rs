@@ -7,7 +7,7 @@ use super::{
     repair,
     requirement::{Place, Requirement, c_string},
 };
-use crate::{base::error::Result, provider::shm_files, sys};
+use crate::{error::Result, provider::shm, sys};
 use std::net::{Ipv6Addr, SocketAddr};
 
 /// The modes that this crate honours on every type of endpoint.
@@ -175,7 +175,7 @@ impl<'a> Query<'a> {
     }
 
     fn call(&self, hints: &OwnedInfo, place: &Place, flags: u64) -> Result<Vec<Info>> {
-        shm_files::make_room_for_discovery(find!(self.requirements, Provider).map(String::as_str));
+        shm::make_room_for_discovery(find!(self.requirements, Provider).map(String::as_str));
         repair::around(find!(self.requirements, Provider).map(String::as_str), || self.answers(hints, place, flags))
     }
 

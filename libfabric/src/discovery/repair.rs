@@ -4,12 +4,12 @@
 //! not need what is undone.
 
 use super::Info;
-use crate::base::{
+use crate::{
     error::Result,
-    lock::Locks,
-    process::{PerProcess, Process},
+    os::process::{PerProcess, Process},
+    provider::Quirks,
+    sync::lock::Locks,
 };
-use crate::provider::Quirks;
 use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
 

@@ -5,10 +5,8 @@ use super::{
     ProgressModel, Protocol, ResourceManagement, ThreadingModel, TrafficClass, owned::Blob,
 };
 use crate::{
-    base::{
-        error::{Error, Result},
-        version::{Version, require},
-    },
+    error::{Error, Result},
+    ffi::version::{Version, require},
     sys,
 };
 use std::{ffi::CString, fmt, mem};

@@ -1,7 +1,7 @@
 //! serde support: values are their names, and sets of flags are lists of names.
 
 use super::{attributes::Value, *};
-use crate::base::{error::Error, version::Version};
+use crate::{error::Error, ffi::version::Version};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::{fmt, marker::PhantomData, ops::BitOr, str::FromStr};
 

@@ -1,6 +1,6 @@
 //! Printing and parsing values in libfabric's spelling.
 
-use crate::base::error::{Error, Result};
+use crate::error::{Error, Result};
 use std::fmt;
 
 /// The longest text that is parsed. Every flag of a set, written out, fits.
@@ -88,25 +88,10 @@ pub(super) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a s
         let lower = name.to_ascii_lowercase();
         // `rxm` means `ofi_rxm`, though it is four edits away.
         let is_tail = lower.strip_suffix(&word).is_some_and(|head| head.ends_with('_'));
-        (if is_tail { 1 } else { edit_distance(word.as_bytes(), lower.as_bytes()) }, name)
+        (if is_tail { 1 } else { strsim::osa_distance(&word, &lower) }, name)
     });
     let (distance, name) = scored.min_by_key(|(distance, _)| *distance)?;
     (distance <= most).then_some(name)
-}
-
-/// The fewest insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`.
-fn edit_distance(a: &[u8], b: &[u8]) -> usize {
-    let mut cost: Vec<Vec<usize>> = (0..=a.len()).map(|i| (i..=i + b.len()).collect()).collect();
-    for i in 1..=a.len() {
-        for j in 1..=b.len() {
-            let replace = cost[i - 1][j - 1] + usize::from(a[i - 1] != b[j - 1]);
-            cost[i][j] = replace.min(cost[i - 1][j] + 1).min(cost[i][j - 1] + 1);
-            if i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1] {
-                cost[i][j] = cost[i][j].min(cost[i - 2][j - 2] + 1);
-            }
-        }
-    }
-    cost[a.len()][b.len()]
 }
 
 /// Defines a set of flags. Each is `NAME = bit number`, and is spelt `FI_`, the prefix, then `NAME`.

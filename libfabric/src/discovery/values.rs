@@ -1,7 +1,7 @@
 //! Attributes that take one of several values. Their numbers are fixed by libfabric's ABI.
 
 use super::spelling::{Spelling, choice, open_choice};
-use crate::base::error::{Error, Result};
+use crate::error::{Error, Result};
 
 choice! {
     /// How an endpoint communicates.
@@ -211,5 +211,12 @@ impl TrafficClass {
     #[doc(alias = "fi_tc_dscp_get")]
     pub fn dscp(self) -> Option<u8> {
         (self.0 & Self::DSCP != 0).then_some(self.0 as u8)
+    }
+}
+
+impl AddressFormat {
+    /// `None` unless this is an IP format, and `raw` is a whole `sockaddr_in` or `sockaddr_in6`.
+    pub(crate) fn socket_address(self, raw: &[u8]) -> Option<std::net::SocketAddr> {
+        crate::os::socket_address::parse(raw).filter(|_| self.is_ip())
     }
 }

@@ -1,12 +1,10 @@
 //! Domains that are refused because their provider would later abort or corrupt the process.
 
 use crate::{
-    base::{
-        error::{Error, Result},
-        fork, verbs,
-        version::{Version, api_version},
-    },
     discovery::{EndpointType, Info, Nic},
+    error::{Error, Result},
+    ffi::version::{Version, api_version},
+    provider::efa::{fork, verbs},
 };
 
 /// Call it just before `fi_domain`.

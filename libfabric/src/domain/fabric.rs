@@ -2,14 +2,12 @@
 #![allow(unsafe_code)]
 
 use crate::{
-    base::{
-        error::Result,
-        fid::{Fid, Locking},
-        lock::{Locks, Width},
-        process,
-    },
     discovery::{Info, repair},
+    error::Result,
+    ffi::fid::{Fid, Locking},
+    os::process,
     provider::{rxm, with_fabric_parameters},
+    sync::lock::{Locks, Width},
 };
 use libfabric_sys as sys;
 use std::{fmt, panic::Location, ptr, sync::Arc};

@@ -1,18 +1,14 @@
-//! Fabrics and domains, and how a wait keeps a domain moving.
+//! Fabrics and domains.
 
 mod admit;
-mod doze;
-mod driving;
 mod fabric;
 mod open;
 mod per_thread;
-pub(crate) mod progress;
-mod reactor;
-pub(crate) mod sleep;
-pub(crate) mod wait;
+mod progress;
+pub(crate) mod quarantine;
 
 pub use fabric::Fabric;
+pub(crate) use open::DomainInner;
 pub use open::{Domain, Waiting};
-pub(crate) use open::{DomainInner, unique_id};
 pub use per_thread::{PerThread, clear_thread_locals};
 pub use progress::ProgressThread;

@@ -1,29 +1,26 @@
 //! A domain: one network interface, and the locks over everything opened on it.
 #![allow(unsafe_code)]
 
-use super::{fabric::Fabric, progress::Drivers};
+use super::{fabric::Fabric, quarantine::Quarantine};
 use crate::{
-    base::{
-        error::{Error, Result},
-        fid::{Fid, Locking},
-        lock::{Locks, Width},
-        neighbours::Tether,
-        process::{Origin, Process},
-        quarantine::Quarantine,
-        threading::{Handle, Shared, Threading, clone_handle},
-    },
     discovery::{Caps, EndpointType, Info, MrMode, ProgressModel, ThreadingModel, repair},
-    provider::Quirks,
+    error::{Error, Result},
+    ffi::fid::{Fid, Locking},
+    os::process::{Origin, Process},
+    progress::drivers::Drivers,
+    provider::{Quirks, shm::neighbours::Tether},
+    sync::{
+        Handle, Shared, Threading, clone_handle,
+        lock::{Locks, Width},
+        unique_id,
+    },
 };
 use libfabric_sys as sys;
 use std::{
     fmt,
     panic::Location,
     ptr,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::AtomicU64},
 };
 
 /// One network interface, on which endpoints, queues and memory regions are opened.
@@ -73,12 +70,6 @@ pub(crate) struct DomainInner {
     pub(crate) fabric: Fabric,
     opened: &'static Location<'static>,
     pub(crate) tether: Option<Arc<Tether>>,
-}
-
-/// A number that nothing else in this process has: never 0.
-pub(crate) fn unique_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(1, Relaxed)
 }
 
 impl Domain<Shared> {

@@ -2,12 +2,10 @@
 
 use super::Domain;
 use crate::{
-    base::{
-        error::{Error, ErrorKind, Result},
-        process::Process,
-        threading::{Local, contain},
-    },
     discovery::Info,
+    error::{Error, ErrorKind, Result},
+    os::process::Process,
+    sync::{Local, contain},
 };
 use std::{
     any::Any,

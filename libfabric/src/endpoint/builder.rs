@@ -3,14 +3,13 @@
 use super::Endpoint;
 use crate::{
     address::AddressVector,
-    base::{
-        error::{Error, Result},
-        threading::{Shared, Threading},
-    },
     completion::{CompletionQueue, Counted, Counter},
     discovery::{EndpointType, Info, TrafficClass},
     domain::Domain,
-    port::{Bindings, EndpointOption, OptionValue, Port, Setting},
+    error::{Error, Result},
+    ffi::option::{EndpointOption, OptionValue, Setting},
+    port::{Bindings, Port},
+    sync::{Shared, Threading},
 };
 use std::fmt;
 
@@ -29,13 +28,13 @@ use std::fmt;
 #[doc(alias("fi_ep_bind", "fi_enable"))]
 #[must_use = "nothing is opened until `open`"]
 pub struct EndpointBuilder<M: Threading = Shared> {
-    pub(super) domain: Domain<M>,
-    pub(super) info: Info,
-    pub(super) bindings: Bindings<M>,
+    pub(crate) domain: Domain<M>,
+    pub(crate) info: Info,
+    pub(crate) bindings: Bindings<M>,
 }
 
 impl<M: Threading> EndpointBuilder<M> {
-    pub(super) fn new(domain: &Domain<M>) -> Self {
+    pub(crate) fn new(domain: &Domain<M>) -> Self {
         Self { domain: domain.clone(), info: domain.info().clone(), bindings: Bindings::default() }
     }
 

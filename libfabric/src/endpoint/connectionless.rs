@@ -3,12 +3,10 @@
 use super::{EndpointBuilder, verbs::verbs};
 use crate::{
     address::{Address, AddressVector, Peer},
-    base::{
-        error::Result,
-        threading::{Shared, Threading},
-    },
     domain::Domain,
+    error::Result,
     port::Port,
+    sync::{Shared, Threading},
     transfer::{Group, Multicast},
 };
 use std::{fmt, time::Duration};

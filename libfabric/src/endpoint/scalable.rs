@@ -3,13 +3,11 @@
 use super::{Endpoint, EndpointBuilder, verbs::verbs};
 use crate::{
     address::{Address, AddressVector, Peer},
-    base::{
-        error::Result,
-        fid::Fid,
-        threading::{Shared, Threading},
-    },
     domain::Domain,
+    error::Result,
+    ffi::fid::Fid,
     port::{Port, Scalable},
+    sync::{Shared, Threading},
 };
 use std::{fmt, sync::Arc};
 

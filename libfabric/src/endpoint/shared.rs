@@ -2,12 +2,10 @@
 
 use super::{EndpointBuilder, verbs::verbs};
 use crate::{
-    base::{
-        error::Result,
-        threading::{Handle, Shared, Threading, clone_handle},
-    },
     domain::Domain,
+    error::Result,
     port::{Port, SharedReceive, SharedTransmit},
+    sync::{Handle, Shared, Threading, clone_handle},
 };
 use std::fmt;
 

@@ -12,7 +12,7 @@ macro_rules! verbs {
         const _: () = {
             use std::time::Duration;
             use $crate::{
-                engine::request::Verb,
+                ffi::request::Verb,
                 memory::registration::{Site, sealed::Sealed},
                 transfer::{Target, atomic::{self, Compare, Element, Fetch, Update}},
                 *,
@@ -242,4 +242,4 @@ macro_rules! verbs {
         }
     };
 }
-pub(super) use verbs;
+pub(crate) use verbs;

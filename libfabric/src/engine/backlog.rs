@@ -2,10 +2,10 @@
 
 use super::{
     Deferred, State,
-    request::Request,
     slot::{Phase, Token},
     submit::Answer,
 };
+use crate::ffi::request::Request;
 use libfabric_sys as sys;
 use std::{
     collections::VecDeque,

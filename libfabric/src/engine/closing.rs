@@ -2,10 +2,9 @@
 
 use super::{
     Deferred, State,
-    request::Verb,
     slot::{Marks, Phase, Slot, Token},
 };
-use crate::base::error::Error;
+use crate::{error::Error, ffi::request::Verb};
 use std::any::Any;
 
 /// Enough to empty a queue, without following a peer that keeps filling it.

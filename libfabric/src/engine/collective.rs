@@ -4,10 +4,10 @@
 //! transfer that is longer than one packet. It has four calls with data, from which the other kinds are made.
 #![allow(unsafe_code)]
 
-use super::request::Arithmetic;
-use crate::base::{
+use crate::{
     error::{Error, Result, check},
-    pages::copy_shared,
+    ffi::request::Arithmetic,
+    os::pages::copy_shared,
 };
 use libc::iovec;
 use libfabric_sys as sys;

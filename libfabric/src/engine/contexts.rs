@@ -1,7 +1,7 @@
 //! Real memory for the providers that write into an operation's context.
 
 use super::slot::Token;
-use crate::base::{error::Result, fid::Fid, pages::Mapping};
+use crate::{error::Result, ffi::fid::Fid, os::pages::Mapping};
 use std::{collections::VecDeque, ffi::c_void, sync::Arc};
 
 /// Room for `fi_context2`, and for a triggered context.

@@ -2,11 +2,9 @@
 #![allow(unsafe_code)]
 
 use super::{State, watchers::Watchers};
-use crate::{
-    address::Peer,
-    base::{error::Error, hash::IntMap},
-};
+use crate::{address::Peer, error::Error};
 use libfabric_sys as sys;
+use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
 /// A completion that belongs to no [`Op`](crate::Op). A queue keeps each until it is taken.
@@ -44,7 +42,7 @@ pub enum Event {
 pub(crate) struct Events {
     queue: VecDeque<Event>,
     /// How many writes in `queue` carry each value.
-    immediates: IntMap<usize>,
+    immediates: FxHashMap<u64, usize>,
     pub(super) watchers: Watchers,
 }
 

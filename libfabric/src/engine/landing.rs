@@ -7,18 +7,16 @@
 
 use super::{
     State,
-    request::Request,
     role::Role,
     slot::{Block, Phase, Report, Token},
     submit::Answer,
 };
 use crate::{
     address::Address,
-    base::{
-        error::{Error, ErrorKind},
-        pages::copy_shared,
-    },
     discovery::{EndpointType, Info},
+    error::{Error, ErrorKind},
+    ffi::request::Request,
+    os::pages::copy_shared,
 };
 use libfabric_sys as sys;
 use std::collections::VecDeque;

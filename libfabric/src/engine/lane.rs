@@ -6,22 +6,22 @@ use super::{
     early::Early,
     landing::Landings,
     patrol::Suspect,
-    request::Request,
     slot::{Block, Token},
     teams::Teams,
 };
 use crate::{
     address::{Peer, PeerTable},
-    base::{
-        error::{Error, Result},
-        fid::{Fid, Kept},
-        hash::IntMap,
-    },
     discovery::Info,
-    provider::{Liveness, places::Places, rxd::Repairs, shm_files::Transfers},
+    error::{Error, Result},
+    ffi::{
+        fid::{Fid, Kept},
+        request::Request,
+    },
+    provider::{Liveness, places::Places, rxd::Repairs, shm::Transfers},
 };
 use libc::iovec;
 use libfabric_sys as sys;
+use rustc_hash::FxHashMap;
 use std::{any::Any, collections::VecDeque, net::SocketAddr, sync::Arc};
 
 /// What a lane is told when its endpoint opens.
@@ -29,7 +29,7 @@ pub(crate) struct LaneSetup {
     pub(crate) ep: *mut sys::fid_ep,
     pub(crate) info: Info,
     /// Takes what a receive's buffer has no room for.
-    pub(crate) sink: Option<&'static crate::base::pages::Mapping>,
+    pub(crate) sink: Option<&'static crate::os::pages::Mapping>,
     pub(crate) peers: Option<Arc<PeerTable>>,
     pub(crate) reports_sources: bool,
     pub(crate) needs_real_contexts: bool,
@@ -59,7 +59,7 @@ pub(crate) struct Lane {
     /// Messages that have been claimed, and for which the provider has taken no receive or discard.
     pub(super) claimed: usize,
     /// The backlog, by peer; receives have one line.
-    pub(super) lines: IntMap<Line>,
+    pub(super) lines: FxHashMap<u64, Line>,
     /// The memory of the last line that ended, for the next.
     pub(super) spare_line: VecDeque<(Token, Request)>,
     /// The transmits that count towards a limit which the provider does not keep itself. Some may be over.
@@ -69,13 +69,13 @@ pub(crate) struct Lane {
     pub(crate) teams: Teams,
     pub(super) early: Option<Box<Early>>,
     /// By the provider's number.
-    pub(super) suspects: IntMap<Suspect>,
+    pub(super) suspects: FxHashMap<u64, Suspect>,
     /// The peer of the latest completion, which is known to have lived.
     pub(super) last_contact: sys::fi_addr_t,
     /// The free ones, by class.
     pub(crate) blocks: [Vec<Block>; Block::SIZES.len()],
     /// By address: the memory of `blocks`, and regions that operations without a completion may be reading.
-    pub(crate) pinned: IntMap<Kept>,
+    pub(crate) pinned: FxHashMap<u64, Kept>,
     /// Contexts that failed, and may be reported again.
     pub(super) retired: Vec<u32>,
     /// Closes the endpoint for a wait that cannot end otherwise.
@@ -99,16 +99,16 @@ impl Lane {
             cannot_cancel: false,
             landings: Landings::default(),
             claimed: 0,
-            lines: IntMap::default(),
+            lines: FxHashMap::default(),
             spare_line: VecDeque::new(),
             tried: VecDeque::new(),
             held: None,
             teams: Teams::default(),
             early: None,
-            suspects: IntMap::default(),
+            suspects: FxHashMap::default(),
             last_contact: sys::FI_ADDR_UNSPEC,
             blocks: Default::default(),
-            pinned: IntMap::default(),
+            pinned: FxHashMap::default(),
             retired: Vec::new(),
             closer: None,
             lingering: 0,

@@ -5,17 +5,15 @@
 
 use super::{
     Deferred, Patience, State,
-    reap::truncation,
-    request::{Request, Verb},
+    poll::truncation,
     role::{Place, Role},
     slot::{Marks, Phase, Report, Token},
 };
 use crate::{
     address::Address,
-    base::{
-        error::{Error, ErrorKind},
-        pages::Mapping,
-    },
+    error::{Error, ErrorKind},
+    ffi::request::{Request, Verb},
+    os::pages::Mapping,
 };
 use libfabric_sys as sys;
 use std::{

@@ -13,9 +13,9 @@ mod landing;
 pub(crate) mod lane;
 pub(crate) mod mailbox;
 mod patrol;
+mod poll;
 mod queue;
-mod reap;
-pub(crate) mod request;
+
 pub(crate) mod role;
 mod sets;
 mod settle;

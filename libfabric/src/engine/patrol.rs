@@ -9,15 +9,13 @@ use super::{
     slot::{Marks, Phase, Token},
 };
 use crate::{
-    base::{
-        error::{Error, ErrorKind},
-        hash::IntMap,
-        shortage,
-    },
     discovery::EndpointType,
+    error::{Error, ErrorKind},
+    os::shortage,
     provider::Presence,
 };
 use libfabric_sys::{FI_ADDR_UNSPEC, fi_addr_t};
+use rustc_hash::FxHashMap;
 
 /// Providers only stall when they cannot connect or grow a pool. A shortage is sought after so many patrols, about 2 s.
 const PATROLS_BEFORE_SHORTAGE: u32 = 10;
@@ -59,8 +57,8 @@ impl State {
     }
 
     /// For each lane, the operations that wait for each peer.
-    fn waiting_by_peer(&self) -> Vec<IntMap<Vec<Token>>> {
-        let mut lanes: Vec<IntMap<Vec<Token>>> = self.lanes.iter().map(|_| IntMap::default()).collect();
+    fn waiting_by_peer(&self) -> Vec<FxHashMap<u64, Vec<Token>>> {
+        let mut lanes: Vec<FxHashMap<u64, Vec<Token>>> = self.lanes.iter().map(|_| FxHashMap::default()).collect();
         for slot in self.slots.iter().filter(|slot| is_waiting(slot.phase) && !slot.marks.contains(Marks::WHOLE)) {
             let has_trigger = slot.extra.as_ref().is_some_and(|extra| extra.trigger.is_some());
             if !has_trigger {
@@ -76,7 +74,7 @@ impl State {
         lanes
     }
 
-    fn patrol_lane(&mut self, lane: u32, waiting: IntMap<Vec<Token>>) {
+    fn patrol_lane(&mut self, lane: u32, waiting: FxHashMap<u64, Vec<Token>>) {
         self.lane(lane).patrol_repairs(None);
         let mut former = std::mem::take(&mut self.lane(lane).suspects);
         for (peer, tokens) in waiting {

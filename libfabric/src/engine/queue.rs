@@ -3,22 +3,21 @@
 
 use super::{Deferred, State};
 use crate::{
-    base::{
-        error::{Error, Result},
-        fid::{Fid, Locking},
-        lock::{Group, Guard, Guarded},
-        neighbours::Tether,
-        process::Process,
-        threading::{Handle, Threading, WeakHandle, contain},
-    },
     discovery::{Caps, Limit},
-    domain::{
-        Domain,
-        progress::{Attendance, Progress},
+    domain::Domain,
+    error::{Error, Result},
+    ffi::fid::{Fid, Locking},
+    os::process::Process,
+    progress::{
+        drivers::{Attendance, Progress},
         sleep::Sleep,
         wait::Wait,
     },
-    provider::sockets,
+    provider::{shm::neighbours::Tether, sockets},
+    sync::{
+        Handle, Threading, WeakHandle, contain,
+        lock::{Group, Guard, Guarded},
+    },
 };
 use libfabric_sys as sys;
 use std::{
@@ -168,7 +167,7 @@ impl<M: Threading> Queue<M> {
                 }
                 (moved, found)
             });
-            if found.is_some() || !wait.idle(moved, [(&*self.domain.0, Some(&*self.attendance))]) {
+            if found.is_some() || !wait.idle(moved, [(&*self.domain.0.drivers, Some(&*self.attendance))]) {
                 return Ok(found);
             }
         }

@@ -7,8 +7,8 @@ use super::{
 };
 use crate::{
     address::Address,
-    base::error::{Error, ErrorKind},
     discovery::Caps,
+    error::{Error, ErrorKind},
 };
 use libfabric_sys as sys;
 

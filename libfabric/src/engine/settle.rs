@@ -7,10 +7,10 @@ use super::{
     role::Role,
     slot::{Marks, NONE, Orphan, Phase, Report, Token, Waiter},
 };
-use crate::address::Address;
-use crate::base::{
+use crate::{
+    address::Address,
     error::{Error, ErrorKind, Result},
-    pages::copy_shared,
+    os::pages::copy_shared,
 };
 use libfabric_sys as sys;
 use std::{sync::Arc, task::Waker};

@@ -1,14 +1,15 @@
 //! The record of one operation.
 #![allow(unsafe_code)]
 
-use super::{
-    request::{Request, Vectors, Verb},
-    role::Role,
-};
+use super::role::Role;
 use crate::{
     address::{Address, Peer},
-    base::{error::Error, fid::Fid},
-    domain::unique_id,
+    error::Error,
+    ffi::{
+        fid::Fid,
+        request::{Request, Vectors, Verb},
+    },
+    sync::unique_id,
 };
 use libc::iovec;
 use libfabric_sys::{FI_ADDR_UNSPEC, fi_addr_t};

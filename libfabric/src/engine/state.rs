@@ -9,10 +9,10 @@ use super::{
     sets::Sets,
     slot::{Extra, Marks, NONE, Phase, Slot, Token, Waiter},
 };
-use crate::base::{
+use crate::{
     error::{Error, ErrorKind, Result},
-    fid::Fid,
-    threading::contain,
+    ffi::fid::Fid,
+    sync::contain,
 };
 use libc::iovec;
 use libfabric_sys as sys;

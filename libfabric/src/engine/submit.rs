@@ -3,13 +3,13 @@
 
 use super::{
     State,
-    request::Request,
     role::Role,
     slot::{Extra, Marks, NONE, Phase, Token, Whole},
 };
 use crate::{
-    base::error::{Error, ErrorKind, Result},
     discovery::Limit,
+    error::{Error, ErrorKind, Result},
+    ffi::request::Request,
 };
 use libc::iovec;
 use libfabric_sys as sys;

@@ -7,10 +7,12 @@
 use super::{
     Patience, State,
     collective::{Collective, Stage},
-    request::Verb,
     slot::{Phase, Token},
 };
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    ffi::request::Verb,
+};
 use libfabric_sys::fi_addr_t;
 use std::collections::VecDeque;
 

@@ -3,7 +3,7 @@
 use super::Job;
 use crate::{
     Address, Domain, Endpoint, Error, ErrorKind, MemoryRegion, Peer, RemoteRegion, Result, Threading,
-    domain::{DomainInner, wait::Wait},
+    domain::DomainInner, progress::wait::Wait,
 };
 use bytemuck::Pod;
 use std::time::{Duration, Instant};
@@ -79,7 +79,7 @@ impl Job {
         let mut wait = Wait::on_timer(None);
         self.barrier_with(&mut || {
             let start = Instant::now();
-            while wait.idle(false, [(&*domain.0, None)]) && start.elapsed() < SERVICE_SPELL {}
+            while wait.idle(false, [(&*domain.0.drivers, None)]) && start.elapsed() < SERVICE_SPELL {}
             Ok(Duration::ZERO)
         })
     }

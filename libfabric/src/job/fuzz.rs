@@ -1,8 +1,10 @@
 //! Entry points for a fuzzer, one for each parser. Each panics if the parser breaks a promise.
 
-use super::pmi::wire::{self, Reply};
-use super::table;
-use super::tcp::frame::{Frame, MAX_ENTRY_LEN};
+use super::{
+    pmi::wire::{self, Reply},
+    table,
+    tcp::frame::{Frame, MAX_ENTRY_LEN},
+};
 
 /// A line from a PMI launcher, and the value in it.
 pub fn pmi_reply(bytes: &[u8]) {

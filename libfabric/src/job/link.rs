@@ -1,7 +1,9 @@
 //! A buffered socket that never blocks.
 
-use super::os::{self, Watch};
-use super::wait::Wait;
+use super::{
+    os::{self, Watch},
+    wait::Wait,
+};
 use crate::Result;
 use std::os::fd::{AsFd, OwnedFd};
 use std::{collections::VecDeque, io, sync::Arc, time::Duration};

@@ -4,8 +4,10 @@
 //! service answers at any time. So a rank that has waited long publishes a name, and at the deadline looks up the
 //! others'. A fence that ends in good time pays nothing.
 
-use super::Place;
-use super::wait::{GRACE, Wait};
+use super::{
+    Place,
+    wait::{GRACE, Wait},
+};
 use crate::{Error, ErrorKind, Result};
 use std::time::Duration;
 

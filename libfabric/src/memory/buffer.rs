@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::Segments;
-use crate::base::threading::{Shared, Threading};
+use crate::sync::{Shared, Threading};
 use bytemuck::Pod;
 use std::{ptr, sync::Arc};
 

@@ -7,12 +7,13 @@ use super::{
     registered::{Span, span_buffer},
     registration::{Exposure, Registration},
 };
-use crate::base::{
+use crate::{
     error::{Error, Result},
-    lock::{Guarded, Locks, Width},
-    pages::page_size,
-    process::Process,
-    threading::{Handle, Shared, Threading},
+    os::{pages::page_size, process::Process},
+    sync::{
+        Handle, Shared, Threading,
+        lock::{Guarded, Locks, Width},
+    },
 };
 use bytemuck::Pod;
 use std::{

@@ -1,6 +1,6 @@
 //! Checks on ranges and element types.
 
-use crate::base::error::{Error, Result};
+use crate::error::{Error, Result};
 use std::{
     any::type_name,
     ops::{Bound, Range, RangeBounds},

@@ -8,10 +8,10 @@ use super::{
     registration::{Exposure, Registration, Site},
     shared::Backing,
 };
-use crate::base::{
+use crate::{
     error::Result,
-    fid::Fid,
-    threading::{Handle, Shared, Threading},
+    ffi::fid::Fid,
+    sync::{Handle, Shared, Threading},
 };
 use bytemuck::Pod;
 use libfabric_sys as sys;
@@ -166,7 +166,7 @@ impl<T: Pod, M: Threading> RegionSlice<T, M> {
     }
 
     /// Keeps the registration and the elements as they are.
-    pub(crate) fn pin(&self) -> crate::base::fid::Kept {
+    pub(crate) fn pin(&self) -> crate::ffi::fid::Kept {
         Arc::new((self.region.registration.clone(), self.region.backing.clone()))
     }
 }

@@ -6,9 +6,9 @@ use super::{
     device::Extent,
     registration::{Exposure, Registration},
 };
-use crate::base::{
+use crate::{
     error::{Error, Result},
-    threading::{Handle, Shared, Threading},
+    sync::{Handle, Shared, Threading},
 };
 use bytemuck::Pod;
 use std::{

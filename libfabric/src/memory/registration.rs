@@ -3,17 +3,16 @@
 
 pub(crate) use super::device::Extent;
 use crate::{
-    base::{
-        error::{Error, ErrorKind, Result, check},
+    discovery::{Caps, Limit, MrMode},
+    domain::{Domain, DomainInner, quarantine::Quarantine},
+    error::{Error, ErrorKind, Result, check},
+    ffi::{
         fid::{Fid, Kept, Locking},
-        process::Process,
-        quarantine::Quarantine,
-        threading::Threading,
         version::{Version, api_version},
     },
-    discovery::{Caps, Limit, MrMode},
-    domain::{Domain, DomainInner},
-    provider::{efa, shm_keys::revoke},
+    os::process::Process,
+    provider::{efa, shm::keys::revoke},
+    sync::Threading,
 };
 use libfabric_sys as sys;
 use std::{

@@ -5,8 +5,8 @@ use super::{
     device::Extent,
     range::{byte_len, element_size, recount, within},
 };
-use crate::base::{
-    envelope::Envelope,
+use crate::{
+    address::envelope::Envelope,
     error::{Error, Result},
 };
 use bytemuck::Pod;

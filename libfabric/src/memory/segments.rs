@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::{RegionSlice, registration::Registration};
-use crate::base::threading::Threading;
+use crate::sync::Threading;
 use bytemuck::Pod;
 use std::{fmt, marker::PhantomData, ptr::NonNull};
 

@@ -5,11 +5,11 @@ use super::{
     device::{Accelerator, Extent},
     range::{byte_len, element_size, outside, recount, within},
 };
-use crate::base::{
+use crate::{
     error::{Error, Result},
-    fid::Kept,
-    pages::{Mapping, copy_shared, page_size},
-    threading::contain,
+    ffi::fid::Kept,
+    os::pages::{Mapping, copy_shared, page_size},
+    sync::contain,
 };
 use bytemuck::Pod;
 use parking_lot::Mutex;

@@ -5,22 +5,19 @@
 //! that never happens, it is leaked with them.
 
 use super::{
-    family::Kinship,
+    close_group::Kinship,
     open::{Bindings, Port, PortInner, Side},
 };
 use crate::{
-    base::{
-        error::{Error, Result},
-        fid::Fid,
-        neighbours::{self, Member},
-        threading::{Handle, Threading},
-    },
-    domain::wait::Wait,
     engine::{
         State,
-        request::Verb,
         slot::{Phase, Token},
     },
+    error::{Error, Result},
+    ffi::{fid::Fid, request::Verb},
+    progress::wait::Wait,
+    provider::shm::neighbours::{self, Member},
+    sync::{Handle, Threading},
 };
 use std::{
     future::poll_fn,
@@ -171,7 +168,7 @@ impl<M: Threading> PortInner<M> {
         self.cancel_receives();
         let mut wait = Wait::on_timer(Some(PATIENCE));
         while self.is_at_risk() {
-            if self.process.is_exiting() || !wait.idle(false, [(&*self.domain.0, None)]) {
+            if self.process.is_exiting() || !wait.idle(false, [(&*self.domain.0.drivers, None)]) {
                 if self.is_guarded && !self.fid.has_dependents() {
                     // The wait was for the sake of a peer in C, which can crash as it answers.
                     return;

@@ -4,9 +4,11 @@
 use super::open::name_of;
 use crate::{
     address::AddressVector,
-    base::{error::Result, fid::Fid, lock::Width, threading::Threading},
     discovery::{Caps, EndpointType, Info, Limit},
-    provider::shm_files::{Creation, Transfers},
+    error::Result,
+    ffi::fid::Fid,
+    provider::shm::{Creation, Transfers},
+    sync::{Threading, lock::Width},
 };
 use std::sync::Arc;
 

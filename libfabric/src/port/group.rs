@@ -4,20 +4,20 @@
 use super::{multicast::has_joined, open::PortInner, start::Started};
 use crate::{
     address::{AddressVector, Peer},
-    base::{
-        environment::rxm_packet_size,
-        error::{Error, ErrorKind, Result, check},
-        fid::{Fid, Locking},
-        threading::Threading,
-    },
     discovery::{Caps, MrMode, ProgressModel, ThreadingModel},
-    domain::wait::Wait,
     engine::{
         Patience, State,
         collective::{Collective, Kind, Seat},
+    },
+    error::{Error, ErrorKind, Result, check},
+    ffi::{
+        fid::{Fid, Locking},
         request::Arithmetic,
     },
     memory::Segments,
+    progress::wait::Wait,
+    provider::rxm::packet_size,
+    sync::Threading,
 };
 use libc::iovec;
 use libfabric_sys as sys;
@@ -46,7 +46,7 @@ impl<M: Threading> PortInner<M> {
         rank: usize,
         timeout: Duration,
     ) -> Result<(Seat, u64)> {
-        let (events, size, packet) = (self.events_for_groups()?, members.len(), rxm_packet_size().min(LONGEST_PACKET));
+        let (events, size, packet) = (self.events_for_groups()?, members.len(), packet_size().min(LONGEST_PACKET));
         if size > packet {
             return Err(Error::invalid(format!("a group has at most {packet} members, not {size}")));
         }
@@ -76,7 +76,7 @@ impl<M: Threading> PortInner<M> {
         // SAFETY: the endpoint keeps the event queue open, and its locks keep the queue's other reader out.
         while !self.fid.exclusively(|_| unsafe { has_joined(events) })? {
             let moved = self.transmit.queue.with(State::poll);
-            if !wait.idle(moved, [(&*self.domain.0, None)]) {
+            if !wait.idle(moved, [(&*self.domain.0.drivers, None)]) {
                 return Err(Error::timed_out(
                     "a member did not join the group, or gave another list; it was not formed",
                     timeout,

@@ -5,20 +5,19 @@
 //! sent, and the provider is told to release the buffer once it reaches those.
 #![allow(unsafe_code)]
 
-use super::{open::PortInner, option::EndpointOption, spec::Spec, stand_in::Piece};
+use super::{bounce::Piece, open::PortInner, spec::Spec};
 use crate::{
-    base::{
-        error::{Error, ErrorKind, Result},
-        pages::Mapping,
-        threading::Threading,
+    discovery::{Caps, EndpointType, Info, Mode, MrMode, ProgressModel},
+    engine::mailbox::Layout,
+    error::{Error, ErrorKind, Result},
+    ffi::{
+        option::EndpointOption,
+        request::{Request, Verb},
         version::Version,
     },
-    discovery::{Caps, EndpointType, Info, Mode, MrMode, ProgressModel},
-    engine::{
-        mailbox::Layout,
-        request::{Request, Verb},
-    },
     memory::registration::{Exposure, Extent, Registration},
+    os::pages::Mapping,
+    sync::Threading,
 };
 use libfabric_sys as sys;
 use std::{

@@ -1,13 +1,16 @@
 //! What an endpoint can do, and the checks that keep everything else from the provider.
 #![allow(unsafe_code)]
 
-use super::{option::EndpointOption, spec::Spec};
+use super::spec::Spec;
 use crate::{
-    base::error::{Error, Result},
     discovery::{Caps, EndpointType, Info, Limit, Mode},
-    engine::request::{Verb, is_implemented},
+    error::{Error, Result},
+    ffi::{
+        option::EndpointOption,
+        request::{Verb, is_implemented},
+    },
     memory::{Access, Window},
-    provider::shm_files::Transfers,
+    provider::shm::Transfers,
 };
 use libfabric_sys as sys;
 

@@ -4,13 +4,11 @@
 use super::open::PortInner;
 use crate::{
     address::Address,
-    base::{
-        error::{Error, Result, check},
-        fid::{Fid, Locking},
-        threading::Threading,
-    },
     discovery::Caps,
-    domain::wait::Wait,
+    error::{Error, Result, check},
+    ffi::fid::{Fid, Locking},
+    progress::wait::Wait,
+    sync::Threading,
 };
 use libfabric_sys as sys;
 use std::{ptr, time::Duration};
@@ -42,7 +40,7 @@ impl<M: Threading> PortInner<M> {
         let mut wait = Wait::on_timer(Some(PATIENCE));
         // SAFETY: `exclusively` finds the event queue open; the endpoint's locks keep its other reader out.
         while !self.fid.exclusively(|_| unsafe { has_joined(events) }).map_err(|error| error.context(group))? {
-            if !wait.idle(false, [(&*self.domain.0, None)]) {
+            if !wait.idle(false, [(&*self.domain.0.drivers, None)]) {
                 return Err(Error::timed_out(&format!("{group} was not joined"), PATIENCE));
             }
         }

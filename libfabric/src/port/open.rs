@@ -2,31 +2,40 @@
 #![allow(unsafe_code)]
 
 use super::{
-    borrowing::Prohibitions,
     close::Remains,
     inbox::ask_for_tails,
     limits::Limits,
-    option::{EndpointOption, OptionValue, Setting},
     sharing::{Part, Sharing},
     sink::sink,
     spec::LEVELS,
 };
 use crate::{
     address::{Address, AddressVector, PeerTable},
-    base::{
-        error::{Error, Result, check},
-        fid::{Fid, Locking},
-        neighbours::{self, Confinement, Member},
-        process::Process,
-        shortage, signals,
-        threading::{Handle, Threading, clone_handle, contain},
-    },
     completion::{CompletionQueue, Counted, Counter},
     discovery::{Caps, EndpointType, Info, Limit, Mode, MrMode, OwnedInfo, TrafficClass},
-    domain::{Domain, unique_id},
-    engine::{Queue, early::Early, lane::LaneSetup, request::Verb},
+    domain::Domain,
+    engine::{Queue, early::Early, lane::LaneSetup},
+    error::{Error, Result, check},
+    ffi::{
+        fid::{Fid, Locking},
+        option::{EndpointOption, OptionValue, Setting},
+        request::Verb,
+    },
     memory::registration::Site,
-    provider::{efa, half_requests, places::Places, rxd::Repairs, rxm::Guard, sockets},
+    os::{process::Process, shortage},
+    provider::{
+        efa::{self, borrowing::Prohibitions},
+        places::Places,
+        rxd::Repairs,
+        rxm::Guard,
+        shm::{
+            neighbours::{self, Confinement, Member},
+            signals,
+        },
+        sockets,
+        tcp::half_requests,
+    },
+    sync::{Handle, Threading, clone_handle, contain, unique_id},
 };
 use libc::iovec;
 use libfabric_sys as sys;
@@ -276,7 +285,11 @@ impl<M: Threading> Port<M> {
                 || bindings.enable(&fid, &info, &queues, bindings.event_queue.as_ref().or(own_events.as_ref()));
             let enable = || enable().inspect_err(|_| guard.iter().for_each(|guard| guard.note_failure_to_enable()));
             let shm = bindings.vector.as_ref().and_then(|vector| vector.0.shm.as_ref());
-            let enable = || prohibitions.as_ref().map_or_else(enable, |own| own.around(&fid, &info, shm, enable));
+            let enable = || {
+                prohibitions
+                    .as_ref()
+                    .map_or_else(enable, |own| own.around(&fid, info.caps().contains(Caps::HMEM), shm, enable))
+            };
             super::file::create(creation, &fid, &info, bindings.vector.as_ref(), enable)?;
             ask_for_tails(true);
             let has_one_driver = queues[0].0.is(&queues[1].0) && bindings.counters.is_empty();
@@ -293,12 +306,13 @@ impl<M: Threading> Port<M> {
                 efa::early_packet::guard(&fid);
             }
             if info.quirks().primes_queues_once && info.endpoint_type() == EndpointType::Rdm {
-                super::priming::prime(domain.as_raw(), fid.raw())?;
+                crate::provider::efa::priming::prime(domain.as_raw(), fid.raw())?;
             }
             if info.quirks().waits_for_half_requests && info.endpoint_type() == EndpointType::Rdm {
                 name_of(&fid, &info)?.socket_address().into_iter().for_each(half_requests::limit_wait);
             }
-            if info.quirks().cannot_close_reachable_regions && super::emulation::emulates_remote_access(fid.raw(), caps)
+            if info.quirks().cannot_close_reachable_regions
+                && crate::provider::efa::emulation::emulates_remote_access(fid.raw(), caps.contains(Caps::ATOMIC))
             {
                 domain.0.quarantine.keep_keys();
             }
@@ -427,12 +441,10 @@ impl<M: Threading> PortInner<M> {
 }
 
 /// # Safety
-/// `fid` is an open endpoint of any kind, and is serialized.
+/// As `Fid::name`.
 pub(crate) unsafe fn name_of(fid: &Fid, info: &Info) -> Result<Address> {
-    let (mut name, mut len) = ([0_u64; Address::MAX_RAW_LEN / 8], Address::MAX_RAW_LEN);
-    // SAFETY: the caller's contract; `len` is the room that there is.
-    check("fi_getname", unsafe { sys::fi_getname(fid.raw(), name.as_mut_ptr().cast(), &mut len) })?;
-    Address::from_raw_bytes(info.address_format(), &bytemuck::bytes_of(&name)[..len.min(Address::MAX_RAW_LEN)])
+    // SAFETY: the caller's contract.
+    Address::from_raw_bytes(info.address_format(), &unsafe { fid.name() }?)
 }
 
 /// `FI_ENOSYS` is all that a provider says when a vector has been bound before.

@@ -1,9 +1,9 @@
 //! Cutting a read or a write into parts that the provider takes.
 
-use super::{spec::LEVELS, stand_in::Piece};
+use super::{bounce::Piece, spec::LEVELS};
 use crate::{
-    base::error::{Error, Result},
-    engine::request::Request,
+    error::{Error, Result},
+    ffi::request::Request,
     memory::Window,
 };
 use libfabric_sys::{self as sys, fi_rma_iov};

@@ -2,24 +2,22 @@
 #![allow(unsafe_code)]
 
 use super::{
+    bounce::Piece,
     open::PortInner,
     spec::{Shape, Spec},
-    stand_in::Piece,
 };
 use crate::{
-    base::{
-        error::{Error, ErrorKind, Result},
-        pages::Mapping,
-        threading::Threading,
-    },
     discovery::Caps,
     engine::{
         Patience, State, Verdict,
-        request::{Request, Verb},
         role::Role,
         slot::{Orphan, Report, Token},
     },
+    error::{Error, ErrorKind, Result},
+    ffi::request::{Request, Verb},
     memory::Segments,
+    os::pages::Mapping,
+    sync::Threading,
 };
 use libfabric_sys as sys;
 use std::{mem::MaybeUninit, ptr, time::Duration};

@@ -2,20 +2,18 @@
 #![allow(unsafe_code)]
 
 use super::{
-    family::{Family, Kinship},
+    close_group::{Family, Kinship},
     open::{Bindings, Port, check_belongs, name_of},
     sharing::{Part, Sharing, check_can_close},
 };
 use crate::{
     address::{Address, AddressVector},
-    base::{
-        error::{Error, Result, check},
-        fid::{Fid, Locking},
-        threading::Threading,
-    },
     completion::Counted,
     discovery::{EndpointType, Info, Limit},
     domain::Domain,
+    error::{Error, Result, check},
+    ffi::fid::{Fid, Locking},
+    sync::Threading,
 };
 use libfabric_sys as sys;
 use std::{ptr, sync::Arc};

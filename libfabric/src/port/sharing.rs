@@ -2,20 +2,17 @@
 #![allow(unsafe_code)]
 
 use super::{
-    family::{Family, Kinship},
+    close_group::{Family, Kinship},
     open::{Bindings, Port, check_belongs},
 };
 use crate::{
     address::AddressVector,
-    base::{
-        error::{Error, Result, check},
-        fid::{Fid, Locking},
-        lock::Guarded,
-        threading::{Handle, Threading, WeakHandle},
-    },
     completion::CompletionQueue,
     discovery::{Caps, EndpointType, Info, ProgressModel},
     domain::Domain,
+    error::{Error, Result, check},
+    ffi::fid::{Fid, Locking},
+    sync::{Handle, Threading, WeakHandle, lock::Guarded},
 };
 use libfabric_sys as sys;
 use std::{ptr, sync::Arc};

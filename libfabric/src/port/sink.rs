@@ -3,7 +3,7 @@
 //! Several providers hang, or lose later messages, when one is longer than its buffer. So each receive ends in this
 //! mapping, which is never read, and the library itself reports the truncation.
 
-use crate::base::{pages::Mapping, process::PerProcess};
+use crate::os::{pages::Mapping, process::PerProcess};
 use std::sync::OnceLock;
 
 /// `None` if the system grants no such mapping.

@@ -2,10 +2,10 @@
 
 use crate::{
     address::Peer,
-    base::fid::Kept,
-    engine::{
+    engine::slot::Token,
+    ffi::{
+        fid::Kept,
         request::{Arithmetic, Verb},
-        slot::Token,
     },
     memory::Window,
 };

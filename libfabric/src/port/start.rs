@@ -2,24 +2,22 @@
 #![allow(unsafe_code)]
 
 use super::{
+    bounce::Piece,
     limits::{access_for, check_access, check_fits},
     open::PortInner,
     parts,
     spec::{Counting, LEVELS, Shape, Spec},
-    stand_in::Piece,
 };
 use crate::{
-    base::{
-        error::{Error, ErrorKind, Result},
-        threading::Threading,
-    },
     discovery::MrMode,
     engine::{
         Patience, State,
-        request::{Arithmetic, Request, Verb, atomic_limit},
         slot::{Extra, Token},
     },
+    error::{Error, ErrorKind, Result},
+    ffi::request::{Arithmetic, Request, Verb, atomic_limit},
     memory::Segments,
+    sync::Threading,
 };
 use libc::iovec;
 use libfabric_sys as sys;

@@ -5,13 +5,11 @@ use super::{
     spec::{Shape, Spec},
 };
 use crate::{
-    base::{
-        error::{Error, Result},
-        threading::Threading,
-    },
     completion::Counter,
     discovery::Caps,
     engine::slot::Trigger,
+    error::{Error, Result},
+    sync::Threading,
 };
 use std::sync::Arc;
 

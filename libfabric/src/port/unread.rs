@@ -3,15 +3,13 @@
 
 use super::{limits::Limits, open::PortInner, spec::Spec};
 use crate::{
-    base::{
-        error::{Error, Result, check},
-        fid::Fid,
-        neighbours::FinalPoll,
-        pages::Mapping,
-        threading::Threading,
-    },
-    engine::{Patience, request::Verb},
+    engine::Patience,
+    error::{Error, Result, check},
+    ffi::{fid::Fid, request::Verb},
     memory::Segments,
+    os::pages::Mapping,
+    provider::shm::neighbours::FinalPoll,
+    sync::Threading,
 };
 use libfabric_sys as sys;
 use std::{ptr, sync::Arc};

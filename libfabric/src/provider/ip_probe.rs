@@ -1,6 +1,7 @@
 //! Probes for providers whose endpoints are IP ports. The peer's kernel answers, so its process need not run.
 
 use super::liveness::{Presence, Probe};
+use crate::os::socket_address;
 use nix::{
     errno::Errno,
     sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage, sockopt},
@@ -32,7 +33,7 @@ pub(super) fn tcp_with_one_connection(address: &[u8]) -> Option<(Box<dyn Probe>,
 
 /// For a provider on a UDP port, which ignores the datagram `harmless`.
 pub(super) fn udp(address: &[u8], harmless: &'static [u8]) -> Option<(Box<dyn Probe>, bool)> {
-    let peer = socket_address(address)?;
+    let peer = socket_address::parse(address)?;
     let mut probe = UdpProbe { peer, harmless, pace: Pace::default(), question: None };
     let has_lived = peer.ip().is_loopback() && probe.look() == Presence::Present;
     probe.pace = Pace::default();
@@ -47,10 +48,6 @@ pub(super) fn udp_at(peer: SocketAddr, harmless: &'static [u8]) -> Box<dyn Probe
 pub(super) fn ip_address(address: SockaddrStorage) -> Option<SocketAddr> {
     let v4 = address.as_sockaddr_in().map(|&v4| v4.into());
     v4.or_else(|| address.as_sockaddr_in6().map(|&v6| v6.into()))
-}
-
-pub(super) fn socket_address(raw: &[u8]) -> Option<SocketAddr> {
-    crate::discovery::AddressFormat::SOCKADDR.socket_address(raw)
 }
 
 #[derive(Default)]
@@ -105,7 +102,7 @@ struct TcpProbe {
 
 impl TcpProbe {
     fn open(address: &[u8], keeps_connection: bool) -> Option<(Box<dyn Probe>, bool)> {
-        let peer = socket_address(address)?;
+        let peer = socket_address::parse(address)?;
         let probe = Self { peer, keeps_connection, pace: Pace::default(), attempt: None, kept: None };
         let has_lived = probe.listens_here();
         Some((Box::new(probe), has_lived))

@@ -4,7 +4,7 @@
 
 mod dlist;
 pub(crate) mod efa;
-pub(crate) mod half_requests;
+
 mod hardware;
 mod inspect;
 mod ip_probe;
@@ -15,8 +15,7 @@ mod quirks;
 pub(crate) mod rxd;
 pub(crate) mod rxm;
 pub(crate) mod shm;
-pub(crate) mod shm_files;
-pub(crate) mod shm_keys;
+
 pub(crate) mod sockets;
 mod table;
 pub(crate) mod tcp;
@@ -25,7 +24,7 @@ pub(crate) mod udp;
 pub(crate) use liveness::{Liveness, Presence};
 pub(crate) use quirks::Quirks;
 
-use crate::base::version::{Version, version};
+use crate::ffi::version::{Version, version};
 
 /// One provider, with the layer over it, in one version of libfabric.
 #[derive(Clone, Copy)]

@@ -37,7 +37,7 @@
 //! ```
 #![allow(unsafe_code)]
 
-use crate::engine::request::{Arithmetic, Verb};
+use crate::ffi::request::{Arithmetic, Verb};
 use bytemuck::{Pod, Zeroable};
 use libfabric_sys as sys;
 

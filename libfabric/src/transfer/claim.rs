@@ -1,23 +1,20 @@
 //! A message that has been reserved, and its receive.
 #![allow(unsafe_code)]
 
-use super::{Preview, draft::Draft};
+use super::{Preview, builder::Draft};
 use crate::{
-    base::{
-        error::Result,
-        failed::Failed,
-        threading::{Shared, Threading},
-    },
     completion::{Launch, Op, OpResult, Received, Scope},
     engine::{
         Patience,
         slot::{Report, Token},
     },
+    error::{Failed, Result},
     memory::RecvBuffer,
     port::{
         Port,
         spec::{Shape, Spec},
     },
+    sync::{Shared, Threading},
 };
 use std::fmt;
 

@@ -3,23 +3,19 @@
 
 use super::{
     atomic::{Element, Update, arithmetic},
-    draft::{Draft, builder},
+    builder::{Draft, builder},
 };
 use crate::{
     address::{AddressVector, Peer},
-    base::{
-        error::{Error, Result},
-        threading::{Shared, Threading},
-    },
-    engine::{
-        collective::{Kind, LARGEST_ELEMENT, Seat},
-        request::Verb,
-    },
+    engine::collective::{Kind, LARGEST_ELEMENT, Seat},
+    error::{Error, Result},
+    ffi::request::Verb,
     memory::RecvBuffer,
     port::{
         Call, Port,
         spec::{Shape, Spec},
     },
+    sync::{Shared, Threading},
 };
 use std::{
     fmt,

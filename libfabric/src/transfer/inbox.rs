@@ -3,15 +3,13 @@
 
 use crate::{
     address::{Address, Peer},
-    base::{
-        error::{Error, Result},
-        threading::{Handle, Shared, Threading},
-    },
     engine::{
         Queue,
         mailbox::{Arrival, Delivery, Layout},
     },
+    error::{Error, Result},
     port::{Area, Port},
+    sync::{Handle, Shared, Threading},
 };
 use libfabric_sys as sys;
 use std::{

@@ -1,17 +1,17 @@
 //! Sends and receives.
 #![allow(unsafe_code)]
 
-use super::draft::{Draft, builder};
+use super::builder::{Draft, builder};
 use crate::{
     address::Peer,
-    base::threading::Threading,
     completion::Received,
-    engine::request::Verb,
+    ffi::request::Verb,
     memory::{RecvBuffer, SendBuffer},
     port::{
         Port,
         spec::{Shape, Spec},
     },
+    sync::Threading,
 };
 
 builder! {

@@ -1,8 +1,8 @@
 //! One builder for each kind of operation.
 
 pub mod atomic;
+mod builder;
 mod claim;
-mod draft;
 mod group;
 mod inbox;
 mod message;
@@ -10,8 +10,8 @@ mod multicast;
 mod peek;
 mod remote;
 
+pub use builder::CompletionLevel;
 pub use claim::{Claim, ClaimedRecvBuilder};
-pub use draft::CompletionLevel;
 pub use group::{CollectiveBuilder, Group};
 pub use inbox::{Inbox, InboxBuilder, Message};
 pub use message::{RecvBuilder, SendBuilder};

@@ -3,13 +3,11 @@
 use super::SendBuilder;
 use crate::{
     address::Address,
-    base::{
-        error::Result,
-        fid::Fid,
-        threading::{Shared, Threading},
-    },
+    error::Result,
+    ffi::fid::Fid,
     memory::SendBuffer,
     port::Port,
+    sync::{Shared, Threading},
 };
 use libfabric_sys as sys;
 use std::fmt;

@@ -3,16 +3,12 @@
 use super::Claim;
 use crate::{
     address::Peer,
-    base::{
-        error::{Error, Result},
-        threading::{Shared, Threading},
-    },
-    domain::wait::Wait,
-    engine::{
-        request::Verb,
-        slot::{Report, Token},
-    },
+    engine::slot::{Report, Token},
+    error::{Error, Result},
+    ffi::request::Verb,
     port::{Port, spec::Spec},
+    progress::wait::Wait,
+    sync::{Shared, Threading},
 };
 use libfabric_sys as sys;
 use std::{
@@ -128,7 +124,7 @@ impl<T, M: Threading> PeekBuilder<'_, T, M> {
             if let Some(found) = self.look()? {
                 return Ok(found);
             }
-            if !wait.idle(false, [(&*queue.domain.0, Some(&*queue.attendance))]) {
+            if !wait.idle(false, [(&*queue.domain.0.drivers, Some(&*queue.attendance))]) {
                 return Err(Error::timed_out("no such message arrived", timeout));
             }
         }

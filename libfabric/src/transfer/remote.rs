@@ -1,16 +1,17 @@
 //! Operations on a peer's memory.
 #![allow(unsafe_code)]
 
-use super::draft::{Draft, builder};
+use super::builder::{Draft, builder};
 use crate::{
     address::Peer,
-    base::{error::Result, threading::Threading},
-    engine::request::{Arithmetic, Verb},
+    error::Result,
+    ffi::request::{Arithmetic, Verb},
     memory::{Buffer, RecvBuffer, RegionSlice, RemoteRegion, SendBuffer, Window},
     port::{
         Port,
         spec::{Shape, Spec},
     },
+    sync::Threading,
 };
 use bytemuck::Pod;
 

@@ -9,15 +9,17 @@ mod sweep;
 
 use super::{
     Patience, State,
-    request::{Request, Verb},
     role::Role,
     slot::{Phase, Token},
     submit::Answer,
 };
-use crate::base::{
+use crate::{
     error::{Error, ErrorKind},
-    fid::Fid,
-    pages::copy_shared,
+    ffi::{
+        fid::Fid,
+        request::{Request, Verb},
+    },
+    os::pages::copy_shared,
 };
 use libc::iovec;
 use libfabric_sys as sys;

@@ -2,8 +2,8 @@
 
 use crate::{
     address::Peer,
-    base::pages::Mapping,
-    engine::request::{Request, Verb},
+    ffi::request::{Request, Verb},
+    os::pages::Mapping,
 };
 use libfabric_sys as sys;
 use std::collections::VecDeque;

@@ -6,13 +6,10 @@
 
 use super::stash::{Body, Header, Message, Pattern};
 use crate::{
-    base::{pages::Mapping, process::PerProcess},
-    domain::unique_id,
-    engine::{
-        State,
-        request::{Request, Verb},
-        slot::Phase,
-    },
+    engine::{State, slot::Phase},
+    ffi::request::{Request, Verb},
+    os::{pages::Mapping, process::PerProcess},
+    sync::unique_id,
 };
 use libc::iovec;
 use libfabric_sys as sys;

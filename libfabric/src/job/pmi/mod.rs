@@ -2,9 +2,14 @@
 
 pub(super) mod wire;
 
-use super::link::{Link, Next};
-use super::roll_call::{self, Fenced};
-use super::{Exchange, Job, Place, os, table, wait::Wait};
+use super::{
+    Exchange, Job, Place,
+    link::{Link, Next},
+    os,
+    roll_call::{self, Fenced},
+    table,
+    wait::Wait,
+};
 use crate::{Error, ErrorKind, Result};
 use std::{os::fd::RawFd, time::Duration};
 use wire::Reply;

@@ -1,7 +1,6 @@
 //! The text of PMI version 1: lines of `key=value` words, and our encoding of bytes in its values.
 
-use crate::job::link::Parsed;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, job::link::Parsed};
 
 /// The longest reply, with its newline. Launchers keep to about a quarter of this.
 const MAX_LINE: usize = 4096;

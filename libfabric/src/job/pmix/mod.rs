@@ -2,9 +2,11 @@
 
 mod client;
 
-use super::roll_call::{self, Fenced};
-use super::wait::{Task, Wait};
-use super::{Exchange, Place};
+use super::{
+    Exchange, Place,
+    roll_call::{self, Fenced},
+    wait::{Task, Wait},
+};
 use crate::{Error, ErrorKind, Result};
 use client::Client;
 use std::time::Duration;

@@ -1,11 +1,19 @@
 //! Rank 0's listening socket, and the connections that have yet to say who they are.
 
-use super::frame::{Frame, MAX_INTRODUCTION_LEN};
-use super::{Master, PATIENCE, spoke};
-use crate::job::link::{Link, Next};
-use crate::job::os::{self, Watch};
-use crate::job::{Place, wait::Wait};
-use crate::{Error, ErrorKind, Result};
+use super::{
+    Master, PATIENCE,
+    frame::{Frame, MAX_INTRODUCTION_LEN},
+    spoke,
+};
+use crate::{
+    Error, ErrorKind, Result,
+    job::{
+        Place,
+        link::{Link, Next},
+        os::{self, Watch},
+        wait::Wait,
+    },
+};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::time::{Duration, Instant};
 use std::{collections::VecDeque, io, os::fd::AsFd};

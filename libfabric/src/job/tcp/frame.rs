@@ -2,8 +2,10 @@
 //!
 //! A frame is one byte for its kind, a 32-bit length, and that many bytes. Numbers are little-endian.
 
-use crate::job::{Job, link::Parsed};
-use crate::{Error, ErrorKind};
+use crate::{
+    Error, ErrorKind,
+    job::{Job, link::Parsed},
+};
 use std::sync::Arc;
 
 /// Opens the first frame in each direction. The last byte is the protocol's version.

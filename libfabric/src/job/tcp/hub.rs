@@ -1,11 +1,19 @@
 //! Rank 0's side of a collective: hear from every rank, then answer them all.
 
-use super::door::{Door, duplicate};
-use super::frame::{Frame, MAX_ENTRY_LEN};
-use crate::job::link::{Link, Next};
-use crate::job::roll_call::{name_ranks, timed_out};
-use crate::job::{Exchange, table, wait::Wait};
-use crate::{Error, ErrorKind, Result};
+use super::{
+    door::{Door, duplicate},
+    frame::{Frame, MAX_ENTRY_LEN},
+};
+use crate::{
+    Error, ErrorKind, Result,
+    job::{
+        Exchange,
+        link::{Link, Next},
+        roll_call::{name_ranks, timed_out},
+        table,
+        wait::Wait,
+    },
+};
 use std::{collections::BTreeMap, time::Duration};
 
 pub(super) struct Hub {

@@ -7,8 +7,11 @@ pub(super) mod frame;
 mod hub;
 mod spoke;
 
-use super::wait::{Task, Wait};
-use super::{Exchange, Place, link::Link};
+use super::{
+    Exchange, Place,
+    link::Link,
+    wait::{Task, Wait},
+};
 use crate::{Error, ErrorKind, Result};
 use std::net::{IpAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;

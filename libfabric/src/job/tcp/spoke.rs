@@ -1,11 +1,19 @@
 //! The side of every rank but 0: find rank 0, then for each collective send one frame and await one.
 
-use super::frame::{Frame, MAX_FAILURE_LEN, MAX_INTRODUCTION_LEN};
-use super::{Master, PATIENCE};
-use crate::job::link::{Link, Next};
-use crate::job::roll_call::timed_out;
-use crate::job::{Exchange, Place, table, wait::Wait};
-use crate::{Error, ErrorKind, Result};
+use super::{
+    Master, PATIENCE,
+    frame::{Frame, MAX_FAILURE_LEN, MAX_INTRODUCTION_LEN},
+};
+use crate::{
+    Error, ErrorKind, Result,
+    job::{
+        Exchange, Place,
+        link::{Link, Next},
+        roll_call::timed_out,
+        table,
+        wait::Wait,
+    },
+};
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::{io, time::Duration};
 

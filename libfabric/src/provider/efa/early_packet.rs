@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use crate::{
-    base::fid::Fid,
+    ffi::fid::Fid,
     provider::inspect::{self, WORD},
 };
 use libfabric_sys as sys;

@@ -4,8 +4,10 @@
 //! the inner endpoint gets a `close` that leaves a copy of it in its place.
 #![allow(unsafe_code)]
 
-use crate::base::fid::Fid;
-use crate::provider::inspect::{self, WORD};
+use crate::{
+    ffi::fid::Fid,
+    provider::inspect::{self, WORD},
+};
 use libfabric_sys as sys;
 use std::{cell::UnsafeCell, ffi::c_int, ptr, sync::Arc};
 

@@ -6,12 +6,12 @@
 //! that of a decoy, and closes with that.
 #![allow(unsafe_code)]
 
-use crate::base::{
+use crate::{
     error::Result,
-    fid::{Fid, Locking},
-    pages::{Mapping, page_size},
+    ffi::fid::{Fid, Locking},
+    os::pages::{Mapping, page_size},
+    provider::inspect::{self, WORD},
 };
-use crate::provider::inspect::{self, WORD};
 use libc::iovec;
 use libfabric_sys as sys;
 use std::{

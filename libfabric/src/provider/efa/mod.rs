@@ -1,22 +1,29 @@
 //! efa: AWS's device, as the fabrics `efa` and `efa-direct`.
 
+pub(crate) mod borrowing;
 pub(crate) mod early_packet;
+pub(crate) mod emulation;
+pub(crate) mod fatal_variables;
+pub(crate) mod fork;
 pub(crate) mod inner_endpoint;
 pub(crate) mod key_map;
+pub(crate) mod priming;
 mod probe;
 mod queue_pair;
 pub(crate) mod shm_file;
 mod shm_vector;
+pub(crate) mod verbs;
 
 pub(crate) use probe::liveness;
 pub(crate) use shm_vector::{ShmVector, check_is_no_neighbour, check_needs_no_shm};
 
 use super::{Identity, Quirks, parameters::Parameter};
-use crate::base::{
-    environment, fork, verbs,
+use crate::ffi::{
+    variables::integer,
     version::{Version, api_version},
 };
 use libfabric_sys as sys;
+use std::env;
 
 /// None is set on a machine without EFA.
 pub(super) fn parameters(version: Version) -> Vec<Parameter> {
@@ -100,7 +107,7 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
 
 /// What is left of shm's faults once it only carries the traffic of neighbours that do not use this library.
 fn describe_shm(quirks: &mut Quirks, provider: Identity<'_>) {
-    let has_shm = environment::efa_uses_shm();
+    let has_shm = uses_shm();
     // `efa_conn_rdm_init` gives every neighbour to shm, on 1.17 even with shm off; see `shm_vector`. Every version;
     // test `efa::neighbours`.
     quirks.borrows_shm = has_shm || provider.before(1, 18);
@@ -117,4 +124,9 @@ pub(crate) fn flag_data(entry: &mut sys::fi_cq_data_entry) {
     if entry.flags & sys::FI_RECV != 0 && entry.data != 0 {
         entry.flags |= sys::FI_REMOTE_CQ_DATA;
     }
+}
+
+/// Whether the EFA provider hands the traffic within this host to shm.
+fn uses_shm() -> bool {
+    env::var("FI_EFA_ENABLE_SHM_TRANSFER").map_or(true, |value| integer(&value) != 0)
 }

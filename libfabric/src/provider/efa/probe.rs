@@ -6,10 +6,11 @@
 
 use super::queue_pair::{Destination, QueuePair};
 use crate::{
-    base::{hash::IntMap, process::PerProcess},
+    os::process::PerProcess,
     provider::liveness::{Liveness, Presence, Probe},
 };
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use std::{
     collections::HashMap,
     sync::{Arc, OnceLock},
@@ -30,7 +31,7 @@ type Answer = Arc<OnceLock<Presence>>;
 struct Sender {
     pair: QueuePair,
     sent: u64,
-    unanswered: IntMap<Answer>,
+    unanswered: FxHashMap<u64, Answer>,
 }
 
 struct DeviceProbe {
@@ -49,7 +50,7 @@ pub(crate) fn liveness(domain: &str, address: &[u8]) -> Option<Liveness> {
 
 impl Sender {
     fn open(device: &str) -> Option<Self> {
-        Some(Self { pair: QueuePair::open(device)?, sent: 0, unanswered: IntMap::default() })
+        Some(Self { pair: QueuePair::open(device)?, sent: 0, unanswered: FxHashMap::default() })
     }
 
     fn ask(&mut self, peer: Destination) -> Option<Answer> {

@@ -1,7 +1,7 @@
 //! A queue pair of the library's own on an EFA device, which only sends, and only what fits in a work request.
 #![allow(unsafe_code)]
 
-use crate::base::verbs::{self, Object, function};
+use super::verbs::{self, Object, function};
 use std::{
     collections::HashMap,
     ffi::{c_int, c_void},

@@ -1,7 +1,7 @@
 //! The file of the shm endpoint that efa opens behind each of its own.
 
 use super::queue_pair::Destination;
-use crate::base::{error::Result, exit_files::ExitFile};
+use crate::{error::Result, os::exit_files::ExitFile};
 use std::{
     fs,
     net::Ipv6Addr,

@@ -8,14 +8,15 @@
 //! vector. No call clears that pointer without also closing the whole domain's shm, so it is cleared here.
 #![allow(unsafe_code)]
 
-use super::shm_file;
-use crate::base::{
+use super::{shm_file, verbs};
+use crate::{
     error::{Error, Result},
-    fid::{Fid, Locking},
-    verbs,
-    version::{Version, version},
+    ffi::{
+        fid::{Fid, Locking},
+        version::{Version, version},
+    },
+    provider::inspect::{self, WORD},
 };
-use crate::provider::inspect::{self, WORD};
 use libfabric_sys as sys;
 use std::{
     ffi::CString,

@@ -11,7 +11,7 @@ use super::{
     sessions::{Sessions, Verdict},
 };
 use crate::{
-    base::fid::Fid,
+    ffi::fid::Fid,
     provider::{dlist::Link, ip_probe::ip_address},
 };
 use libfabric_sys as sys;

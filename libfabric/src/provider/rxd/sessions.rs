@@ -11,13 +11,11 @@ use super::{
     peers::Peers,
     refusals::{skip_if_withdrawn, withdraw},
 };
-use crate::{
-    base::hash::IntMap,
-    provider::{
-        ip_probe,
-        liveness::{Presence, Probe},
-    },
+use crate::provider::{
+    ip_probe,
+    liveness::{Presence, Probe},
 };
+use rustc_hash::FxHashMap;
 use std::{collections::HashMap, net::SocketAddr};
 
 /// rxd waits 2 to the power of its count of retries, in milliseconds.
@@ -32,7 +30,7 @@ pub(super) enum Verdict {
 
 pub(super) struct Sessions {
     pub(super) peers: Peers,
-    by_number: IntMap<Session>,
+    by_number: FxHashMap<u64, Session>,
     numbers: HashMap<SocketAddr, u64>,
     /// Where the latest RTS came from.
     caller: Option<SocketAddr>,
@@ -48,7 +46,7 @@ struct Session {
 
 impl Sessions {
     pub(super) fn new(peers: Peers) -> Self {
-        Self { peers, by_number: IntMap::default(), numbers: HashMap::new(), caller: None }
+        Self { peers, by_number: FxHashMap::default(), numbers: HashMap::new(), caller: None }
     }
 
     pub(super) fn record(&mut self, number: u64, address: SocketAddr) {

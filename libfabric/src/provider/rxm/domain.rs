@@ -2,12 +2,10 @@
 #![allow(unsafe_code)]
 
 use super::{conn::Conn, fabric::CoreFabric, guard::Guard, placement};
-use crate::{
-    base::hash::IntMap,
-    provider::table::{Table, Tables, call},
-};
+use crate::provider::table::{Table, Tables, call};
 use libfabric_sys as sys;
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use std::{
     ffi::{c_char, c_int, c_void},
     mem, ptr,
@@ -22,7 +20,7 @@ pub(super) struct CoreDomain {
     fabric: *const CoreFabric,
     tables: Tables,
     /// rxm's registrations for long messages, by key. It forgets to close those of a message that fails.
-    regions: Mutex<IntMap<*mut sys::fid_mr>>,
+    regions: Mutex<FxHashMap<u64, *mut sys::fid_mr>>,
     /// Whether the core asks the guard, and not rxm, where a message goes; see `placement`.
     places_messages: AtomicBool,
 }

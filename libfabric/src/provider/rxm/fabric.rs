@@ -3,19 +3,17 @@
 
 use super::{domain::CoreDomain, guard::Guard, wire::SHORTER_THAN_REQUESTS};
 use crate::{
-    base::{
-        error::Result,
-        fid::{Fid, roots},
-        hash::IntMap,
-        threading::contain,
-    },
+    error::Result,
+    ffi::fid::{Fid, roots},
     provider::{
         inspect,
         table::{Table, Tables, call},
     },
+    sync::contain,
 };
 use libfabric_sys as sys;
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use std::{
     ffi::{c_int, c_void},
     slice,
@@ -28,7 +26,7 @@ pub(super) struct CoreFabric {
     tables: Tables,
     pub(super) domains: Mutex<Vec<Arc<CoreDomain>>>,
     /// By the address of rxm's endpoint, which is the context of its queues.
-    guards: Mutex<IntMap<Weak<Guard>>>,
+    guards: Mutex<FxHashMap<u64, Weak<Guard>>>,
 }
 
 // SAFETY: its tables hold functions and its own address, and belong to no thread.

@@ -6,7 +6,7 @@ use super::{
     state::{Completions, Events, SharedReceive, State},
 };
 use crate::{
-    base::version::{Version, version},
+    ffi::version::{Version, version},
     provider::table::{Table, Tables, call},
 };
 use libfabric_sys as sys;

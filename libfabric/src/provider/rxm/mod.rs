@@ -30,7 +30,8 @@ pub(crate) use guard::Guard;
 pub(crate) use incoming::means_lost_sender;
 
 use super::{Identity, Quirks};
-use crate::base::environment;
+use crate::ffi::variables::{boolean, integer};
+use std::env;
 
 pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.stays_in_wait_sets = true;
@@ -39,7 +40,7 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     // Every version: `rxm_process_shutdown` frees a connection under its early messages, and fails no request that awaits
     // its answer; `rxm_send_eager` drops `FI_DELIVERY_COMPLETE`. From 1.22, `rxm_close_conn` crashes or hangs on a message
     // of which only some segments have arrived. Tests: all of `providers::rxm`.
-    quirks.needs_guard = provider.is_tcp() && environment::rxm_has_usual_protocol();
+    quirks.needs_guard = provider.is_tcp() && has_usual_protocol();
     quirks.lost_sender_is_other_error = true;
     quirks.has_no_data_on_atomics = true;
     quirks.confuses_local_regions = provider.is_tcp() && provider.since(2, 0);
@@ -50,4 +51,15 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.cannot_close_on_request = true;
     // rxm hangs or crashes on a message of which only some segments have arrived.
     quirks.cannot_close_on_receive |= provider.since(1, 22);
+}
+
+/// The longest message that ofi_rxm sends in one packet, or less. No call reports it.
+pub(crate) fn packet_size() -> usize {
+    env::var("FI_OFI_RXM_BUFFER_SIZE").map_or(16 << 10, |value| integer(&value).max(64) as usize)
+}
+
+/// Whether rxm has packets of its own, and moves long messages by reads.
+fn has_usual_protocol() -> bool {
+    let is_on = |name| env::var(name).is_ok_and(|value| boolean(&value) == Some(true));
+    !is_on("FI_OFI_RXM_ENABLE_PASSTHRU") && !is_on("FI_OFI_RXM_USE_RNDV_WRITE")
 }

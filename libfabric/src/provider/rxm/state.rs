@@ -4,8 +4,9 @@
 #![allow(unsafe_code)]
 
 use super::{domain::CoreDomain, guard::Guard, incoming::Buffer, links::Link, outgoing::Request};
-use crate::{base::hash::IntMap, provider::table::call};
+use crate::provider::table::call;
 use libfabric_sys as sys;
+use rustc_hash::FxHashMap;
 use std::{
     collections::VecDeque,
     ffi::c_void,
@@ -63,17 +64,17 @@ pub(super) struct State {
     /// What rxm has yet to read.
     pub(super) ready: VecDeque<Completion>,
     /// By the address of rxm's record of the connection, which is a link's key.
-    pub(super) links: IntMap<Link>,
+    pub(super) links: FxHashMap<u64, Link>,
     /// The keys of links, by the number that their peers put in packets.
-    pub(super) senders: IntMap<u64>,
+    pub(super) senders: FxHashMap<u64, u64>,
     /// The keys of links that have broken, and that rxm still takes for connected.
     pub(super) broken: Vec<u64>,
     /// By context.
-    pub(super) buffers: IntMap<Buffer>,
+    pub(super) buffers: FxHashMap<u64, Buffer>,
     /// By context.
-    pub(super) requests: IntMap<Request>,
+    pub(super) requests: FxHashMap<u64, Request>,
     /// The contexts of requests, by the id that their answers have.
-    pub(super) request_ids: IntMap<u64>,
+    pub(super) request_ids: FxHashMap<u64, u64>,
     /// For putting the next segmented message together.
     pub(super) spare: Vec<u8>,
     /// The host cannot copy to an accelerator's memory.
@@ -94,12 +95,12 @@ impl State {
             events: None,
             shared_receive: None,
             ready: VecDeque::new(),
-            links: IntMap::default(),
-            senders: IntMap::default(),
+            links: FxHashMap::default(),
+            senders: FxHashMap::default(),
             broken: Vec::new(),
-            buffers: IntMap::default(),
-            requests: IntMap::default(),
-            request_ids: IntMap::default(),
+            buffers: FxHashMap::default(),
+            requests: FxHashMap::default(),
+            request_ids: FxHashMap::default(),
             spare: Vec::new(),
             reassembles,
             is_closing: false,

@@ -9,10 +9,7 @@ use super::{
     greeting::{Greeting, LONGEST, Owner},
     roster::Roster,
 };
-use crate::{
-    base::{fid::Fid, threading::contain},
-    provider::ip_probe::socket_address,
-};
+use crate::{ffi::fid::Fid, os::socket_address, sync::contain};
 use libfabric_sys as sys;
 use nix::sys::{
     epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout},
@@ -78,7 +75,7 @@ pub(crate) unsafe fn guard_listener(fid: &Fid, source: &[u8]) {
     unsafe {
         if sys::fi_setname(fid.raw(), source.as_ptr().cast_mut().cast(), source.len()) == 0
             && sys::fi_getname(fid.raw(), name.as_mut_ptr().cast(), &mut len) == 0
-            && let Some(address) = socket_address(bytemuck::bytes_of(&name))
+            && let Some(address) = socket_address::parse(bytemuck::bytes_of(&name))
         {
             log_outcome(address, guard(fid, Owner::Listener, address, None));
         }

@@ -1,6 +1,6 @@
 //! The first bytes that a peer sends on a new connection.
 
-use crate::provider::ip_probe::socket_address;
+use crate::os::socket_address;
 use std::net::SocketAddr;
 
 /// The room that the protocol has for an address.
@@ -46,7 +46,7 @@ impl Greeting {
         };
         match is_sound {
             true if bytes.len() < len => Self::Incomplete,
-            true => socket_address(&bytes[address_at..]).map_or(Self::Foreign, Self::From),
+            true => socket_address::parse(&bytes[address_at..]).map_or(Self::Foreign, Self::From),
             false => Self::Foreign,
         }
     }

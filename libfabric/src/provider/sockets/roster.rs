@@ -4,7 +4,7 @@
 //! before its first message, and a later `insert` of that address gets the same.
 #![allow(unsafe_code)]
 
-use crate::base::fid::Fid;
+use crate::ffi::fid::Fid;
 use libfabric_sys as sys;
 use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 use parking_lot::Mutex;

@@ -1,0 +1,171 @@
+//! The handshake. A `Connection` exists only after it, because providers crash on a send that comes earlier.
+#![allow(unsafe_code)]
+
+use super::{
+    Connection, check_connects, check_private_data,
+    events::Switchboard,
+    watchers::{Watch, try_once},
+};
+use crate::{
+    address::{Address, check_reachable},
+    endpoint::EndpointBuilder,
+    error::{Error, ErrorKind, Result, check},
+    ffi::option::EndpointOption,
+    port::Port,
+    sync::{Shared, Threading},
+};
+use libfabric_sys as sys;
+use std::{
+    fmt, io,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+/// A connection being made, by either side. Wait for it, or await it; dropping it gives up.
+#[must_use = "dropping it gives up the connection"]
+pub struct Connecting<M: Threading = Shared>(Result<(Connection<M>, Watch)>);
+
+impl<M: Threading> Unpin for Connecting<M> {}
+
+impl<M: Threading> EndpointBuilder<M> {
+    /// Asks the listener at `address` for a connection, and sends `data` with the request.
+    #[doc(alias = "fi_connect")]
+    pub fn connect(self, address: &Address, data: &[u8]) -> Connecting<M> {
+        Connecting::new(self.start_connecting(address, data))
+    }
+
+    fn start_connecting(mut self, address: &Address, data: &[u8]) -> Result<Connection<M>> {
+        self.domain.0.check()?;
+        check_connects(&self.info)?;
+        check_reachable(&self.info, address)?;
+        // The domain's port is for its listener.
+        let source =
+            self.info.source_socket_address().filter(|&own| Some(own) == self.domain.info().source_socket_address());
+        let source = source.map(|mut own| {
+            own.set_port(0);
+            Address::from(own)
+        });
+        let info =
+            self.info.with_addresses(source.as_ref().map(Address::as_raw_bytes), Some(address.as_raw_bytes()))?;
+        let switchboard = Switchboard::of(&self.domain, &mut self.bindings)?;
+        let port = Port::open(&self.domain, &info, self.bindings)?;
+        check_private_data(data, most_data(port.option(EndpointOption::CONNECTION_DATA_SIZE))?)?;
+        let padded = address.padded();
+        Connection::begin(port, switchboard, address.clone(), None, |ep| {
+            // SAFETY: `begin` gives the new endpoint, serialized; the address and the data have been checked.
+            let code = unsafe { sys::fi_connect(ep, padded.as_ptr().cast(), data.as_ptr().cast(), data.len()) };
+            check("fi_connect", code).map_err(|error| error.context(format!("no connection with {address}")))
+        })
+    }
+}
+
+impl<M: Threading> Connecting<M> {
+    pub(super) fn new(begun: Result<Connection<M>>) -> Self {
+        Self(begun.map(|connection| {
+            let watch = connection.watch();
+            (connection, watch)
+        }))
+    }
+
+    /// Blocks until the connection is made or has failed, keeping the domain moving meanwhile.
+    #[doc(alias = "FI_CONNECTED")]
+    pub fn wait(self) -> Result<Connection<M>, ConnectError> {
+        self.wait_timeout(Duration::MAX)
+    }
+
+    /// Like [`wait`](Self::wait), but gives up at the deadline.
+    pub fn wait_timeout(self, timeout: Duration) -> Result<Connection<M>, ConnectError> {
+        let (connection, watch) = self.0?;
+        let outcome = watch.block(&connection.domain().0, Some(timeout), || connection.handshake())?;
+        let silent = || Error::timed_out(&format!("{} did not answer", connection.peer_address()), timeout);
+        outcome.ok_or_else(silent)?.map(|()| connection)
+    }
+
+    /// Polls once, and says whether [`wait`](Self::wait) would return at once.
+    pub fn is_done(&self) -> bool {
+        let Ok((connection, _)) = &self.0 else { return true };
+        !matches!(try_once(&connection.domain().0, || connection.handshake()), Ok(None))
+    }
+}
+
+impl<M: Threading> Future for Connecting<M> {
+    type Output = Result<Connection<M>, ConnectError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let outcome = match &self.0 {
+            Ok((connection, watch)) => ready!(watch.poll(&connection.domain().0, context, || connection.handshake())),
+            Err(error) => Err(error.clone()),
+        };
+        let begun = std::mem::replace(&mut self.0, Err(Error::invalid("the connection has been taken already")));
+        outcome??;
+        Poll::Ready(Ok(begun?.0))
+    }
+}
+
+impl<M: Threading> fmt::Debug for Connecting<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Connecting").field(&self.0.as_ref().map(|(connection, _)| connection.peer_address())).finish()
+    }
+}
+
+/// Why a connection was not made. `?` turns it into an [`Error`].
+#[derive(Clone)]
+pub struct ConnectError {
+    pub(super) error: Error,
+    pub(super) data: Vec<u8>,
+}
+
+impl ConnectError {
+    /// What went wrong: `Refused` if the peer rejected the request, or nothing listens there.
+    pub fn kind(&self) -> ErrorKind {
+        self.error.kind()
+    }
+
+    /// The error, with its details.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
+    /// What the peer gave to [`reject`](crate::ConnectionRequest::reject); otherwise empty.
+    pub fn private_data(&self) -> &[u8] {
+        &self.data
+    }
+}
+
+impl From<Error> for ConnectError {
+    fn from(error: Error) -> Self {
+        Self { error, data: Vec::new() }
+    }
+}
+
+impl From<ConnectError> for Error {
+    fn from(failure: ConnectError) -> Self {
+        failure.error
+    }
+}
+
+impl From<ConnectError> for io::Error {
+    fn from(failure: ConnectError) -> Self {
+        failure.error.into()
+    }
+}
+
+impl fmt::Debug for ConnectError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.error, f)
+    }
+}
+
+impl fmt::Display for ConnectError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
+    }
+}
+
+impl std::error::Error for ConnectError {}
+
+/// A provider that does not know the option carries no private data.
+pub(super) fn most_data(answer: Result<usize>) -> Result<usize> {
+    answer.or_else(|error| if error.kind() == crate::ErrorKind::Unsupported { Ok(0) } else { Err(error) })
+}

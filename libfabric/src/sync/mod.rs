@@ -1,0 +1,13 @@
+//! The threading modes, and the locks that follow them.
+
+mod contain;
+mod id;
+pub(crate) mod lock;
+#[cfg(loom)]
+pub(crate) mod model;
+mod threading;
+
+pub(crate) use contain::{contain, is_contained};
+pub(crate) use id::unique_id;
+pub(crate) use threading::{Handle, WeakHandle, clone_handle};
+pub use threading::{Local, Shared, Threading};
