@@ -75,6 +75,7 @@
 compile_error!("this crate needs 64-bit Linux");
 
 mod address;
+mod collective;
 mod completion;
 mod connection;
 mod discovery;
@@ -85,10 +86,13 @@ mod error;
 #[doc(hidden)]
 pub mod extension;
 mod ffi;
+mod inbox;
 #[cfg(feature = "job")]
 pub mod job;
 mod memory;
+mod multicast;
 mod os;
+mod peek;
 mod progress;
 mod sync;
 
@@ -101,6 +105,7 @@ pub use error::{Error, ErrorKind, Failed, Result};
 pub use provider::efa::fatal_variables::{FatalVariable, fatal_variables};
 
 pub use bytemuck;
+pub use collective::{CollectiveBuilder, Group};
 pub use completion::{CompletionQueue, Counted, Counter, Op, OpResult, OpSet, Outcome, Received, Scope, scope};
 pub use connection::{ByteStream, ConnectError, Connecting, Connection, ConnectionRequest, Listener};
 pub use discovery::{
@@ -115,15 +120,16 @@ pub use engine::events::Event;
 pub use ffi::logging::route_log;
 pub use ffi::option::{EndpointOption, OptionValue, PeerToPeer};
 pub use ffi::version::{Version, api_version, version};
+pub use inbox::{Inbox, InboxBuilder, Message};
 pub use libfabric_sys as sys;
 pub use memory::{
     Accelerator, Access, Buffer, HasAtomic, HeapBuffer, Memory, MemoryRegion, Pool, PoolBuffer, RecvBuffer,
     RegionSlice, Registered, Registrar, RemoteRegion, Segments, SendBuffer, Vectored,
 };
+pub use multicast::Multicast;
 pub use os::process::first_call;
+pub use peek::{Claim, ClaimedRecvBuilder, PeekBuilder, Preview};
 pub use sync::{Local, Shared, Threading};
 pub use transfer::{
     AtomicBuilder, CompletionLevel, FetchBuilder, ReadBuilder, RecvBuilder, SendBuilder, WriteBuilder, atomic,
 };
-pub use transfer::{Claim, ClaimedRecvBuilder, Inbox, InboxBuilder, Message, Multicast, PeekBuilder, Preview};
-pub use transfer::{CollectiveBuilder, Group};

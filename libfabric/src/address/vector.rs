@@ -19,7 +19,7 @@ use crate::{
         },
         sockets::Roster,
     },
-    sync::{Handle, Shared, Threading, clone_handle, unique_id},
+    sync::{Handle, Shareable, Shared, Threading, clone_handle, unique_id},
 };
 use libfabric_sys as sys;
 use std::{ffi::c_void, fmt, ptr, sync::Arc};
@@ -53,6 +53,9 @@ pub(crate) struct VectorInner<M: Threading> {
     tether: Option<Arc<Tether>>,
     pub(crate) domain: Domain<M>,
 }
+
+// SAFETY: the peers and the provider's vector change only under all the domain's locks.
+unsafe impl<M: Threading> Shareable for VectorInner<M> {}
 
 impl<M: Threading> AddressVector<M> {
     /// Opens an empty vector of the provider's default size, which `FI_UNIVERSE_SIZE` sets.

@@ -9,7 +9,7 @@ use crate::{
     memory::{Access, Memory, MemoryRegion, Registrar},
     progress::wait::Wait,
     provider::shm::neighbours::Tether,
-    sync::{Handle, Shared, Threading, clone_handle, lock::Guarded},
+    sync::{Handle, Shareable, Shared, Threading, clone_handle, lock::Guarded},
 };
 use bytemuck::Pod;
 use libfabric_sys as sys;
@@ -81,6 +81,9 @@ pub(crate) struct CounterInner<M: Threading> {
     pub(crate) tether: Option<Arc<Tether>>,
     pub(crate) domain: Domain<M>,
 }
+
+// SAFETY: every call on the counter takes `lock`.
+unsafe impl<M: Threading> Shareable for CounterInner<M> {}
 
 impl<M: Threading> Counter<M> {
     /// Opens a counter at zero.

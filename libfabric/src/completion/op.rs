@@ -388,7 +388,7 @@ fn poll_for_verdict<M: Threading>(queue: &Queue<M>, token: Token, context: &Cont
         }
         let Some(verdict) = verdict_of(token)(state) else { return Err(state.watch(token, waker)) };
         // The slot may be free now, so nothing must unwind until the `Op` has given up its token.
-        state.defer(Deferred::Forget(waker));
+        state.waiters.defer(Deferred::Forget(waker));
         Ok(verdict)
     });
     match found {

@@ -65,7 +65,7 @@ struct Membership<M: Threading> {
 impl<M: Threading> Drop for Membership<M> {
     fn drop(&mut self) {
         if self.queue.process.is_usable() {
-            self.queue.with(|state| state.close_set(self.list));
+            self.queue.with(|state| state.waiters.close_list(self.list));
         }
     }
 }
@@ -128,7 +128,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
             && let Some(member) = self.queues.first_mut()
             && member.queue.is(queue)
             && queue.process.is_surely_usable()
-            && queue.briefly(|state| state.join_set_plainly(token, member.list, entry))
+            && queue.briefly(|state| state.join_list_fast(token, member.list, entry))
         {
             member.awaited += 1;
         } else {
@@ -142,7 +142,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
             let known = self.queues.iter().position(|member| member.queue.is(&queue));
             let place = known.unwrap_or_else(|| self.add_queue(&queue));
             let member = &mut self.queues[place];
-            if queue.with(|state| state.join_set(token, member.list, entry)) {
+            if queue.with(|state| state.join_list(token, member.list, entry)) {
                 member.awaited += 1;
                 return;
             }
@@ -158,7 +158,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         }
         self.queues.push(Membership {
             queue: queue.clone(),
-            list: queue.briefly(|state| state.open_set()),
+            list: queue.briefly(|state| state.waiters.open_list()),
             awaited: 0,
         });
         self.queues.len() - 1
@@ -210,7 +210,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         }
         for member in self.awaited() {
             let waker = context.waker().clone();
-            let is_fresh = member.queue.with(|state| state.watch_set(member.list, waker));
+            let is_fresh = member.queue.with(|state| state.waiters.watch_list(member.list, waker));
             member.queue.domain.0.drivers.park(context, is_fresh);
         }
         Poll::Pending
@@ -274,11 +274,11 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
                 return true;
             }
             moved |= queue.with(|state| {
-                let moved = state.take_ready(*list, &mut self.ready) || {
+                let moved = state.waiters.take_ready(*list, &mut self.ready) || {
                     let moved = state.poll();
-                    state.take_ready(*list, &mut self.ready) || moved
+                    state.waiters.take_ready(*list, &mut self.ready) || moved
                 };
-                alarm.filter(|_| !moved).inspect(|&alarm| state.add_sleeper(alarm.clone()));
+                alarm.filter(|_| !moved).inspect(|&alarm| state.waiters.add_sleeper(alarm.clone()));
                 moved
             });
             if !self.ready.is_empty() {

@@ -69,12 +69,13 @@ impl<M: Threading> Switchboard<M> {
             domain.0.check_owns("address vector", &vector.0.domain.0)?;
             return Err(Error::invalid("a connection has one peer, and takes no address vector"));
         }
-        let mut known = domain.0.switchboard.lock();
-        let switchboard = match known.as_ref().and_then(|weak| weak.downcast_ref::<WeakHandle<Self, M>>()?.upgrade()) {
+        let mut extensions = domain.0.extensions.lock();
+        let known = extensions.get::<Option<WeakHandle<Self, M>>>();
+        let switchboard = match known.as_ref().and_then(WeakHandle::upgrade) {
             Some(switchboard) => switchboard,
             None => Self::open(domain)?,
         };
-        *known = Some(Box::new(switchboard.downgrade()));
+        *known = Some(switchboard.downgrade());
         bindings.event_queue = Some(switchboard.events.fid.clone());
         Ok(switchboard)
     }

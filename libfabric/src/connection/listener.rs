@@ -14,7 +14,7 @@ use crate::{
         drivers::{Attendance, Progress},
         sleep::Sleep,
     },
-    sync::{Handle, Shared, Threading, WeakHandle, clone_handle},
+    sync::{Handle, Shareable, Shared, Threading, WeakHandle, clone_handle},
 };
 use libfabric_sys as sys;
 use parking_lot::Mutex;
@@ -47,6 +47,10 @@ struct Inner<M: Threading> {
     attendance: Arc<Attendance>,
     domain: Domain<M>,
 }
+
+// SAFETY: the requests are locked, and `Passive` takes the locks for its calls.
+#[allow(unsafe_code)]
+unsafe impl<M: Threading> Shareable for Inner<M> {}
 
 impl<M: Threading> Listener<M> {
     /// Listens on the domain's own address: on any free port, unless [`Hints::source`](crate::Hints::source) gave one.

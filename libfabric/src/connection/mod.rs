@@ -1,17 +1,17 @@
 //! Connections: listening, the handshake, and the event queues behind both.
 
 mod connecting;
-mod connection;
+mod established;
 mod event_queue;
 mod events;
 mod listener;
 mod passive;
 mod request;
 mod stream;
-mod watchers;
+pub(crate) mod watchers;
 
 pub use connecting::{ConnectError, Connecting};
-pub use connection::Connection;
+pub use established::Connection;
 pub use listener::Listener;
 pub use request::ConnectionRequest;
 pub use stream::ByteStream;

@@ -16,7 +16,7 @@ use std::{
 };
 
 #[derive(Default)]
-pub(super) struct Watchers(Mutex<FxHashMap<u64, Waker>>);
+pub(crate) struct Watchers(Mutex<FxHashMap<u64, Waker>>);
 
 impl Watchers {
     pub(super) fn is_empty(&self) -> bool {

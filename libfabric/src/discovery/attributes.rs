@@ -1,6 +1,6 @@
 //! Every attribute of an `Info` under libfabric's name for it, for `Debug` and serde.
 
-use super::{AddressFormat, Caps, Info, Limit, Mode, MrMode, Nic, OpFlags, Order};
+use super::{AddressFormat, Caps, Info, Limit, Mode, MrMode, Nic, OpFlags, Order, values::EndpointType};
 use crate::ffi::version::api_version;
 use std::fmt;
 
@@ -144,5 +144,13 @@ impl fmt::Debug for Value {
 impl fmt::Debug for Info {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if f.alternate() { write!(f, "Info {:#?}", self.attributes()) } else { write!(f, "Info({self})") }
+    }
+}
+
+impl Info {
+    /// Whether the receives of such an endpoint need `engine::landing`.
+    pub(crate) fn cannot_cancel(&self) -> bool {
+        let quirks = self.quirks();
+        quirks.cannot_cancel || (quirks.cannot_cancel_datagrams && self.endpoint_type() == EndpointType::Dgram)
     }
 }

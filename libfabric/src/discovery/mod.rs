@@ -11,7 +11,7 @@ mod nic;
 mod owned;
 mod query;
 pub(crate) mod repair;
-mod requirement;
+pub(crate) mod requirement;
 
 #[cfg(feature = "serde")]
 mod serialize;

@@ -51,7 +51,7 @@ pub(super) enum Requirement {
 
 /// A node and a service, either of which may be empty.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Place {
+pub(crate) struct Place {
     pub(super) node: String,
     pub(super) service: String,
 }

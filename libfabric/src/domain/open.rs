@@ -10,7 +10,7 @@ use crate::{
     progress::drivers::Drivers,
     provider::{Quirks, shm::neighbours::Tether},
     sync::{
-        Handle, Shared, Threading, clone_handle,
+        Extensions, Handle, Shareable, Shared, Threading, clone_handle,
         lock::{Locks, Width},
         unique_id,
     },
@@ -64,13 +64,15 @@ pub(crate) struct DomainInner {
     /// How many endpoints with the quirk `shares_early_messages` have been opened.
     pub(crate) sharers: AtomicU64,
     pub(crate) places: Option<Arc<crate::provider::places::Places>>,
-    /// A weak handle on the event queue of its connections.
-    pub(crate) switchboard: parking_lot::Mutex<Option<Box<dyn std::any::Any>>>,
+    pub(crate) extensions: parking_lot::Mutex<Extensions>,
     pub(crate) fid: Arc<Fid>,
     pub(crate) fabric: Fabric,
     opened: &'static Location<'static>,
     pub(crate) tether: Option<Arc<Tether>>,
 }
+
+// SAFETY: its queues are `Shared` too, and its extensions are handles on this domain.
+unsafe impl Shareable for DomainInner {}
 
 impl Domain<Shared> {
     /// Opens a domain whose handles any thread may use.
@@ -136,7 +138,7 @@ impl Domain<Shared> {
             keys_used: AtomicU64::new(0),
             sharers: AtomicU64::new(0),
             places: info.quirks().transmits_per_domain.map(crate::provider::places::Places::new),
-            switchboard: Default::default(),
+            extensions: Default::default(),
             fid: Arc::new(fid),
             fabric: fabric.clone(),
             opened,

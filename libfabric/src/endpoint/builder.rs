@@ -1,14 +1,12 @@
 //! Choosing what an endpoint is bound to.
 
-use super::Endpoint;
 use crate::{
     address::AddressVector,
     completion::{CompletionQueue, Counted, Counter},
-    discovery::{EndpointType, Info, TrafficClass},
+    discovery::{Info, TrafficClass},
     domain::Domain,
-    error::{Error, Result},
     ffi::option::{EndpointOption, OptionValue, Setting},
-    port::{Bindings, Port},
+    port::Bindings,
     sync::{Shared, Threading},
 };
 use std::fmt;
@@ -96,16 +94,6 @@ impl<M: Threading> EndpointBuilder<M> {
     pub(crate) fn setting(mut self, setting: Setting) -> Self {
         self.bindings.settings.push(setting);
         self
-    }
-
-    /// Creates, binds and enables the endpoint.
-    pub fn open(mut self) -> Result<Endpoint<M>> {
-        if self.info.endpoint_type() == EndpointType::Msg {
-            return Err(Error::invalid(format!("{} is for connections: use `Connection` and `Listener`", self.info)));
-        }
-        let vector = self.bindings.vector.take().map_or_else(|| AddressVector::open(&self.domain), Ok)?;
-        self.bindings.vector = Some(vector.clone());
-        Ok(Endpoint { port: Port::open(&self.domain, &self.info, self.bindings)?, vector })
     }
 }
 

@@ -3,11 +3,15 @@
 use super::{EndpointBuilder, verbs::verbs};
 use crate::{
     address::{Address, AddressVector, Peer},
+    collective::Group,
+    discovery::EndpointType,
     domain::Domain,
-    error::Result,
+    error::{Error, Result},
+    memory::{RecvBuffer, RemoteRegion, SendBuffer},
+    multicast::{Memberships, Multicast},
     port::Port,
     sync::{Shared, Threading},
-    transfer::{Group, Multicast},
+    transfer::{ReadBuilder, RecvBuilder, SendBuilder, Target, WriteBuilder},
 };
 use std::{fmt, time::Duration};
 
@@ -32,6 +36,7 @@ use std::{fmt, time::Duration};
 pub struct Endpoint<M: Threading = Shared> {
     pub(crate) port: Port<M>,
     pub(crate) vector: AddressVector<M>,
+    memberships: Memberships,
 }
 
 impl<M: Threading> Endpoint<M> {
@@ -51,10 +56,48 @@ impl<M: Threading> Endpoint<M> {
         self.vector.insert(address)
     }
 
+    /// Sends a message.
+    #[doc(alias("fi_send", "fi_sendv", "fi_sendmsg", "fi_senddata"))]
+    #[inline(always)]
+    pub fn send<B: SendBuffer<M>>(&self, peer: Peer, buffer: B) -> SendBuilder<'_, B, M> {
+        SendBuilder::new(&self.port, Some(peer), buffer)
+    }
+
+    /// Receives a message. One that is longer than the buffer is [`Truncated`](crate::ErrorKind::Truncated).
+    #[doc(alias("fi_recv", "fi_recvv", "fi_recvmsg"))]
+    #[inline(always)]
+    pub fn recv<B: RecvBuffer<M>>(&self, buffer: B) -> RecvBuilder<'_, B, M> {
+        RecvBuilder::new(&self.port, buffer)
+    }
+
+    /// Writes the buffer to the start of `remote`. Above the provider's limit, it goes in parts.
+    #[doc(alias("fi_write", "fi_writev", "fi_writedata"))]
+    #[inline(always)]
+    pub fn write<B: SendBuffer<M>>(
+        &self,
+        peer: Peer,
+        buffer: B,
+        remote: &RemoteRegion<B::Item>,
+    ) -> WriteBuilder<'_, B, M> {
+        WriteBuilder::new(&self.port, Some(peer), buffer, Target::one(remote))
+    }
+
+    /// Fills the buffer from the start of `remote`. Above the provider's limit, it goes in parts.
+    #[doc(alias("fi_read", "fi_readv"))]
+    #[inline(always)]
+    pub fn read<B: RecvBuffer<M>>(
+        &self,
+        peer: Peer,
+        buffer: B,
+        remote: &RemoteRegion<B::Item>,
+    ) -> ReadBuilder<'_, B, M> {
+        ReadBuilder::new(&self.port, Some(peer), buffer, Target::one(remote))
+    }
+
     /// Joins a multicast group. This needs [`Caps::MULTICAST`](crate::Caps::MULTICAST).
     #[doc(alias = "fi_join")]
     pub fn join_multicast(&self, group: &Address) -> Result<Multicast<M>> {
-        Multicast::join(&self.port, group)
+        Multicast::join(&self.port, &self.memberships, group)
     }
 
     /// Forms a group for collectives. `members` are in rank order, and include this endpoint. Each of them calls this
@@ -77,12 +120,28 @@ verbs!(Endpoint, peer);
 
 impl<M: Threading> Clone for Endpoint<M> {
     fn clone(&self) -> Self {
-        Self { port: self.port.clone(), vector: self.vector.clone() }
+        Self { port: self.port.clone(), vector: self.vector.clone(), memberships: self.memberships.clone() }
     }
 }
 
 impl<M: Threading> fmt::Debug for Endpoint<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Endpoint").field("id", &self.port.0.id).field("domain", self.domain()).finish()
+    }
+}
+
+impl<M: Threading> EndpointBuilder<M> {
+    /// Creates, binds and enables the endpoint.
+    pub fn open(mut self) -> Result<Endpoint<M>> {
+        if self.info.endpoint_type() == EndpointType::Msg {
+            return Err(Error::invalid(format!("{} is for connections: use `Connection` and `Listener`", self.info)));
+        }
+        let vector = self.bindings.vector.take().map_or_else(|| AddressVector::open(&self.domain), Ok)?;
+        self.bindings.vector = Some(vector.clone());
+        Ok(Endpoint {
+            port: Port::open(&self.domain, &self.info, self.bindings)?,
+            vector,
+            memberships: Memberships::default(),
+        })
     }
 }

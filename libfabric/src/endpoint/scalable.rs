@@ -6,8 +6,10 @@ use crate::{
     domain::Domain,
     error::Result,
     ffi::fid::Fid,
+    memory::{RecvBuffer, RemoteRegion, SendBuffer},
     port::{Port, Scalable},
     sync::{Shared, Threading},
+    transfer::{ReadBuilder, RecvBuilder, SendBuilder, Target, WriteBuilder},
 };
 use std::{fmt, sync::Arc};
 
@@ -107,7 +109,49 @@ impl<M: Threading> ScalableEndpoint<M> {
     }
 }
 
+impl<M: Threading> TransmitContext<M> {
+    /// Sends a message.
+    #[doc(alias("fi_send", "fi_sendv", "fi_sendmsg", "fi_senddata"))]
+    #[inline(always)]
+    pub fn send<B: SendBuffer<M>>(&self, peer: Peer, buffer: B) -> SendBuilder<'_, B, M> {
+        SendBuilder::new(&self.port, Some(peer), buffer)
+    }
+
+    /// Writes the buffer to the start of `remote`. Above the provider's limit, it goes in parts.
+    #[doc(alias("fi_write", "fi_writev", "fi_writedata"))]
+    #[inline(always)]
+    pub fn write<B: SendBuffer<M>>(
+        &self,
+        peer: Peer,
+        buffer: B,
+        remote: &RemoteRegion<B::Item>,
+    ) -> WriteBuilder<'_, B, M> {
+        WriteBuilder::new(&self.port, Some(peer), buffer, Target::one(remote))
+    }
+
+    /// Fills the buffer from the start of `remote`. Above the provider's limit, it goes in parts.
+    #[doc(alias("fi_read", "fi_readv"))]
+    #[inline(always)]
+    pub fn read<B: RecvBuffer<M>>(
+        &self,
+        peer: Peer,
+        buffer: B,
+        remote: &RemoteRegion<B::Item>,
+    ) -> ReadBuilder<'_, B, M> {
+        ReadBuilder::new(&self.port, Some(peer), buffer, Target::one(remote))
+    }
+}
+
 verbs!(TransmitContext: transmits(peer), common());
+impl<M: Threading> ReceiveContext<M> {
+    /// Receives a message. One that is longer than the buffer is [`Truncated`](crate::ErrorKind::Truncated).
+    #[doc(alias("fi_recv", "fi_recvv", "fi_recvmsg"))]
+    #[inline(always)]
+    pub fn recv<B: RecvBuffer<M>>(&self, buffer: B) -> RecvBuilder<'_, B, M> {
+        RecvBuilder::new(&self.port, buffer)
+    }
+}
+
 verbs!(ReceiveContext: receives(), peeks(), common());
 
 macro_rules! clone_and_debug {

@@ -4,8 +4,10 @@ use super::{EndpointBuilder, verbs::verbs};
 use crate::{
     domain::Domain,
     error::Result,
+    memory::RecvBuffer,
     port::{Port, SharedReceive, SharedTransmit},
     sync::{Handle, Shared, Threading, clone_handle},
+    transfer::RecvBuilder,
 };
 use std::fmt;
 
@@ -41,6 +43,15 @@ impl<M: Threading> SharedReceiveContext<M> {
     #[doc(alias = "fi_srx_context")]
     pub fn open(domain: &Domain<M>) -> Result<Self> {
         SharedReceive::open(domain).map(|(port, shared)| Self { port, shared })
+    }
+}
+
+impl<M: Threading> SharedReceiveContext<M> {
+    /// Receives a message. One that is longer than the buffer is [`Truncated`](crate::ErrorKind::Truncated).
+    #[doc(alias("fi_recv", "fi_recvv", "fi_recvmsg"))]
+    #[inline(always)]
+    pub fn recv<B: RecvBuffer<M>>(&self, buffer: B) -> RecvBuilder<'_, B, M> {
+        RecvBuilder::new(&self.port, buffer)
     }
 }
 

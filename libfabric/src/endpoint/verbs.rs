@@ -1,4 +1,4 @@
-//! The methods that every kind of endpoint has.
+//! The methods that the kinds of endpoint share, beside `send`, `recv`, `write` and `read`, which each spells out.
 
 /// Implements them on `$type<M>`, whose `port` is a `Port`. With `$peer`, each transmit takes a `Peer` of that name.
 ///
@@ -14,8 +14,18 @@ macro_rules! verbs {
             use $crate::{
                 ffi::request::Verb,
                 memory::registration::{Site, sealed::Sealed},
-                transfer::{Target, atomic::{self, Compare, Element, Fetch, Update}},
-                *,
+                transfer::{AtomicBuilder, FetchBuilder, ReadBuilder, Target, WriteBuilder},
+                transfer::atomic::{self, Compare, Element, Fetch, Update},
+                address::{Address, Peer},
+                completion::{CompletionQueue, Op},
+                discovery::Info,
+                domain::Domain,
+                error::Result,
+                ffi::option::{EndpointOption, OptionValue},
+                inbox::{Inbox, InboxBuilder},
+                memory::{RecvBuffer, Registrar, RemoteRegion, SendBuffer},
+                peek::{PeekBuilder, Preview},
+                sync::Threading,
             };
 
             impl<M: Threading> $type<M> {
@@ -32,36 +42,8 @@ macro_rules! verbs {
         };
     };
     (@transmits $($peer:ident)?) => {
-        /// Sends a message.
-        #[doc(alias("fi_send", "fi_sendv", "fi_sendmsg", "fi_senddata"))]
-        #[inline(always)]
-        pub fn send<B: SendBuffer<M>>(&self, $($peer: Peer,)? buffer: B) -> SendBuilder<'_, B, M> {
-            SendBuilder::new(&self.port, None$(.or(Some($peer)))?, buffer)
-        }
 
-        /// Writes the buffer to the start of `remote`. Above the provider's limit, it goes in parts.
-        #[doc(alias("fi_write", "fi_writev", "fi_writedata"))]
-        #[inline(always)]
-        pub fn write<B: SendBuffer<M>>(
-            &self,
-            $($peer: Peer,)?
-            buffer: B,
-            remote: &RemoteRegion<B::Item>,
-        ) -> WriteBuilder<'_, B, M> {
-            WriteBuilder::new(&self.port, None$(.or(Some($peer)))?, buffer, Target::one(remote))
-        }
 
-        /// Fills the buffer from the start of `remote`. Above the provider's limit, it goes in parts.
-        #[doc(alias("fi_read", "fi_readv"))]
-        #[inline(always)]
-        pub fn read<B: RecvBuffer<M>>(
-            &self,
-            $($peer: Peer,)?
-            buffer: B,
-            remote: &RemoteRegion<B::Item>,
-        ) -> ReadBuilder<'_, B, M> {
-            ReadBuilder::new(&self.port, None$(.or(Some($peer)))?, buffer, Target::one(remote))
-        }
 
         /// Writes the buffer across several remote regions, filling each before the next.
         #[doc(alias = "fi_writemsg")]
@@ -188,12 +170,6 @@ macro_rules! verbs {
         }
     };
     (@receives) => {
-        /// Receives a message. One that is longer than the buffer is [`Truncated`](ErrorKind::Truncated).
-        #[doc(alias("fi_recv", "fi_recvv", "fi_recvmsg"))]
-        #[inline(always)]
-        pub fn recv<B: RecvBuffer<M>>(&self, buffer: B) -> RecvBuilder<'_, B, M> {
-            RecvBuilder::new(&self.port, buffer)
-        }
 
         /// Receives untagged messages of up to `longest` bytes as a stream; see [`Inbox`].
         pub fn inbox(&self, longest: usize) -> InboxBuilder<'_, M> {
@@ -237,7 +213,7 @@ macro_rules! verbs {
 
         /// The C object, valid until the endpoint closes. Do not close it, make calls in [`Domain::serialized`], and
         /// post nothing that has a completion.
-        pub fn as_raw(&self) -> *mut sys::fid_ep {
+        pub fn as_raw(&self) -> *mut libfabric_sys::fid_ep {
             self.port.0.fid.raw()
         }
     };

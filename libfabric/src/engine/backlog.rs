@@ -1,52 +1,59 @@
-//! What the provider has not taken yet: lines of operations that it had no room for, and the end of a batch.
+//! What the provider has not taken yet: lines of operations that it had no room for, and the end of each batch.
 
-use super::{
-    Deferred, State,
-    slot::{Phase, Token},
-    submit::Answer,
-};
+use super::slot::Token;
 use crate::ffi::request::Request;
 use libfabric_sys as sys;
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
+use rustc_hash::FxHashMap;
+use std::{collections::VecDeque, time::Instant};
 
-/// So that a poll costs the same however many peers are stalled.
-const LINES_PER_POLL: usize = 8;
-/// A line that has stood still for this long may lead to a dead peer, where each try can cost a connection attempt.
-const SLOW_DOWN_AFTER: Duration = Duration::from_millis(20);
-const SLOW_INTERVAL: Duration = Duration::from_millis(1);
-const WARN_AFTER: Duration = Duration::from_secs(5);
 const FIRST_SWEEP: usize = 64;
 const LONGEST_SPARE: usize = 4096;
 
+/// A lane and a peer; a lane's receives have one line.
+pub(super) type LineKey = (u32, sys::fi_addr_t);
+type Entry = (Token, Request);
+
+pub(super) fn key(lane: u32, request: &Request) -> LineKey {
+    (lane, if request.verb.is_receive() { sys::FI_ADDR_UNSPEC } else { request.peer })
+}
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    lines: FxHashMap<LineKey, Line>,
+    /// The lines, in the order of their next turn.
+    turns: VecDeque<LineKey>,
+    /// The memory of the last line that ended, for the next.
+    spare: VecDeque<Entry>,
+    /// For some lanes, an operation marked `more`, which is kept back until the next is in hand.
+    held: Vec<(u32, Entry)>,
+}
+
 /// The operations that wait for one peer, in order. Cancelled ones stay until they reach the front, or a sweep.
 pub(super) struct Line {
-    pub(super) waiting: VecDeque<(Token, Request)>,
+    pub(super) waiting: VecDeque<Entry>,
     sweep_at: usize,
-    last_moved: Instant,
-    last_tried: Instant,
-    has_warned: bool,
+    pub(super) last_moved: Instant,
+    pub(super) last_tried: Instant,
+    pub(super) has_warned: bool,
 }
 
-fn key(request: &Request) -> u64 {
-    if request.verb.is_receive() { sys::FI_ADDR_UNSPEC } else { request.peer }
-}
-
-impl State {
-    pub(super) fn is_in_line(&mut self, lane: u32, request: &Request) -> bool {
-        self.lane(lane).lines.contains_key(&key(request))
+impl Backlog {
+    pub(super) fn line_count(&self) -> usize {
+        self.turns.len()
     }
 
-    pub(super) fn join_line(&mut self, lane: u32, token: Token, request: Request) {
-        let key = key(&request);
-        let mut line = self.lane(lane).lines.remove(&key).unwrap_or_else(|| {
-            self.detours += 1;
-            self.stalled.push_back((lane, key));
+    pub(super) fn line(&mut self, key: LineKey) -> Option<&mut Line> {
+        self.lines.get_mut(&key)
+    }
+
+    /// True if this starts a line. `is_wanted` says which of the earlier operations still wait.
+    pub(super) fn push(&mut self, key: LineKey, entry: Entry, is_wanted: impl Fn(Token) -> bool) -> bool {
+        let count = self.turns.len();
+        let line = self.lines.entry(key).or_insert_with(|| {
+            self.turns.push_back(key);
             let now = Instant::now();
             Line {
-                waiting: std::mem::take(&mut self.lane(lane).spare_line),
+                waiting: std::mem::take(&mut self.spare),
                 sweep_at: FIRST_SWEEP,
                 last_moved: now,
                 last_tried: now,
@@ -54,129 +61,104 @@ impl State {
             }
         });
         if line.waiting.len() >= line.sweep_at {
-            line.waiting.retain(|&(token, _)| self.phase(token) == Phase::Queued);
+            line.waiting.retain(|&(token, _)| is_wanted(token));
             line.sweep_at = FIRST_SWEEP.max(2 * line.waiting.len());
         }
-        line.waiting.push_back((token, request));
-        self.lane(lane).lines.insert(key, line);
-        // A sleeper relies on a descriptor, which says nothing of room for a backlog.
-        self.wake_sleepers();
+        line.waiting.push_back(entry);
+        self.turns.len() > count
     }
 
-    /// Whether fewer than `most` of the operations given to `count_tried` are with the provider.
-    pub(crate) fn may_try(&mut self, lane: u32, most: usize) -> bool {
-        let mut tried = std::mem::take(&mut self.lane(lane).tried);
-        let is_unfinished = |token: &Token| self.phase(*token) == Phase::Submitted;
-        while tried.pop_front_if(|token| !is_unfinished(token)).is_some() {}
-        if tried.len() >= most {
-            tried.retain(is_unfinished);
+    /// The line whose turn it is, until `end_turn`.
+    pub(super) fn turn(&self) -> Option<LineKey> {
+        self.turns.front().copied()
+    }
+
+    /// True if the line was empty, and has ended.
+    pub(super) fn end_turn(&mut self) -> bool {
+        let key = self.turns.pop_front().expect("a line has the turn");
+        if !self.lines[&key].waiting.is_empty() {
+            self.turns.push_back(key);
+            return false;
         }
-        self.lane(lane).tried = tried;
-        self.lane(lane).tried.len() < most
-    }
-
-    pub(crate) fn count_tried(&mut self, lane: u32, token: Token) {
-        self.lane(lane).tried.push_back(token);
-    }
-
-    /// `FI_MORE` is a promise of another call, so it is given only once that call is in hand.
-    pub(super) fn hold(&mut self, lane: u32, token: Token, request: Request) {
-        self.lane(lane).held = Some((token, request));
-        self.detours += 1;
-        if self.holding.last() != Some(&lane) && !self.holding.contains(&lane) {
-            self.holding.push(lane);
-        }
-        self.wake_sleepers();
-    }
-
-    pub(super) fn release_held(&mut self, lane: u32, is_followed: bool) -> bool {
-        let Some((token, request)) = self.lane(lane).held.take() else { return false };
-        self.detours -= 1;
-        let is_batched = is_followed && !self.lane(lane).setup.info.quirks().strands_batches;
-        let flags = if is_batched { request.flags | sys::FI_MORE } else { request.flags };
-        // A provider that refuses a call must start those that it was keeping back.
-        match self.submit(token.index(), &Request { flags, ..request }, 0) {
-            Answer::Taken => {}
-            Answer::NoRoom => self.join_line(lane, token, request),
-            Answer::Failed(error) => self.settle(token.index(), Phase::Released, Some(error)),
-        }
+        let ended = self.lines.remove(&key).map(|line| line.waiting);
+        self.spare = ended.filter(|waiting| waiting.capacity() <= LONGEST_SPARE).unwrap_or_default();
         true
     }
 
-    /// Ends open batches, and gives some lines a turn. True if anything moved.
-    #[inline(never)]
-    pub(super) fn advance_backlog(&mut self) -> bool {
-        let mut moved = self.advance_teams();
-        while let Some(lane) = self.holding.pop() {
-            moved |= self.release_held(lane, false);
-        }
-        let Some(now) = (!self.stalled.is_empty()).then(Instant::now) else { return moved };
-        for _ in 0..self.stalled.len().min(LINES_PER_POLL) {
-            let Some((lane, key)) = self.stalled.pop_front() else { break };
-            moved |= self.advance_line(lane, key, now);
-            if self.line(lane, key).waiting.is_empty() {
-                let lane = self.lane(lane);
-                let ended = lane.lines.remove(&key).map(|line| line.waiting);
-                lane.spare_line = ended.filter(|waiting| waiting.capacity() <= LONGEST_SPARE).unwrap_or_default();
-                self.detours -= 1;
-            } else {
-                self.stalled.push_back((lane, key));
-            }
-        }
-        moved
+    pub(super) fn hold(&mut self, lane: u32, entry: Entry) {
+        debug_assert!(self.held(lane).is_none(), "a lane holds one operation back");
+        self.held.push((lane, entry));
     }
 
-    fn line(&mut self, lane: u32, key: u64) -> &mut Line {
-        self.lane(lane).lines.get_mut(&key).expect("each stalled peer has a line")
+    pub(super) fn held(&self, lane: u32) -> Option<Token> {
+        self.held.iter().find(|(own, _)| *own == lane).map(|(_, (token, _))| *token)
     }
 
-    fn advance_line(&mut self, lane: u32, key: u64, now: Instant) -> bool {
-        let line = self.line(lane, key);
-        let still_for = now.saturating_duration_since(line.last_moved);
-        if still_for > SLOW_DOWN_AFTER && now - line.last_tried < SLOW_INTERVAL {
-            return false;
-        }
-        line.last_tried = now;
-        let mut moved = false;
-        while let Some(&(token, request)) = self.line(lane, key).waiting.front() {
-            if self.phase(token) == Phase::Queued {
-                match self.submit(token.index(), &request, 0) {
-                    Answer::Taken => {}
-                    Answer::NoRoom => break,
-                    Answer::Failed(error) => self.settle(token.index(), Phase::Released, Some(error)),
+    pub(super) fn take_held(&mut self, lane: u32) -> Option<Entry> {
+        let place = self.held.iter().position(|(own, _)| *own == lane)?;
+        Some(self.held.swap_remove(place).1)
+    }
+
+    /// Some lane that holds an operation back.
+    pub(super) fn holding(&self) -> Option<u32> {
+        self.held.last().map(|(lane, _)| *lane)
+    }
+
+    /// Forgets a lane's lines and its held operation, and says how many of those there were.
+    pub(super) fn forget(&mut self, lane: u32) -> usize {
+        let count = self.turns.len();
+        self.lines.retain(|key, _| key.0 != lane);
+        self.turns.retain(|key| key.0 != lane);
+        count - self.turns.len() + usize::from(self.take_held(lane).is_some())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::{BTreeMap, BTreeSet};
+
+    #[test]
+    fn lines_keep_their_order_and_take_turns() {
+        for seed in 0..100 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut backlog = Backlog::default();
+            let mut expected: BTreeMap<LineKey, VecDeque<u64>> = BTreeMap::new();
+            for number in 0..300 {
+                let key = (random.u32(..2), random.u64(..3));
+                match random.u8(..40) {
+                    0 => assert_eq!(backlog.forget(key.0), expected.extract_if(.., |own, _| own.0 == key.0).count()),
+                    1..10 => {
+                        let mut served = BTreeSet::new();
+                        for _ in 0..backlog.line_count() {
+                            let key = backlog.turn().unwrap();
+                            assert!(served.insert(key), "seed {seed}: a line had two turns in a round");
+                            let line = expected.get_mut(&key).unwrap();
+                            let front = backlog.line(key).unwrap().waiting.pop_front();
+                            assert_eq!(front.map(|(token, _)| token.0), line.pop_front(), "seed {seed}");
+                            assert_eq!(backlog.end_turn(), line.is_empty(), "seed {seed}");
+                        }
+                        expected.retain(|_, line| !line.is_empty());
+                    }
+                    _ => {
+                        let is_new = backlog.push(key, (Token(number), Request::EMPTY), |_| true);
+                        assert_eq!(is_new, !expected.contains_key(&key), "seed {seed}");
+                        expected.entry(key).or_default().push_back(number);
+                    }
                 }
-                moved = true;
-            }
-            self.line(lane, key).waiting.pop_front();
-        }
-        let line = self.line(lane, key);
-        if moved {
-            (line.last_moved, line.has_warned) = (now, false);
-        } else if let Some((_, request)) = line.waiting.front().filter(|_| still_for > WARN_AFTER && !line.has_warned) {
-            line.has_warned = true;
-            // More receives than the provider takes is a way of working, not a fault.
-            if !request.verb.is_receive() {
-                let (count, peer) = (line.waiting.len(), self.lane(lane).describe(key));
-                self.defer(Deferred::Warn(format!(
-                    "{count} operations have waited {still_for:.0?} for {peer}, which may be dead or not polling"
-                )));
+                assert_eq!(backlog.line_count(), expected.len(), "seed {seed}");
             }
         }
-        moved
     }
 
-    /// Cancels the transmits to `peer` that the provider has not taken.
-    pub(crate) fn cancel_line(&mut self, lane: u32, peer: sys::fi_addr_t) {
-        self.release_held(lane, false);
-        let waiting = self.lane(lane).lines.get_mut(&peer).map(|line| std::mem::take(&mut line.waiting));
-        waiting.into_iter().flatten().for_each(|(token, _)| self.cancel(token));
-    }
-
-    /// Forgets a lane's backlog; its slots stay queued.
-    pub(super) fn drop_backlog(&mut self, lane: u32) {
-        self.detours -= self.lane(lane).lines.len() + usize::from(self.lane(lane).held.take().is_some());
-        self.lane(lane).lines.clear();
-        self.stalled.retain(|&(other, _)| other != lane);
-        self.holding.retain(|&other| other != lane);
+    #[test]
+    fn a_line_of_cancelled_operations_stays_short() {
+        let mut backlog = Backlog::default();
+        for number in 0..10_000 {
+            backlog.push((0, 0), (Token(number), Request::EMPTY), |token| token.0 == 0);
+        }
+        let line = backlog.line((0, 0)).unwrap();
+        assert_eq!(line.waiting[0].0, Token(0));
+        assert!(line.waiting.len() <= FIRST_SWEEP);
     }
 }

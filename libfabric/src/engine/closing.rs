@@ -1,7 +1,7 @@
 //! A lane's part in closing its endpoint: `shut`, perhaps `linger`, `seal`, then `bury`.
 
 use super::{
-    Deferred, State,
+    Deferred, State, early,
     slot::{Marks, Phase, Slot, Token},
 };
 use crate::{error::Error, ffi::request::Verb};
@@ -31,8 +31,7 @@ impl State {
 
     /// A counter may point to the endpoint of such an operation, and nothing takes one back.
     pub(crate) fn has_triggers(&self, lane: u32) -> bool {
-        let has_trigger = |slot: &Slot| slot.extra.as_ref().is_some_and(|extra| extra.trigger.is_some());
-        !self.tokens(lane, |slot| slot.phase == Phase::Submitted && has_trigger(slot)).is_empty()
+        !self.tokens(lane, |slot| slot.phase == Phase::Submitted && slot.has_trigger()).is_empty()
     }
 
     /// Whether the provider may be holding a greeting, for a transmit that it never took, that closing would wait for;
@@ -62,12 +61,15 @@ impl State {
         self.release_held(lane, false);
         self.lane(lane).refusal = Some(reason.clone());
         self.detours += 1;
-        self.count_early_detour(lane);
-        self.drop_backlog(lane);
-        self.shut_teams(lane, reason);
-        self.wake_mailboxes();
+        early::count_detour(self, lane);
+        self.detours -= self.backlog.forget(lane);
+        self.waiters.wake_lists();
+        self.waiters.wake_sleepers();
         for token in self.tokens(lane, |slot| slot.phase == Phase::Queued) {
-            self.settle(token.index(), Phase::Released, Some(reason.clone()));
+            // A feature may end one with another.
+            if self.phase(token) == Phase::Queued {
+                self.settle(token.index(), Phase::Released, Some(reason.clone()));
+            }
         }
     }
 
@@ -82,7 +84,7 @@ impl State {
     pub(crate) fn linger(&mut self, lane: u32, remains: Box<dyn Any>) {
         let submitted = self.tokens(lane, |slot| slot.phase == Phase::Submitted);
         if submitted.is_empty() {
-            return self.defer(Deferred::Drop(remains));
+            return self.waiters.defer(Deferred::Drop(remains));
         }
         (self.lane(lane).lingering, self.lane(lane).remains) = (submitted.len(), Some(remains));
         for token in submitted {
@@ -94,7 +96,7 @@ impl State {
         let lane = self.lane(lane);
         lane.lingering -= 1;
         if let Some(remains) = lane.remains.take_if(|_| lane.lingering == 0) {
-            self.defer(Deferred::Drop(remains));
+            self.waiters.defer(Deferred::Drop(remains));
         }
     }
 
@@ -127,7 +129,7 @@ impl State {
         self.lane(index).owners -= 1;
         if let Some(lane) = self.lanes[index as usize].take_if(|lane| lane.owners == 0) {
             self.sweeper.lanes.retain(|&other| other != index);
-            self.defer(Deferred::Drop(Box::new(lane)));
+            self.waiters.defer(Deferred::Drop(Box::new(lane)));
         }
     }
 }

@@ -1,11 +1,11 @@
 //! Completions that belong to no operation.
-#![allow(unsafe_code)]
 
-use super::{State, watchers::Watchers};
 use crate::{address::Peer, error::Error};
-use libfabric_sys as sys;
 use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    task::Waker,
+};
 
 /// A completion that belongs to no [`Op`](crate::Op). A queue keeps each until it is taken.
 ///
@@ -102,19 +102,80 @@ impl Events {
     }
 }
 
-impl State {
-    /// Collects the errors that a provider reports on its endpoints' own event queues.
-    pub(crate) fn read_event_queues(&mut self) {
-        const MOST: usize = 64;
-        for queue in self.lanes.iter().flatten().filter_map(|lane| lane.setup.event_queue.as_ref()) {
-            for _ in 0..MOST {
-                let mut entry = sys::fi_eq_err_entry::default();
-                // SAFETY: the event queue is open, and only its one lane reads it, under this lock.
-                if unsafe { sys::fi_eq_readerr(queue.raw(), &mut entry, 0) } <= 0 {
-                    break;
+/// Names a future that waits for events.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Interest {
+    /// The immediate data that it wants, and how many times; `None` for any event.
+    pub(crate) immediates: Option<(u64, usize)>,
+    pub(crate) id: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Watchers {
+    pub(super) waiting: BTreeMap<Interest, Waker>,
+    /// Woken by the driving task, so that reading completions need not look here.
+    pub(super) due: Vec<Waker>,
+}
+
+impl Watchers {
+    /// An event has come. `immediates` is its data, and how many with that there now are.
+    pub(super) fn notice(&mut self, immediates: Option<(u64, usize)>) {
+        if self.waiting.is_empty() {
+            return;
+        }
+        for immediates in [None].into_iter().chain(immediates.map(Some)) {
+            let satisfied = Interest { immediates, id: 0 }..=Interest { immediates, id: u64::MAX };
+            self.due.extend(self.waiting.extract_if(satisfied, |_, _| true).map(|(_, waker)| waker));
+        }
+    }
+
+    pub(super) fn has_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn summary(event: &Event) -> (bool, u64) {
+        match *event {
+            Event::RemoteWrite { data, .. } => (true, data),
+            Event::Signal(value) => (false, value),
+            Event::Error(_) => unreachable!("none is pushed"),
+        }
+    }
+
+    #[test]
+    fn events_keep_their_order_around_the_writes_that_are_taken() {
+        for seed in 0..100 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut events = Events::default();
+            let mut expected = VecDeque::new();
+            for _ in 0..300 {
+                let data = random.u64(..3);
+                let arrived = expected.iter().filter(|&&event| event == (true, data)).count();
+                assert_eq!(events.immediates(data), arrived, "seed {seed}");
+                match random.u8(..5) {
+                    0 => assert_eq!(events.pop().as_ref().map(summary), expected.pop_front(), "seed {seed}"),
+                    1 => {
+                        let mut left = random.usize(..4);
+                        assert_eq!(events.take_immediates(data, left), left <= arrived, "seed {seed}");
+                        if left <= arrived {
+                            expected.retain(|&event| {
+                                let is_taken = left > 0 && event == (true, data);
+                                left -= usize::from(is_taken);
+                                !is_taken
+                            });
+                        }
+                    }
+                    kind => {
+                        let event =
+                            if kind == 2 { Event::Signal(data) } else { Event::RemoteWrite { data, source: None } };
+                        expected.push_back(summary(&event));
+                        events.push(event);
+                    }
                 }
-                let error = Error::from_code("fi_eq_readerr", entry.err);
-                self.events.push(Event::Error(error.with_provider_text(entry.prov_errno, "outside any operation")));
             }
         }
     }

@@ -2,22 +2,17 @@
 #![allow(unsafe_code)]
 
 use super::{
-    backlog::Line,
-    early::Early,
-    landing::Landings,
-    patrol::Suspect,
+    landings::Landings,
     slot::{Block, Token},
-    teams::Teams,
+    stashes::Early,
 };
 use crate::{
     address::{Peer, PeerTable},
     discovery::Info,
-    error::{Error, Result},
-    ffi::{
-        fid::{Fid, Kept},
-        request::Request,
-    },
+    error::{Error, ErrorKind, Result},
+    ffi::fid::{Fid, Kept},
     provider::{Liveness, places::Places, rxd::Repairs, shm::Transfers},
+    sync::Extensions,
 };
 use libc::iovec;
 use libfabric_sys as sys;
@@ -43,10 +38,10 @@ pub(crate) struct LaneSetup {
 }
 
 pub(crate) struct Lane {
-    pub(super) setup: LaneSetup,
+    pub(crate) setup: LaneSetup,
     pub(super) sink: iovec,
     /// Why nothing more can be posted.
-    pub(super) refusal: Option<Error>,
+    pub(crate) refusal: Option<Error>,
     /// The provider's endpoint has closed, or may be closed at any moment: no call is made on it.
     pub(super) is_dead: bool,
     /// A transmit has ended without the provider taking it.
@@ -57,16 +52,13 @@ pub(crate) struct Lane {
     pub(crate) cannot_cancel: bool,
     pub(super) landings: Landings,
     /// Messages that have been claimed, and for which the provider has taken no receive or discard.
-    pub(super) claimed: usize,
-    /// The backlog, by peer; receives have one line.
-    pub(super) lines: FxHashMap<u64, Line>,
-    /// The memory of the last line that ended, for the next.
-    pub(super) spare_line: VecDeque<(Token, Request)>,
+    pub(crate) claimed: usize,
+
     /// The transmits that count towards a limit which the provider does not keep itself. Some may be over.
     pub(super) tried: VecDeque<Token>,
-    /// Marked `.more()`, and kept back until the next operation is in hand.
-    pub(super) held: Option<(Token, Request)>,
-    pub(crate) teams: Teams,
+
+    /// Dropped only after the endpoint has closed.
+    pub(crate) extensions: Extensions,
     pub(super) early: Option<Box<Early>>,
     /// By the provider's number.
     pub(super) suspects: FxHashMap<u64, Suspect>,
@@ -99,11 +91,10 @@ impl Lane {
             cannot_cancel: false,
             landings: Landings::default(),
             claimed: 0,
-            lines: FxHashMap::default(),
-            spare_line: VecDeque::new(),
+
             tried: VecDeque::new(),
-            held: None,
-            teams: Teams::default(),
+
+            extensions: Extensions::default(),
             early: None,
             suspects: FxHashMap::default(),
             last_contact: sys::FI_ADDR_UNSPEC,
@@ -194,5 +185,26 @@ impl Lane {
         // SAFETY: as in `route`.
         let address = self.setup.peers.as_ref().and_then(|peers| unsafe { peers.read() }.address_at(raw));
         address.map_or("this endpoint's queue".into(), ToString::to_string)
+    }
+
+    pub(super) fn loss_of(&self, peer: sys::fi_addr_t) -> Error {
+        Error::new(ErrorKind::Unreachable, format!("{} has closed, or its process has ended", self.describe(peer)))
+    }
+}
+
+/// A peer that an operation was waiting for at the last patrol.
+pub(super) struct Suspect {
+    pub(super) witness: Token,
+    /// The peer was absent then. It gets until the next patrol for what it had sent to arrive.
+    pub(super) is_absent: bool,
+    pub(super) patrols: u32,
+}
+
+impl Lane {
+    /// A completion has shown that `peer` was alive.
+    pub(super) fn note_contact(&mut self, peer: sys::fi_addr_t) {
+        if std::mem::replace(&mut self.last_contact, peer) != peer {
+            self.liveness(peer).inspect(|peer| peer.note_contact());
+        }
     }
 }

@@ -2,19 +2,19 @@
 #![allow(unsafe_code)]
 
 use super::{
-    Patience, State,
+    State, WhenFull, early,
     events::Event,
-    role::Role,
     slot::{Marks, Phase, Report, Token, Waiter},
+    sweep,
 };
 use crate::{
     address::Peer,
-    error::{Error, ErrorKind},
-    ffi::{c_text, request::Verb},
-    provider::{Quirks, efa, rxd, rxm},
+    error::Error,
+    ffi::request::Verb,
+    provider::{efa, rxd},
 };
 use libfabric_sys as sys;
-use std::{ffi::c_char, mem::MaybeUninit, ptr};
+use std::mem::MaybeUninit;
 
 const BATCH: usize = 32;
 
@@ -58,8 +58,8 @@ impl State {
         if self.sweeper.lanes.is_empty() {
             return self.read_batch();
         }
-        let served = self.finish_early();
-        self.read_batch() || served || self.sweep_if_due()
+        let served = early::finish(self);
+        self.read_batch() || served || sweep::if_due(self)
     }
 
     pub(super) fn read_batch(&mut self) -> bool {
@@ -82,7 +82,7 @@ impl State {
                     let entry = first.byte_add(place * self.entry_size);
                     self.note_sender((*entry).op_context.addr(), source);
                     if !self.sweeper.lanes.is_empty() {
-                        self.screen_early(entry, source);
+                        sweep::screen(self, entry, source);
                     }
                 }
             }
@@ -107,8 +107,8 @@ impl State {
                     && (len <= slot.report.len || !slot.verb.is_receive())
                 {
                     let report = Report { len, tag: tag_of(first, slot.verb), data, flags, source: None };
-                    self.free_plain_slot(index);
-                    self.wake_sleepers();
+                    self.slots.free(index);
+                    self.waiters.wake_sleepers();
                     return Some(report);
                 }
                 self.record_apart(first, count);
@@ -137,7 +137,7 @@ impl State {
             unsafe { self.complete(entry, sources.map(|sources| sources[place])) };
             entry = entry.wrapping_byte_add(self.entry_size);
         }
-        self.wake_sleepers();
+        self.waiters.wake_sleepers();
         true
     }
 
@@ -171,11 +171,11 @@ impl State {
         slot.phase = Phase::Released;
         match slot.waiter {
             Waiter::Nobody => {}
-            Waiter::Set { set, entry } => {
+            Waiter::List { list, entry } => {
                 slot.waiter = Waiter::Nobody;
-                self.sets.announce(set, entry, &mut self.deferred);
+                self.waiters.announce(list, entry);
             }
-            _ => self.notify(token.index()),
+            _ => self.waiters.notify(&mut slot.waiter),
         }
     }
 
@@ -210,8 +210,9 @@ impl State {
         // SAFETY: the caller's contract.
         let tag = unsafe { tag_of(raw, verb) };
         let report = Report { len: entry.len, tag, data: entry.data, flags: entry.flags, source };
-        if !self.complete_in_role(index, report, entry.buf.cast()) {
-            self.finish_receive(index, report);
+        match self.slot(index).owner() {
+            Some(owner) => owner.feature.completed(self, index, report, entry.buf.cast()),
+            None => self.finish_receive(index, report),
         }
     }
 
@@ -230,7 +231,7 @@ impl State {
     }
 
     /// Whether a transmit that the provider has completed was in truth refused by its target.
-    fn is_refused(&mut self, index: u32) -> bool {
+    pub(crate) fn is_refused(&mut self, index: u32) -> bool {
         let (context, lane) = (self.context_of(index), self.slot(index).lane);
         let lane = self.lane(lane);
         !lane.is_dead && lane.setup.transfers.as_ref().is_some_and(|transfers| transfers.is_refused(context))
@@ -242,7 +243,7 @@ impl State {
         let slot = self.slot(index);
         let lane = slot.lane;
         if let Some(peer) = slot.peer().or(Some(source).filter(|_| slot.verb.is_receive())) {
-            self.note_contact(lane, peer);
+            self.lane(lane).note_contact(peer);
         }
     }
 
@@ -266,137 +267,12 @@ impl State {
         let launched = match slot.extra().again.filter(|_| is_wanted) {
             Some(request) => {
                 slot.phase = Phase::Queued;
-                self.launch(index, request, Patience::Queue, 0)
+                self.launch(index, request, WhenFull::Queue, 0)
             }
             None => Err(self.cancellation(index)),
         };
         if let Err(error) = launched {
             self.settle(index, Phase::Released, Some(error));
-        }
-    }
-
-    #[cold]
-    pub(super) fn read_error(&mut self, code: isize) -> bool {
-        let mut details = [0_u64; 64];
-        let mut entry = sys::fi_cq_err_entry {
-            err_data: details.as_mut_ptr().cast(),
-            // The last word stays zero, for providers that read the details as a string.
-            err_data_size: size_of_val(&details) - 8,
-            ..Default::default()
-        };
-        if code != -sys::FI_EAVAIL as isize {
-            self.events.push_once(Error::from_code("fi_cq_read", code as i32));
-            return false;
-        }
-        // SAFETY: the queue is open and serialized, and the entry is as long as the interface version asked for needs.
-        if unsafe { sys::fi_cq_readerr(self.cq, &mut entry, 0) } <= 0 {
-            return false;
-        }
-        if self.absorb_early_error(entry.op_context.addr()) {
-            return true;
-        }
-        let found = self.find(entry.op_context.addr());
-        // SAFETY: the entry has just been read.
-        if unsafe { self.admit_stranger(found, &entry) } {
-            self.wake_sleepers();
-            return true;
-        }
-        if entry.flags & sys::FI_RECV != 0 && !matches!(entry.err, sys::FI_ECANCELED | sys::FI_ETRUNC) {
-            // The entry may name no operation: one that has succeeded can fail to tell its sender so.
-            self.lanes.iter_mut().flatten().for_each(|lane| lane.has_failed_receive = true);
-        }
-        let call = found.map_or("fi_cq_readerr", |index| self.slot(index).verb.call());
-        let error = match entry.err {
-            sys::FI_ETRUNC if rxm::means_lost_sender(entry.olen) => Error::new(
-                ErrorKind::Unreachable,
-                format!("{call}: the connection broke before the message had arrived"),
-            ),
-            code => self.with_provider_text(Error::from_code(call, code), &entry),
-        };
-        match found {
-            Some(index) => self.fail(index, error, &entry),
-            None if entry.op_context.is_null() => self.events.push(Event::Error(error)),
-            // A repeat, or one whose endpoint has closed: its operation has had its result.
-            None => {}
-        }
-        self.wake_sleepers();
-        true
-    }
-
-    fn with_provider_text(&self, error: Error, entry: &sys::fi_cq_err_entry) -> Error {
-        if entry.prov_errno == 0 {
-            return error;
-        }
-        // Some providers get the text from one of the queue's endpoints, without looking whether it has any.
-        if self.lanes.iter().flatten().all(|lane| lane.is_dead) {
-            return error.with_provider_text(entry.prov_errno, "its endpoint has closed");
-        }
-        let details = if entry.err_data_size == 0 { ptr::null() } else { entry.err_data.cast_const() };
-        let mut text = [0 as c_char; 512];
-        // SAFETY: the queue is open and serialized, the arguments are its last error's, and the text stays terminated.
-        let text = unsafe {
-            c_text::copy(sys::fi_cq_strerror(self.cq, entry.prov_errno, details, text.as_mut_ptr(), text.len() - 1))
-        };
-        error.with_provider_text(entry.prov_errno, text.as_deref().unwrap_or("no text").trim())
-    }
-
-    fn fail(&mut self, index: u32, error: Error, entry: &sys::fi_cq_err_entry) {
-        if !self.is_withdrawn(index) {
-            self.count_receive(index, false);
-        }
-        if let Role::Packed(place) = self.role(index) {
-            return self.spoil(index, place, error);
-        }
-        // It has a better reason, and is only struck off.
-        self.is_refused(index);
-        let slot = self.slot(index);
-        let (verb, len, lane) = (slot.verb, slot.report.len, slot.lane);
-        let info = &self.lane(lane).setup.info;
-        let is_one_packet = len <= info.inject_size();
-        // A device that receives straight into the buffer reports a bad length.
-        let is_too_long = verb.is_receive() && error.code() == Some(libc::EMSGSIZE);
-        let is_final = matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Truncated) && verb.is_receive();
-        let is_trusted = !info.quirks().errors_precede_release || is_one_packet || is_final;
-        let error = if is_too_long || (verb.is_receive() && error.kind() == ErrorKind::Truncated) {
-            truncation(verb, len, (entry.olen > 0).then(|| len.saturating_add(entry.olen)))
-        } else {
-            self.explain(index, error)
-        };
-        self.settle(index, if is_trusted { Phase::Released } else { Phase::Ended }, Some(error));
-    }
-
-    /// Makes a provider's error for an operation read as it does on the others.
-    pub(super) fn explain(&mut self, index: u32, error: Error) -> Error {
-        let lane = self.slot(index).lane;
-        let is_expected = self.is_withdrawn(index) || self.lane(lane).refusal.is_some();
-        let is_receive = self.slot(index).verb.is_receive();
-        let &Quirks { unreachable_codes, refusal_code, lost_peer_is_io_error, .. } =
-            self.lane(lane).setup.info.quirks();
-        let error = match error.code().unwrap_or(0) {
-            sys::FI_ECANCELED if is_expected => return self.cancellation(index),
-            sys::FI_ECANCELED if self.slot(index).marks.contains(Marks::LOST) => return self.loss(index),
-            sys::FI_ECANCELED if is_receive => {
-                error.with_kind(ErrorKind::Unreachable).with_note("the connection broke, or the peer closed it")
-            }
-            sys::FI_ECANCELED => error
-                .with_kind(ErrorKind::Unreachable)
-                .with_note("the connection broke, or the peer refused the key, the range or the kind of access"),
-            sys::FI_ECONNREFUSED if self.lane(lane).setup.repairs.is_some() => {
-                error.with_kind(ErrorKind::Unreachable).with_note("the peer has closed, or its process has ended")
-            }
-            sys::FI_ENOENT => error.with_kind(ErrorKind::Unreachable),
-            _ if error.provider_code().is_some_and(|code| unreachable_codes.contains(&code)) => {
-                error.with_kind(ErrorKind::Unreachable)
-            }
-            _ if refusal_code.is_some() && error.provider_code() == refusal_code => {
-                error.with_kind(ErrorKind::AccessDenied)
-            }
-            sys::FI_EIO if lost_peer_is_io_error => error.with_kind(ErrorKind::Unreachable),
-            _ => error,
-        };
-        match self.lane(lane).setup.info.quirks().unreachable_hint {
-            Some(hint) if error.kind() == ErrorKind::Unreachable => error.with_note(hint),
-            _ => error,
         }
     }
 }
@@ -409,7 +285,7 @@ unsafe fn tag_of(raw: *const Entry, verb: Verb) -> u64 {
     if verb == Verb::TaggedReceive { unsafe { (*raw.cast::<sys::fi_cq_tagged_entry>()).tag } } else { 0 }
 }
 
-pub(super) fn truncation(verb: Verb, room: usize, len: Option<usize>) -> Error {
+pub(crate) fn truncation(verb: Verb, room: usize, len: Option<usize>) -> Error {
     let error = Error::from_code(verb.call(), sys::FI_ETRUNC).with_note(format_args!("the buffer has {room} bytes"));
     len.into_iter().fold(error, |error, len| error.with_note(format_args!("the message had {len}")))
 }

@@ -1,7 +1,7 @@
 //! A completion queue: its lock, and waiting on it.
 #![allow(unsafe_code)]
 
-use super::{Deferred, State};
+use super::{Deferred, State, patrol, sweep};
 use crate::{
     discovery::{Caps, Limit},
     domain::Domain,
@@ -15,7 +15,7 @@ use crate::{
     },
     provider::{shm::neighbours::Tether, sockets},
     sync::{
-        Handle, Threading, WeakHandle, contain,
+        Handle, Shareable, Threading, WeakHandle, contain,
         lock::{Group, Guard, Guarded},
     },
 };
@@ -44,6 +44,9 @@ pub(crate) struct Queue<M: Threading> {
     pub(crate) tether: Option<Arc<Tether>>,
     pub(crate) domain: Domain<M>,
 }
+
+// SAFETY: the state is guarded, and users' values in it are buffers and wakers.
+unsafe impl<M: Threading> Shareable for Queue<M> {}
 
 impl<M: Threading> Queue<M> {
     /// A `capacity` of 0 means enough for one endpoint.
@@ -118,7 +121,7 @@ impl<M: Threading> Queue<M> {
     #[inline(always)]
     fn finish<R>(&self, mut state: Guard<'_, State, M>, work: impl FnOnce(&mut State) -> R) -> R {
         let result = work(&mut state);
-        if !state.deferred.is_empty() {
+        if !state.waiters.deferred.is_empty() {
             self.run_deferred(state);
         }
         result
@@ -126,17 +129,17 @@ impl<M: Threading> Queue<M> {
 
     #[inline(never)]
     fn run_deferred(&self, mut state: Guard<'_, State, M>) {
-        if state.deferred.len() == 1 {
-            let only = state.deferred.pop();
+        if state.waiters.deferred.len() == 1 {
+            let only = state.waiters.deferred.pop();
             drop(state);
             return only.into_iter().for_each(Deferred::run);
         }
-        let mut all = std::mem::take(&mut state.deferred);
+        let mut all = std::mem::take(&mut state.waiters.deferred);
         drop(state);
         all.drain(..).for_each(Deferred::run);
         // Hands the allocation back.
-        if let Some(mut state) = self.state.try_lock().filter(|state| state.deferred.capacity() == 0) {
-            state.deferred = all;
+        if let Some(mut state) = self.state.try_lock().filter(|state| state.waiters.deferred.capacity() == 0) {
+            state.waiters.deferred = all;
         }
     }
 
@@ -163,7 +166,7 @@ impl<M: Threading> Queue<M> {
             let (moved, found) = self.with(|state| {
                 let (moved, found) = state.poll_for(&mut look);
                 if let Some(alarm) = wait.waker().filter(|_| found.is_none()) {
-                    state.add_sleeper(alarm.clone());
+                    state.waiters.add_sleeper(alarm.clone());
                 }
                 (moved, found)
             });
@@ -205,17 +208,17 @@ impl<M: Threading> Progress for WeakHandle<Queue<M>, M> {
         let waker = sleep.waker.clone();
         let Some(state) = queue.state.try_lock() else { return sleep.needs_timer = true };
         queue.finish(state, |state| {
-            waker.into_iter().for_each(|waker| state.add_sleeper(waker));
+            waker.into_iter().for_each(|waker| state.waiters.add_sleeper(waker));
             queue.arm(state, sleep);
         });
     }
 
     fn patrol(&self) {
-        self.upgrade().inspect(|queue| queue.with(State::patrol));
+        self.upgrade().inspect(|queue| queue.with(patrol::run));
     }
 
     fn peers_in_use(&self, table: usize) -> Vec<u64> {
-        self.upgrade().map_or_else(Vec::new, |queue| queue.with(|state| state.peers_in_use(table)))
+        self.upgrade().map_or_else(Vec::new, |queue| queue.with(|state| patrol::peers_in_use(state, table)))
     }
 
     fn is_awaited(&self) -> bool {
@@ -239,9 +242,9 @@ impl<M: Threading> Queue<M> {
             return;
         }
         // A connection that an early message blocks does not show on the descriptor.
-        sleep.is_busy |= !state.sweeper.lanes.is_empty() && (state.sweep() || state.sweeper.has_served());
-        sleep.is_busy |= !state.holding.is_empty() || state.has_finished_step();
-        sleep.needs_timer |= !state.stalled.is_empty() || !state.busy_teams.is_empty();
+        sleep.is_busy |= !state.sweeper.lanes.is_empty() && (sweep::run(state) || state.sweeper.has_served());
+        sleep.is_busy |= state.backlog.holding().is_some();
+        sleep.needs_timer |= state.backlog.line_count() > 0 || state.unsignalled > 0;
         let descriptor = self.descriptor.filter(|_| !self.is_descriptor_spoiled.load(Relaxed));
         let Some(descriptor) = descriptor else { return sleep.needs_timer = true };
         let mut fids = [self.fid.raw::<sys::fid>()];

@@ -4,8 +4,7 @@
 use super::{
     Deferred, State,
     events::Event,
-    role::Role,
-    slot::{Marks, NONE, Orphan, Phase, Report, Token, Waiter},
+    slot::{Marks, NONE, Orphan, Phase, Report, Token, Traits, Waiter},
 };
 use crate::{
     address::Address,
@@ -13,7 +12,7 @@ use crate::{
     os::pages::copy_shared,
 };
 use libfabric_sys as sys;
-use std::{sync::Arc, task::Waker};
+use std::sync::Arc;
 
 /// What the owner of a slot is told. After `Done` and `Failed`, the slot is free and the buffer is the owner's.
 pub(crate) enum Verdict {
@@ -37,7 +36,7 @@ impl Verdict {
 
 impl State {
     /// Moves a slot to a phase that is over.
-    pub(super) fn settle(&mut self, index: u32, phase: Phase, error: Option<Error>) {
+    pub(crate) fn settle(&mut self, index: u32, phase: Phase, error: Option<Error>) {
         let slot = self.slot(index);
         let (before, marks, lane) = (std::mem::replace(&mut slot.phase, phase), slot.marks, slot.lane);
         let is_given_up = before == Phase::Queued && error.is_some() && !slot.verb.is_receive();
@@ -58,14 +57,13 @@ impl State {
         if marks.contains(Marks::PART) {
             return self.settle_part(index, phase, error);
         }
-        if let Role::Ring(place) | Role::Packed(place) = self.role(index) {
-            return self.settle_tray(index, place, before, error);
+        if let Some(owner) = self.slot(index).owner()
+            && owner.feature.settled(self, index, before, error.as_ref())
+        {
+            return;
         }
-        if self.role(index) == Role::Landing {
-            return self.settle_landing(index, before, error);
-        }
-        self.notify(index);
-        self.wake_sleepers();
+        self.waiters.notify(&mut self.slots[index as usize].waiter);
+        self.waiters.wake_sleepers();
         if marks.contains(Marks::ORPHAN) {
             if !before.is_over() {
                 self.report_unclaimed(error);
@@ -77,10 +75,10 @@ impl State {
     }
 
     fn return_resources(&mut self, index: u32, before: Phase, error: Option<&Error>) {
-        if self.keeps_context(index, error) {
+        let slot = self.slot(index);
+        if slot.has(Traits::KEEPS_CONTEXT) && error.is_none() && !slot.marks.contains(Marks::ORPHAN) {
             return;
         }
-        let slot = self.slot(index);
         let (lane, context) = (slot.lane, std::mem::replace(&mut slot.context, NONE));
         let mut block = None;
         if let Some(extra) = &mut slot.extra {
@@ -101,6 +99,13 @@ impl State {
                 None => self.contexts.give_back(context),
             }
         }
+    }
+
+    /// Whether the provider may still know the context of an operation that failed.
+    fn is_context_in_doubt(&mut self, index: u32, before: Phase, error: &Error) -> bool {
+        let is_forgotten =
+            before == Phase::Queued || error.kind() == ErrorKind::Cancelled || error.code() == Some(libc::ENOMSG);
+        !is_forgotten || self.slot(index).inherits().is_some()
     }
 
     fn settle_part(&mut self, index: u32, phase: Phase, error: Option<Error>) {
@@ -131,19 +136,10 @@ impl State {
         }
     }
 
-    #[inline(never)]
-    pub(super) fn notify(&mut self, index: u32) {
-        match std::mem::take(&mut self.slot(index).waiter) {
-            Waiter::Nobody => {}
-            Waiter::Set { set, entry } => self.sets.announce(set, entry, &mut self.deferred),
-            Waiter::Task(waker) => self.defer(Deferred::Wake(waker)),
-        }
-    }
-
     fn report_unclaimed(&mut self, error: Option<Error>) {
         if let Some(error) = error.filter(|error| !matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Closed)) {
             self.events.push(Event::Error(error.context("an operation failed after its `Op` was dropped")));
-            self.wake_sleepers();
+            self.waiters.wake_sleepers();
         }
     }
 
@@ -163,7 +159,7 @@ impl State {
         if slot.phase != Phase::Released || !slot.marks.is_empty() {
             return None;
         }
-        self.free_plain_slot(token.index());
+        self.slots.free(token.index());
         Some(&self.slots[token.index() as usize].report)
     }
 
@@ -173,7 +169,7 @@ impl State {
 
     pub(super) fn conclude(&mut self, index: u32) -> Verdict {
         let slot = self.slot(index);
-        let error = slot.extra.as_ref().and_then(|extra| extra.error.clone());
+        let error = slot.error();
         match slot.phase {
             Phase::Released => {
                 let (report, stranger) = (slot.report, slot.extra.as_mut().and_then(|extra| extra.stranger.take()));
@@ -184,17 +180,6 @@ impl State {
             phase if phase.is_over() => Verdict::Withheld(error.unwrap_or_else(Error::closed)),
             _ => Verdict::Pending,
         }
-    }
-
-    /// Has `waker` woken when the operation is over, which may be now. True if it had no waker.
-    pub(crate) fn watch(&mut self, token: Token, waker: Waker) -> bool {
-        if self.is_over(token) {
-            self.defer(Deferred::Wake(waker));
-            return true;
-        }
-        let is_fresh = matches!(self.slot(token.index()).waiter, Waiter::Nobody);
-        self.set_waiter(token.index(), Waiter::Task(waker));
-        is_fresh
     }
 
     /// A transmit that the provider has taken may arrive whatever becomes of it, so it never ends as cancelled.
@@ -215,14 +200,14 @@ impl State {
     /// Ends the operation if the provider has not seen it, and asks the provider to end a receive.
     pub(crate) fn cancel(&mut self, token: Token) {
         let index = token.index();
-        // A claimed message has no other way out of the provider.
-        if self.claim_of(index).is_some() {
+        // The message that its context stands for has no other way out of the provider.
+        if self.slot(index).inherits().is_some() {
             return;
         }
         if matches!(self.phase(token), Phase::Queued) {
             let lane = self.slot(index).lane;
             // The operation before it was promised another call.
-            if self.lane(lane).held.is_some_and(|(held, _)| held == token) {
+            if self.backlog.held(lane) == Some(token) {
                 self.release_held(lane, false);
             }
             self.lane(lane).landings.forget(token);
@@ -256,7 +241,7 @@ impl State {
         }
     }
 
-    pub(super) fn ask_to_cancel(&mut self, index: u32) {
+    pub(crate) fn ask_to_cancel(&mut self, index: u32) {
         let (context, lane) = (self.context_of(index), self.slot(index).lane);
         if self.slot(index).verb.is_receive() && !self.lane(lane).is_dead {
             // SAFETY: the endpoint is open and serialized. The outcome, if any, comes as a completion.
@@ -280,7 +265,7 @@ impl State {
             slot.extra().orphan = orphan;
         }
         if slot.phase.is_over() {
-            let error = slot.extra.as_ref().and_then(|extra| extra.error.clone());
+            let error = slot.error();
             self.report_unclaimed(error.filter(|_| !is_reported));
         } else if slot.verb.is_receive() {
             self.cancel(token);
@@ -305,7 +290,7 @@ impl State {
             // Its `Op` may have been forgotten, and registrations must not outlive the borrow.
             Phase::Released => {
                 let kept = self.slot(token.index()).extra.as_mut().map(|extra| std::mem::take(&mut extra.kept));
-                self.deferred.extend(kept.into_iter().flatten().map(Deferred::Drop));
+                self.waiters.deferred.extend(kept.into_iter().flatten().map(Deferred::Drop));
             }
             Phase::Free => {}
             _ => return false,

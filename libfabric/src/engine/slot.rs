@@ -1,7 +1,7 @@
 //! The record of one operation.
 #![allow(unsafe_code)]
 
-use super::role::Role;
+use super::feature::Owner;
 use crate::{
     address::{Address, Peer},
     error::Error,
@@ -16,7 +16,7 @@ use libfabric_sys::{FI_ADDR_UNSPEC, fi_addr_t};
 use std::{any::Any, ffi::c_void, mem::MaybeUninit, sync::Arc, task::Waker};
 
 /// Stands for no slot, set or context.
-pub(super) const NONE: u32 = u32::MAX;
+pub(crate) const NONE: u32 = u32::MAX;
 
 /// From the top: a generation, a set bit, a slot's index, and another set bit.
 ///
@@ -71,7 +71,7 @@ impl Phase {
 bitflags::bitflags! {
     /// A slot with none of these takes the short way through completion.
     #[derive(Clone, Copy, PartialEq, Eq)]
-    pub(super) struct Marks: u8 {
+    pub(crate) struct Marks: u8 {
         /// It has an `Extra`, or a context of real memory.
         const DETAILED = 1;
         const CANCELLED = 1 << 1;
@@ -85,6 +85,19 @@ bitflags::bitflags! {
         const PART = 1 << 5;
         /// Its peer has gone.
         const LOST = 1 << 6;
+    }
+}
+
+bitflags::bitflags! {
+    /// What a feature asks of the engine for one operation.
+    #[derive(Clone, Copy, Default)]
+    pub(crate) struct Traits: u8 {
+        /// It reports a message and takes no bytes. The provider writes into its context, and no counter counts it.
+        const BUFFERLESS = 1;
+        /// If it succeeds, its context stands for the message until another operation inherits that.
+        const KEEPS_CONTEXT = 1 << 1;
+        /// Its buffer is the library's own host memory.
+        const OWN_MEMORY = 1 << 2;
     }
 }
 
@@ -103,23 +116,23 @@ pub(crate) struct Report {
 pub(super) enum Waiter {
     #[default]
     Nobody,
-    Set {
-        set: u32,
+    List {
+        list: u32,
         entry: u32,
     },
     Task(Waker),
 }
 
 pub(crate) struct Slot {
-    pub(super) token: Token,
-    pub(super) phase: Phase,
+    pub(crate) token: Token,
+    pub(crate) phase: Phase,
     pub(super) marks: Marks,
     pub(super) verb: Verb,
-    pub(super) lane: u32,
+    pub(crate) lane: u32,
     /// The next free slot, or a part's whole.
     pub(super) link: u32,
-    pub(super) context: u32,
-    pub(super) report: Report,
+    pub(crate) context: u32,
+    pub(crate) report: Report,
     pub(super) waiter: Waiter,
     pub(super) extra: Option<Box<Extra>>,
     /// The provider's number for the peer of the operation that had this token, so that one with none writes nothing.
@@ -156,7 +169,32 @@ impl Slot {
         (token == self.token).then_some(peer)
     }
 
-    pub(super) fn extra(&mut self) -> &mut Extra {
+    pub(crate) fn owner(&self) -> Option<Owner> {
+        self.extra.as_ref()?.owner
+    }
+
+    /// The numbers by which its feature knows it.
+    pub(crate) fn key(&self) -> [u32; 2] {
+        self.owner().expect("a feature hears only of its own operations").key
+    }
+
+    pub(crate) fn has(&self, traits: Traits) -> bool {
+        self.extra.as_ref().is_some_and(|extra| extra.traits.contains(traits))
+    }
+
+    pub(super) fn inherits(&self) -> Option<Token> {
+        self.extra.as_ref()?.inherits
+    }
+
+    pub(super) fn has_trigger(&self) -> bool {
+        self.extra.as_ref().is_some_and(|extra| extra.trigger.is_some())
+    }
+
+    pub(super) fn error(&self) -> Option<Error> {
+        self.extra.as_ref()?.error.clone()
+    }
+
+    pub(crate) fn extra(&mut self) -> &mut Extra {
         self.marks |= Marks::DETAILED;
         self.extra.get_or_insert_default()
     }
@@ -171,14 +209,17 @@ pub(crate) struct Extra {
     pub(crate) copy_back: CopyBack,
     /// Temporary registrations, then memory that stands in for the buffer.
     pub(crate) kept: Vec<Box<dyn Any>>,
-    pub(crate) role: Role,
-    /// The claim whose message, and context, it takes.
-    pub(crate) claim: Option<Token>,
+    pub(crate) owner: Option<Owner>,
+    pub(crate) traits: Traits,
+    /// The released slot whose context it takes over.
+    pub(crate) inherits: Option<Token>,
+    /// The peers that it waits for, if they are several.
+    pub(crate) peers: Option<Arc<[fi_addr_t]>>,
     pub(crate) trigger: Option<Trigger>,
     /// Held until the transmit is over.
     pub(super) place: Option<crate::provider::places::Place>,
     /// The sender, if that is no peer.
-    pub(super) stranger: Option<Box<Address>>,
+    pub(crate) stranger: Option<Box<Address>>,
     pub(super) error: Option<Error>,
     pub(super) whole: Option<Box<Whole>>,
     /// A receive, to post again if a write's immediate data uses it up.
@@ -236,7 +277,11 @@ impl Extra {
         self.copy_back.to.clear();
         self.copy_back.prefix = 0;
         (self.error, self.whole, self.again) = (None, None, None);
-        (self.role, self.claim, self.stranger) = (Role::Plain, None, None);
+        self.owner = None;
+        self.traits = Traits::empty();
+        self.inherits = None;
+        self.peers = None;
+        self.stranger = None;
         true
     }
 }

@@ -1,25 +1,19 @@
-//! Everything under a queue's lock, and the tables of slots and lanes in it.
+//! Everything under a queue's lock.
 
 use super::{
+    backlog::Backlog,
     contexts::Contexts,
-    early::Sweeper,
     events::Events,
     lane::{Lane, LaneSetup},
-    mailbox::Mailbox,
-    sets::Sets,
-    slot::{Extra, Marks, NONE, Phase, Slot, Token, Waiter},
+    slot::{Extra, Marks, Phase, Slot, Token, Waiter},
+    slots::Slots,
+    stashes::{Early, Sweeper},
+    waiters::{Deferred, Waiters},
 };
-use crate::{
-    error::{Error, ErrorKind, Result},
-    ffi::fid::Fid,
-    sync::contain,
-};
+use crate::{ffi::fid::Fid, sync::Extensions};
 use libc::iovec;
 use libfabric_sys as sys;
-use std::{any::Any, collections::VecDeque, sync::Arc, task::Waker};
-
-const MOST_SLOTS: usize = 1 << 30;
-const MOST_SPARE_EXTRAS: usize = 1024;
+use std::sync::Arc;
 
 pub(crate) struct State {
     pub(super) cq: *mut sys::fid_cq,
@@ -33,49 +27,19 @@ pub(crate) struct State {
     /// How many reasons there are to leave the short way: backlogs, open batches, lanes that refuse, and never having
     /// had a lane.
     pub(super) detours: usize,
-    pub(super) slots: Vec<Slot>,
-    pub(super) first_free: u32,
-    pub(super) deferred: Vec<Deferred>,
-    /// Woken by any news.
-    pub(super) sleepers: Vec<Waker>,
+    pub(crate) slots: Slots,
+    pub(crate) waiters: Waiters,
     pub(super) lanes: Vec<Option<Lane>>,
-    /// Each lane and peer that has a backlog, in the order of their next turn.
-    pub(super) stalled: VecDeque<(u32, u64)>,
-    /// Lanes that may hold an operation back.
-    pub(super) holding: Vec<u32>,
-    /// Each lane and team that has collectives waiting; each is a detour.
-    pub(super) busy_teams: Vec<(u32, usize)>,
+    pub(super) backlog: Backlog,
+    pub(crate) events: Events,
+    pub(crate) extensions: Extensions,
+    /// How many things are under way whose progress shows on no descriptor.
+    pub(crate) unsignalled: usize,
     /// Counts operations left to the library, so that a program that never waits still polls.
     pub(super) unattended: u8,
-    pub(super) sets: Sets,
-    pub(super) mailboxes: Vec<Option<Mailbox>>,
-    pub(crate) events: Events,
     pub(super) contexts: Contexts,
     pub(super) sweeper: Sweeper,
-    #[expect(clippy::vec_box, reason = "the boxes themselves are reused")]
-    spare_extras: Vec<Box<Extra>>,
     pub(super) fid: Arc<Fid>,
-}
-
-/// Work that may run users' code, or take a lock.
-pub(crate) enum Deferred {
-    Wake(Waker),
-    Forget(Waker),
-    Drop(Box<dyn Any>),
-    Warn(String),
-    Debug(String),
-}
-
-impl Deferred {
-    pub(super) fn run(self) {
-        contain(|| match self {
-            Self::Wake(waker) => waker.wake(),
-            Self::Forget(waker) => drop(waker),
-            Self::Drop(value) => drop(value),
-            Self::Warn(message) => log::warn!("{message}"),
-            Self::Debug(message) => log::debug!("{message}"),
-        });
-    }
 }
 
 impl State {
@@ -88,45 +52,17 @@ impl State {
             notes_contacts: false,
             restores_data_flags: false,
             detours: 1,
-            slots: Vec::new(),
-            first_free: NONE,
-            deferred: Vec::new(),
-            sleepers: Vec::new(),
+            slots: Slots::new(),
+            waiters: Waiters::default(),
             lanes: Vec::new(),
-            stalled: VecDeque::new(),
-            holding: Vec::new(),
-            busy_teams: Vec::new(),
-            unattended: 0,
-            sets: Sets::default(),
-            mailboxes: Vec::new(),
+            backlog: Backlog::default(),
             events: Events::default(),
+            extensions: Extensions::default(),
+            unsignalled: 0,
+            unattended: 0,
             contexts: Contexts::default(),
             sweeper: Sweeper::default(),
-            spare_extras: Vec::new(),
             fid,
-        }
-    }
-
-    pub(crate) fn defer(&mut self, work: Deferred) {
-        self.deferred.push(work);
-    }
-
-    /// Has `waker` woken by the next completion or event.
-    pub(crate) fn add_sleeper(&mut self, waker: Waker) {
-        match self.sleepers.iter().any(|sleeper| sleeper.will_wake(&waker)) {
-            true => self.defer(Deferred::Forget(waker)),
-            false => self.sleepers.push(waker),
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn wake_sleepers(&mut self) {
-        #[cold]
-        fn wake(state: &mut State) {
-            state.deferred.extend(state.sleepers.drain(..).map(Deferred::Wake));
-        }
-        if !self.sleepers.is_empty() {
-            wake(self);
         }
     }
 
@@ -148,67 +84,42 @@ impl State {
         self.lanes.is_empty()
     }
 
+    pub(super) fn early(&mut self, lane: u32) -> &mut Early {
+        self.lane(lane).early.as_mut().expect("the lane keeps early messages")
+    }
+
     pub(crate) fn lane(&mut self, index: u32) -> &mut Lane {
         self.lanes[index as usize].as_mut().expect("a lane outlives its port and its unreleased operations")
     }
 
     #[inline(always)]
-    pub(super) fn slot(&mut self, index: u32) -> &mut Slot {
+    pub(crate) fn slot(&mut self, index: u32) -> &mut Slot {
         &mut self.slots[index as usize]
     }
 
     /// The phase of the operation that had `token`: `Free` once it has gone.
     pub(crate) fn phase(&self, token: Token) -> Phase {
-        self.slots.get(token.index() as usize).filter(|slot| slot.token == token).map_or(Phase::Free, |slot| slot.phase)
-    }
-
-    pub(super) fn take_slot(&mut self) -> Result<u32> {
-        if self.first_free == NONE {
-            if self.slots.len() == MOST_SLOTS {
-                return Err(Error::new(ErrorKind::Exhausted, "too many operations are outstanding on one queue"));
-            }
-            self.first_free = self.slots.len() as u32;
-            self.slots.push(Slot::new(self.first_free));
-        }
-        let index = self.first_free;
-        self.first_free = self.slot(index).link;
-        Ok(index)
-    }
-
-    /// For a slot with no marks and no waiter.
-    #[inline(always)]
-    pub(super) fn free_plain_slot(&mut self, index: u32) {
-        let slot = &mut self.slots[index as usize];
-        (slot.token, slot.phase, slot.link) = (slot.token.next(), Phase::Free, self.first_free);
-        self.first_free = index;
+        self.slots.phase(token)
     }
 
     /// For a slot that is released.
-    pub(super) fn free_slot(&mut self, index: u32) {
-        self.set_waiter(index, Waiter::Nobody);
-        let slot = self.slot(index);
+    pub(crate) fn free_slot(&mut self, index: u32) {
+        let slot = &mut self.slots[index as usize];
+        self.waiters.replace(&mut slot.waiter, Waiter::Nobody);
         slot.marks = Marks::empty();
         if let Some(extra) = slot.extra.take() {
             self.recycle(extra);
         }
-        self.free_plain_slot(index);
+        self.slots.free(index);
     }
 
     pub(super) fn set_waiter(&mut self, index: u32, waiter: Waiter) {
-        if let Waiter::Task(waker) = std::mem::replace(&mut self.slot(index).waiter, waiter) {
-            self.defer(Deferred::Forget(waker));
-        }
+        self.waiters.replace(&mut self.slots[index as usize].waiter, waiter);
     }
 
-    pub(crate) fn spare_extra(&mut self) -> Box<Extra> {
-        self.spare_extras.pop().unwrap_or_default()
-    }
-
-    fn recycle(&mut self, mut extra: Box<Extra>) {
-        if !extra.clear() {
-            self.defer(Deferred::Drop(extra));
-        } else if self.spare_extras.len() < MOST_SPARE_EXTRAS {
-            self.spare_extras.push(extra);
+    fn recycle(&mut self, extra: Box<Extra>) {
+        if let Some(extra) = self.slots.recycle(extra) {
+            self.waiters.defer(Deferred::Drop(extra));
         }
     }
 
@@ -223,9 +134,9 @@ impl State {
 
 impl Drop for State {
     fn drop(&mut self) {
-        // What is left belongs to endpoints that never closed, or to `Op`s that were forgotten.
-        std::mem::forget(self.lanes.drain(..).flatten().collect::<Vec<_>>());
-        self.mailboxes.drain(..).for_each(std::mem::forget);
-        self.slots.iter_mut().filter_map(|slot| slot.extra.take()).for_each(std::mem::forget);
+        // What is left belongs to endpoints that never closed.
+        for lane in self.lanes.drain(..) {
+            std::mem::forget(lane);
+        }
     }
 }

@@ -3,8 +3,9 @@
 
 use super::{
     State,
-    role::Role,
-    slot::{Extra, Marks, NONE, Phase, Token, Whole},
+    answer::{Answer, WhenFull},
+    early, landing,
+    slot::{Extra, Marks, NONE, Phase, Token, Traits, Whole},
 };
 use crate::{
     discovery::Limit,
@@ -13,19 +14,6 @@ use crate::{
 };
 use libc::iovec;
 use libfabric_sys as sys;
-
-/// What to do if the provider has no room.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Patience {
-    Queue,
-    Refuse,
-}
-
-pub(super) enum Answer {
-    Taken,
-    NoRoom,
-    Failed(Error),
-}
 
 impl State {
     /// Whether no backlog, open batch or closed lane stands in the way of a plain call.
@@ -46,18 +34,22 @@ impl State {
         sink: &iovec,
         request: &Request,
     ) -> Result<Token, isize> {
-        let slot = self.slots.get_mut(self.first_free as usize).ok_or(0_isize)?;
-        // SAFETY: the caller's contract.
-        match unsafe { request.submit(ep, sink, slot.token.as_context()) } {
-            0 => {
-                (slot.phase, slot.verb, slot.lane, slot.report.len) =
-                    (Phase::Submitted, request.verb, lane, request.len);
-                slot.set_peer(request.peer);
-                self.first_free = slot.link;
-                Ok(slot.token)
-            }
-            code => Err(code),
-        }
+        debug_assert!(self.is_clear());
+        self.slots.take_if(
+            #[inline(always)]
+            |slot| {
+                // SAFETY: the caller's contract.
+                match unsafe { request.submit(ep, sink, slot.token.as_context()) } {
+                    0 => {
+                        (slot.phase, slot.verb, slot.lane, slot.report.len) =
+                            (Phase::Submitted, request.verb, lane, request.len);
+                        slot.set_peer(request.peer);
+                        Ok(())
+                    }
+                    code => Err(code),
+                }
+            },
+        )
     }
 
     /// Starts an operation; `None` if it is already over. `answer`, unless 0, is what the provider just said to it.
@@ -69,11 +61,11 @@ impl State {
         lane: u32,
         request: Request,
         extra: Option<Box<Extra>>,
-        patience: Patience,
+        when_full: WhenFull,
         answer: isize,
     ) -> Result<Option<Token>> {
         let index = self.occupy(lane, &request, extra)?;
-        let launched = self.give_context(index).and_then(|()| self.launch(index, request, patience, answer));
+        let launched = self.give_context(index).and_then(|()| self.launch(index, request, when_full, answer));
         if launched.is_err() {
             self.settle(index, Phase::Released, launched.clone().err());
         }
@@ -94,9 +86,9 @@ impl State {
         parts: &[Request],
         last: Option<Request>,
         extra: Option<Box<Extra>>,
-        patience: Patience,
+        when_full: WhenFull,
     ) -> Result<Option<Token>> {
-        if patience == Patience::Refuse && self.lane(lane).lines.contains_key(&parts[0].peer) {
+        if when_full == WhenFull::Refuse && self.is_in_line(lane, &parts[0]) {
             self.discard(lane, extra);
             return Err(Error::would_block());
         }
@@ -136,13 +128,13 @@ impl State {
         let token = slot.token;
         self.whole(whole).parts.push(token);
         self.whole(whole).unreleased += 1;
-        if let Err(error) = self.give_context(index).and_then(|()| self.launch(index, request, Patience::Queue, 0)) {
+        if let Err(error) = self.give_context(index).and_then(|()| self.launch(index, request, WhenFull::Queue, 0)) {
             self.settle(index, Phase::Released, Some(error));
         }
     }
 
-    pub(super) fn occupy(&mut self, lane: u32, request: &Request, extra: Option<Box<Extra>>) -> Result<u32> {
-        let index = match self.take_slot() {
+    pub(crate) fn occupy(&mut self, lane: u32, request: &Request, extra: Option<Box<Extra>>) -> Result<u32> {
+        let index = match self.slots.take() {
             Ok(index) => index,
             Err(error) => {
                 self.discard(lane, extra);
@@ -163,8 +155,8 @@ impl State {
 
     pub(super) fn give_context(&mut self, index: u32) -> Result<()> {
         let (lane, token) = (self.slot(index).lane, self.slot(index).token);
-        let context = if let Some(claim) = self.claim_of(index) {
-            let context = std::mem::replace(&mut self.slot(claim.index()).context, NONE);
+        let context = if let Some(former) = self.slot(index).inherits() {
+            let context = std::mem::replace(&mut self.slot(former.index()).context, NONE);
             self.contexts.assign(context, token);
             context
         } else if let Some(trigger) = self.slots[index as usize].extra.as_ref().and_then(|own| own.trigger.as_ref()) {
@@ -175,7 +167,7 @@ impl State {
             // SAFETY: the context is this operation's alone, and has the room and the alignment for a triggered one.
             unsafe { self.contexts.address(context).cast::<sys::fi_triggered_context>().write(value) };
             context
-        } else if self.lane(lane).setup.needs_real_contexts || matches!(self.role(index), Role::Peek | Role::Claim) {
+        } else if self.lane(lane).setup.needs_real_contexts || self.slot(index).has(Traits::BUFFERLESS) {
             self.contexts.take(token, &self.fid)?
         } else {
             return Ok(());
@@ -193,7 +185,13 @@ impl State {
     }
 
     /// Submits a queued slot's request, or holds it back, or leaves it in the backlog.
-    pub(super) fn launch(&mut self, index: u32, mut request: Request, patience: Patience, answer: isize) -> Result<()> {
+    pub(super) fn launch(
+        &mut self,
+        index: u32,
+        mut request: Request,
+        when_full: WhenFull,
+        answer: isize,
+    ) -> Result<()> {
         let (lane, token) = (self.slot(index).lane, self.slot(index).token);
         self.lane(lane).usable_endpoint()?;
         let wants_more = request.flags & sys::FI_MORE != 0;
@@ -213,7 +211,7 @@ impl State {
                 Answer::NoRoom => {}
             }
         }
-        if patience == Patience::Refuse {
+        if when_full == WhenFull::Refuse {
             return Err(Error::would_block());
         }
         self.join_line(lane, token, request);
@@ -241,7 +239,7 @@ impl State {
         let Some(places) = setup.places.clone().filter(|_| !request.ends_at_once()) else { return true };
         let route = (setup.ep.addr(), request.peer);
         if self.slot(index).extra.is_none() {
-            self.slot(index).extra = Some(self.spare_extra());
+            self.slot(index).extra = Some(self.slots.spare_extra());
         }
         let extra = self.slot(index).extra();
         // The provider keeps a triggered transmit apart until its time.
@@ -268,14 +266,14 @@ impl State {
             return answer;
         }
         if request.verb.is_receive()
-            && let Some(answer) = self.receive_early(index, request)
+            && let Some(answer) = early::receive(self, index, request)
         {
             return answer;
         }
         let lane = self.slot(index).lane;
         if request.verb.is_receive()
             && self.lane(lane).setup.info.cannot_cancel()
-            && let Some(answer) = self.await_landing(index, request)
+            && let Some(answer) = landing::await_landing(self, index, request)
         {
             return answer;
         }

@@ -107,6 +107,22 @@ macro_rules! call {
 }
 
 impl Request {
+    /// An untagged receive of nothing, from anyone.
+    pub(crate) const EMPTY: Self = Self {
+        verb: Verb::Receive,
+        arithmetic: Arithmetic { op: 0, datatype: 0, size: 0 },
+        sinks: false,
+        is_quiet: false,
+        flags: 0,
+        start: ptr::null_mut(),
+        len: 0,
+        descriptor: ptr::null_mut(),
+        peer: sys::FI_ADDR_UNSPEC,
+        tag_or_address: 0,
+        ignore_or_key: 0,
+        data: 0,
+    };
+
     /// Whether the operation is over once the provider has taken it.
     #[inline(always)]
     pub(crate) fn ends_at_once(&self) -> bool {

@@ -11,7 +11,7 @@ use crate::{
     error::{Error, Result},
     os::{pages::page_size, process::Process},
     sync::{
-        Handle, Shared, Threading,
+        Handle, Shareable, Shared, Threading,
         lock::{Guarded, Locks, Width},
     },
 };
@@ -56,6 +56,9 @@ struct PoolInner<M> {
     registration: Registration,
     _memory: Memory,
 }
+
+// SAFETY: the list of free buffers is guarded.
+unsafe impl<M> Shareable for PoolInner<M> {}
 
 impl<T: Pod, M: Threading> Pool<T, M> {
     /// Makes `count` zeroed buffers of `len` elements each.

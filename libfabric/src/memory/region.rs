@@ -11,7 +11,7 @@ use super::{
 use crate::{
     error::Result,
     ffi::fid::Fid,
-    sync::{Handle, Shared, Threading},
+    sync::{Handle, Shareable, Shared, Threading},
 };
 use bytemuck::Pod;
 use libfabric_sys as sys;
@@ -52,6 +52,9 @@ struct RegionInner {
     /// Dropped after the registration, so that a quarantine has it by then.
     backing: Arc<Backing>,
 }
+
+// SAFETY: it is never changed, and its registration closes under the domain's lock.
+unsafe impl Shareable for RegionInner {}
 
 /// Part of a region, as a buffer. Any number of operations may use the same elements at once.
 ///

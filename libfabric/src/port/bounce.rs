@@ -28,10 +28,10 @@ const LONGEST_COPY: usize = Block::SIZES[Block::SIZES.len() - 1];
 
 /// Memory, ready for the provider.
 #[derive(Clone, Copy)]
-pub(super) struct Piece {
-    pub(super) start: *mut u8,
-    pub(super) len: usize,
-    pub(super) descriptor: *mut c_void,
+pub(crate) struct Piece {
+    pub(crate) start: *mut u8,
+    pub(crate) len: usize,
+    pub(crate) descriptor: *mut c_void,
 }
 
 impl<M: Threading> PortInner<M> {
@@ -203,7 +203,7 @@ impl<M: Threading> PortInner<M> {
             return Ok((Piece { start, len, descriptor: descriptor.unwrap_or(ptr::null_mut()) }, extra));
         };
         let (spare, block) =
-            side.queue.briefly(|state| (state.spare_extra(), state.lane(side.lane).blocks[class].pop()));
+            side.queue.briefly(|state| (state.slots.spare_extra(), state.lane(side.lane).blocks[class].pop()));
         let block = block.map_or_else(|| self.add_blocks(side, class), Ok)?;
         let extra = extra.insert(spare);
         extra.block = Some(block);

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     ffi::fid::Fid,
-    sync::{Handle, Threading, WeakHandle},
+    sync::{Handle, Shareable, Threading, WeakHandle},
 };
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -24,6 +24,10 @@ pub(crate) struct Family<M: Threading> {
     /// Contexts that could not be set up.
     unborn: Mutex<Vec<Arc<Fid>>>,
 }
+
+// SAFETY: each list is locked, and holds only ports.
+#[allow(unsafe_code)]
+unsafe impl<M: Threading> Shareable for Family<M> {}
 
 /// One port's hold on its family.
 pub(crate) struct Kinship<M: Threading> {

@@ -27,15 +27,15 @@ pub(crate) struct Limits {
     /// How many transmits `try_post` may have under way, if the provider itself never refuses one.
     pub(super) most_tried: Option<usize>,
     /// The bits that the provider lacks, or that mark the messages of collectives, whose contexts it takes for its own.
-    pub(super) reserved_tags: u64,
+    pub(crate) reserved_tags: u64,
     pub(super) takes_masks: bool,
-    pub(super) needs_registration: bool,
+    pub(crate) needs_registration: bool,
     pub(super) needs_real_contexts: bool,
 }
 
 /// Lengths are in bytes. A length *below* 0 means never.
 #[derive(Clone, Copy, Default)]
-pub(super) struct VerbLimits {
+pub(crate) struct VerbLimits {
     /// The short way takes ordinary memory below this length.
     pub(super) short_host_below: usize,
     pub(super) short_registered_below: usize,
@@ -50,10 +50,10 @@ pub(super) struct VerbLimits {
     pub(super) really_injects: bool,
     pub(super) is_directed: bool,
     pub(super) is_available: bool,
-    pub(super) longest: usize,
+    pub(crate) longest: usize,
     pub(super) pieces: usize,
     /// What the provider needs before each message.
-    pub(super) prefix: usize,
+    pub(crate) prefix: usize,
 }
 
 fn caps_for(verb: Verb) -> Caps {
@@ -116,7 +116,7 @@ impl Limits {
             };
             let longest = ask(longest, info.max_message_size()).clamp(1, isize::MAX as usize);
             let is_capped = verb == Verb::Send && quirks.overruns_multi_receive;
-            let longest = if is_capped { longest.min(super::inbox::TAIL) } else { longest };
+            let longest = if is_capped { longest.min(crate::port::multi_receive::TAIL) } else { longest };
             let longest = match (verb, quirks.longest_atomic) {
                 (Verb::CompareAtomic, Some(most)) => longest.min(most / 2),
                 (Verb::Atomic | Verb::FetchAtomic, Some(most)) => longest.min(most),
@@ -206,7 +206,7 @@ impl Limits {
     }
 
     #[inline(always)]
-    pub(super) fn of_verb(&self, verb: Verb) -> &VerbLimits {
+    pub(crate) fn of_verb(&self, verb: Verb) -> &VerbLimits {
         &self.verbs[verb as usize]
     }
 
@@ -235,7 +235,7 @@ impl Limits {
     }
 
     /// `len` and `pieces` are the buffer's.
-    pub(super) fn check(&self, info: &Info, spec: &Spec, len: usize, pieces: usize) -> Result<()> {
+    pub(crate) fn check(&self, info: &Info, spec: &Spec, len: usize, pieces: usize) -> Result<()> {
         let (verb, limits, provider) = (spec.verb, self.of_verb(spec.verb), info.provider());
         let lacks = |what: &str| Err(Error::unsupported(format!("this {provider} endpoint {what}")));
         let exceeds = |what: &str, most: usize, given: usize| {

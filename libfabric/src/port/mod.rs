@@ -4,26 +4,24 @@ mod close;
 
 mod close_group;
 mod file;
-mod group;
-mod inbox;
+
+pub(crate) mod events;
 mod limits;
-mod multicast;
-mod open;
+pub(crate) mod multi_receive;
+
+pub(crate) mod open;
 
 mod parts;
-mod peek;
 
-mod bounce;
+pub(crate) mod bounce;
 mod scalable;
 mod sharing;
 mod sink;
 pub(crate) mod spec;
-mod start;
+pub(crate) mod start;
 mod trigger;
 mod unread;
 
-pub(crate) use group::Call;
-pub(crate) use inbox::Area;
 pub(crate) use open::{Bindings, Port, PortInner, name_of};
 
 pub(crate) use scalable::Scalable;

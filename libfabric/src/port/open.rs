@@ -3,8 +3,9 @@
 
 use super::{
     close::Remains,
-    inbox::ask_for_tails,
+    events::open_event_queue,
     limits::Limits,
+    multi_receive::ask_for_tails,
     sharing::{Part, Sharing},
     sink::sink,
     spec::LEVELS,
@@ -14,7 +15,7 @@ use crate::{
     completion::{CompletionQueue, Counted, Counter},
     discovery::{Caps, EndpointType, Info, Limit, Mode, MrMode, OwnedInfo, TrafficClass},
     domain::Domain,
-    engine::{Queue, early::Early, lane::LaneSetup},
+    engine::{Queue, early, lane::LaneSetup, stashes::Early},
     error::{Error, Result, check},
     ffi::{
         fid::{Fid, Locking},
@@ -35,17 +36,14 @@ use crate::{
         sockets,
         tcp::half_requests,
     },
-    sync::{Handle, Threading, clone_handle, contain, unique_id},
+    sync::{Handle, Shareable, Threading, clone_handle, contain, unique_id},
 };
 use libc::iovec;
 use libfabric_sys as sys;
 use parking_lot::Mutex;
 use std::{
     ptr,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 /// The last handle closes the endpoint. Operations and regions do not hold one.
@@ -53,7 +51,7 @@ pub(crate) struct Port<M: Threading>(pub(crate) Handle<PortInner<M>, M>);
 clone_handle!(Port);
 
 pub(crate) struct PortInner<M: Threading> {
-    pub(super) ep: *mut sys::fid_ep,
+    pub(crate) ep: *mut sys::fid_ep,
     pub(super) process: Process,
     /// What a registration must have been made on; see `Registration::scope`.
     pub(super) scope: u64,
@@ -68,18 +66,19 @@ pub(crate) struct PortInner<M: Threading> {
     pub(super) asks_for_completions: bool,
     /// It can close over any operation; see `provider::rxm`.
     pub(super) is_guarded: bool,
-    pub(super) has_counters: bool,
+    pub(crate) has_counters: bool,
     pub(super) send_counter: Option<Arc<Fid>>,
     pub(super) remains: Mutex<Option<Handle<Remains<M>, M>>>,
-    pub(super) has_had_multi_receive: AtomicBool,
-    /// The multicast groups that it is a member of.
-    pub(super) groups: Mutex<Vec<Address>>,
-    pub(super) own_events: Option<Arc<Fid>>,
+
+    pub(crate) own_events: Option<Arc<Fid>>,
     pub(crate) id: u64,
     pub(crate) fid: Arc<Fid>,
     pub(crate) info: Info,
     pub(crate) domain: Domain<M>,
 }
+
+// SAFETY: `ep` is used only under a queue's lock, and the sink is never read.
+unsafe impl<M: Threading> Shareable for PortInner<M> {}
 
 /// One direction's queue, and the lane into it.
 pub(crate) struct Side<M: Threading> {
@@ -381,7 +380,7 @@ impl<M: Threading> Port<M> {
             let takes_tagged = caps.contains(Caps::TAGGED | Caps::RECV) && !info.quirks().shares_early_messages;
             let is_directed = caps.contains(Caps::DIRECTED_RECV);
             let early = Early::new(domain.as_raw(), takes_tagged, is_directed, counter.map(|(it, _)| it.0.fid.clone()));
-            receive.queue.briefly(|state| state.keep_early_messages(receive.lane, early));
+            receive.queue.briefly(|state| early::keep(state, receive.lane, early));
         }
         let asks_for_completions = bindings.is_selective && info.quirks().ignores_default_completion;
         let has_counters = !bindings.counters.is_empty();
@@ -401,8 +400,7 @@ impl<M: Threading> Port<M> {
             has_counters,
             send_counter: send_counter.map(|(counter, _)| counter.0.fid.clone()),
             remains: Mutex::new(Some(Remains::new(&fid, [&transmit, &receive], member, bindings))),
-            has_had_multi_receive: AtomicBool::new(false),
-            groups: Mutex::default(),
+
             own_events,
             transmit,
             receive,
@@ -487,14 +485,4 @@ fn count_sharer<M: Threading>(domain: &Domain<M>, info: &Info) {
             );
         });
     }
-}
-
-fn open_event_queue<M: Threading>(domain: &Domain<M>) -> Result<Arc<Fid>> {
-    let (fabric, mut attributes) = (domain.fabric(), sys::fi_eq_attr::default());
-    // SAFETY: the fabric is open, and `fi_eq_open` stores a new queue when it succeeds.
-    let fid = unsafe {
-        let open = |out| sys::fi_eq_open(fabric.as_raw(), &mut attributes, out, ptr::null_mut());
-        fabric.fid.open("fi_eq_open", Locking::Control, open)
-    }?;
-    Ok(Arc::new(fid))
 }

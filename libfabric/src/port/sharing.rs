@@ -12,7 +12,7 @@ use crate::{
     domain::Domain,
     error::{Error, Result, check},
     ffi::fid::{Fid, Locking},
-    sync::{Handle, Threading, WeakHandle, lock::Guarded},
+    sync::{Handle, Shareable, Threading, WeakHandle, lock::Guarded},
 };
 use libfabric_sys as sys;
 use std::{ptr, sync::Arc};
@@ -45,6 +45,9 @@ pub(crate) struct SharedTransmit<M: Threading> {
     pub(crate) fid: Arc<Fid>,
     pub(crate) domain: Domain<M>,
 }
+
+// SAFETY: only its endpoints use the context, under `lock`.
+unsafe impl<M: Threading> Shareable for SharedTransmit<M> {}
 
 /// What the endpoints of a shared receive context need of it.
 pub(crate) struct SharedReceive<M: Threading> {

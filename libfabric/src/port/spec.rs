@@ -2,7 +2,8 @@
 
 use crate::{
     address::Peer,
-    engine::slot::Token,
+    engine::slot::{Token, Trigger},
+    error::Result,
     ffi::{
         fid::Kept,
         request::{Arithmetic, Verb},
@@ -51,14 +52,12 @@ pub(crate) enum Shape<'a> {
     Pages { len: usize, pairs: Vec<(usize, usize)> },
     /// The values that an atomic compares with.
     Compared(&'a [u8]),
-    /// It receives the message of this unspent claim of the same port.
-    Claimed(Token),
-    /// It goes to this multicast group, which the port has not left.
-    Group(sys::fi_addr_t),
-    /// It is this collective, whatever the spec says, and may fill its buffer.
-    Collective(Box<super::Call>),
+    /// It takes over the context of this released slot of the same port, and the message that it stands for.
+    Inherits(Token),
+    /// It goes to this address of the provider's, which is valid and no peer's.
+    Addressed(sys::fi_addr_t),
     /// It waits for a counter.
-    Triggered(Box<super::trigger::Triggered<'a>>),
+    Triggered(Box<Triggered<'a>>),
 }
 
 /// Given for an operation that is awaited by counter: it keeps the region that the operation reads.
@@ -67,3 +66,6 @@ pub(crate) struct Counting<'a> {
     /// Set to the number of calls that the provider is to count.
     pub(crate) parts: std::cell::Cell<u64>,
 }
+
+/// A trigger, or why there can be none, and the shape that the operation has besides.
+pub(crate) struct Triggered<'a>(pub(super) Result<Trigger>, pub(super) Option<Shape<'a>>);

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     discovery::MrMode,
     engine::{
-        Patience, State,
+        State, WhenFull,
         slot::{Extra, Token},
     },
     error::{Error, ErrorKind, Result},
@@ -36,7 +36,7 @@ pub(crate) type Started = Result<Option<Token>>;
 /// How the long way is to treat an operation.
 #[derive(Clone, Copy)]
 pub(crate) struct Manner<'a> {
-    pub(crate) patience: Patience,
+    pub(crate) when_full: WhenFull,
     pub(crate) counted: Option<&'a Counting<'a>>,
     /// What the provider said on the short way, or 0.
     pub(crate) answer: isize,
@@ -52,11 +52,11 @@ impl<M: Threading> PortInner<M> {
         spec: Spec,
         shape: Option<Shape<'_>>,
         segments: Segments<M>,
-        patience: Patience,
+        when_full: WhenFull,
     ) -> Started {
         // Neither holds anything on the short way, which is spared their drop.
         let (shape, segments, mut answer) = (ManuallyDrop::new(shape), ManuallyDrop::new(segments), 0);
-        if shape.is_none() && segments.rest.is_empty() && self.most_tried(spec.verb, patience).is_none() {
+        if shape.is_none() && segments.rest.is_empty() && self.most_tried(spec.verb, when_full).is_none() {
             // SAFETY: the caller's contract.
             match unsafe { self.start_shortly(&spec, &segments) } {
                 Ok(token) => return Ok(token),
@@ -68,13 +68,13 @@ impl<M: Threading> PortInner<M> {
         let Spec { verb, arithmetic, flags, peer, tag, ignore, data, window } = spec;
         let spec = Spec { verb, arithmetic, flags, peer, tag, ignore, data, window };
         // SAFETY: the caller's contract.
-        unsafe { self.start_slowly(&spec, shape, segments.rebuilt(), Manner { patience, counted: None, answer }) }
+        unsafe { self.start_slowly(&spec, shape, segments.rebuilt(), Manner { when_full, counted: None, answer }) }
     }
 
     /// Inlined, this is nothing but for `try_post`.
     #[inline(always)]
-    fn most_tried(&self, verb: Verb, patience: Patience) -> Option<usize> {
-        if patience == Patience::Refuse && !verb.is_receive() { self.limits.most_tried } else { None }
+    fn most_tried(&self, verb: Verb, when_full: WhenFull) -> Option<usize> {
+        if when_full == WhenFull::Refuse && !verb.is_receive() { self.limits.most_tried } else { None }
     }
 
     /// The error is the provider's answer, or 0 if the long way must decide.
@@ -133,7 +133,7 @@ impl<M: Threading> PortInner<M> {
 
     /// With no peer yet.
     #[inline(always)]
-    pub(super) fn request(&self, spec: &Spec, piece: Piece) -> Request {
+    pub(crate) fn request(&self, spec: &Spec, piece: Piece) -> Request {
         Request {
             verb: spec.verb,
             arithmetic: spec.arithmetic,
@@ -161,10 +161,6 @@ impl<M: Threading> PortInner<M> {
         manner: Manner<'_>,
     ) -> Started {
         self.domain.0.check()?;
-        if let Some(Shape::Collective(call)) = shape {
-            // SAFETY: the caller's contract.
-            return unsafe { self.start_collective(*call, &segments, manner.patience) };
-        }
         let (mut spec, side, len) = (*spec, self.side(spec.verb), segments.byte_len());
         let (trigger, shape) = Shape::without_trigger(shape)?;
         self.limits.check(&self.info, &spec, len, segments.count())?;
@@ -184,8 +180,8 @@ impl<M: Threading> PortInner<M> {
         let is_plain = is_plain && !(spec.verb.is_atomic() && spec.has(sys::FI_REMOTE_CQ_DATA));
         spec.flags &= !if spec.has(sys::FI_INJECT) && is_plain { sys::FI_MORE } else { sys::FI_INJECT };
 
-        let group = if let Some(Shape::Group(group)) = shape { Some(group) } else { None };
-        let claim = if let Some(Shape::Claimed(claim)) = shape { Some(claim) } else { None };
+        let address = if let Some(Shape::Addressed(address)) = shape { Some(address) } else { None };
+        let former = if let Some(Shape::Inherits(former)) = shape { Some(former) } else { None };
         if self.asks_for_completions && !spec.verb.is_receive() && !spec.has(sys::FI_INJECT) {
             spec.flags |= sys::FI_COMPLETION;
         }
@@ -207,15 +203,15 @@ impl<M: Threading> PortInner<M> {
         if trigger.is_some() {
             extra.get_or_insert_default().trigger = trigger;
         }
-        if claim.is_some() {
-            extra.get_or_insert_default().claim = claim;
+        if former.is_some() {
+            extra.get_or_insert_default().inherits = former;
         }
         if let Some(extra) = extra.as_mut().filter(|_| fetches_unasked) {
             // The buffer is only lent for reading.
             extra.copy_back.to.clear();
         }
         let started = side.queue.with(|state| {
-            let most_tried = self.most_tried(spec.verb, manner.patience);
+            let most_tried = self.most_tried(spec.verb, manner.when_full);
             let routed = planned.and_then(|plan| match self.route(state, &spec, len)? {
                 _ if most_tried.is_some_and(|most| !state.may_try(side.lane, most)) => Err(Error::would_block()),
                 peer => Ok((peer, plan)),
@@ -228,7 +224,7 @@ impl<M: Threading> PortInner<M> {
                 }
             };
             // SAFETY: the plan is within every limit, and its memory is the caller's or is kept by `extra`.
-            let token = unsafe { self.post(state, plan, group.unwrap_or(peer), extra, &segments, manner) }?;
+            let token = unsafe { self.post(state, plan, address.unwrap_or(peer), extra, &segments, manner) }?;
             token.filter(|_| most_tried.is_some()).inspect(|&token| state.count_tried(side.lane, token));
             Ok(token)
         });
@@ -388,12 +384,12 @@ impl<M: Threading> PortInner<M> {
                     request.is_quiet = request.flags & sys::FI_INJECT == 0;
                 }
                 // SAFETY: the caller's contract.
-                unsafe { state.post(lane, request, extra, manner.patience, manner.answer) }
+                unsafe { state.post(lane, request, extra, manner.when_full, manner.answer) }
             }
             Plan::Parts(mut parts, mut last) => {
                 parts.iter_mut().chain(&mut last).for_each(|part| part.peer = peer);
                 // SAFETY: the caller's contract.
-                unsafe { state.post_parts(self.transmit.lane, &parts, last, extra, manner.patience) }
+                unsafe { state.post_parts(self.transmit.lane, &parts, last, extra, manner.when_full) }
             }
         };
         if !state.is_clear() {

@@ -2,7 +2,7 @@
 
 use super::{
     open::PortInner,
-    spec::{Shape, Spec},
+    spec::{Shape, Spec, Triggered},
 };
 use crate::{
     completion::Counter,
@@ -12,9 +12,6 @@ use crate::{
     sync::Threading,
 };
 use std::sync::Arc;
-
-/// A trigger, or why there can be none, and the shape that the operation has besides.
-pub(crate) struct Triggered<'a>(Result<Trigger>, Option<Shape<'a>>);
 
 impl<'a> Shape<'a> {
     pub(super) fn without_trigger(shape: Option<Self>) -> Result<(Option<Trigger>, Option<Self>)> {

@@ -3,7 +3,7 @@
 
 use super::{limits::Limits, open::PortInner, spec::Spec};
 use crate::{
-    engine::Patience,
+    engine::WhenFull,
     error::{Error, Result, check},
     ffi::{fid::Fid, request::Verb},
     memory::Segments,
@@ -35,7 +35,7 @@ impl<M: Threading> PortInner<M> {
     fn swallow(&self, verb: Verb) -> bool {
         let spec = Spec { verb, ignore: if verb == Verb::Receive { 0 } else { u64::MAX }, ..Spec::default() };
         // SAFETY: there is no buffer; the message goes to the sink.
-        let Ok(Some(token)) = (unsafe { self.start(spec, None, Segments::new(), Patience::Refuse) }) else {
+        let Ok(Some(token)) = (unsafe { self.start(spec, None, Segments::new(), WhenFull::Refuse) }) else {
             return false;
         };
         self.receive.queue.with(|state| {

@@ -8,7 +8,6 @@ use super::{
 };
 use crate::os::process::Process;
 use std::{
-    marker::PhantomData,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, Waker},

@@ -8,6 +8,8 @@ use super::Threading;
 #[cfg(loom)]
 use crate::sync::model::primitives::{OnceLock, RawMutex, new_mutex};
 use parking_lot::Mutex;
+#[cfg(debug_assertions)]
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{
     cell::UnsafeCell,
     marker::PhantomData,
@@ -149,11 +151,14 @@ impl Group {
 pub(crate) struct Guarded<T, M> {
     group: Group,
     value: UnsafeCell<T>,
+    /// Checks that guards do not nest.
+    #[cfg(debug_assertions)]
+    is_held: AtomicBool,
     mode: PhantomData<M>,
 }
 
 pub(crate) struct Guard<'a, T, M: Threading> {
-    value: &'a UnsafeCell<T>,
+    guarded: &'a Guarded<T, M>,
     lock: Option<&'a RawMutex>,
     mode: PhantomData<*const M>,
 }
@@ -161,7 +166,13 @@ pub(crate) struct Guard<'a, T, M: Threading> {
 impl<T, M: Threading> Guarded<T, M> {
     pub(crate) fn new(locks: &Locks, value: T) -> Self {
         let lock = if locks.width == Width::Domain { OnceLock::from(locks.control.clone()) } else { OnceLock::new() };
-        Self { group: Group { lock, control: locks.control.clone() }, value: UnsafeCell::new(value), mode: PhantomData }
+        Self {
+            group: Group { lock, control: locks.control.clone() },
+            value: UnsafeCell::new(value),
+            #[cfg(debug_assertions)]
+            is_held: AtomicBool::new(false),
+            mode: PhantomData,
+        }
     }
 
     pub(crate) fn group(&self) -> &Group {
@@ -170,13 +181,20 @@ impl<T, M: Threading> Guarded<T, M> {
 
     #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_, T, M> {
-        Guard { value: &self.value, lock: if M::SHARED { Some(self.group.acquire()) } else { None }, mode: PhantomData }
+        self.guard(if M::SHARED { Some(self.group.acquire()) } else { None })
     }
 
     /// `None` if the lock is taken, or the object is not bound yet.
     pub(crate) fn try_lock(&self) -> Option<Guard<'_, T, M>> {
         let lock = if M::SHARED { Some(&**self.group.lock.get().filter(|lock| lock.try_lock())?) } else { None };
-        Some(Guard { value: &self.value, lock, mode: PhantomData })
+        Some(self.guard(lock))
+    }
+
+    #[inline(always)]
+    fn guard<'a>(&'a self, lock: Option<&'a RawMutex>) -> Guard<'a, T, M> {
+        #[cfg(debug_assertions)]
+        assert!(!self.is_held.swap(true, Relaxed), "a value has two guards");
+        Guard { guarded: self, lock, mode: PhantomData }
     }
 }
 
@@ -186,7 +204,7 @@ impl<T, M: Threading> Deref for Guard<'_, T, M> {
     #[inline(always)]
     fn deref(&self) -> &T {
         // SAFETY: this is the only guard: by the lock, or in `Local` mode because guards do not nest.
-        unsafe { &*self.value.get() }
+        unsafe { &*self.guarded.value.get() }
     }
 }
 
@@ -194,13 +212,15 @@ impl<T, M: Threading> DerefMut for Guard<'_, T, M> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as for `deref`.
-        unsafe { &mut *self.value.get() }
+        unsafe { &mut *self.guarded.value.get() }
     }
 }
 
 impl<T, M: Threading> Drop for Guard<'_, T, M> {
     #[inline(always)]
     fn drop(&mut self) {
+        #[cfg(debug_assertions)]
+        self.guarded.is_held.store(false, Relaxed);
         if M::SHARED {
             // SAFETY: in `Shared` mode a guard is made only with a lock that this thread took.
             unsafe { self.lock.unwrap_unchecked().unlock() };
@@ -233,5 +253,18 @@ impl<T> ReadMostly<T> {
     pub(crate) unsafe fn write<'a>(&'a self, _exclusive: &'a mut Exclusive) -> &'a mut T {
         // SAFETY: every reader needs one of the locks that `_exclusive` holds.
         unsafe { &mut *self.0.get() }
+    }
+}
+
+#[cfg(all(test, debug_assertions))]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic(expected = "two guards")]
+    fn local_guards_do_not_nest() {
+        let guarded = Guarded::<_, crate::Local>::new(&Locks::new(Width::Domain), 0);
+        let _first = guarded.lock();
+        let _second = guarded.lock();
     }
 }

@@ -1,6 +1,7 @@
 //! The threading modes, and the locks that follow them.
 
 mod contain;
+mod extensions;
 mod id;
 pub(crate) mod lock;
 #[cfg(loom)]
@@ -8,6 +9,7 @@ pub(crate) mod model;
 mod threading;
 
 pub(crate) use contain::{contain, is_contained};
+pub(crate) use extensions::Extensions;
 pub(crate) use id::unique_id;
-pub(crate) use threading::{Handle, WeakHandle, clone_handle};
+pub(crate) use threading::{Handle, Shareable, WeakHandle, clone_handle};
 pub use threading::{Local, Shared, Threading};

@@ -1,7 +1,7 @@
 //! The two threading modes, and the reference count that follows them.
 #![allow(unsafe_code)]
 
-use std::{cell::Cell, fmt, marker::PhantomData, ops::Deref, rc, sync};
+use std::{fmt, marker::PhantomData, ops::Deref, rc, sync};
 
 /// How a domain and its objects may be used: [`Shared`] or [`Local`].
 pub trait Threading: sealed::Mode + fmt::Debug + Sized + 'static {}
@@ -55,21 +55,26 @@ mode!(Shared, true, sync::Arc);
 mode!(Local, false, rc::Rc);
 
 /// An `Arc` or an `Rc`, by mode.
-///
-/// What stands behind one keeps its mutable state, and its calls into the provider, under the domain's locks.
+
 pub(crate) struct Handle<T: 'static, M: Threading>(M::Strong<T>);
 
 pub(crate) struct WeakHandle<T: 'static, M: Threading>(M::Weak<T>);
 
-// SAFETY: in `Shared` mode the count is atomic, the locks named above are real, and the buffer traits let any thread
-// drop the only users' values that are stored behind a handle.
-unsafe impl<T> Send for Handle<T, Shared> {}
+/// What may stand behind a handle that crosses threads.
+///
+/// # Safety
+/// In `Shared` mode any thread may use and drop the value. So it keeps its mutable state, and its calls into the provider,
+/// under locks, and holds no users' value but buffers, whose traits let any thread drop them.
+pub(crate) unsafe trait Shareable {}
+
+// SAFETY: in `Shared` mode the count is atomic, and `Shareable` covers the value.
+unsafe impl<T: Shareable> Send for Handle<T, Shared> {}
 // SAFETY: as for `Send`.
-unsafe impl<T> Sync for Handle<T, Shared> {}
+unsafe impl<T: Shareable> Sync for Handle<T, Shared> {}
 // SAFETY: as for `Handle`.
-unsafe impl<T> Send for WeakHandle<T, Shared> {}
+unsafe impl<T: Shareable> Send for WeakHandle<T, Shared> {}
 // SAFETY: as for `Handle`.
-unsafe impl<T> Sync for WeakHandle<T, Shared> {}
+unsafe impl<T: Shareable> Sync for WeakHandle<T, Shared> {}
 
 // Users' code never runs while the state behind a handle is half changed.
 impl<T, M: Threading> std::panic::UnwindSafe for Handle<T, M> {}

@@ -1,63 +1,102 @@
 //! Sends and receives.
-#![allow(unsafe_code)]
 
-use super::builder::{Draft, builder};
+use super::{
+    builder::{Builder, Reads, Receives, Unposted, other_endings},
+    modifiers::modifiers,
+};
 use crate::{
     address::Peer,
-    completion::Received,
+    completion::{Op, OpResult, Received},
+    engine::WhenFull,
+    error::Failed,
     ffi::request::Verb,
     memory::{RecvBuffer, SendBuffer},
-    port::{
-        Port,
-        spec::{Shape, Spec},
-    },
-    sync::Threading,
+    port::{Port, spec::Spec},
+    sync::{Shared, Threading},
 };
 
-builder! {
-    /// A send, from [`Endpoint::send`](crate::Endpoint::send). It yields its buffer.
+/// A send, from [`Endpoint::send`](crate::Endpoint::send). It yields its buffer.
+///
+/// ```
+/// # use libfabric::*;
+/// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::TAGGED).loopback().first()?)?;
+/// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+/// # let to_b = a.insert(&b.address()?)?;
+/// let incoming = b.recv(vec![0.0f32; 2]).tag(7).post()?;
+/// let sent = a.send(to_b, vec![1.5f32, 2.5]).tag(7).data(42).delivered().post()?;
+/// let buffer = sent.wait()?;
+/// assert_eq!(incoming.wait()?.message(), buffer);
+/// # Ok::<(), libfabric::Error>(())
+/// ```
+#[must_use = "nothing happens until it is posted, waited for or awaited"]
+pub struct SendBuilder<'a, B, M: Threading = Shared>(pub(crate) Builder<'a, B, M, Reads>);
+
+impl<B: SendBuffer<M>, M: Threading> SendBuilder<'_, B, M> {
+    modifiers!(data, more, inject, fence, completion, when);
+
+    /// Posts the operation and blocks until it is over. The buffer may be borrowed.
     ///
-    /// ```
-    /// # use libfabric::*;
-    /// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::TAGGED).loopback().first()?)?;
-    /// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
-    /// # let to_b = a.insert(&b.address()?)?;
-    /// let incoming = b.recv(vec![0.0f32; 2]).tag(7).post()?;
-    /// let sent = a.send(to_b, vec![1.5f32, 2.5]).tag(7).data(42).delivered().post()?;
-    /// let buffer = sent.wait()?;
-    /// assert_eq!(incoming.wait()?.message(), buffer);
-    /// # Ok::<(), libfabric::Error>(())
-    /// ```
-    SendBuilder: SendBuffer::segments -> B, [data, more, inject, fence, completion, when]
+    /// There is no deadline; for one, use [`post`](Self::post) and [`Op::wait_timeout`].
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn wait(self) -> OpResult<B> {
+        self.0.wait()
+    }
+
+    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in order.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn post(self) -> Result<Op<B, M>, Failed<B::Owned>>
+    where
+        B: 'static,
+    {
+        self.0.post(WhenFull::Queue)
+    }
 }
 
-builder! {
-    /// A receive, from [`Endpoint::recv`](crate::Endpoint::recv). It yields [`Received`].
+other_endings!(SendBuilder: SendBuffer -> B);
+
+/// A receive, from [`Endpoint::recv`](crate::Endpoint::recv). It yields [`Received`].
+///
+/// ```
+/// # use libfabric::*;
+/// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::TAGGED).loopback().first()?)?;
+/// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+/// # let to_b = a.insert(&b.address()?)?;
+/// a.send(to_b, b"hello").tag(0x107).wait()?;
+/// let mut buffer = [0u8; 64];
+/// let received = b.recv(&mut buffer).tag(0x100).ignore(0xff).wait()?;
+/// assert_eq!((received.tag(), received.message()), (0x107, &b"hello"[..]));
+/// # Ok::<(), libfabric::Error>(())
+/// ```
+#[must_use = "nothing happens until it is posted, waited for or awaited"]
+pub struct RecvBuilder<'a, B, M: Threading = Shared>(Builder<'a, B, M, Receives>);
+
+impl<B: RecvBuffer<M>, M: Threading> RecvBuilder<'_, B, M> {
+    modifiers!(more);
+
+    /// Posts the operation and blocks until it is over. The buffer may be borrowed.
     ///
-    /// ```
-    /// # use libfabric::*;
-    /// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::TAGGED).loopback().first()?)?;
-    /// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
-    /// # let to_b = a.insert(&b.address()?)?;
-    /// a.send(to_b, b"hello").tag(0x107).wait()?;
-    /// let mut buffer = [0u8; 64];
-    /// let received = b.recv(&mut buffer).tag(0x100).ignore(0xff).wait()?;
-    /// assert_eq!((received.tag(), received.message()), (0x107, &b"hello"[..]));
-    /// # Ok::<(), libfabric::Error>(())
-    /// ```
-    RecvBuilder: RecvBuffer::segments_mut -> Received<B>, [more]
+    /// There is no deadline; for one, use [`post`](Self::post) and [`Op::wait_timeout`].
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn wait(self) -> OpResult<Received<B>> {
+        self.0.wait()
+    }
+
+    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in order.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn post(self) -> Result<Op<Received<B>, M>, Failed<B::Owned>>
+    where
+        B: 'static,
+    {
+        self.0.post(WhenFull::Queue)
+    }
 }
+
+other_endings!(RecvBuilder: RecvBuffer -> Received<B>);
 
 impl<'a, B: SendBuffer<M>, M: Threading> SendBuilder<'a, B, M> {
     #[inline(always)]
     pub(crate) fn new(port: &'a Port<M>, peer: Option<Peer>, buffer: B) -> Self {
-        Self(Draft { port, buffer, spec: Spec { verb: Verb::Send, peer, ..Spec::default() }, shape: None })
-    }
-
-    /// `group` is the provider's number for a group that `port` does not leave while the builder lives.
-    pub(super) fn to_group(port: &'a Port<M>, group: libfabric_sys::fi_addr_t, buffer: B) -> Self {
-        let spec = Spec { verb: Verb::Send, flags: libfabric_sys::FI_MULTICAST, ..Spec::default() };
-        Self(Draft { port, buffer, spec, shape: Some(Shape::Group(group)) })
+        Self(Builder::new(port, buffer, Spec { verb: Verb::Send, peer, ..Spec::default() }, None))
     }
 
     /// Makes it a tagged message, which only a receive for this tag takes. A tag that is wider than
@@ -73,7 +112,7 @@ impl<'a, B: SendBuffer<M>, M: Threading> SendBuilder<'a, B, M> {
 impl<'a, B: RecvBuffer<M>, M: Threading> RecvBuilder<'a, B, M> {
     #[inline(always)]
     pub(crate) fn new(port: &'a Port<M>, buffer: B) -> Self {
-        Self(Draft { port, buffer, spec: Spec { verb: Verb::Receive, ..Spec::default() }, shape: None })
+        Self(Builder::new(port, buffer, Spec { verb: Verb::Receive, ..Spec::default() }, None))
     }
 
     /// Takes only a message with this tag.

@@ -1,61 +1,153 @@
 //! Operations on a peer's memory.
-#![allow(unsafe_code)]
 
-use super::builder::{Draft, builder};
+use super::{
+    builder::{Builder, Fills, Reads, Unposted, other_endings},
+    modifiers::modifiers,
+};
 use crate::{
     address::Peer,
-    error::Result,
+    completion::{Op, OpResult},
+    engine::WhenFull,
+    error::{Failed, Result},
     ffi::request::{Arithmetic, Verb},
     memory::{Buffer, RecvBuffer, RegionSlice, RemoteRegion, SendBuffer, Window},
     port::{
         Port,
         spec::{Shape, Spec},
     },
-    sync::Threading,
+    sync::{Shared, Threading},
 };
 use bytemuck::Pod;
 
-builder! {
-    /// A write, from [`Endpoint::write`](crate::Endpoint::write) and its kin. It yields its buffer.
+/// A write, from [`Endpoint::write`](crate::Endpoint::write) and its kin. It yields its buffer.
+///
+/// ```
+/// # use libfabric::*;
+/// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::RMA).loopback().first()?)?;
+/// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+/// # let to_b = a.insert(&b.address()?)?;
+/// let region = MemoryRegion::new(&b, &Memory::<u32>::zeroed(4)?, Access::REMOTE_WRITE)?;
+/// a.write(to_b, &[1, 2], &region.remote().slice(2..)?).delivered().wait()?;
+/// assert_eq!(region.memory().to_vec(..)?, [0, 0, 1, 2]);
+/// # Ok::<(), libfabric::Error>(())
+/// ```
+#[must_use = "nothing happens until it is posted, waited for or awaited"]
+pub struct WriteBuilder<'a, B, M: Threading = Shared>(Builder<'a, B, M, Reads>);
+
+impl<B: SendBuffer<M>, M: Threading> WriteBuilder<'_, B, M> {
+    modifiers!(data, more, inject, fence, completion, when);
+
+    /// Posts the operation and blocks until it is over. The buffer may be borrowed.
     ///
-    /// ```
-    /// # use libfabric::*;
-    /// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::RMA).loopback().first()?)?;
-    /// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
-    /// # let to_b = a.insert(&b.address()?)?;
-    /// let region = MemoryRegion::new(&b, &Memory::<u32>::zeroed(4)?, Access::REMOTE_WRITE)?;
-    /// a.write(to_b, &[1, 2], &region.remote().slice(2..)?).delivered().wait()?;
-    /// assert_eq!(region.memory().to_vec(..)?, [0, 0, 1, 2]);
-    /// # Ok::<(), libfabric::Error>(())
-    /// ```
-    WriteBuilder: SendBuffer::segments -> B, [data, more, inject, fence, completion, when]
+    /// There is no deadline; for one, use [`post`](Self::post) and [`Op::wait_timeout`].
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn wait(self) -> OpResult<B> {
+        self.0.wait()
+    }
+
+    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in order.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn post(self) -> Result<Op<B, M>, Failed<B::Owned>>
+    where
+        B: 'static,
+    {
+        self.0.post(WhenFull::Queue)
+    }
 }
 
-builder! {
-    /// A read, from [`Endpoint::read`](crate::Endpoint::read) and its kin. It yields its buffer, filled.
+other_endings!(WriteBuilder: SendBuffer -> B);
+
+/// A read, from [`Endpoint::read`](crate::Endpoint::read) and its kin. It yields its buffer, filled.
+///
+/// ```
+/// # use libfabric::*;
+/// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::RMA).loopback().first()?)?;
+/// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+/// # let to_b = a.insert(&b.address()?)?;
+/// let region = MemoryRegion::new(&b, &Memory::from_vec(vec![1u32, 2, 3]), Access::REMOTE_READ)?;
+/// assert_eq!(a.read(to_b, vec![0; 2], &region.remote()).wait()?, [1, 2]);
+/// # Ok::<(), libfabric::Error>(())
+/// ```
+#[must_use = "nothing happens until it is posted, waited for or awaited"]
+pub struct ReadBuilder<'a, B, M: Threading = Shared>(Builder<'a, B, M, Fills>);
+
+impl<B: RecvBuffer<M>, M: Threading> ReadBuilder<'_, B, M> {
+    modifiers!(more, fence, when);
+
+    /// Posts the operation and blocks until it is over. The buffer may be borrowed.
     ///
-    /// ```
-    /// # use libfabric::*;
-    /// # let domain = Domain::open(&Hints::rdm().provider("tcp").caps(Caps::RMA).loopback().first()?)?;
-    /// # let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
-    /// # let to_b = a.insert(&b.address()?)?;
-    /// let region = MemoryRegion::new(&b, &Memory::from_vec(vec![1u32, 2, 3]), Access::REMOTE_READ)?;
-    /// assert_eq!(a.read(to_b, vec![0; 2], &region.remote()).wait()?, [1, 2]);
-    /// # Ok::<(), libfabric::Error>(())
-    /// ```
-    ReadBuilder: RecvBuffer::segments_mut -> B, [more, fence, when]
+    /// There is no deadline; for one, use [`post`](Self::post) and [`Op::wait_timeout`].
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn wait(self) -> OpResult<B> {
+        self.0.wait()
+    }
+
+    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in order.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn post(self) -> Result<Op<B, M>, Failed<B::Owned>>
+    where
+        B: 'static,
+    {
+        self.0.post(WhenFull::Queue)
+    }
 }
 
-builder! {
-    /// An atomic update, from [`Endpoint::atomic`](crate::Endpoint::atomic). It yields its buffer.
-    AtomicBuilder: SendBuffer::segments -> B, [data, more, inject, fence, completion, when]
+other_endings!(ReadBuilder: RecvBuffer -> B);
+
+/// An atomic update, from [`Endpoint::atomic`](crate::Endpoint::atomic). It yields its buffer.
+#[must_use = "nothing happens until it is posted, waited for or awaited"]
+pub struct AtomicBuilder<'a, B, M: Threading = Shared>(Builder<'a, B, M, Reads>);
+
+impl<B: SendBuffer<M>, M: Threading> AtomicBuilder<'_, B, M> {
+    modifiers!(data, more, inject, fence, completion, when);
+
+    /// Posts the operation and blocks until it is over. The buffer may be borrowed.
+    ///
+    /// There is no deadline; for one, use [`post`](Self::post) and [`Op::wait_timeout`].
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn wait(self) -> OpResult<B> {
+        self.0.wait()
+    }
+
+    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in order.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn post(self) -> Result<Op<B, M>, Failed<B::Owned>>
+    where
+        B: 'static,
+    {
+        self.0.post(WhenFull::Queue)
+    }
 }
 
-builder! {
-    /// An atomic that fetches, from [`Endpoint::fetch_atomic`](crate::Endpoint::fetch_atomic) or
-    /// [`Endpoint::compare_atomic`](crate::Endpoint::compare_atomic). It yields its buffer, with the former values.
-    FetchBuilder: RecvBuffer::segments_mut -> B, [more, fence, when]
+other_endings!(AtomicBuilder: SendBuffer -> B);
+
+/// An atomic that fetches, from [`Endpoint::fetch_atomic`](crate::Endpoint::fetch_atomic) or
+/// [`Endpoint::compare_atomic`](crate::Endpoint::compare_atomic). It yields its buffer, with the former values.
+#[must_use = "nothing happens until it is posted, waited for or awaited"]
+pub struct FetchBuilder<'a, B, M: Threading = Shared>(Builder<'a, B, M, Fills>);
+
+impl<B: RecvBuffer<M>, M: Threading> FetchBuilder<'_, B, M> {
+    modifiers!(more, fence, when);
+
+    /// Posts the operation and blocks until it is over. The buffer may be borrowed.
+    ///
+    /// There is no deadline; for one, use [`post`](Self::post) and [`Op::wait_timeout`].
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn wait(self) -> OpResult<B> {
+        self.0.wait()
+    }
+
+    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in order.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn post(self) -> Result<Op<B, M>, Failed<B::Owned>>
+    where
+        B: 'static,
+    {
+        self.0.post(WhenFull::Queue)
+    }
 }
+
+other_endings!(FetchBuilder: RecvBuffer -> B);
 
 /// Which of a peer's elements a read or a write is on.
 pub(crate) struct Target {
@@ -86,28 +178,28 @@ impl Target {
     }
 
     #[inline(always)]
-    fn draft<'a, B, M: Threading>(
+    fn builder<'a, B, M: Threading, U>(
         self,
         port: &'a Port<M>,
         verb: Verb,
         peer: Option<Peer>,
         buffer: B,
-    ) -> Draft<'a, B, M> {
-        Draft { port, buffer, spec: Spec { verb, peer, window: self.window, ..Spec::default() }, shape: self.shape }
+    ) -> Builder<'a, B, M, U> {
+        Builder::new(port, buffer, Spec { verb, peer, window: self.window, ..Spec::default() }, self.shape)
     }
 }
 
 impl<'a, B: Buffer, M: Threading> WriteBuilder<'a, B, M> {
     #[inline(always)]
     pub(crate) fn new(port: &'a Port<M>, peer: Option<Peer>, buffer: B, target: Target) -> Self {
-        Self(target.draft(port, Verb::Write, peer, buffer))
+        Self(target.builder(port, Verb::Write, peer, buffer))
     }
 }
 
 impl<'a, B: Buffer, M: Threading> ReadBuilder<'a, B, M> {
     #[inline(always)]
     pub(crate) fn new(port: &'a Port<M>, peer: Option<Peer>, buffer: B, target: Target) -> Self {
-        Self(target.draft(port, Verb::Read, peer, buffer))
+        Self(target.builder(port, Verb::Read, peer, buffer))
     }
 }
 
@@ -119,9 +211,9 @@ impl<'a, B: Buffer, M: Threading> AtomicBuilder<'a, B, M> {
         target: Target,
         arithmetic: Arithmetic,
     ) -> Self {
-        let mut draft = target.draft(port, Verb::Atomic, peer, buffer);
-        draft.spec.arithmetic = arithmetic;
-        Self(draft)
+        let mut builder = target.builder(port, Verb::Atomic, peer, buffer);
+        builder.spec.arithmetic = arithmetic;
+        Self(builder)
     }
 }
 
@@ -133,9 +225,9 @@ impl<'a, B: Buffer, M: Threading> FetchBuilder<'a, B, M> {
         target: Target,
         arithmetic: Arithmetic,
     ) -> Self {
-        let mut draft = target.draft(port, Verb::FetchAtomic, peer, buffer);
-        draft.spec.arithmetic = arithmetic;
-        Self(draft)
+        let mut builder = target.builder(port, Verb::FetchAtomic, peer, buffer);
+        builder.spec.arithmetic = arithmetic;
+        Self(builder)
     }
 
     pub(crate) fn comparing(mut self, values: &'a [B::Item]) -> Self {

@@ -6,7 +6,7 @@
 use super::frame::{HEADER_LEN, Header, Kind};
 use crate::{
     completion::{Op, Received},
-    connection::connection::Connection,
+    connection::established::Connection,
     error::{Error, ErrorKind, Result},
     memory::{Pool, PoolBuffer},
     sync::Threading,

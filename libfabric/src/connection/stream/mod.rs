@@ -5,7 +5,7 @@ mod asynchronous;
 mod flow;
 mod frame;
 
-use super::connection::Connection;
+use super::established::Connection;
 use crate::{
     discovery::{Caps, Order},
     error::{Error, Result},

@@ -11,11 +11,7 @@ use crate::{
         version::{Version, version},
     },
 };
-use std::{
-    env,
-    ffi::{CString, c_int},
-    fmt, ptr,
-};
+use std::{env, fmt};
 
 /// An environment variable whose present value can make libfabric abort the process.
 ///

@@ -74,8 +74,8 @@ struct Route {
 /// `ibv_sge`.
 #[repr(C)]
 struct Piece {
-    start: u64,
-    len: u32,
+    pub(crate) start: u64,
+    pub(crate) len: u32,
     key: u32,
 }
 

@@ -61,7 +61,7 @@ pub(super) struct Rendezvous {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Piece {
     pub(super) address: u64,
-    pub(super) len: u64,
+    pub(crate) len: u64,
     pub(super) key: u64,
 }
 

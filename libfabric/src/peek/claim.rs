@@ -1,11 +1,13 @@
 //! A message that has been reserved, and its receive.
-#![allow(unsafe_code)]
 
-use super::{Preview, builder::Draft};
+use super::{
+    preview::Preview,
+    search::{discard, end_claim, is_unspent},
+};
 use crate::{
-    completion::{Launch, Op, OpResult, Received, Scope},
+    completion::{Op, OpResult, Received, Scope},
     engine::{
-        Patience,
+        WhenFull,
         slot::{Report, Token},
     },
     error::{Failed, Result},
@@ -15,6 +17,7 @@ use crate::{
         spec::{Shape, Spec},
     },
     sync::{Shared, Threading},
+    transfer::builder::{Builder, Receives, Unposted},
 };
 use std::fmt;
 
@@ -59,8 +62,8 @@ impl<M: Threading> Claim<M> {
     }
 
     fn discard_unless_spent(&self) -> Result<()> {
-        let is_unspent = self.port.0.receive.queue.briefly(|state| state.is_unspent(self.token));
-        if is_unspent { self.port.0.discard(self.token, &self.preview.0) } else { Ok(()) }
+        let is_unspent = self.port.0.receive.queue.briefly(|state| is_unspent(state, self.token));
+        if is_unspent { discard(&self.port.0, self.token, &self.preview.0) } else { Ok(()) }
     }
 }
 
@@ -70,7 +73,7 @@ impl<M: Threading> Drop for Claim<M> {
         if queue.process.is_usable() {
             // If this fails, the provider keeps the message until the endpoint closes.
             let _ = self.discard_unless_spent();
-            queue.with(|state| state.end_claim(self.token));
+            queue.with(|state| end_claim(state, self.token));
         }
     }
 }
@@ -88,20 +91,15 @@ pub struct ClaimedRecvBuilder<B, M: Threading = Shared> {
     buffer: B,
 }
 
-impl<B: RecvBuffer<M>, M: Threading> ClaimedRecvBuilder<B, M> {
-    /// # Safety
-    /// If the buffer borrows, the caller sees to it that the operation is released before the borrow ends.
-    unsafe fn start(claim: &Claim<M>, buffer: B) -> Launch<Received<B>, M> {
-        let (spec, shape) = (Spec::claimed(claim.preview.tag()), Some(Shape::Claimed(claim.token)));
-        // SAFETY: the caller's contract. The claim is unspent, since this builder owned it, and is its port's.
-        unsafe { Draft { port: &claim.port, buffer, spec, shape }.start(Patience::Queue, B::segments_mut) }
-    }
+/// The claim is unspent, since a `ClaimedRecvBuilder` owned it.
+fn receive<B: RecvBuffer<M>, M: Threading>(claim: &Claim<M>, buffer: B) -> Builder<'_, B, M, Receives> {
+    Builder::new(&claim.port, buffer, Spec::claimed(claim.preview.tag()), Some(Shape::Inherits(claim.token)))
+}
 
+impl<B: RecvBuffer<M>, M: Threading> ClaimedRecvBuilder<B, M> {
     /// Blocks until the message is in the buffer, which may be borrowed.
     pub fn wait(self) -> OpResult<Received<B>> {
-        // SAFETY: unless the buffer is `'static`, this returns only after release.
-        let op = unsafe { Self::start(&self.claim, self.buffer) }.posted()?;
-        if B::IS_STATIC { op.wait() } else { op.wait_for_release() }
+        receive(&self.claim, self.buffer).wait()
     }
 
     /// Starts the receive, without blocking.
@@ -109,8 +107,7 @@ impl<B: RecvBuffer<M>, M: Threading> ClaimedRecvBuilder<B, M> {
     where
         B: 'static,
     {
-        // SAFETY: the buffer is `'static`.
-        unsafe { Self::start(&self.claim, self.buffer) }.posted()
+        receive(&self.claim, self.buffer).post(WhenFull::Queue)
     }
 
     /// Like [`post`](Self::post), for a buffer that is borrowed until the end of a [`scope`](crate::scope).
@@ -118,8 +115,7 @@ impl<B: RecvBuffer<M>, M: Threading> ClaimedRecvBuilder<B, M> {
     where
         B: 'scope,
     {
-        // SAFETY: the buffer outlives the scope, which waits for the release of what it has on record.
-        unsafe { Self::start(&self.claim, self.buffer) }.posted().inspect(|op| scope.record(op))
+        receive(&self.claim, self.buffer).post_in(scope)
     }
 }
 
@@ -128,8 +124,7 @@ impl<B: RecvBuffer<M> + 'static, M: Threading> IntoFuture for ClaimedRecvBuilder
     type IntoFuture = Op<Received<B>, M>;
 
     fn into_future(self) -> Self::IntoFuture {
-        // SAFETY: the buffer is `'static`.
-        unsafe { Self::start(&self.claim, self.buffer) }.into_op()
+        receive(&self.claim, self.buffer).into_op()
     }
 }
 

@@ -1,21 +1,17 @@
 //! Collective operations.
-#![allow(unsafe_code)]
 
 use super::{
-    atomic::{Element, Update, arithmetic},
-    builder::{Draft, builder},
+    builder::{Call, CollectiveBuilder, can_reduce},
+    join::{end_join, events_for_groups, join_group},
+    steps::{Kind, LARGEST_ELEMENT, Seat},
 };
 use crate::{
     address::{AddressVector, Peer},
-    engine::collective::{Kind, LARGEST_ELEMENT, Seat},
     error::{Error, Result},
-    ffi::request::Verb,
     memory::RecvBuffer,
-    port::{
-        Call, Port,
-        spec::{Shape, Spec},
-    },
+    port::Port,
     sync::{Shared, Threading},
+    transfer::atomic::{Element, Update, arithmetic},
 };
 use std::{
     fmt,
@@ -54,28 +50,23 @@ pub struct Group<M: Threading = Shared> {
     seat: Seat,
 }
 
-builder! {
-    /// A collective operation of a [`Group`]. `try_post` refuses it while the group has another under way.
-    CollectiveBuilder: RecvBuffer::segments_mut -> B, []
-}
-
 impl<M: Threading> Group<M> {
     pub(crate) fn join(port: &Port<M>, vector: &AddressVector<M>, members: &[Peer], timeout: Duration) -> Result<Self> {
         let (start, own) = (Instant::now(), port.name()?);
-        port.0.events_for_groups()?;
+        events_for_groups(&port.0)?;
         let addresses = members.iter().map(|&member| vector.address(member)).collect::<Result<Vec<_>>>()?;
         let rank = addresses.iter().position(|address| address.as_raw_bytes() == own.as_raw_bytes());
         let rank =
             rank.ok_or_else(|| Error::invalid(format!("the endpoint itself, {own}, is not among the members")))?;
-        let (seat, number) = port.0.join_group(vector, members, rank, timeout)?;
+        let (seat, number) = join_group(&port.0, vector, members, rank, timeout)?;
 
         // The members agree on the highest group number that any has used, and on the shortest packet.
         let mut group = Self { port: port.clone(), seat: Seat { packet: LARGEST_ELEMENT, ..seat } };
-        let agreement = group.all_reduce(super::atomic::Max, vec![number, !(seat.packet as u64)]).post()?;
+        let agreement = group.all_reduce(crate::transfer::atomic::Max, vec![number, !(seat.packet as u64)]).post()?;
         let agreed = agreement.wait_timeout(timeout.saturating_sub(start.elapsed())).map_err(Error::from);
         let agreed = agreed.map_err(|error| error.context("a member did not finish joining the group"))?;
         group.seat.packet = (!agreed[1] as usize).clamp(LARGEST_ELEMENT.max(seat.size), seat.packet);
-        port.0.end_join(agreed[0]);
+        end_join(&port.0, agreed[0]);
         Ok(group)
     }
 
@@ -94,7 +85,7 @@ impl<M: Threading> Group<M> {
     pub fn can_reduce<T: Element>(&self, op: impl Update<T>) -> Result<bool> {
         let (port, how) = (&*self.port.0, arithmetic::<T, _>(op));
         port.domain.0.check()?;
-        Ok(port.transmit.queue.briefly(|state| port.can_reduce(state, how)))
+        Ok(port.transmit.queue.briefly(|state| can_reduce(port, state, how)))
     }
 
     /// Completes once every member has posted it.
@@ -161,8 +152,7 @@ impl<M: Threading> Group<M> {
     }
 
     fn collective<B: RecvBuffer<M>>(&self, kind: Kind, buffer: B) -> CollectiveBuilder<'_, B, M> {
-        let shape = Some(Shape::Collective(Box::new(Call { kind, seat: self.seat, element: size_of::<B::Item>() })));
-        CollectiveBuilder(Draft { port: &self.port, buffer, spec: Spec { verb: Verb::Send, ..Spec::default() }, shape })
+        CollectiveBuilder(Call { port: &self.port, buffer, kind, seat: self.seat })
     }
 }
 

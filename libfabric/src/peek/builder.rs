@@ -1,6 +1,6 @@
 //! Looking at a tagged message before receiving it.
 
-use super::Claim;
+use super::{claim::Claim, preview::Preview, search::peek};
 use crate::{
     address::Peer,
     engine::slot::{Report, Token},
@@ -17,33 +17,6 @@ use std::{
     task::{Context, Poll},
     time::Duration,
 };
-
-/// What is known of a message that has not been received.
-#[derive(Clone, Copy)]
-pub struct Preview(pub(super) Report);
-
-impl Preview {
-    /// The length of the message, in bytes.
-    pub fn byte_len(&self) -> usize {
-        self.0.len
-    }
-
-    /// The sender's tag.
-    pub fn tag(&self) -> u64 {
-        self.0.tag
-    }
-
-    /// The immediate data, if the sender gave any and the provider shows it this early.
-    pub fn data(&self) -> Option<u64> {
-        (self.0.flags & sys::FI_REMOTE_CQ_DATA != 0).then_some(self.0.data)
-    }
-}
-
-impl fmt::Debug for Preview {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Preview").field("byte_len", &self.byte_len()).field("tag", &self.tag()).finish_non_exhaustive()
-    }
-}
 
 /// A search among the tagged messages that have arrived and that no receive has taken, from
 /// [`Endpoint::peek`](crate::Endpoint::peek). It yields a [`Preview`], or a [`Claim`].
@@ -99,7 +72,7 @@ impl<T, M: Threading> PeekBuilder<'_, T, M> {
     }
 
     fn look(&self) -> Result<Option<T>> {
-        Ok(self.port.0.peek(&self.spec)?.map(|(report, token)| (self.make)(self.port, report, token)))
+        Ok(peek(&self.port.0, &self.spec)?.map(|(report, token)| (self.make)(self.port, report, token)))
     }
 
     /// Looks once, and polls the domain if there is no such message, so it can be called in a loop.

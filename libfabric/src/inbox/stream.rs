@@ -1,20 +1,18 @@
-//! Untagged messages as a stream, in buffers that the library keeps posted.
-#![allow(unsafe_code)]
+//! The inbox as a program sees it.
 
+use super::{
+    buffers::{Area, add_packed, inbox_layout, open_packed, open_ring},
+    message::Message,
+    state::{Arrival, Layout, Locked},
+};
 use crate::{
-    address::{Address, Peer},
-    engine::{
-        Queue,
-        mailbox::{Arrival, Delivery, Layout},
-    },
+    engine::Queue,
     error::{Error, Result},
-    port::{Area, Port},
+    port::Port,
     sync::{Handle, Shared, Threading},
 };
-use libfabric_sys as sys;
 use std::{
     fmt,
-    ops::Deref,
     task::{Context, Poll},
     time::Duration,
 };
@@ -61,13 +59,13 @@ impl<'a, M: Threading> InboxBuilder<'a, M> {
         if !(1..=MOST_BUFFERS).contains(&count) {
             return Err(Error::invalid(format!("an inbox has from 1 to {MOST_BUFFERS} buffers, not {count}")));
         }
-        let layout = port.0.inbox_layout(longest, buffer_len)?;
+        let layout = inbox_layout(&port.0, longest, buffer_len)?;
         let packed = match multi_receive {
-            Some(true) => Some(port.0.open_packed(layout, count)?),
+            Some(true) => Some(open_packed(&port.0, layout, count)?),
             Some(false) => None,
-            None => port.0.open_packed(layout, count).ok(),
+            None => open_packed(&port.0, layout, count).ok(),
         };
-        let id = packed.map_or_else(|| port.0.open_ring(layout, count), Ok)?;
+        let id = packed.map_or_else(|| open_ring(&port.0, layout, count), Ok)?;
         Ok(Inbox { port: port.clone(), id, layout, is_multi_receive: packed.is_some(), has_ended: false })
     }
 }
@@ -122,17 +120,20 @@ impl<M: Threading> Inbox<M> {
 
     /// Blocks until there is a message. `Duration::MAX` means no deadline.
     pub fn wait_message(&mut self, timeout: Duration) -> Result<Message<M>> {
-        if let Some(arrival) = self.queue().wait_for(Some(timeout), |state| state.collect(self.id))? {
+        if let Some(arrival) = self.queue().wait_for(Some(timeout), |state| Locked::of(state, self.id).collect())? {
             return self.unwrap(arrival);
         }
         let error = Error::timed_out("no message arrived", timeout);
-        let is_starved = self.queue().briefly(|state| state.is_starved(self.id));
+        let is_starved = self.queue().briefly(|state| Locked::of(state, self.id).is_starved());
         Err(if is_starved { error.with_note("every buffer holds a message that has not been dropped") } else { error })
     }
 
     /// Polls once, and gives a message if there is one.
     pub fn try_message(&mut self) -> Result<Option<Message<M>>> {
-        self.queue().try_for(|state| state.collect(self.id))?.map(|arrival| self.unwrap(arrival)).transpose()
+        self.queue()
+            .try_for(|state| Locked::of(state, self.id).collect())?
+            .map(|arrival| self.unwrap(arrival))
+            .transpose()
     }
 
     /// Awaits a message. Dropping the future loses none.
@@ -143,7 +144,7 @@ impl<M: Threading> Inbox<M> {
     fn poll_message(&mut self, context: &Context<'_>) -> Poll<Result<Message<M>>> {
         let Some(result) = self.try_message().transpose() else {
             let waker = context.waker().clone();
-            let is_fresh = self.queue().with(|state| state.watch_mailbox(self.id, waker));
+            let is_fresh = self.queue().with(|state| Locked::of(state, self.id).watch(waker));
             self.port.0.domain.0.drivers.park(context, is_fresh);
             return Poll::Pending;
         };
@@ -164,7 +165,7 @@ impl<M: Threading> Inbox<M> {
             }
             Arrival::Spoiled(error) => match Area::new(self.layout.full_at) {
                 Ok(area) => {
-                    self.port.0.add_packed(self.id, self.layout, area);
+                    add_packed(&self.port.0, self.id, self.layout, area);
                     Err(error)
                 }
                 Err(cause) => Err(error.with_note(format_args!("the inbox has lost a buffer: {cause}"))),
@@ -191,7 +192,7 @@ impl<M: Threading> futures_core::Stream for Inbox<M> {
 impl<M: Threading> Drop for Inbox<M> {
     fn drop(&mut self) {
         if self.queue().process.is_usable() {
-            self.queue().with(|state| state.abandon_mailbox(self.id));
+            self.queue().with(|state| Locked::of(state, self.id).abandon());
         }
     }
 }
@@ -201,64 +202,5 @@ impl<M: Threading> fmt::Debug for Inbox<M> {
         let mut fields = f.debug_struct("Inbox");
         fields.field("longest", &self.layout.longest).field("is_multi_receive", &self.is_multi_receive);
         fields.field("has_ended", &self.has_ended).finish()
-    }
-}
-
-/// The bytes of one message, in a buffer of its [`Inbox`], with no particular alignment. It may outlive the inbox and
-/// the endpoint.
-pub struct Message<M: Threading = Shared> {
-    delivery: Delivery,
-    queue: Handle<Queue<M>, M>,
-}
-
-impl<M: Threading> Message<M> {
-    /// The immediate data, if the sender gave any.
-    pub fn data(&self) -> Option<u64> {
-        (self.delivery.report.flags & sys::FI_REMOTE_CQ_DATA != 0).then_some(self.delivery.report.data)
-    }
-
-    /// The sender, with [`Caps::SOURCE`](crate::Caps::SOURCE), if it is in the address vector.
-    pub fn source(&self) -> Option<Peer> {
-        self.delivery.report.source
-    }
-
-    /// The address of a sender that is not in the address vector, with [`Caps::SOURCE_ERR`](crate::Caps::SOURCE_ERR).
-    pub fn unknown_source(&self) -> Option<&Address> {
-        self.delivery.stranger.as_deref()
-    }
-}
-
-impl<M: Threading> Deref for Message<M> {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        // SAFETY: until the delivery is given back, the queue keeps these bytes and does not post them.
-        unsafe { std::slice::from_raw_parts(self.delivery.start, self.delivery.report.len) }
-    }
-}
-
-impl<M: Threading> AsRef<[u8]> for Message<M> {
-    fn as_ref(&self) -> &[u8] {
-        self
-    }
-}
-
-impl<M: Threading> Drop for Message<M> {
-    fn drop(&mut self) {
-        if self.queue.process.is_usable() {
-            // SAFETY: the delivery is this queue's, and this runs once.
-            self.queue.with(|state| unsafe { state.give_back(&self.delivery) });
-        }
-    }
-}
-
-impl<M: Threading> fmt::Debug for Message<M> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Message")
-            .field("len", &self.len())
-            .field("data", &self.data())
-            .field("source", &self.source())
-            .finish()
     }
 }

@@ -11,8 +11,10 @@ use crate::{
     domain::Domain,
     endpoint::{EndpointBuilder, verbs::verbs},
     error::{Error, Result, check},
+    memory::{RecvBuffer, RemoteRegion, SendBuffer},
     port::Port,
-    sync::{Handle, Shared, Threading},
+    sync::{Handle, Shareable, Shared, Threading},
+    transfer::{ReadBuilder, RecvBuilder, SendBuilder, Target, WriteBuilder},
 };
 use libfabric_sys as sys;
 use std::{fmt, future::poll_fn, sync::Arc, time::Duration};
@@ -55,6 +57,9 @@ struct Link<M: Threading> {
     /// On the side that accepted.
     request_data: Option<Vec<u8>>,
 }
+
+// SAFETY: it is never changed, and the events that it leads to are under locks.
+unsafe impl<M: Threading> Shareable for Link<M> {}
 
 impl<M: Threading> Connection<M> {
     /// Asks the listener at `address` for a connection with a queue of its own, and sends `data` with the request.
@@ -137,6 +142,36 @@ impl<M: Threading> Connection<M> {
     fn end_seen(&self) -> Result<Option<()>> {
         self.link.switchboard.read()?;
         Ok(self.link.status.ended.get().copied())
+    }
+}
+
+impl<M: Threading> Connection<M> {
+    /// Sends a message.
+    #[doc(alias("fi_send", "fi_sendv", "fi_sendmsg", "fi_senddata"))]
+    #[inline(always)]
+    pub fn send<B: SendBuffer<M>>(&self, buffer: B) -> SendBuilder<'_, B, M> {
+        SendBuilder::new(&self.port, None, buffer)
+    }
+
+    /// Receives a message. One that is longer than the buffer is [`Truncated`](crate::ErrorKind::Truncated).
+    #[doc(alias("fi_recv", "fi_recvv", "fi_recvmsg"))]
+    #[inline(always)]
+    pub fn recv<B: RecvBuffer<M>>(&self, buffer: B) -> RecvBuilder<'_, B, M> {
+        RecvBuilder::new(&self.port, buffer)
+    }
+
+    /// Writes the buffer to the start of `remote`. Above the provider's limit, it goes in parts.
+    #[doc(alias("fi_write", "fi_writev", "fi_writedata"))]
+    #[inline(always)]
+    pub fn write<B: SendBuffer<M>>(&self, buffer: B, remote: &RemoteRegion<B::Item>) -> WriteBuilder<'_, B, M> {
+        WriteBuilder::new(&self.port, None, buffer, Target::one(remote))
+    }
+
+    /// Fills the buffer from the start of `remote`. Above the provider's limit, it goes in parts.
+    #[doc(alias("fi_read", "fi_readv"))]
+    #[inline(always)]
+    pub fn read<B: RecvBuffer<M>>(&self, buffer: B, remote: &RemoteRegion<B::Item>) -> ReadBuilder<'_, B, M> {
+        ReadBuilder::new(&self.port, None, buffer, Target::one(remote))
     }
 }
 
