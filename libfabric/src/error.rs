@@ -141,12 +141,6 @@ impl Error {
         Self::new(ErrorKind::TimedOut, format!("{what} within {timeout:?}"))
     }
 
-    /// The calling thread's last system error.
-    #[cold]
-    pub(crate) fn last_os_error(call: &'static str) -> Self {
-        Self::from_code(call, io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO))
-    }
-
     pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
         self.edit(|details| details.kind = kind)
     }

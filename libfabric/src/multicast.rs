@@ -11,9 +11,8 @@ use crate::{
     },
     memory::SendBuffer,
     port::{
-        Port, PortInner,
+        Port, PortInner, Side,
         events::has_joined,
-        open::Side,
         spec::{Shape, Spec},
     },
     progress::wait::Wait,

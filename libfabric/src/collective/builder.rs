@@ -11,7 +11,7 @@ use crate::{
     error::{Error, ErrorKind, Failed},
     ffi::request::Arithmetic,
     memory::{RecvBuffer, Segments},
-    port::{Port, PortInner, start::Started},
+    port::{Port, PortInner, Started},
     sync::{Shared, Threading},
     transfer::builder::{Unposted, other_endings},
 };

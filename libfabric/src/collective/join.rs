@@ -8,7 +8,7 @@ use crate::{
     engine::State,
     error::{Error, ErrorKind, Result, check},
     ffi::fid::{Fid, Locking},
-    port::{events::has_joined, open::PortInner},
+    port::{PortInner, events::has_joined},
     progress::wait::Wait,
     provider::rxm::packet_size,
     sync::Threading,

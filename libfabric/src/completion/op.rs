@@ -23,7 +23,7 @@ use std::{
 /// How long a deadline is overrun, at most, to learn whether a cancelled receive had a message after all.
 const CANCEL_GRACE: Duration = Duration::from_millis(20);
 
-const SHORT_TRIES: u32 = if cfg!(loom) { 1 } else { 128 };
+const FAST_TRIES: u32 = if cfg!(loom) { 1 } else { 128 };
 
 /// An operation under way. Waiting for it, or awaiting it, gives the buffer back.
 ///
@@ -110,7 +110,7 @@ impl<T: Outcome, M: Threading> Op<T, M> {
     /// Blocks until the operation is over, keeping its domain moving meanwhile.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn wait(self) -> OpResult<T> {
-        self.spin_then(|op| op.wait_slowly(None))
+        self.spin_then(|op| op.wait_slow(None))
     }
 
     /// Like [`wait`](Self::wait), but cancels the operation at the deadline.
@@ -119,28 +119,28 @@ impl<T: Outcome, M: Threading> Op<T, M> {
     /// provider has not taken. Otherwise the operation goes on as if it had been dropped.
     #[inline]
     pub fn wait_timeout(self, timeout: Duration) -> OpResult<T> {
-        self.take_success(true).or_else(|op| op.wait_slowly(Some(timeout)))
+        self.take_success(true).or_else(|op| op.wait_slow(Some(timeout)))
     }
 
-    /// The short way: the result, if the operation has simply succeeded, perhaps after one poll.
+    /// The fast path: the result, if the operation has simply succeeded, perhaps after one poll.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn take_success(self, may_poll: bool) -> Result<T, Self> {
         let mut this = ManuallyDrop::new(self);
-        if !this.finish_shortly(may_poll) {
+        if !this.finish_fast(may_poll) {
             return Err(ManuallyDrop::into_inner(this));
         }
         // SAFETY: the value is initialised and released, and `this` is not dropped.
         Ok(unsafe { this.held.assume_init_read() })
     }
 
-    /// Tries the short way a few times, so that a prompt reply does not pay for leaving the general wait.
+    /// Tries the fast path a few times, so that a prompt reply does not pay for leaving the general wait.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn spin_then(self, wait: impl FnOnce(Self) -> OpResult<T>) -> OpResult<T> {
-        let (mut this, mut tries) = (ManuallyDrop::new(self), SHORT_TRIES);
-        while !this.finish_shortly(true) {
+        let (mut this, mut tries) = (ManuallyDrop::new(self), FAST_TRIES);
+        while !this.finish_fast(true) {
             tries -= 1;
             if tries == 0 || !this.pending().is_some_and(|(queue, token)| is_worth_spinning(queue, token)) {
-                // Both ways leave from `held`, which lets the short one keep it in registers.
+                // Both paths leave from `held`, which lets the fast one keep it in registers.
                 // SAFETY: `this` is not dropped, and is not used again but for the `held` that is written here.
                 this.held = MaybeUninit::new(wait(unsafe { ptr::read(&*this) })?);
                 break;
@@ -152,7 +152,7 @@ impl<T: Outcome, M: Threading> Op<T, M> {
 
     /// True if the operation has simply succeeded; the stage is then `Taken`, and the caller takes `held`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn finish_shortly(&mut self, may_poll: bool) -> bool {
+    fn finish_fast(&mut self, may_poll: bool) -> bool {
         let Self { held, stage } = self;
         match stage {
             Stage::Done => {
@@ -183,7 +183,7 @@ impl<T: Outcome, M: Threading> Op<T, M> {
     }
 
     #[inline(never)]
-    pub(super) fn wait_slowly(mut self, timeout: Option<Duration>) -> OpResult<T> {
+    pub(super) fn wait_slow(mut self, timeout: Option<Duration>) -> OpResult<T> {
         let verdict = match &self.stage {
             Stage::Pending(queue, token) => wait_for_verdict(queue, *token, timeout),
             _ => self.settled_verdict(),
@@ -198,7 +198,7 @@ impl<T: Outcome, M: Threading> Op<T, M> {
             if let Stage::Pending(queue, token) = &op.stage {
                 release(queue, *token, None);
             }
-            op.wait_slowly(None)
+            op.wait_slow(None)
         })
     }
 
@@ -356,8 +356,8 @@ impl<T: Outcome, M: Threading> Future for Op<T, M> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        if !this.finish_shortly(true) {
-            std::task::ready!(this.poll_slowly(context))?;
+        if !this.finish_fast(true) {
+            std::task::ready!(this.poll_slow(context))?;
         }
         // SAFETY: the value is initialised and released, and the stage is `Taken`.
         Poll::Ready(Ok(unsafe { this.held.assume_init_read() }))
@@ -365,9 +365,9 @@ impl<T: Outcome, M: Threading> Future for Op<T, M> {
 }
 
 impl<T: Outcome, M: Threading> Op<T, M> {
-    /// Leaves a success in `held`, as the short way does, so that the caller moves it from one place only.
+    /// Leaves a success in `held`, as the fast path does, so that the caller moves it from one place only.
     #[inline(never)]
-    fn poll_slowly(&mut self, context: &Context<'_>) -> Poll<Result<(), Failed<<T::Buffer as Buffer>::Owned>>> {
+    fn poll_slow(&mut self, context: &Context<'_>) -> Poll<Result<(), Failed<<T::Buffer as Buffer>::Owned>>> {
         let verdict = match self.pending() {
             None => self.settled_verdict(),
             Some((queue, token)) => std::task::ready!(poll_for_verdict(queue, token, context)),
@@ -382,7 +382,7 @@ fn poll_for_verdict<M: Threading>(queue: &Queue<M>, token: Token, context: &Cont
     }
     let waker = context.waker().clone();
     let found = queue.with(|state| {
-        // The short way has polled, unless it was closed.
+        // The fast path has polled, unless it was closed.
         if !queue.process.is_surely_usable() {
             state.poll();
         }

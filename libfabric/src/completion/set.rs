@@ -132,12 +132,12 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         {
             member.awaited += 1;
         } else {
-            self.enlist_slowly(pending.map(|(queue, token)| (queue.clone(), token)), entry);
+            self.enlist_slow(pending.map(|(queue, token)| (queue.clone(), token)), entry);
         }
     }
 
     #[inline(never)]
-    fn enlist_slowly(&mut self, pending: Option<(Handle<Queue<M>, M>, Token)>, entry: u32) {
+    fn enlist_slow(&mut self, pending: Option<(Handle<Queue<M>, M>, Token)>, entry: u32) {
         if let Some((queue, token)) = pending.filter(|(queue, _)| queue.process.is_usable()) {
             let known = self.queues.iter().position(|member| member.queue.is(&queue));
             let place = known.unwrap_or_else(|| self.add_queue(&queue));
@@ -241,7 +241,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         let vacated = mem::replace(&mut self.entries[place as usize], Entry::Vacant(self.first_vacant));
         let Entry::Occupied(key, op) = vacated else { unreachable!("only an occupied entry is ready") };
         (self.first_vacant, self.occupied) = (place as usize, self.occupied - 1);
-        Some((key, op.take_success(false).or_else(|op| op.wait_slowly(None))))
+        Some((key, op.take_success(false).or_else(|op| op.wait_slow(None))))
     }
 
     #[inline(never)]

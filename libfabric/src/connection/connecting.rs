@@ -3,20 +3,22 @@
 
 use super::{
     Connection, check_connects, check_private_data,
-    events::Switchboard,
+    connect_error::ConnectError,
+    events::ConnectionEvents,
     watchers::{Watch, try_once},
 };
 use crate::{
     address::{Address, check_reachable},
+    domain::Domain,
     endpoint::EndpointBuilder,
-    error::{Error, ErrorKind, Result, check},
+    error::{Error, Result, check},
     ffi::option::EndpointOption,
     port::Port,
     sync::{Shared, Threading},
 };
 use libfabric_sys as sys;
 use std::{
-    fmt, io,
+    fmt,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
@@ -48,11 +50,11 @@ impl<M: Threading> EndpointBuilder<M> {
         });
         let info =
             self.info.with_addresses(source.as_ref().map(Address::as_raw_bytes), Some(address.as_raw_bytes()))?;
-        let switchboard = Switchboard::of(&self.domain, &mut self.bindings)?;
+        let events = ConnectionEvents::of(&self.domain, &mut self.bindings)?;
         let port = Port::open(&self.domain, &info, self.bindings)?;
         check_private_data(data, most_data(port.option(EndpointOption::CONNECTION_DATA_SIZE))?)?;
         let padded = address.padded();
-        Connection::begin(port, switchboard, address.clone(), None, |ep| {
+        Connection::begin(port, events, address.clone(), None, |ep| {
             // SAFETY: `begin` gives the new endpoint, serialized; the address and the data have been checked.
             let code = unsafe { sys::fi_connect(ep, padded.as_ptr().cast(), data.as_ptr().cast(), data.len()) };
             check("fi_connect", code).map_err(|error| error.context(format!("no connection with {address}")))
@@ -109,63 +111,14 @@ impl<M: Threading> fmt::Debug for Connecting<M> {
     }
 }
 
-/// Why a connection was not made. `?` turns it into an [`Error`].
-#[derive(Clone)]
-pub struct ConnectError {
-    pub(super) error: Error,
-    pub(super) data: Vec<u8>,
-}
-
-impl ConnectError {
-    /// What went wrong: `Refused` if the peer rejected the request, or nothing listens there.
-    pub fn kind(&self) -> ErrorKind {
-        self.error.kind()
-    }
-
-    /// The error, with its details.
-    pub fn error(&self) -> &Error {
-        &self.error
-    }
-
-    /// What the peer gave to [`reject`](crate::ConnectionRequest::reject); otherwise empty.
-    pub fn private_data(&self) -> &[u8] {
-        &self.data
-    }
-}
-
-impl From<Error> for ConnectError {
-    fn from(error: Error) -> Self {
-        Self { error, data: Vec::new() }
-    }
-}
-
-impl From<ConnectError> for Error {
-    fn from(failure: ConnectError) -> Self {
-        failure.error
-    }
-}
-
-impl From<ConnectError> for io::Error {
-    fn from(failure: ConnectError) -> Self {
-        failure.error.into()
-    }
-}
-
-impl fmt::Debug for ConnectError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.error, f)
-    }
-}
-
-impl fmt::Display for ConnectError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.error, f)
-    }
-}
-
-impl std::error::Error for ConnectError {}
-
 /// A provider that does not know the option carries no private data.
 pub(super) fn most_data(answer: Result<usize>) -> Result<usize> {
     answer.or_else(|error| if error.kind() == crate::ErrorKind::Unsupported { Ok(0) } else { Err(error) })
+}
+
+impl<M: Threading> Connection<M> {
+    /// Asks the listener at `address` for a connection with a queue of its own, and sends `data` with the request.
+    pub fn connect(domain: &Domain<M>, address: &Address, data: &[u8]) -> Connecting<M> {
+        Self::builder(domain).connect(address, data)
+    }
 }

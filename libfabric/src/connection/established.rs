@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use super::{
-    ConnectError, Connecting,
-    events::{Status, Switchboard},
+    ConnectError,
+    events::{ConnectionEvents, Status},
     watchers::{Watch, try_once},
 };
 use crate::{
@@ -52,7 +52,7 @@ pub struct Connection<M: Threading = Shared> {
 struct Link<M: Threading> {
     port: Port<M>,
     status: Arc<Status>,
-    switchboard: Handle<Switchboard<M>, M>,
+    events: Handle<ConnectionEvents<M>, M>,
     peer: Address,
     /// On the side that accepted.
     request_data: Option<Vec<u8>>,
@@ -62,11 +62,6 @@ struct Link<M: Threading> {
 unsafe impl<M: Threading> Shareable for Link<M> {}
 
 impl<M: Threading> Connection<M> {
-    /// Asks the listener at `address` for a connection with a queue of its own, and sends `data` with the request.
-    pub fn connect(domain: &Domain<M>, address: &Address, data: &[u8]) -> Connecting<M> {
-        Self::builder(domain).connect(address, data)
-    }
-
     /// For a connection with shared queues, counters or options. Finish with
     /// [`connect`](EndpointBuilder::connect) or [`accept`](EndpointBuilder::accept).
     pub fn builder(domain: &Domain<M>) -> EndpointBuilder<M> {
@@ -76,13 +71,13 @@ impl<M: Threading> Connection<M> {
     /// The result is not for users until `handshake` has succeeded.
     pub(super) fn begin(
         port: Port<M>,
-        switchboard: Handle<Switchboard<M>, M>,
+        events: Handle<ConnectionEvents<M>, M>,
         peer: Address,
         request_data: Option<Vec<u8>>,
         begin: impl FnOnce(*mut sys::fid_ep) -> Result<()>,
     ) -> Result<Self> {
-        let link = Handle::new(Link { port: port.clone(), status: Arc::default(), switchboard, peer, request_data });
-        link.switchboard.add(&port, &link.status, begin)?;
+        let link = Handle::new(Link { port: port.clone(), status: Arc::default(), events, peer, request_data });
+        link.events.add(&port, &link.status, begin)?;
         Ok(Self { port, link })
     }
 
@@ -91,7 +86,7 @@ impl<M: Threading> Connection<M> {
     }
 
     pub(super) fn handshake(&self) -> Result<Option<Result<(), ConnectError>>> {
-        self.link.switchboard.read()?;
+        self.link.events.read()?;
         let explain = |ConnectError { error, data }| ConnectError {
             error: error.context(format!("no connection with {}", self.link.peer)),
             data,
@@ -140,7 +135,7 @@ impl<M: Threading> Connection<M> {
     }
 
     fn end_seen(&self) -> Result<Option<()>> {
-        self.link.switchboard.read()?;
+        self.link.events.read()?;
         Ok(self.link.status.ended.get().copied())
     }
 }
@@ -181,7 +176,7 @@ impl<M: Threading> Link<M> {
     /// The process must be usable.
     fn end(&self) -> Result<()> {
         let (port, status) = (&self.port.0, &self.status);
-        self.switchboard.remove(&self.port, status);
+        self.events.remove(&self.port, status);
         let was_up = status.ended.set(()).is_ok() && matches!(status.handshake.get(), Some(Ok(_)));
         port.shut(&Error::closed());
         port.cancel_receives();

@@ -51,8 +51,8 @@ struct Straggler<M: Threading> {
     since: Instant,
 }
 
-pub(super) struct Switchboard<M: Threading> {
-    events: EventQueue,
+pub(super) struct ConnectionEvents<M: Threading> {
+    queue: EventQueue,
     /// By the address of the endpoint.
     lines: Mutex<HashMap<usize, Line<M>>>,
     stragglers: Mutex<Vec<Straggler<M>>>,
@@ -62,7 +62,7 @@ pub(super) struct Switchboard<M: Threading> {
     domain: Domain<M>,
 }
 
-impl<M: Threading> Switchboard<M> {
+impl<M: Threading> ConnectionEvents<M> {
     /// Finds or opens the domain's, and adds its queue to `bindings`.
     pub(super) fn of(domain: &Domain<M>, bindings: &mut Bindings<M>) -> Result<Handle<Self, M>> {
         if let Some(vector) = &bindings.vector {
@@ -71,26 +71,26 @@ impl<M: Threading> Switchboard<M> {
         }
         let mut extensions = domain.0.extensions.lock();
         let known = extensions.get::<Option<WeakHandle<Self, M>>>();
-        let switchboard = match known.as_ref().and_then(WeakHandle::upgrade) {
-            Some(switchboard) => switchboard,
+        let events = match known.as_ref().and_then(WeakHandle::upgrade) {
+            Some(events) => events,
             None => Self::open(domain)?,
         };
-        *known = Some(switchboard.downgrade());
-        bindings.event_queue = Some(switchboard.events.fid.clone());
-        Ok(switchboard)
+        *known = Some(events.downgrade());
+        bindings.event_queue = Some(events.queue.fid.clone());
+        Ok(events)
     }
 
     fn open(domain: &Domain<M>) -> Result<Handle<Self, M>> {
-        let switchboard = Handle::new(Self {
-            events: EventQueue::open(&domain.0, &domain.0.fid)?,
+        let events = Handle::new(Self {
+            queue: EventQueue::open(&domain.0, &domain.0.fid)?,
             lines: Mutex::default(),
             stragglers: Mutex::default(),
             last_read: Mutex::default(),
             attendance: Arc::default(),
             domain: domain.clone(),
         });
-        domain.0.drivers.add(&switchboard.attendance, switchboard.downgrade());
-        Ok(switchboard)
+        domain.0.drivers.add(&events.attendance, events.downgrade());
+        Ok(events)
     }
 
     /// Has `begin` start the handshake of a new endpoint, with no other thread inside the domain.
@@ -120,7 +120,7 @@ impl<M: Threading> Switchboard<M> {
     /// Passes on what is in the queue. True if that was anything.
     pub(super) fn read(&self) -> Result<bool> {
         let mut changed = Vec::new();
-        let result = self.events.reading(|read| {
+        let result = self.queue.reading(|read| {
             for _ in 0..MOST_PER_READ {
                 let Some(entry) = read()? else { break };
                 changed.extend(self.record(entry));
@@ -194,35 +194,34 @@ fn key<M: Threading>(port: &Port<M>) -> usize {
     port.0.fid.raw::<sys::fid>().addr()
 }
 
-impl<M: Threading> Progress for WeakHandle<Switchboard<M>, M> {
+impl<M: Threading> Progress for WeakHandle<ConnectionEvents<M>, M> {
     fn try_progress(&self) -> bool {
-        let Some(switchboard) = self.upgrade() else { return false };
-        match switchboard.last_read.try_lock() {
+        let Some(events) = self.upgrade() else { return false };
+        match events.last_read.try_lock() {
             Some(mut last) if last.is_none_or(|last| last.elapsed() >= READ_INTERVAL) => *last = Some(Instant::now()),
             _ => return false,
         }
-        switchboard.tend_stragglers();
-        switchboard.read().unwrap_or(false)
+        events.tend_stragglers();
+        events.read().unwrap_or(false)
     }
 
     fn try_arm(&self, sleep: &mut Sleep) {
-        let Some(switchboard) = self.upgrade() else { return };
-        *switchboard.last_read.lock() = None;
-        sleep.needs_timer |= switchboard.tend_stragglers();
-        switchboard.events.arm(sleep);
+        let Some(events) = self.upgrade() else { return };
+        *events.last_read.lock() = None;
+        sleep.needs_timer |= events.tend_stragglers();
+        events.queue.arm(sleep);
     }
 
     fn is_awaited(&self) -> bool {
-        self.upgrade()
-            .is_some_and(|switchboard| switchboard.statuses().iter().any(|status| !status.watchers.is_empty()))
+        self.upgrade().is_some_and(|events| events.statuses().iter().any(|status| !status.watchers.is_empty()))
     }
 
     fn wake_futures(&self) {
-        self.upgrade().iter().flat_map(|switchboard| switchboard.statuses()).for_each(|status| status.watchers.wake());
+        self.upgrade().iter().flat_map(|events| events.statuses()).for_each(|status| status.watchers.wake());
     }
 }
 
-impl<M: Threading> Drop for Switchboard<M> {
+impl<M: Threading> Drop for ConnectionEvents<M> {
     fn drop(&mut self) {
         if self.domain.0.process.is_usable() {
             self.domain.0.drivers.remove(&self.attendance);

@@ -1,5 +1,6 @@
 //! Connections: listening, the handshake, and the event queues behind both.
 
+mod connect_error;
 mod connecting;
 mod established;
 mod event_queue;
@@ -10,7 +11,8 @@ mod request;
 mod stream;
 pub(crate) mod watchers;
 
-pub use connecting::{ConnectError, Connecting};
+pub use connect_error::ConnectError;
+pub use connecting::Connecting;
 pub use established::Connection;
 pub use listener::Listener;
 pub use request::ConnectionRequest;

@@ -3,7 +3,7 @@
 
 use super::{
     Connecting, Connection, check_connects, check_private_data,
-    events::Switchboard,
+    events::ConnectionEvents,
     passive::{Arrival, Passive},
 };
 use crate::{
@@ -105,7 +105,7 @@ impl<M: Threading> EndpointBuilder<M> {
         let offered = &request.arrival.as_ref().expect("only answering spends a request").info;
         let info = self.info.with_addresses(offered.blob(Blob::Source), offered.blob(Blob::Destination))?;
         let (handle, their_data) = (offered.raw().handle, request.private_data().to_vec());
-        let switchboard = Switchboard::of(domain, &mut self.bindings)?;
+        let events = ConnectionEvents::of(domain, &mut self.bindings)?;
         // SAFETY: the domain is open, the handle is unspent and of its provider, and `fi_endpoint` stores a new
         // endpoint when it succeeds.
         let port = unsafe {
@@ -117,7 +117,7 @@ impl<M: Threading> EndpointBuilder<M> {
                 code
             })
         }?;
-        Connection::begin(port, switchboard, request.peer.clone(), Some(their_data), |ep| {
+        Connection::begin(port, events, request.peer.clone(), Some(their_data), |ep| {
             // SAFETY: `begin` gives the new endpoint, serialized; the data is within the provider's limit.
             check("fi_accept", unsafe { sys::fi_accept(ep, data.as_ptr().cast(), data.len()) })?;
             request.arrival = None;

@@ -10,7 +10,7 @@ use crate::{
     progress::drivers::Drivers,
     provider::{Quirks, shm::neighbours::Tether},
     sync::{
-        Extensions, Handle, Shareable, Shared, Threading, clone_handle,
+        Extensions, Handle, Shareable, Shared, Threading, clone_handle, debug,
         lock::{Locks, Width},
         unique_id,
     },
@@ -129,6 +129,7 @@ impl Domain<Shared> {
         fid.keep(Arc::new(given));
         let process = Process::current()?;
         let (id, opened) = (unique_id(), Location::caller());
+        debug!("opened domain #{id}: {info}, with workarounds for {}", info.quirks().list());
         Ok(Domain(Handle::new(DomainInner {
             id,
             name: format!("domain #{id} ({}, {}, opened at {opened})", info.domain_name(), info.provider()).into(),

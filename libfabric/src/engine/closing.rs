@@ -119,7 +119,7 @@ impl State {
         }
     }
 
-    /// The port has gone, after `shut`, so nothing can try the short way on this lane.
+    /// The port has gone, after `shut`, so nothing can try the fast path on this lane.
     pub(crate) fn detach(&mut self, lane: u32) {
         self.detours -= 1;
         self.disown(lane);

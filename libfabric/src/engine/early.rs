@@ -102,7 +102,7 @@ fn serve(state: &mut State, index: u32, request: &Request, message: &Message) ->
 }
 
 /// Makes the completion that the provider would have, for the next poll: a receive is never over as it is posted.
-pub(crate) fn report(state: &mut State, index: u32, request: &Request, header: Header) {
+fn report(state: &mut State, index: u32, request: &Request, header: Header) {
     let is_packed = request.flags & sys::FI_MULTI_RECV != 0;
     let entry = sys::fi_cq_tagged_entry {
         op_context: state.context_of(index),
@@ -154,7 +154,7 @@ pub(super) fn finish(state: &mut State) -> bool {
         let token = state.slot(index).token;
         count_receive(state, index, true);
         // SAFETY: a tagged entry begins with the fields of every other.
-        unsafe { state.complete_slowly((&raw const entry).cast(), Some(source)) };
+        unsafe { state.complete_slow((&raw const entry).cast(), Some(source)) };
         // A multi-receive buffer is served one message, and the provider never has it.
         if matches!(state.phase(token), Phase::Submitted | Phase::Lingering) {
             state.settle(index, Phase::Released, None);

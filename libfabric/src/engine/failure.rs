@@ -172,7 +172,7 @@ impl State {
             return false;
         }
         // SAFETY: an error entry begins with the fields of a tagged one.
-        unsafe { self.complete_slowly(std::ptr::from_ref(entry).cast(), None) };
+        unsafe { self.complete_slow(std::ptr::from_ref(entry).cast(), None) };
         true
     }
 

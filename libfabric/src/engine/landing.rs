@@ -37,7 +37,10 @@ pub(super) fn await_landing(state: &mut State, index: u32, request: &Request) ->
     if landings.posted <= landings.waiting.len() {
         let block = state.slot(index).extra().block?;
         match post_landing(state, index, request, block) {
-            Answer::Taken => state.lane(lane).landings.posted += 1,
+            Answer::Taken => {
+                state.lane(lane).landings.posted += 1;
+                state.waiters.debug(|| "the provider cannot cancel, so a receive goes through a landing".into());
+            }
             refusal => return Some(refusal),
         }
     }

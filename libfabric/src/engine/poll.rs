@@ -119,6 +119,8 @@ impl State {
         self.take_success(token).copied()
     }
 
+    /// # Safety
+    /// As `record`.
     #[inline(never)]
     unsafe fn record_apart(&mut self, first: *const Entry, count: isize) {
         // SAFETY: as `record`.
@@ -154,12 +156,12 @@ impl State {
             .filter(|slot| slot.token == token && slot.phase == Phase::Submitted && slot.marks.is_empty());
         let Some(slot) = slot else {
             // SAFETY: the caller's contract.
-            return unsafe { self.complete_slowly(raw, source) };
+            return unsafe { self.complete_slow(raw, source) };
         };
         if slot.verb.is_receive() {
             if entry.len > slot.report.len {
                 // SAFETY: the caller's contract.
-                return unsafe { self.complete_slowly(raw, source) };
+                return unsafe { self.complete_slow(raw, source) };
             }
             (slot.report.len, slot.report.data, slot.report.flags) = (entry.len, entry.data, entry.flags);
             // SAFETY: the caller's contract.
@@ -182,7 +184,7 @@ impl State {
     /// # Safety
     /// As `complete`.
     #[inline(never)]
-    pub(super) unsafe fn complete_slowly(&mut self, raw: *const Entry, source: Option<sys::fi_addr_t>) {
+    pub(super) unsafe fn complete_slow(&mut self, raw: *const Entry, source: Option<sys::fi_addr_t>) {
         // SAFETY: the caller's contract.
         let entry = unsafe { &*raw };
         let found = self.find(entry.op_context.addr());

@@ -82,7 +82,11 @@ impl State {
         for _ in 0..self.backlog.line_count().min(LINES_PER_POLL) {
             let Some(key) = self.backlog.turn() else { break };
             moved |= advance_line(self, key, now);
-            self.detours -= usize::from(self.backlog.end_turn());
+            if self.backlog.end_turn() {
+                self.detours -= 1;
+                let lane = self.lanes[key.0 as usize].as_ref().expect("a line has a lane");
+                self.waiters.debug(|| format!("the backlog for {} has ended", lane.describe(key.1)));
+            }
         }
         moved
     }

@@ -86,7 +86,7 @@ impl State {
             let (mut from, mut left) = (extra.copy_back.from, if extra.error.is_none() { slot.report.len } else { 0 });
             for to in &extra.copy_back.to {
                 let len = to.iov_len.min(left);
-                // SAFETY: the buffer is still lent to the operation, and what stood in for it is as long.
+                // SAFETY: the buffer is still lent to the operation, and its bounce buffer is as long.
                 unsafe { copy_shared(from, to.iov_base.cast(), len) };
                 (from, left) = (from.wrapping_add(len), left - len);
             }
@@ -152,7 +152,7 @@ impl State {
         self.phase(token) == Phase::Released
     }
 
-    /// The short way to `conclude`: frees the slot of an operation that simply succeeded.
+    /// The fast path of `conclude`: frees the slot of an operation that simply succeeded.
     #[inline(always)]
     pub(crate) fn take_success(&mut self, token: Token) -> Option<&Report> {
         let slot = self.slots.get(token.index() as usize)?;

@@ -69,7 +69,7 @@ impl Phase {
 }
 
 bitflags::bitflags! {
-    /// A slot with none of these takes the short way through completion.
+    /// A slot with none of these takes the fast path through completion.
     #[derive(Clone, Copy, PartialEq, Eq)]
     pub(crate) struct Marks: u8 {
         /// It has an `Extra`, or a context of real memory.
@@ -207,7 +207,7 @@ pub(crate) struct Extra {
     /// Borrowed from the lane.
     pub(crate) block: Option<Block>,
     pub(crate) copy_back: CopyBack,
-    /// Temporary registrations, then memory that stands in for the buffer.
+    /// Temporary registrations, then the bounce buffer.
     pub(crate) kept: Vec<Box<dyn Any>>,
     pub(crate) owner: Option<Owner>,
     pub(crate) traits: Traits,
@@ -246,7 +246,7 @@ impl Block {
     pub(crate) const SIZES: [usize; 2] = [256, 16 << 10];
 }
 
-/// How to fill the buffer from the memory that stood in for it.
+/// How to fill the buffer from its bounce buffer.
 #[derive(Default)]
 pub(crate) struct CopyBack {
     pub(crate) from: *const u8,
@@ -296,6 +296,8 @@ impl Orphan {
     /// # Safety
     /// `value` is initialised. The result is dropped only while `T` is valid, on a thread that may drop a `T`.
     pub(crate) unsafe fn new<T>(value: MaybeUninit<T>) -> Option<Self> {
+        /// # Safety
+        /// `value` is from `Orphan::new::<T>`, and is not used again.
         unsafe fn drop_box<T>(value: *mut ()) {
             // SAFETY: it is the box that was leaked below, and holds an initialised `T`.
             drop(unsafe { Box::from_raw(value.cast::<T>()) });

@@ -24,7 +24,7 @@ pub(crate) struct State {
     pub(super) reads_closely: bool,
     pub(super) notes_contacts: bool,
     pub(super) restores_data_flags: bool,
-    /// How many reasons there are to leave the short way: backlogs, open batches, lanes that refuse, and never having
+    /// How many reasons there are to leave the fast path: backlogs, open batches, lanes that refuse, and never having
     /// had a lane.
     pub(super) detours: usize,
     pub(crate) slots: Slots,

@@ -22,12 +22,12 @@ impl State {
         self.detours == 0
     }
 
-    /// The short way, for when `is_clear`. The error is the provider's answer, or 0 if it was not asked.
+    /// The fast path, for when `is_clear`. The error is the provider's answer, or 0 if it was not asked.
     ///
     /// # Safety
     /// As `Request::submit`; `ep` and `sink` are the lane's, which needs no real contexts.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) unsafe fn post_plainly(
+    pub(crate) unsafe fn post_fast(
         &mut self,
         lane: u32,
         ep: *mut sys::fid_ep,

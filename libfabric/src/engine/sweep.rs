@@ -12,7 +12,10 @@ use super::{
 };
 use crate::{
     ffi::request::{Request, Verb},
-    os::{pages::Mapping, process::PerProcess},
+    os::{
+        pages::{Mapping, MmapAdvise},
+        process::PerProcess,
+    },
     sync::unique_id,
 };
 use libc::iovec;
@@ -49,7 +52,7 @@ fn take_pages(least: usize) -> Option<Mapping> {
     let spare = SPARE.get().ok()?.lock().take_if(|spare| spare.len() >= least);
     let mut lens = [64 << 30, 4 << 30, 256 << 20, 16 << 20, least].into_iter().filter(|&len| len >= least);
     spare.or_else(|| {
-        lens.find_map(|len| Mapping::unreserved(len).ok()).inspect(|new| _ = new.advise(libc::MADV_DONTDUMP))
+        lens.find_map(|len| Mapping::unreserved(len).ok()).inspect(|new| _ = new.advise(MmapAdvise::MADV_DONTDUMP))
     })
 }
 
@@ -248,6 +251,7 @@ pub(super) unsafe fn screen(state: &mut State, raw: *const sys::fi_cq_data_entry
     };
     let header = Header { len, tag, data, flags, sender: state.lane(lane).sender(source) };
     state.lane(lane).note_contact(source);
+    state.waiters.debug(|| format!("keeping an early message of {len} bytes, which blocked its connection"));
     early::admit(state, lane, is_tagged, Message { header, body });
 }
 

@@ -64,6 +64,8 @@ unsafe fn target_of(provider: *const sys::fi_provider) -> String {
     format!("libfabric::provider::{}", name.as_deref().unwrap_or("core"))
 }
 
+/// # Safety
+/// libfabric calls it, as `fi_ops_log` says.
 unsafe extern "C" fn enabled(
     provider: *const sys::fi_provider,
     level: sys::fi_log_level,
@@ -81,6 +83,8 @@ unsafe extern "C" fn enabled(
     wanted.into()
 }
 
+/// # Safety
+/// libfabric calls it, as `fi_ops_log` says.
 unsafe extern "C" fn write(
     provider: *const sys::fi_provider,
     level: sys::fi_log_level,

@@ -191,6 +191,8 @@ impl Request {
         if self.is_quiet { self.flags } else { self.flags | sys::FI_COMPLETION }
     }
 
+    /// # Safety
+    /// As `submit`.
     #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn submit_message(
         &self,
@@ -220,6 +222,8 @@ impl Request {
         }
     }
 
+    /// # Safety
+    /// As `submit`.
     unsafe fn submit_atomic(&self, ep: *mut sys::fid_ep, context: *mut c_void) -> isize {
         let count = self.len / usize::from(self.arithmetic.size);
         let array = |index| sys::fi_ioc { addr: self.start.wrapping_add(index * section(self.len)).cast(), count };

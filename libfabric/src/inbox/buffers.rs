@@ -8,11 +8,11 @@ use crate::{
     error::{Error, ErrorKind, Result},
     ffi::request::{Request, Verb},
     memory::registration::{Exposure, Extent, Registration},
-    os::pages::Mapping,
+    os::pages::{Mapping, MmapAdvise},
     port::{
+        PortInner,
         bounce::Piece,
         multi_receive::{MIN_MULTI_RECV, TAIL, obstacle},
-        open::PortInner,
         spec::Spec,
     },
     sync::Threading,
@@ -42,7 +42,7 @@ pub(crate) struct Area(Mapping);
 impl Area {
     pub(crate) fn new(full_at: usize) -> Result<Self> {
         let mapping = Mapping::unreserved(full_at + TAIL)?;
-        mapping.advise(libc::MADV_DONTDUMP);
+        mapping.advise(MmapAdvise::MADV_DONTDUMP);
         let (others, area) = (TAILS.fetch_add(1, Relaxed), Self(mapping));
         if others >= MOST_TAILS {
             return Err(Error::new(

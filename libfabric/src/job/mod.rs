@@ -15,10 +15,10 @@ mod fabric;
 #[doc(hidden)]
 pub mod fuzz;
 mod link;
+mod membership;
 mod os;
 mod pmi;
 mod pmix;
-mod roll_call;
 mod table;
 mod tcp;
 #[cfg(test)]

@@ -220,3 +220,11 @@ impl<T: Pod, M: Threading> fmt::Debug for RegionSlice<T, M> {
         f.debug_struct("RegionSlice").field("byte_offset", &self.offset).field("len", &self.len).finish()
     }
 }
+
+impl<M: Threading> Segments<M> {
+    /// Adds part of a region, which the buffer must keep alive.
+    #[inline(always)]
+    pub fn region<T: Pod>(&mut self, slice: &RegionSlice<T, M>) {
+        self.registered(slice.as_ptr().cast(), slice.len() * size_of::<T>(), slice.registration());
+    }
+}

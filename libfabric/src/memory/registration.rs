@@ -12,7 +12,7 @@ use crate::{
     },
     os::process::Process,
     provider::{efa, shm::keys::revoke},
-    sync::Threading,
+    sync::{Shareable, Threading},
 };
 use libfabric_sys as sys;
 use std::{
@@ -116,6 +116,9 @@ pub(crate) struct Registration {
     needs_tombstone_in: Option<Arc<Fid>>,
     process: Process,
 }
+
+// SAFETY: it is never changed, and closes under the domain's lock.
+unsafe impl Shareable for Registration {}
 
 // SAFETY: the descriptor is only handed to the provider.
 unsafe impl Send for Registration {}

@@ -1,9 +1,8 @@
 //! Where a buffer's bytes are.
 #![allow(unsafe_code)]
 
-use super::{RegionSlice, registration::Registration};
+use super::registration::Registration;
 use crate::sync::Threading;
-use bytemuck::Pod;
 use std::{fmt, marker::PhantomData, ptr::NonNull};
 
 /// Collects the pieces of a buffer, in order. Only implementations of [`SendBuffer`](super::SendBuffer) and
@@ -44,12 +43,6 @@ impl<M: Threading> Segments<M> {
     #[inline(always)]
     pub fn host(&mut self, bytes: *const [u8]) {
         self.push(Segment { start: bytes.cast::<u8>().cast_mut(), len: bytes.len(), registration: None });
-    }
-
-    /// Adds part of a region, which the buffer must keep alive.
-    #[inline(always)]
-    pub fn region<T: Pod>(&mut self, slice: &RegionSlice<T, M>) {
-        self.registered(slice.as_ptr().cast(), slice.len() * size_of::<T>(), slice.registration());
     }
 
     #[inline(always)]

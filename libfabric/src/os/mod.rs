@@ -1,5 +1,6 @@
 //! What the system provides: pages, descriptors, and the life of the process.
 
+pub(crate) mod descriptors;
 pub(crate) mod exit_files;
 pub(crate) mod pages;
 pub(crate) mod process;

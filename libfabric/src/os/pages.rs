@@ -2,10 +2,19 @@
 #![allow(unsafe_code)]
 
 use crate::error::{Error, Result};
-use std::ptr;
+pub(crate) use nix::sys::mman::MmapAdvise;
+use nix::{
+    sys::mman::{MapFlags, ProtFlags, madvise, mmap_anonymous, munmap},
+    unistd::{SysconfVar, sysconf},
+};
+use std::{
+    ffi::c_void,
+    num::NonZeroUsize,
+    ptr::{self, NonNull},
+};
 
 const HUGE_PAGE: usize = 2 << 20;
-const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
 /// Zeroed private pages, unmapped on drop.
 pub(crate) struct Mapping {
@@ -19,19 +28,18 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 pub(crate) fn page_size() -> usize {
-    // SAFETY: no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().expect("Linux has a page size") as usize
 }
 
 impl Mapping {
     pub(crate) fn new(len: usize) -> Result<Self> {
-        Self::map(len, page_size(), 0)
+        Self::map(len, page_size(), MapFlags::empty())
     }
 
     /// From the reserved pool of huge pages if it has enough, otherwise marked for transparent ones.
     pub(crate) fn huge(len: usize) -> Result<Self> {
-        Self::map(len, HUGE_PAGE, libc::MAP_HUGETLB | libc::MAP_HUGE_2MB).or_else(|_| {
-            let mut mapping = Self::map(len.max(1).saturating_add(HUGE_PAGE), HUGE_PAGE, 0)?;
+        Self::map(len, HUGE_PAGE, MapFlags::MAP_HUGETLB | MapFlags::MAP_HUGE_2MB).or_else(|_| {
+            let mut mapping = Self::map(len.max(1).saturating_add(HUGE_PAGE), HUGE_PAGE, MapFlags::empty())?;
             // The last aligned place, so that it can adjoin the mapping made before it.
             let before = HUGE_PAGE - mapping.start.addr() % HUGE_PAGE;
             let (start, len) = (mapping.start.wrapping_add(before), mapping.len - HUGE_PAGE);
@@ -41,25 +49,31 @@ impl Mapping {
                 (before < HUGE_PAGE).then(|| Self { start: start.wrapping_add(len), len: HUGE_PAGE - before }),
             ));
             let mapping = Self { start, len };
-            mapping.advise(libc::MADV_HUGEPAGE);
+            mapping.advise(MmapAdvise::MADV_HUGEPAGE);
             Ok(mapping)
         })
     }
 
     /// Addresses that cost nothing until they are written.
     pub(crate) fn unreserved(len: usize) -> Result<Self> {
-        Self::map(len, page_size(), libc::MAP_NORESERVE)
+        Self::map(len, page_size(), MapFlags::MAP_NORESERVE)
     }
 
-    fn map(len: usize, unit: usize, flags: i32) -> Result<Self> {
-        let len = len.max(1).checked_next_multiple_of(unit).ok_or_else(|| Error::from_code("mmap", libc::ENOMEM))?;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | flags;
+    fn map(len: usize, unit: usize, flags: MapFlags) -> Result<Self> {
+        let len = len
+            .max(1)
+            .checked_next_multiple_of(unit)
+            .and_then(NonZeroUsize::new)
+            .ok_or_else(|| Error::from_code("mmap", libc::ENOMEM))?;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start = unsafe { libc::mmap(ptr::null_mut(), len, READ_WRITE, flags, -1, 0) };
-        if start == libc::MAP_FAILED {
-            return Err(Error::last_os_error("mmap").context(format_args!("cannot map {len} bytes")));
+        match unsafe { mmap_anonymous(None, len, READ_WRITE, MapFlags::MAP_PRIVATE | flags) } {
+            Ok(start) => Ok(Self { start: start.as_ptr().cast(), len: len.get() }),
+            Err(code) => Err(Error::from_code("mmap", code as i32).context(format_args!("cannot map {len} bytes"))),
         }
-        Ok(Self { start: start.cast(), len })
+    }
+
+    fn address(&self) -> NonNull<c_void> {
+        NonNull::new(self.start.cast()).expect("nothing is mapped at 0")
     }
 
     #[inline]
@@ -74,24 +88,24 @@ impl Mapping {
 
     /// Gives the pages back and keeps the addresses, which then read as zeros.
     pub(crate) fn discard(&self) {
-        self.advise(libc::MADV_DONTNEED);
+        self.advise(MmapAdvise::MADV_DONTNEED);
     }
 
     /// Like `discard`, for good. A large range also gives back its page tables, its reserved huge pages, and its share
     /// of committed memory, with too much of which `fork` fails.
     pub(crate) fn vacate(&self) {
-        const FLAGS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE | MapFlags::MAP_FIXED;
         // SAFETY: the range is this mapping, which the kernel replaces in one step by another that is as accessible.
-        let replace = || unsafe { libc::mmap(self.start.cast(), self.len, READ_WRITE, FLAGS, -1, 0) };
+        let replace = |len| unsafe { mmap_anonymous(Some(self.address().addr()), len, READ_WRITE, flags) }.ok();
         // A small one stays as it is, and so in one piece with its neighbours.
-        if self.len < HUGE_PAGE || replace() == libc::MAP_FAILED {
+        if self.len < HUGE_PAGE || NonZeroUsize::new(self.len).and_then(replace).is_none() {
             self.discard();
         }
     }
 
-    pub(crate) fn advise(&self, advice: i32) -> bool {
+    pub(crate) fn advise(&self, advice: MmapAdvise) -> bool {
         // SAFETY: the range is this mapping, which stays mapped.
-        unsafe { libc::madvise(self.start.cast(), self.len, advice) == 0 }
+        unsafe { madvise(self.address(), self.len, advice).is_ok() }
     }
 
     /// Unmaps the pages that lie wholly past `len`, which is not 0.
@@ -117,7 +131,7 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the range is ours, and whoever was given its address has kept this value alive.
-        unsafe { libc::munmap(self.start.cast(), self.len) };
+        let _ = unsafe { munmap(self.address(), self.len) };
     }
 }
 

@@ -1,7 +1,7 @@
 //! What is true of the whole process: its first call, whether it has forked, and whether it is exiting.
 #![allow(unsafe_code)]
 
-use super::pages::Mapping;
+use super::pages::{Mapping, MmapAdvise};
 use crate::error::{Error, ErrorKind, Result};
 use std::{
     cell::Cell,
@@ -136,7 +136,7 @@ impl Process {
             return Ok(newest.process);
         }
         let mapping = Mapping::new(size_of::<Page>())?;
-        let gate = if mapping.advise(libc::MADV_WIPEONFORK) { OPEN } else { OPEN + DETOUR };
+        let gate = if mapping.advise(MmapAdvise::MADV_WIPEONFORK) { OPEN } else { OPEN + DETOUR };
         // SAFETY: zeroed, aligned memory is a valid `Page`; it is leaked below before any other use.
         let page = unsafe { &*mapping.start().cast::<Page>() };
         page.gate.store(gate, Relaxed);

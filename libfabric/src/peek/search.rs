@@ -13,8 +13,8 @@ use crate::{
     memory::Segments,
     os::pages::Mapping,
     port::{
+        PortInner,
         bounce::Piece,
-        open::PortInner,
         spec::{Shape, Spec},
     },
     sync::Threading,

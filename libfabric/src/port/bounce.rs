@@ -3,7 +3,8 @@
 #![allow(unsafe_code)]
 
 use super::{
-    open::{PortInner, Side},
+    inner::PortInner,
+    side::Side,
     spec::{Shape, Spec},
 };
 use crate::{

@@ -5,8 +5,10 @@
 //! that never happens, it is leaked with them.
 
 use super::{
-    close_group::Kinship,
-    open::{Bindings, Port, PortInner, Side},
+    close_group::CloseGroup,
+    inner::{Port, PortInner},
+    remains::Remains,
+    side::Side,
 };
 use crate::{
     engine::{
@@ -14,12 +16,12 @@ use crate::{
         slot::{Phase, Token},
     },
     error::{Error, Result},
-    ffi::{fid::Fid, request::Verb},
+    ffi::request::Verb,
     progress::wait::Wait,
-    provider::shm::neighbours::{self, Member},
-    sync::{Handle, Threading},
+    sync::{Handle, Threading, debug},
 };
 use std::{
+    any::Any,
     future::poll_fn,
     sync::{Arc, atomic::Ordering::Relaxed},
     task::Poll,
@@ -29,72 +31,21 @@ use std::{
 /// How long a close waits for operations that stand in its way.
 const PATIENCE: Duration = Duration::from_millis(100);
 
-/// Closes the endpoint when its last holder lets go: the port, or a lane in which operations linger.
-pub(super) struct Remains<M: Threading> {
-    fid: Arc<Fid>,
-    member: Option<Member>,
-    sides: [Side<M>; 2],
-    bindings: Bindings<M>,
-}
-
-impl<M: Threading> Remains<M> {
-    pub(super) fn new(
-        fid: &Arc<Fid>,
-        sides: [&Side<M>; 2],
-        member: Option<Member>,
-        bound: Bindings<M>,
-    ) -> Handle<Self, M> {
-        let sides = sides.map(|side| Side { queue: side.queue.clone(), lane: side.lane });
-        Handle::new(Self { fid: fid.clone(), member, sides, bindings: bound })
-    }
-
-    /// Stops all calls on the endpoint, and gives it to be closed. `None` if the process is not usable.
-    pub(super) fn seal(&self) -> Option<&Fid> {
-        self.sides[0].queue.process.is_usable().then(|| {
-            self.sides.iter().for_each(|side| side.queue.briefly(|state| state.seal(side.lane)));
-            self.sides.iter().for_each(|side| side.queue.prepare_for_close());
-            &*self.fid
-        })
-    }
-}
-
-impl<M: Threading> Drop for Remains<M> {
-    fn drop(&mut self) {
-        if self.seal().is_none() {
-            // As when a port is dropped: a family can let go of it here.
-            return std::mem::forget(self.fid.clone());
-        }
-        let any = |ask: fn(&mut State, u32) -> bool| {
-            self.sides.iter().any(|side| side.queue.briefly(|state| ask(state, side.lane)))
-        };
-        let is_closed = match &self.member {
-            _ if any(State::must_leak) => {
-                std::mem::forget(self.fid.clone());
-                false
-            }
-            // A parked endpoint has no operations under way, since each would have made it linger.
-            Some(member) => neighbours::close_or_park(&self.fid, member)
-                .is_ok_and(|is_closed| is_closed || !any(|state, lane| state.has_ended(lane))),
-            None => self.fid.close().is_ok(),
-        };
-        self.sides.iter().for_each(|side| side.queue.with(|state| state.bury(side.lane, is_closed)));
-        if !is_closed && self.member.is_some() {
-            // Its queues can still progress it, so its neighbours must stay parked.
-            std::mem::forget(self.bindings.vector.clone());
-        }
-        self.bindings.sharing.kinship.iter().filter(|_| !is_closed).for_each(Kinship::leak);
-    }
-}
-
 impl<M: Threading> Port<M> {
     pub(super) fn lend_closer(&self) {
-        for side in self.0.sides() {
-            let port = self.0.downgrade();
-            let closer = Arc::new(move || port.upgrade().into_iter().for_each(|port| port.close()));
-            side.queue.briefly(|state| state.lane(side.lane).closer = Some(closer));
-        }
+        let port = self.0.downgrade();
+        let mut closer: Arc<dyn Fn()> = Arc::new(move || {
+            if let Some(port) = port.upgrade() {
+                port.close();
+            }
+        });
         let remains = self.0.remains.lock().clone();
-        remains.iter().flat_map(|remains| &remains.bindings.sharing.kinship).for_each(|kinship| kinship.enrol(self));
+        if let Some(member_of) = remains.as_ref().and_then(|remains| remains.bindings.sharing.member_of.as_ref()) {
+            closer = member_of.enrol(self.0.id, closer);
+        }
+        for side in self.0.sides() {
+            side.queue.briefly(|state| state.lane(side.lane).closer = Some(closer.clone()));
+        }
     }
 
     /// Waits until every transmit posted so far is over.
@@ -136,10 +87,6 @@ fn all_over(state: &State, left: &mut Vec<Token>) -> Option<()> {
 }
 
 impl<M: Threading> PortInner<M> {
-    pub(crate) fn sides(&self) -> [&Side<M>; 2] {
-        [&self.transmit, &self.receive]
-    }
-
     /// Refuses further operations with `reason`, and fails those that the provider has not seen.
     pub(crate) fn shut(&self, reason: &Error) {
         for Side { queue, lane } in self.sides() {
@@ -153,10 +100,13 @@ impl<M: Threading> PortInner<M> {
     /// The process must be usable.
     pub(crate) fn close(&self) {
         let Some(remains) = self.remains.lock().take() else { return };
+        debug!("closing endpoint #{}", self.id);
         self.swallow_unread();
         self.shut(&Error::closed());
-        if let Some(family) = remains.bindings.sharing.kinship.as_ref().and_then(|kinship| kinship.leave(self.id)) {
-            return self.park(remains, family);
+        if let Some(group) = remains.bindings.sharing.member_of.as_ref().and_then(|member_of| member_of.leave(self.id))
+        {
+            debug!("endpoint #{} waits for the rest of its contexts to close", self.id);
+            return self.park(remains, group);
         }
         if self.sides().iter().any(|side| side.queue.briefly(|state| state.must_leak(side.lane))) {
             // No close will end them.
@@ -173,12 +123,24 @@ impl<M: Threading> PortInner<M> {
                     // The wait was for the sake of a peer in C, which can crash as it answers.
                     return;
                 }
+                debug!("endpoint #{} lingers until the provider has ended its operations", self.id);
                 for Side { queue, lane } in self.sides() {
                     queue.with(|state| state.linger(*lane, Box::new(remains.clone())));
                 }
                 return;
             }
         }
+    }
+
+    /// The port has been shut.
+    fn park(&self, remains: Handle<Remains<M>, M>, group: Handle<CloseGroup, M>) {
+        self.cancel_receives();
+        let is_at_risk = self.is_at_risk();
+        for Side { queue, lane } in self.sides() {
+            let held: Box<dyn Any> = if is_at_risk { Box::new(group.clone()) } else { Box::new(()) };
+            queue.with(|state| state.linger(*lane, held));
+        }
+        group.park(self.id, Box::new(remains));
     }
 
     pub(crate) fn cancel_receives(&self) {

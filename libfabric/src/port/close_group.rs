@@ -2,52 +2,61 @@
 //! the endpoints that use it.
 //!
 //! A port that the others may point into is *parked* instead of closed: it takes no more operations and reports those
-//! that it has as closed, but the provider keeps it until the whole family closes at once.
+//! that it has as closed, but the provider keeps it until the whole group closes at once.
 
-use super::{
-    close::Remains,
-    open::{Port, PortInner, Side},
-};
 use crate::{
     ffi::fid::Fid,
-    sync::{Handle, Shareable, Threading, WeakHandle},
+    sync::{Handle, Shareable, Threading},
 };
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use std::{any::Any, collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
+
+/// A port that waits for the rest of its group.
+pub(super) trait Parked {
+    /// Stops all calls on the endpoint, and gives it to be closed. `None` if the process is not usable.
+    fn seal(&self) -> Option<&Fid>;
+}
 
 /// Each port holds it until that is parked or closed.
-pub(crate) struct Family<M: Threading> {
-    open: Mutex<FxHashMap<u64, WeakHandle<PortInner<M>, M>>>,
+pub(crate) struct CloseGroup {
+    /// By their ids, what closes each of the ports.
+    open: Mutex<FxHashMap<u64, Arc<dyn Fn()>>>,
     /// By the ports' ids, which grow: the oldest closes last.
-    parked: Mutex<BTreeMap<u64, Handle<Remains<M>, M>>>,
+    parked: Mutex<BTreeMap<u64, Box<dyn Parked>>>,
     /// Contexts that could not be set up.
     unborn: Mutex<Vec<Arc<Fid>>>,
 }
 
 // SAFETY: each list is locked, and holds only ports.
 #[allow(unsafe_code)]
-unsafe impl<M: Threading> Shareable for Family<M> {}
+unsafe impl Shareable for CloseGroup {}
 
-/// One port's hold on its family.
-pub(crate) struct Kinship<M: Threading> {
-    family: Mutex<Option<Handle<Family<M>, M>>>,
-    /// Otherwise the port closes by itself, and the rest of the family only after that.
+/// One port's hold on its group.
+pub(crate) struct GroupMember<M: Threading> {
+    group: Mutex<Option<Handle<CloseGroup, M>>>,
+    /// Otherwise the port closes by itself, and the rest of the group only after that.
     parks: bool,
 }
 
-impl<M: Threading> Family<M> {
-    pub(super) fn new() -> Handle<Self, M> {
+impl CloseGroup {
+    pub(super) fn new<M: Threading>() -> Handle<Self, M> {
         Handle::new(Self { open: Mutex::default(), parked: Mutex::default(), unborn: Mutex::default() })
     }
 
     fn close_all(&self) {
         let open = std::mem::take(&mut *self.open.lock());
-        open.values().filter_map(WeakHandle::upgrade).for_each(|port| port.close());
+        for close in open.values() {
+            close();
+        }
+    }
+
+    pub(super) fn park(&self, id: u64, port: Box<dyn Parked>) {
+        self.parked.lock().insert(id, port);
     }
 }
 
-impl<M: Threading> Drop for Family<M> {
+impl Drop for CloseGroup {
     fn drop(&mut self) {
         let (parked, unborn) = (std::mem::take(self.parked.get_mut()), std::mem::take(self.unborn.get_mut()));
         let sealed = parked.values().rev().filter_map(|remains| remains.seal());
@@ -58,49 +67,40 @@ impl<M: Threading> Drop for Family<M> {
     }
 }
 
-impl<M: Threading> Kinship<M> {
-    pub(super) fn new(family: &Handle<Family<M>, M>, parks: bool) -> Self {
-        Self { family: Mutex::new(Some(family.clone())), parks }
+impl<M: Threading> GroupMember<M> {
+    pub(super) fn new(group: &Handle<CloseGroup, M>, parks: bool) -> Self {
+        Self { group: Mutex::new(Some(group.clone())), parks }
     }
 
-    pub(super) fn enrol(&self, port: &Port<M>) {
-        let Some(family) = self.family.lock().clone() else { return };
-        family.open.lock().insert(port.0.id, port.0.downgrade());
-        for side in port.0.sides().into_iter().filter(|_| self.parks) {
-            // Parking frees no buffer.
-            let family = family.downgrade();
-            let closer = Arc::new(move || family.upgrade().into_iter().for_each(|family| family.close_all()));
-            side.queue.briefly(|state| state.lane(side.lane).closer = Some(closer));
+    /// Gives what frees the buffers of the port, given `close`, which closes it. Parking frees none.
+    pub(super) fn enrol(&self, id: u64, close: Arc<dyn Fn()>) -> Arc<dyn Fn()> {
+        let Some(group) = self.group.lock().clone() else { return close };
+        group.open.lock().insert(id, close.clone());
+        if !self.parks {
+            return close;
         }
+        let group = group.downgrade();
+        Arc::new(move || {
+            if let Some(group) = group.upgrade() {
+                group.close_all();
+            }
+        })
     }
 
     /// For a context that could not be set up, and that the others point to all the same.
     pub(super) fn adopt(&self, context: &Arc<Fid>) {
-        self.family.lock().iter().for_each(|family| family.unborn.lock().push(context.clone()));
+        self.group.lock().iter().for_each(|group| group.unborn.lock().push(context.clone()));
     }
 
-    /// For a port that is being closed. Gives the family if the port is to be parked.
-    pub(super) fn leave(&self, port: u64) -> Option<Handle<Family<M>, M>> {
-        let mut family = self.family.lock();
-        family.as_ref()?.open.lock().remove(&port);
-        family.take_if(|_| self.parks)
+    /// For a port that is being closed. Gives the group if the port is to be parked.
+    pub(super) fn leave(&self, port: u64) -> Option<Handle<CloseGroup, M>> {
+        let mut group = self.group.lock();
+        group.as_ref()?.open.lock().remove(&port);
+        group.take_if(|_| self.parks)
     }
 
     /// For a port that would not close, and still points into the others.
     pub(super) fn leak(&self) {
-        std::mem::forget(self.family.lock().take());
-    }
-}
-
-impl<M: Threading> PortInner<M> {
-    /// The port has been shut.
-    pub(super) fn park(&self, remains: Handle<Remains<M>, M>, family: Handle<Family<M>, M>) {
-        self.cancel_receives();
-        let is_at_risk = self.is_at_risk();
-        for Side { queue, lane } in self.sides() {
-            let held: Box<dyn Any> = if is_at_risk { Box::new(family.clone()) } else { Box::new(()) };
-            queue.with(|state| state.linger(*lane, held));
-        }
-        family.parked.lock().insert(self.id, remains);
+        std::mem::forget(self.group.lock().take());
     }
 }

@@ -36,14 +36,14 @@ pub(crate) struct Limits {
 /// Lengths are in bytes. A length *below* 0 means never.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct VerbLimits {
-    /// The short way takes ordinary memory below this length.
-    pub(super) short_host_below: usize,
-    pub(super) short_registered_below: usize,
+    /// The fast path takes ordinary memory below this length.
+    pub(super) fast_host_below: usize,
+    pub(super) fast_registered_below: usize,
     /// It takes a read, or a transmit that completes on delivery, above this length.
-    pub(super) short_answered_above: usize,
+    pub(super) fast_answered_above: usize,
     pub(super) inject_below: usize,
     /// Zero unless `really_injects`.
-    pub(super) short_inject_below: usize,
+    pub(super) fast_inject_below: usize,
     /// Injecting is the better way below this length.
     pub(super) inject_unasked_below: usize,
     /// Otherwise an inject goes as a plain transmit: the provider has no such call, or closing must know of it.
@@ -135,18 +135,18 @@ impl Limits {
             let is_rationed = quirks.drops_transmits_when_full || quirks.transmits_per_domain.is_some();
             let is_mediated =
                 if verb.is_receive() { info.cannot_cancel() || quirks.needs_repairs } else { is_rationed };
-            let is_short = !is_mediated && prefix == 0 && !needs_real_contexts && !is_used_up && !verb.is_atomic();
+            let is_fast = !is_mediated && prefix == 0 && !needs_real_contexts && !is_used_up && !verb.is_atomic();
             let directed = match verb {
                 Verb::TaggedReceive => Caps::DIRECTED_RECV | Caps::TAGGED_DIRECTED_RECV,
                 _ if quirks.ignores_untagged_source => Caps::empty(),
                 _ => Caps::DIRECTED_RECV,
             };
             VerbLimits {
-                short_host_below: if is_short && !needs_registration { longest + 1 } else { 0 },
-                short_registered_below: if is_short { longest + 1 } else { 0 },
-                short_answered_above: 0,
+                fast_host_below: if is_fast && !needs_registration { longest + 1 } else { 0 },
+                fast_registered_below: if is_fast { longest + 1 } else { 0 },
+                fast_answered_above: 0,
                 inject_below,
-                short_inject_below: if really_injects { inject_below } else { 0 },
+                fast_inject_below: if really_injects { inject_below } else { 0 },
                 inject_unasked_below: if quirks.injects_at_once && really_injects { inject_below } else { 0 },
                 really_injects,
                 is_directed: caps.intersects(directed),
@@ -174,26 +174,26 @@ impl Limits {
         }
     }
 
-    /// Sends the long way what `transfers` must see.
+    /// Sends down the slow path what `transfers` must see.
     pub(super) fn defer_to(&mut self, transfers: &Transfers, info: &Info) {
         let always_delivers = info.transmit_flags().bits() & sys::FI_DELIVERY_COMPLETE != 0;
         let sees_all = transfers.sees_answered_transmits();
         for (limits, verb) in self.verbs.iter_mut().zip(VERBS).filter(|(_, verb)| !verb.is_receive()) {
             if sees_all || (verb.is_rma() && transfers.misses_refusals()) {
-                limits.short_answered_above = usize::MAX;
+                limits.fast_answered_above = usize::MAX;
                 if sees_all || always_delivers {
                     let below = if always_delivers { 0 } else { limits.inject_unasked_below };
-                    limits.short_host_below = limits.short_host_below.min(below);
-                    limits.short_registered_below = limits.short_registered_below.min(below);
+                    limits.fast_host_below = limits.fast_host_below.min(below);
+                    limits.fast_registered_below = limits.fast_registered_below.min(below);
                 }
             }
         }
     }
 
-    /// Sends every transmit the long way.
-    pub(super) fn without_short_transmits(mut self) -> Self {
+    /// Sends every transmit down the slow path.
+    pub(super) fn without_fast_transmits(mut self) -> Self {
         for (limits, _) in self.verbs.iter_mut().zip(VERBS).filter(|(_, verb)| !verb.is_receive()) {
-            (limits.short_host_below, limits.short_registered_below) = (0, 0);
+            (limits.fast_host_below, limits.fast_registered_below) = (0, 0);
         }
         self
     }
@@ -201,7 +201,7 @@ impl Limits {
     /// Makes an injected write go as a plain one.
     pub(super) fn without_injected_writes(mut self) -> Self {
         let limits = &mut self.verbs[Verb::Write as usize];
-        (limits.really_injects, limits.short_inject_below) = (false, 0);
+        (limits.really_injects, limits.fast_inject_below) = (false, 0);
         self
     }
 

@@ -1,29 +1,30 @@
 //! A `fid_ep` with its limits and its lanes: what every kind of endpoint is made of.
 
+mod bindings;
+pub(crate) mod bounce;
 mod close;
-
 mod close_group;
-mod file;
-
 pub(crate) mod events;
+mod inner;
 mod limits;
 pub(crate) mod multi_receive;
-
-pub(crate) mod open;
-
+mod open;
 mod parts;
-
-pub(crate) mod bounce;
+mod remains;
 mod scalable;
+mod shared_contexts;
 mod sharing;
+mod side;
 mod sink;
 pub(crate) mod spec;
-pub(crate) mod start;
+mod start;
 mod trigger;
 mod unread;
+mod workarounds;
 
-pub(crate) use open::{Bindings, Port, PortInner, name_of};
-
+pub(crate) use bindings::{Bindings, name_of};
+pub(crate) use inner::{Port, PortInner};
 pub(crate) use scalable::Scalable;
 pub(crate) use sharing::{SharedReceive, SharedTransmit};
-pub(crate) use start::Manner;
+pub(crate) use side::Side;
+pub(crate) use start::{Manner, Started};

@@ -2,8 +2,9 @@
 #![allow(unsafe_code)]
 
 use super::{
-    close_group::{Family, Kinship},
-    open::{Bindings, Port, check_belongs, name_of},
+    bindings::{Bindings, check_belongs, name_of},
+    close_group::{CloseGroup, GroupMember},
+    inner::Port,
     sharing::{Part, Sharing, check_can_close},
 };
 use crate::{
@@ -62,9 +63,9 @@ impl<M: Threading> Scalable<M> {
             given.settings.iter().try_for_each(|setting| setting.apply(fid.raw()))
         })?;
 
-        let family = Family::new();
+        let group = CloseGroup::new();
         let open = |part, index: usize| {
-            let sharing = Sharing { part, kinship: Some(Kinship::new(&family, true)), ..Sharing::default() };
+            let sharing = Sharing { part, member_of: Some(GroupMember::new(&group, true)), ..Sharing::default() };
             let bindings = Bindings { vector: Some(vector.clone()), sharing, ..given.of_one(part) };
             let call = if part == Part::Transmit { "fi_tx_context" } else { "fi_rx_context" };
             // SAFETY: the endpoint is open and has this index, and both calls store a new context when they succeed.

@@ -1,10 +1,10 @@
-//! Starting an operation: a short way for the common case, inlined, and a long way that checks and explains.
+//! Starting an operation: a fast path for the common case, inlined, and a slow path that checks and explains.
 #![allow(unsafe_code)]
 
 use super::{
     bounce::Piece,
+    inner::PortInner,
     limits::{access_for, check_access, check_fits},
-    open::PortInner,
     parts,
     spec::{Counting, LEVELS, Shape, Spec},
 };
@@ -23,8 +23,8 @@ use libc::iovec;
 use libfabric_sys as sys;
 use std::{mem::ManuallyDrop, ptr};
 
-/// The flags that need no check beyond those of the short way.
-const SHORT_FLAGS: u64 = sys::FI_REMOTE_CQ_DATA
+/// The flags that need no check beyond those of the fast path.
+const FAST_FLAGS: u64 = sys::FI_REMOTE_CQ_DATA
     | sys::FI_INJECT
     | sys::FI_INJECT_COMPLETE
     | sys::FI_TRANSMIT_COMPLETE
@@ -33,12 +33,12 @@ const SHORT_FLAGS: u64 = sys::FI_REMOTE_CQ_DATA
 /// The operation's token, or `None` if it is already over.
 pub(crate) type Started = Result<Option<Token>>;
 
-/// How the long way is to treat an operation.
+/// How the slow path is to treat an operation.
 #[derive(Clone, Copy)]
 pub(crate) struct Manner<'a> {
     pub(crate) when_full: WhenFull,
     pub(crate) counted: Option<&'a Counting<'a>>,
-    /// What the provider said on the short way, or 0.
+    /// What the provider said on the fast path, or 0.
     pub(crate) answer: isize,
 }
 
@@ -54,21 +54,21 @@ impl<M: Threading> PortInner<M> {
         segments: Segments<M>,
         when_full: WhenFull,
     ) -> Started {
-        // Neither holds anything on the short way, which is spared their drop.
+        // Neither holds anything on the fast path, which is spared their drop.
         let (shape, segments, mut answer) = (ManuallyDrop::new(shape), ManuallyDrop::new(segments), 0);
         if shape.is_none() && segments.rest.is_empty() && self.most_tried(spec.verb, when_full).is_none() {
             // SAFETY: the caller's contract.
-            match unsafe { self.start_shortly(&spec, &segments) } {
+            match unsafe { self.start_fast(&spec, &segments) } {
                 Ok(token) => return Ok(token),
                 Err(code) => answer = code,
             }
         }
         let (shape, segments) = (ManuallyDrop::into_inner(shape), ManuallyDrop::into_inner(segments));
-        // Built here, so that the short way keeps its arguments in registers.
+        // Built here, so that the fast path keeps its arguments in registers.
         let Spec { verb, arithmetic, flags, peer, tag, ignore, data, window } = spec;
         let spec = Spec { verb, arithmetic, flags, peer, tag, ignore, data, window };
         // SAFETY: the caller's contract.
-        unsafe { self.start_slowly(&spec, shape, segments.rebuilt(), Manner { when_full, counted: None, answer }) }
+        unsafe { self.start_slow(&spec, shape, segments.rebuilt(), Manner { when_full, counted: None, answer }) }
     }
 
     /// Inlined, this is nothing but for `try_post`.
@@ -77,29 +77,32 @@ impl<M: Threading> PortInner<M> {
         if when_full == WhenFull::Refuse && !verb.is_receive() { self.limits.most_tried } else { None }
     }
 
-    /// The error is the provider's answer, or 0 if the long way must decide.
+    /// The error is the provider's answer, or 0 if the slow path must decide.
+    ///
+    /// # Safety
+    /// As `start`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn start_shortly(&self, spec: &Spec, segments: &Segments<M>) -> Result<Option<Token>, isize> {
+    unsafe fn start_fast(&self, spec: &Spec, segments: &Segments<M>) -> Result<Option<Token>, isize> {
         let (verb, limits, len) = (spec.verb, self.limits.of_verb(spec.verb), segments.first.len);
         // SAFETY: `start`'s contract.
         let (below, descriptor) = match unsafe { segments.first.registration() } {
-            None => (limits.short_host_below, ptr::null_mut()),
+            None => (limits.fast_host_below, ptr::null_mut()),
             Some(_) if verb.is_receive() && len == 0 => return Err(0),
-            Some(own) if own.plain_scope == self.scope => (limits.short_registered_below, own.descriptor),
+            Some(own) if own.plain_scope == self.scope => (limits.fast_registered_below, own.descriptor),
             Some(_) => return Err(0),
         };
-        let is_short = len < below
+        let is_fast = len < below
             && !verb.is_atomic()
-            && !spec.has(!SHORT_FLAGS)
+            && !spec.has(!FAST_FLAGS)
             && (!spec.has(sys::FI_REMOTE_CQ_DATA) || self.limits.carries(spec.data))
-            && (!spec.has(sys::FI_INJECT) || (len < limits.short_inject_below && !spec.has(LEVELS)))
+            && (!spec.has(sys::FI_INJECT) || (len < limits.fast_inject_below && !spec.has(LEVELS)))
             && (!verb.is_receive() || spec.peer.is_none() || limits.is_directed)
             && (!verb.is_rma() || (len <= spec.window.len && spec.window.access.contains(access_for(spec))))
             && (spec.ignore == 0 || self.limits.takes_masks)
             && (spec.tag | spec.ignore) & self.limits.reserved_tags == 0
-            && ((verb != Verb::Read && !spec.has(sys::FI_DELIVERY_COMPLETE)) || len > limits.short_answered_above)
+            && ((verb != Verb::Read && !spec.has(sys::FI_DELIVERY_COMPLETE)) || len > limits.fast_answered_above)
             && self.process.is_surely_usable();
-        if !is_short {
+        if !is_fast {
             return Err(0);
         }
         let mut request = self.request(spec, Piece { start: segments.first.start, len, descriptor });
@@ -125,7 +128,7 @@ impl<M: Threading> PortInner<M> {
                             code => Err(code),
                         };
                     }
-                    state.post_plainly(side.lane, self.ep, &self.sink, &request).map(Some)
+                    state.post_fast(side.lane, self.ep, &self.sink, &request).map(Some)
                 }
             },
         )
@@ -153,7 +156,7 @@ impl<M: Threading> PortInner<M> {
     /// # Safety
     /// As `start`.
     #[inline(never)]
-    pub(crate) unsafe fn start_slowly(
+    pub(crate) unsafe fn start_slow(
         &self,
         spec: &Spec,
         shape: Option<Shape<'_>>,
@@ -272,6 +275,9 @@ impl<M: Threading> PortInner<M> {
     }
 
     /// Says whether any segment is on an accelerator.
+    ///
+    /// # Safety
+    /// As `start`.
     unsafe fn check_registrations(&self, spec: &Spec, segments: &Segments<M>) -> Result<bool> {
         let mut is_on_device = false;
         // SAFETY: `start`'s contract.
@@ -293,6 +299,8 @@ impl<M: Threading> PortInner<M> {
         Ok(is_on_device)
     }
 
+    /// # Safety
+    /// As `start`.
     unsafe fn plan(
         &self,
         spec: &Spec,
@@ -358,6 +366,8 @@ impl<M: Threading> PortInner<M> {
         }
     }
 
+    /// # Safety
+    /// As `start`; the plan is within every limit, and its memory is the caller's or is kept by `extra`.
     unsafe fn post(
         &self,
         state: &mut State,

@@ -1,7 +1,7 @@
 //! Transmits that wait for a counter.
 
 use super::{
-    open::PortInner,
+    inner::PortInner,
     spec::{Shape, Spec, Triggered},
 };
 use crate::{

@@ -13,13 +13,13 @@ use std::{
 };
 
 #[derive(Default)]
-pub(super) struct Doze {
-    lookout: Option<Arc<Lookout>>,
+pub(super) struct AsyncSleep {
+    watcher: Option<Arc<Watcher>>,
     #[cfg(feature = "async-io")]
     registered: Option<registered::Registered>,
 }
 
-impl Doze {
+impl AsyncSleep {
     /// Has `waker` woken when a descriptor is readable, or after `longest`. False if it should not wait for that.
     pub(super) fn begin(&mut self, sleep: Sleep, longest: Duration, waker: &Waker) -> bool {
         #[cfg(feature = "async-io")]
@@ -28,8 +28,8 @@ impl Doze {
         {
             return self.registered.insert(registered).is_pending(waker);
         }
-        self.lookout = self.lookout.take().or_else(Lookout::start);
-        self.lookout.as_ref().inspect(|lookout| lookout.give(Order::Watch(sleep, longest, waker.clone()))).is_some()
+        self.watcher = self.watcher.take().or_else(Watcher::start);
+        self.watcher.as_ref().inspect(|watcher| watcher.give(Order::Watch(sleep, longest, waker.clone()))).is_some()
     }
 
     pub(super) fn end(&mut self) {
@@ -38,14 +38,14 @@ impl Doze {
     }
 }
 
-impl Drop for Doze {
+impl Drop for AsyncSleep {
     fn drop(&mut self) {
-        self.lookout.take().inspect(|lookout| lookout.give(Order::Stop));
+        self.watcher.take().inspect(|watcher| watcher.give(Order::Stop));
     }
 }
 
 /// A thread that sleeps in a task's stead. It never calls libfabric.
-struct Lookout {
+struct Watcher {
     post: Mutex<Post>,
     ordered: Condvar,
     alarm: Arc<Alarm>,
@@ -63,12 +63,12 @@ enum Order {
     Stop,
 }
 
-impl Lookout {
+impl Watcher {
     /// `None` if threads or descriptors have run out.
     fn start() -> Option<Arc<Self>> {
-        let lookout = Arc::new(Self { post: Mutex::default(), ordered: Condvar::new(), alarm: Alarm::new()? });
-        let theirs = lookout.clone();
-        std::thread::Builder::new().name("ofi-lookout".into()).spawn(move || theirs.run()).ok().map(|_| lookout)
+        let watcher = Arc::new(Self { post: Mutex::default(), ordered: Condvar::new(), alarm: Alarm::new()? });
+        let theirs = watcher.clone();
+        std::thread::Builder::new().name("ofi-watcher".into()).spawn(move || theirs.run()).ok().map(|_| watcher)
     }
 
     fn give(&self, order: Order) {
@@ -109,13 +109,15 @@ mod registered {
     };
 
     pub(super) struct Registered {
+        /// The reactor can own this, while a queue may close its own.
         descriptor: Option<Async<OwnedFd>>,
         timer: Timer,
     }
 
     impl Registered {
         pub(super) fn new(sleep: &Sleep, longest: Duration) -> io::Result<Self> {
-            let descriptor = (!sleep.descriptors.is_empty()).then(|| Async::new_nonblocking(sleep.as_one()?));
+            let descriptor = (!sleep.descriptors.is_empty())
+                .then(|| Async::new_nonblocking(crate::os::descriptors::any_of(&sleep.descriptors)?));
             Ok(Self { descriptor: descriptor.transpose()?, timer: Timer::after(longest) })
         }
 

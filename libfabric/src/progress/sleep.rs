@@ -1,12 +1,14 @@
 //! Sleeping on descriptors, and waking a sleeper from another thread.
-#![allow(unsafe_code)]
 
-use crate::os::process::Process;
+use crate::os::{descriptors, process::Process};
+use nix::{
+    poll::{PollFlags, ppoll},
+    sys::eventfd::{EfdFlags, EventFd},
+};
 use smallvec::SmallVec;
 use std::{
     cell::RefCell,
-    os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
-    ptr,
+    os::fd::{AsRawFd, RawFd},
     sync::Arc,
     task::{Wake, Waker},
     time::Duration,
@@ -30,7 +32,7 @@ pub(crate) struct Sleep {
 
 /// Ends its thread's sleep.
 pub(crate) struct Alarm {
-    descriptor: OwnedFd,
+    descriptor: EventFd,
     process: Process,
 }
 
@@ -56,10 +58,8 @@ impl Alarm {
 
     pub(super) fn new() -> Option<Arc<Self>> {
         let process = Process::current().ok()?;
-        // SAFETY: no preconditions.
-        let descriptor = unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) };
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        (descriptor >= 0).then(|| Arc::new(Self { descriptor: unsafe { OwnedFd::from_raw_fd(descriptor) }, process }))
+        let descriptor = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok()?;
+        Some(Arc::new(Self { descriptor, process }))
     }
 
     pub(crate) fn waker(self: &Arc<Self>) -> Waker {
@@ -73,43 +73,26 @@ impl Wake for Alarm {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        // SAFETY: the descriptor is open.
-        unsafe { libc::eventfd_write(self.descriptor.as_raw_fd(), 1) };
+        // It fails only if the count is full, which also wakes the sleeper.
+        let _ = self.descriptor.write(1);
         #[cfg(loom)]
         crate::sync::model::wire::wake_sleepers();
     }
 }
 
 impl Sleep {
-    /// A descriptor that is readable when any of these is. A reactor can own it, while a queue may close its own.
-    #[cfg(feature = "async-io")]
-    pub(super) fn as_one(&self) -> std::io::Result<OwnedFd> {
-        let checked = |code| if code < 0 { Err(std::io::Error::last_os_error()) } else { Ok(code) };
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        let set = unsafe { OwnedFd::from_raw_fd(checked(libc::epoll_create1(libc::EPOLL_CLOEXEC))?) };
-        for &descriptor in &self.descriptors {
-            let mut event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: 0 };
-            // SAFETY: the set is open, and the event outlives the call. A descriptor closed meanwhile is an error.
-            checked(unsafe { libc::epoll_ctl(set.as_raw_fd(), libc::EPOLL_CTL_ADD, descriptor, &mut event) })?;
-        }
-        Ok(set)
-    }
-
     /// Returns early on a signal.
     pub(crate) fn sleep(&self, alarm: Option<&Alarm>, longest: Duration) {
-        let alarm = alarm.map(|alarm| alarm.descriptor.as_raw_fd());
+        let own = alarm.map(|alarm| alarm.descriptor.as_raw_fd());
         #[cfg(loom)]
-        let longest = crate::sync::model::wire::sleep(self, alarm, longest);
-        let watch = |fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
-        // `poll` skips a negative descriptor.
+        let longest = crate::sync::model::wire::sleep(self, own, longest);
+        let all = own.iter().chain(&self.descriptors);
         let mut watched: SmallVec<[_; FEW + 1]> =
-            [alarm.unwrap_or(-1)].iter().chain(&self.descriptors).copied().map(watch).collect();
-        let timeout = libc::timespec { tv_sec: longest.as_secs() as _, tv_nsec: longest.subsec_nanos() as _ };
-        // SAFETY: the array and the timeout outlive the call. A descriptor closed meanwhile only ends it early.
-        unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, &timeout, ptr::null()) };
-        if watched[0].revents != 0 {
-            // SAFETY: the alarm's descriptor is open, and the count has room.
-            unsafe { libc::eventfd_read(watched[0].fd, &mut 0) };
+            all.map(|&each| descriptors::watch(each, PollFlags::POLLIN)).collect();
+        // A descriptor that has closed meanwhile only ends it early.
+        let _ = ppoll(&mut watched, Some(longest.into()), None);
+        if let Some(alarm) = alarm.filter(|_| watched[0].any() == Some(true)) {
+            let _ = alarm.descriptor.read();
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The task that polls a domain for its pending futures: it spins briefly, then sleeps.
 
 use super::{
-    async_sleep::Doze,
+    async_sleep::AsyncSleep,
     drivers::{Drivers, Reach},
     reactor::{Briefing, Reactor},
     sleep::Sleep,
@@ -38,7 +38,7 @@ pub(crate) struct Driving {
     fresh_parks: u64,
     last_moved: Instant,
     pollers_woken: Instant,
-    doze: Doze,
+    sleep: AsyncSleep,
 }
 
 impl Driving {
@@ -53,7 +53,7 @@ impl Driving {
             fresh_parks: 0,
             last_moved: now,
             pollers_woken: now,
-            doze: Doze::default(),
+            sleep: AsyncSleep::default(),
         }
     }
 
@@ -104,7 +104,7 @@ impl Driving {
         let longest = if sleep.needs_timer { nap } else { (quiet * 4).clamp(WATCHFUL_NAP, LONGEST_SLEEP) };
         !sleep.is_busy
             && self.reactor.may_sleep(seat, briefing.counts, waker)
-            && self.doze.begin(sleep, longest.min(until_pollers), waker)
+            && self.sleep.begin(sleep, longest.min(until_pollers), waker)
     }
 }
 
@@ -116,7 +116,7 @@ impl Future for Driving {
         if !this.process.is_usable() || this.drivers.is_gone() {
             return Poll::Ready(());
         }
-        this.doze.end();
+        this.sleep.end();
         let seat = *this.seat.get_or_insert_with(|| this.reactor.take_seat());
         let (drivers, now) = (this.drivers.upgrade(), Instant::now());
         let briefing = this.reactor.begin_turn(seat, drivers.is_some());
@@ -124,7 +124,7 @@ impl Future for Driving {
             Some(drivers) if this.is_needless(&drivers, &briefing, now) => return Poll::Ready(()),
             Some(drivers) => this.turn(&drivers, seat, &briefing, now, context.waker()),
             // Another thread is running the runtime of a `Local` domain.
-            None => this.doze.begin(Sleep::default(), WATCHFUL_NAP, context.waker()),
+            None => this.sleep.begin(Sleep::default(), WATCHFUL_NAP, context.waker()),
         };
         if !is_asleep {
             context.waker().wake_by_ref();
@@ -136,7 +136,7 @@ impl Future for Driving {
 impl Drop for Driving {
     fn drop(&mut self) {
         if !self.process.is_current() {
-            return std::mem::forget(std::mem::take(&mut self.doze));
+            return std::mem::forget(std::mem::take(&mut self.sleep));
         }
         let Some(seat) = self.seat else { return };
         self.reactor.leave(seat);

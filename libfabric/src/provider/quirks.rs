@@ -70,7 +70,7 @@ pub(crate) struct Quirks {
     pub(crate) survives_full_queue: bool,
     /// It aborts on an error that belongs to no operation, unless an event queue is bound.
     pub(crate) needs_event_queue: bool,
-    /// An endpoint whose queues were read before it was enabled never receives; see `port::priming`.
+    /// An endpoint whose queues were read before it was enabled never receives; see `efa::priming`.
     pub(crate) primes_queues_once: bool,
     /// An endpoint's device refuses every packet until its first poll.
     pub(crate) receives_once_polled: bool,
@@ -158,7 +158,7 @@ pub(crate) struct Quirks {
     pub(crate) frees_early_packets_twice: bool,
     /// The usual reason why a peer cannot be reached.
     pub(crate) unreachable_hint: Option<&'static str>,
-    /// Its collectives are libfabric's own, made of tagged messages; see `engine::collective`.
+    /// Its collectives are libfabric's own, made of tagged messages; see `collective::steps`.
     pub(crate) has_software_collectives: bool,
 
     // Connections.
@@ -233,4 +233,14 @@ pub(crate) struct Quirks {
     pub(crate) cannot_close_on_claim: bool,
     /// With a receive or read unfinished, closing crashes, or leaves the buffer in the peer's reach.
     pub(crate) cannot_close_on_receive: bool,
+}
+
+impl Quirks {
+    /// The names of those that are set, for the log.
+    pub(crate) fn list(&self) -> String {
+        let text = format!("{self:#?}");
+        let set =
+            text.lines().filter_map(|line| line.trim().strip_suffix(": true,").or(line.trim().strip_suffix(": Some(")));
+        set.collect::<Vec<_>>().join(", ")
+    }
 }

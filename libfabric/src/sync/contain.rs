@@ -19,3 +19,11 @@ pub(crate) fn contain(run: impl FnOnce()) {
 pub(crate) fn is_contained() -> bool {
     IS_CONTAINED.get()
 }
+
+/// `log::debug!`, for a caller that holds no lock. The logger is users' code.
+macro_rules! debug {
+    ($($arguments:tt)*) => {
+        $crate::sync::contain(|| log::debug!($($arguments)*))
+    };
+}
+pub(crate) use debug;

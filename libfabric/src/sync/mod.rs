@@ -8,7 +8,7 @@ pub(crate) mod lock;
 pub(crate) mod model;
 mod threading;
 
-pub(crate) use contain::{contain, is_contained};
+pub(crate) use contain::{contain, debug, is_contained};
 pub(crate) use extensions::Extensions;
 pub(crate) use id::unique_id;
 pub(crate) use threading::{Handle, Shareable, WeakHandle, clone_handle};

@@ -55,7 +55,6 @@ mode!(Shared, true, sync::Arc);
 mode!(Local, false, rc::Rc);
 
 /// An `Arc` or an `Rc`, by mode.
-
 pub(crate) struct Handle<T: 'static, M: Threading>(M::Strong<T>);
 
 pub(crate) struct WeakHandle<T: 'static, M: Threading>(M::Weak<T>);

@@ -161,7 +161,7 @@ impl<T: Pod, M: Threading> Builder<'_, RegionSlice<T, M>, M, Reads> {
                 segments.region(slice);
                 let counting = Counting { pin: &|| slice.pin(), parts: 0.into() };
                 let manner = Manner { when_full: WhenFull::Queue, counted: Some(&counting), answer: 0 };
-                port.0.start_slowly(&spec, shape, segments, manner).inspect(|_| counts = counting.parts.get())
+                port.0.start_slow(&spec, shape, segments, manner).inspect(|_| counts = counting.parts.get())
             })
         };
         Ok(op.posted().map(|_| counts)?)

@@ -5,8 +5,7 @@ pub(super) mod wire;
 use super::{
     Exchange, Job, Place,
     link::{Link, Next},
-    os,
-    roll_call::{self, Fenced},
+    membership::{self, Fenced},
     table,
     wait::Wait,
 };
@@ -30,7 +29,7 @@ pub(super) struct Pmi {
 
 impl Pmi {
     pub(super) fn connect(descriptor: RawFd, place: Place, wait: &mut Wait<'_>) -> Result<Self> {
-        let socket = os::duplicate_socket(descriptor)
+        let socket = crate::os::descriptors::duplicate_socket(descriptor)
             .map_err(|error| Error::invalid(format!("PMI_FD is {descriptor}, which is not an open socket: {error}")))?;
         let mut pmi =
             Self { link: Link::new(socket), place, store: String::new(), max_value_len: 0, fences: 0, in_fence: false };
@@ -114,7 +113,7 @@ impl Exchange for Pmi {
         self.fences += 1;
         self.in_fence = true;
         self.send("barrier_in");
-        roll_call::await_fence(self, self.fences, self.place, wait)
+        membership::await_fence(self, self.fences, self.place, wait)
     }
 
     /// A `get` is a round trip to the launcher, so only rank 0 fetches entry by entry. The rest fetch its table,

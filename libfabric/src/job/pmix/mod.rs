@@ -4,7 +4,7 @@ mod client;
 
 use super::{
     Exchange, Place,
-    roll_call::{self, Fenced},
+    membership::{self, Fenced},
     wait::{Task, Wait},
 };
 use crate::{Error, ErrorKind, Result};
@@ -37,7 +37,7 @@ impl Pmix {
             client.fence(entry.is_some())
         })?;
         self.fences += 1;
-        roll_call::await_fence(&mut Fence { client, task }, self.fences, self.place, wait)
+        membership::await_fence(&mut Fence { client, task }, self.fences, self.place, wait)
     }
 }
 

@@ -2,10 +2,10 @@
 //!
 //! Rank 0 takes `MASTER_PORT` if it can. torchrun's own store is often there first, so there is one spare port.
 
-mod door;
+mod client;
 pub(super) mod frame;
-mod hub;
-mod spoke;
+mod listener;
+mod server;
 
 use super::{
     Exchange, Place,
@@ -69,8 +69,8 @@ impl Master {
 pub(super) fn connect(master: &Master, place: Place, wait: &mut Wait<'_>) -> Result<Box<dyn Exchange>> {
     let addresses = master.resolve(wait)?;
     Ok(match place.rank {
-        0 => Box::new(hub::Hub::open(door::Door::open(master, &addresses, place, wait)?, place.size)),
-        _ => Box::new(spoke::Spoke::connect(master, &addresses, place, wait)?),
+        0 => Box::new(server::Server::open(listener::Listener::open(master, &addresses, place, wait)?, place.size)),
+        _ => Box::new(client::Client::connect(master, &addresses, place, wait)?),
     })
 }
 

@@ -58,6 +58,8 @@ pub(crate) unsafe fn guard(ep: &Fid) {
     }
 }
 
+/// # Safety
+/// The provider calls it, as it would the function that it replaces.
 unsafe extern "C" fn start_early<const KIND: usize>(entry: *mut *mut *mut usize) -> c_int {
     // SAFETY: libfabric calls this as it would the original, with an entry whose packet has a record. `guard` has set
     // the tables.

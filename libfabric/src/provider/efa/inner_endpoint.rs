@@ -57,6 +57,8 @@ fn find_inner(outer: usize) -> Option<(usize, usize)> {
     words.find(|&(_, word)| is_inner(word))
 }
 
+/// # Safety
+/// The provider calls it, as it would the function that it replaces.
 unsafe extern "C" fn close(inner: *mut sys::fid) -> c_int {
     // SAFETY: the table that led here begins a `Guard`, whose field is in the outer endpoint that is closing.
     unsafe {

@@ -118,6 +118,9 @@ impl Peers {
     }
 
     /// Readies a peer's access to be freed as if it were a transmit.
+    ///
+    /// # Safety
+    /// The endpoint is open and serialized.
     unsafe fn disown(&self, transfer: *mut Transfer) {
         // SAFETY: `new`'s contract, and the caller has a live record.
         unsafe {

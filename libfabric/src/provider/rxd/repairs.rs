@@ -226,6 +226,9 @@ extern "C" fn post_nothing(
 }
 
 /// Stands for `fi_cq_read` on udp's queue, of which rxd asks for one entry at a time.
+///
+/// # Safety
+/// The provider calls it, as it would the function that it replaces.
 unsafe extern "C" fn read_completion(queue: *mut sys::fid_cq, entry: *mut c_void, count: usize) -> isize {
     // SAFETY: the queue's table is the start of a `Repairs`, and each context is within a `Packet`. udp completes a
     // send as it is posted, so with its queue empty rxd has had them all.

@@ -95,6 +95,8 @@ type ObjectCalls = Table<sys::fi_ops, CoreDomain>;
 type DomainCalls = Table<sys::fi_ops_domain, CoreDomain>;
 type RegionCalls = Table<sys::fi_ops_mr, CoreDomain>;
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn close(domain: *mut sys::fid) -> c_int {
     // SAFETY: rxm calls this through the patched table, once its endpoints have closed.
     unsafe {
@@ -112,6 +114,8 @@ unsafe extern "C" fn close(domain: *mut sys::fid) -> c_int {
     }
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn set_operations(
     domain: *mut sys::fid,
     name: *const c_char,
@@ -130,6 +134,8 @@ unsafe extern "C" fn set_operations(
     }
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn open_shared_receive(
     domain: *mut sys::fid_domain,
     attributes: *mut sys::fi_rx_attr,
@@ -153,6 +159,9 @@ unsafe extern "C" fn open_shared_receive(
 }
 
 /// For an endpoint that the user has opened through `as_raw`.
+///
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn receive_unguarded(
     receiver: *mut sys::fid_ep,
     packet: *mut c_void,
@@ -168,6 +177,8 @@ unsafe extern "C" fn receive_unguarded(
     }
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn open_queue(
     domain: *mut sys::fid_domain,
     attributes: *mut sys::fi_cq_attr,
@@ -187,6 +198,8 @@ unsafe extern "C" fn open_queue(
     }
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn open_link(
     domain: *mut sys::fid_domain,
     info: *mut sys::fi_info,
@@ -205,6 +218,8 @@ unsafe extern "C" fn open_link(
     }
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn register(
     domain: *mut sys::fid,
     start: *const c_void,
@@ -227,6 +242,8 @@ unsafe extern "C" fn register(
     }
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn register_by_attributes(
     domain: *mut sys::fid,
     attributes: *const sys::fi_mr_attr,
@@ -244,6 +261,8 @@ unsafe extern "C" fn register_by_attributes(
     }
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn close_region(region: *mut sys::fid) -> c_int {
     // SAFETY: this is called through the patched table of an open region.
     unsafe {

@@ -90,6 +90,8 @@ impl CoreFabric {
 
 type Calls = Table<sys::fi_ops_fabric, CoreFabric>;
 
+/// # Safety
+/// It is called on the object whose table it is in, as the function that it replaces would be.
 unsafe extern "C" fn open_domain(
     fabric: *mut sys::fid_fabric,
     info: *mut sys::fi_info,
@@ -107,6 +109,8 @@ unsafe extern "C" fn open_domain(
     }
 }
 
+/// # Safety
+/// It is called on the object whose table it is in, as the function that it replaces would be.
 unsafe extern "C" fn open_event_queue(
     fabric: *mut sys::fid_fabric,
     attributes: *mut sys::fi_eq_attr,
@@ -127,6 +131,8 @@ unsafe extern "C" fn open_event_queue(
     }
 }
 
+/// # Safety
+/// It is called on the object whose table it is in, as the function that it replaces would be.
 unsafe extern "C" fn open_listener(
     fabric: *mut sys::fid_fabric,
     info: *mut sys::fi_info,
@@ -144,6 +150,8 @@ unsafe extern "C" fn open_listener(
     }
 }
 
+/// # Safety
+/// It is called on the object whose table it is in, as the function that it replaces would be.
 unsafe extern "C" fn try_wait(fabric: *mut sys::fid_fabric, queues: *mut *mut sys::fid, count: c_int) -> c_int {
     // SAFETY: rxm calls this through the patched table, with so many open queues.
     unsafe {

@@ -94,7 +94,7 @@ impl Guard {
     }
 
     /// # Safety
-    /// This and the next three take an object that has just opened for the guarded endpoint.
+    /// The object has just opened for the guarded endpoint.
     pub(super) unsafe fn watch_shared_receive(&self, receiver: *mut sys::fid_ep, size: usize, domain: &CoreDomain) {
         // SAFETY: the caller's contract.
         let calls = unsafe { self.tables.patch(&mut (*receiver).msg, self, |calls| calls.recv = Some(receive)) };
@@ -103,6 +103,8 @@ impl Guard {
         state.shared_receive = Some(SharedReceive { receiver, calls, size, posted: 0 });
     }
 
+    /// # Safety
+    /// The object has just opened for the guarded endpoint.
     pub(super) unsafe fn watch_events(&self, queue: *mut sys::fid_eq) {
         // SAFETY: the caller's contract.
         let calls = unsafe {
@@ -115,6 +117,8 @@ impl Guard {
         self.state().events = Some(Events { queue, calls, failure: None });
     }
 
+    /// # Safety
+    /// The object has just opened for the guarded endpoint.
     pub(super) unsafe fn watch_completions(&self, queue: *mut sys::fid_cq, can_sleep: bool, domain: &CoreDomain) {
         // SAFETY: the caller's contract.
         let calls = unsafe {
@@ -128,6 +132,8 @@ impl Guard {
         state.completions = Some(Completions { queue, calls, can_sleep });
     }
 
+    /// # Safety
+    /// The object has just opened for the guarded endpoint.
     pub(super) unsafe fn watch_endpoint(&self, endpoint: *mut sys::fid_ep) {
         // SAFETY: the caller's contract.
         unsafe {
@@ -145,6 +151,8 @@ unsafe fn patched<'a, T>(calls: *const T) -> (&'a T, &'a Guard) {
     unsafe { Table::of(calls) }
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn close_endpoint(endpoint: *mut sys::fid) -> c_int {
     // SAFETY: this is called through the patched table, as the original would be.
     unsafe {
@@ -165,11 +173,15 @@ fn with_flags(flags: u64, send: impl FnOnce() -> isize) -> isize {
     code
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn send_message(endpoint: *mut sys::fid_ep, message: *const sys::fi_msg, flags: u64) -> isize {
     // SAFETY: this is called through the patched table, as the original would be.
     with_flags(flags, || unsafe { call!(patched((*endpoint).msg).0, sendmsg(endpoint, message, flags)) })
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn send_tagged_message(
     endpoint: *mut sys::fid_ep,
     message: *const sys::fi_msg_tagged,
@@ -179,6 +191,8 @@ unsafe extern "C" fn send_tagged_message(
     with_flags(flags, || unsafe { call!(patched((*endpoint).tagged).0, sendmsg(endpoint, message, flags)) })
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn receive(
     receiver: *mut sys::fid_ep,
     packet: *mut c_void,
@@ -191,6 +205,8 @@ unsafe extern "C" fn receive(
     unsafe { patched((*receiver).msg).1.state().post_buffer(None, packet.cast(), len, descriptor, context) }
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn read_completions(queue: *mut sys::fid_cq, entries: *mut c_void, count: usize) -> isize {
     // SAFETY: with a count, rxm calls this through the patched table, under its lock, with room for so many entries.
     unsafe {
@@ -203,6 +219,8 @@ unsafe extern "C" fn read_completions(queue: *mut sys::fid_cq, entries: *mut c_v
     }
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn read_failed_completion(
     queue: *mut sys::fid_cq,
     entry: *mut sys::fi_cq_err_entry,
@@ -216,6 +234,8 @@ unsafe extern "C" fn read_failed_completion(
     1
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn read_event(
     queue: *mut sys::fid_eq,
     event: *mut u32,
@@ -234,6 +254,8 @@ unsafe extern "C" fn read_event(
     }
 }
 
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn read_failed_event(queue: *mut sys::fid_eq, entry: *mut sys::fi_eq_err_entry, _: u64) -> isize {
     // SAFETY: rxm calls this through the patched table, with room for an entry.
     unsafe {
@@ -245,6 +267,9 @@ unsafe extern "C" fn read_failed_event(queue: *mut sys::fid_eq, entry: *mut sys:
 }
 
 /// rxm reads events only every 10 ms. What it sent meanwhile on a connection that has shut down would be lost.
+///
+/// # Safety
+/// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
 unsafe extern "C" fn write_event(
     queue: *mut sys::fid_eq,
     event: u32,

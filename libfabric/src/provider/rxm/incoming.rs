@@ -60,6 +60,8 @@ enum Phase {
 }
 
 impl State {
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn post_buffer(
         &mut self,
         link: Option<u64>,
@@ -105,6 +107,9 @@ impl State {
     }
 
     /// Takes a buffer back whose packet rxm is not to see.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     unsafe fn post_again(&mut self, context: *mut c_void) {
         let &mut Buffer { packet, len, descriptor, link, .. } = self.buffer(context);
         // SAFETY: the caller's contract; rxm takes the buffer for posted.
@@ -120,6 +125,9 @@ impl State {
     }
 
     /// False unless the entry has a buffer for a context.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn complete_buffer(&mut self, entry: Entry) -> bool {
         let Some(buffer) = self.buffers.get(&key(entry.op_context)) else { return false };
         // SAFETY: the caller's contract.
@@ -133,6 +141,9 @@ impl State {
     }
 
     /// False unless the guard has dealt with the failure.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn fail_buffer(&mut self, entry: &sys::fi_cq_err_entry) -> bool {
         let context = entry.op_context;
         let Some(buffer) = self.buffers.get(&key(context)) else { return false };
@@ -151,6 +162,8 @@ impl State {
         is_reusable
     }
 
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     unsafe fn take_packet(&mut self, entry: Entry) {
         let context = entry.op_context;
         self.take_buffer(context);
@@ -178,6 +191,9 @@ impl State {
     }
 
     /// True if the packet has become the rendezvous of a whole message.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     unsafe fn take_segment(&mut self, link: u64, entry: Entry) -> bool {
         let packet = self.buffer(entry.op_context).packet;
         // SAFETY: the caller's contract; the entry says how long the packet is.
@@ -208,6 +224,9 @@ impl State {
     }
 
     /// rxm reads a piece of the rendezvous in the buffer `context`, into `pieces`.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn read(
         &mut self,
         link: u64,
@@ -246,6 +265,9 @@ impl State {
     }
 
     /// The core has ended one read of a rendezvous, or its answer.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     unsafe fn end_step(&mut self, context: *mut c_void, is_failure: bool) {
         // SAFETY: the caller's contract.
         unsafe {
@@ -265,6 +287,9 @@ impl State {
     }
 
     /// rxm awaits a completion for each of the sender's pieces, although it reads only those that the receive has room for.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     unsafe fn end_reads(&mut self, context: *mut c_void, answer_by: Option<Connection>, is_lost: bool) {
         let buffer = self.buffer(context);
         buffer.phase = Phase::Read(answer_by.filter(|_| !is_lost));
@@ -280,6 +305,8 @@ impl State {
         }
     }
 
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn send_read_done(
         &mut self,
         link: u64,
@@ -297,6 +324,8 @@ impl State {
         0
     }
 
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     unsafe fn finish(&mut self, context: *mut c_void) {
         self.buffer(context).phase = Phase::Finished;
         // SAFETY: the caller's contract.
@@ -304,6 +333,9 @@ impl State {
     }
 
     /// Ends those that the core has not, although it has let go of the connection.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn fail_long_receives(&mut self, ended: Connection) {
         let is_under_way = |buffer: &Buffer| match buffer.phase {
             Phase::Reading { connection, .. } | Phase::Answering(connection) => connection == ended,

@@ -89,6 +89,9 @@ impl State {
 
     /// Follows `fi_connect` or `fi_accept`, which has told the peer its `number` and returned `code`. Gives the code for
     /// rxm, which after a failure would forget a record that must be kept.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn begin_connection(&mut self, guard: &Guard, link: u64, number: u32, code: i32) -> i32 {
         // An endpoint that connects to itself has two links of one number, and rxm looks up the first.
         let first = self.senders.get(&number.into()).and_then(|first| self.links.get(first));
@@ -101,6 +104,9 @@ impl State {
     }
 
     /// rxm is closing the link: it has failed to connect, is being replaced, or its endpoint is closing.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn close_link(&mut self, guard: &Guard, link: u64) {
         // SAFETY: the caller's contract.
         unsafe { self.end_connection(guard, link) };
@@ -110,6 +116,9 @@ impl State {
     }
 
     /// Closes the core's endpoint, and ends all that was under way on it.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     unsafe fn end_connection(&mut self, guard: &Guard, link: u64) {
         let connection = self.connection(link);
         let core = mem::replace(&mut self.link(link).core, ptr::null_mut());
@@ -132,6 +141,9 @@ impl State {
     }
 
     /// Ends a connection without rxm's knowing. False if rxm may know, since nothing can point to its record.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     unsafe fn hide_end(&mut self, guard: &Guard, key: u64) -> bool {
         let Some(link) = self.links.get_mut(&key).filter(|link| link.is_kept) else { return false };
         if !link.core.is_null() {
@@ -144,6 +156,8 @@ impl State {
         true
     }
 
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn break_shut_down_links(&mut self, guard: &Guard) {
         if !guard.has_shut_down.load(Relaxed) {
             return;
@@ -165,6 +179,9 @@ impl State {
     }
 
     /// rxm must have handled every completion that it was given.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn retire_broken_links(&mut self) {
         let links = &mut self.links;
         self.broken.retain(|key| {
@@ -178,6 +195,9 @@ impl State {
     }
 
     /// `entry` has room for `len` bytes, which is enough for the data of an acceptance.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn read_event(
         &mut self,
         guard: &Guard,

@@ -26,6 +26,9 @@ pub(super) struct Request {
 
 impl State {
     /// Passes on the packet that begins at `header`, by a function that is told whether to ask for delivery.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn send(
         &mut self,
         guard: &Guard,
@@ -58,6 +61,8 @@ impl State {
         }
     }
 
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     unsafe fn lose(&mut self, context: *mut c_void) -> isize {
         if !context.is_null() {
             // SAFETY: the caller's contract.
@@ -66,6 +71,8 @@ impl State {
         0
     }
 
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     unsafe fn send_segment(
         &mut self,
         guard: &Guard,
@@ -91,6 +98,8 @@ impl State {
         code
     }
 
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     unsafe fn add_request(&mut self, link: u64, header: *const Header, context: *mut c_void) {
         // SAFETY: the caller's contract; a packet is as long as its kind needs.
         let (id, rendezvous) =
@@ -123,6 +132,9 @@ impl State {
     }
 
     /// For a request that rxm is about to see fail, if `context` is that of one. Its buffer leaves the peer's reach.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn forget_request(&mut self, context: u64) {
         let Some(request) = self.requests.remove(&context) else { return };
         self.request_ids.remove(&request.id);
@@ -133,6 +145,9 @@ impl State {
     }
 
     /// The core must have let go of the connection.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn fail_requests(&mut self, connection: Connection) {
         let of_connection = self.requests.values().filter(|request| request.connection == connection);
         let contexts: Vec<_> = of_connection.map(|request| request.context).collect();

@@ -72,6 +72,9 @@ pub(super) fn header_only(len: usize) -> usize {
 }
 
 /// A message that had no header gets one, with the address of rxm's record of its connection for an `id`.
+///
+/// # Safety
+/// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
 unsafe extern "C" fn place_in_packet(arrival: *mut Arrival, pieces: *mut iovec, count: *mut usize) -> isize {
     // SAFETY: tcp calls this with the start of the posted buffer, which has `ROOM` after its header.
     unsafe {
@@ -92,6 +95,8 @@ struct Excess(UnsafeCell<[u8; 64 << 10]>);
 unsafe impl Sync for Excess {}
 static EXCESS: Excess = Excess(UnsafeCell::new([0; _]));
 
+/// # Safety
+/// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
 unsafe extern "C" fn place_as_rxm_says(arrival: *mut Arrival, pieces: *mut iovec, count: *mut usize) -> isize {
     // SAFETY: tcp calls this as it would rxm's, with room for `count` pieces, and the start of the posted buffer.
     unsafe {

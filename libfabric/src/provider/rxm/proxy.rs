@@ -74,6 +74,9 @@ table!(RMA: fi_ops_rma {
 const DELIVERY: u64 = sys::FI_DELIVERY_COMPLETE | sys::FI_COMPLETION;
 
 /// The guard of a proxy, and the key of its link.
+///
+/// # Safety
+/// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
 unsafe fn open<'a, T>(proxy: *mut T) -> (&'a Guard, u64) {
     // SAFETY: the pointer is to a proxy, which its guard owns.
     unsafe {
@@ -83,6 +86,9 @@ unsafe fn open<'a, T>(proxy: *mut T) -> (&'a Guard, u64) {
 }
 
 /// The core's endpoint, for the calls that rxm makes between opening it and connecting it.
+///
+/// # Safety
+/// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
 unsafe fn new_core<T>(proxy: *mut T) -> *mut sys::fid_ep {
     // SAFETY: the pointer is to a proxy.
     let (guard, link) = unsafe { open(proxy) };
@@ -90,6 +96,9 @@ unsafe fn new_core<T>(proxy: *mut T) -> *mut sys::fid_ep {
 }
 
 /// Starts an operation that rxm needs no help with. Without a connection, it waits for the next one.
+///
+/// # Safety
+/// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
 unsafe fn start(proxy: *mut sys::fid_ep, start: impl FnOnce(*mut sys::fid_ep, &Guard) -> isize) -> isize {
     // SAFETY: the pointer is to a proxy.
     let (guard, link) = unsafe { open(proxy) };
@@ -116,6 +125,8 @@ forward! {
     inject_tagged_with_data => tagged.injectdata(bytes: *const c_void, len: usize, data: u64, peer: u64, tag: u64);
 }
 
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn close(proxy: *mut sys::fid) -> c_int {
     // SAFETY: see the module.
     unsafe {
@@ -125,16 +136,22 @@ unsafe extern "C" fn close(proxy: *mut sys::fid) -> c_int {
     0
 }
 
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn bind(proxy: *mut sys::fid, object: *mut sys::fid, flags: u64) -> c_int {
     // SAFETY: see the module.
     unsafe { sys::fi_ep_bind(new_core(proxy), object, flags) }
 }
 
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn control(proxy: *mut sys::fid, command: c_int, argument: *mut c_void) -> c_int {
     // SAFETY: see the module.
     unsafe { sys::fi_control(new_core(proxy).cast(), command, argument) }
 }
 
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn set_option(
     proxy: *mut sys::fid,
     level: c_int,
@@ -146,6 +163,8 @@ unsafe extern "C" fn set_option(
     unsafe { sys::fi_setopt(new_core(proxy).cast(), level, name, value, len) }
 }
 
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn connect(
     proxy: *mut sys::fid_ep,
     address: *const c_void,
@@ -161,6 +180,8 @@ unsafe extern "C" fn connect(
     }
 }
 
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn accept(proxy: *mut sys::fid_ep, data: *const c_void, len: usize) -> c_int {
     // SAFETY: see the module; the data is that of rxm's protocol.
     unsafe {
@@ -171,6 +192,8 @@ unsafe extern "C" fn accept(proxy: *mut sys::fid_ep, data: *const c_void, len: u
     }
 }
 
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn receive(
     proxy: *mut sys::fid_ep,
     packet: *mut c_void,
@@ -186,6 +209,8 @@ unsafe extern "C" fn receive(
     }
 }
 
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn send(
     proxy: *mut sys::fid_ep,
     packet: *const c_void,
@@ -199,6 +224,8 @@ unsafe extern "C" fn send(
     unsafe { send_pieces(proxy, (&raw const piece).cast(), &mut descriptor, 1, peer, context) }
 }
 
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn send_pieces(
     proxy: *mut sys::fid_ep,
     pieces: *const sys::iovec,
@@ -219,6 +246,8 @@ unsafe extern "C" fn send_pieces(
     }
 }
 
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn send_message(proxy: *mut sys::fid_ep, message: *const sys::fi_msg, flags: u64) -> isize {
     // SAFETY: see the module; the first piece begins with the header.
     unsafe {
@@ -228,6 +257,8 @@ unsafe extern "C" fn send_message(proxy: *mut sys::fid_ep, message: *const sys::
     }
 }
 
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn inject(proxy: *mut sys::fid_ep, packet: *const c_void, len: usize, peer: sys::fi_addr_t) -> isize {
     // SAFETY: see the module.
     unsafe {
@@ -239,6 +270,9 @@ unsafe extern "C" fn inject(proxy: *mut sys::fid_ep, packet: *const c_void, len:
 }
 
 /// Before 1.18, a short tagged message is one of the core's, and has no header.
+///
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn send_tagged_message(
     proxy: *mut sys::fid_ep,
     message: *const sys::fi_msg_tagged,
@@ -257,6 +291,8 @@ fn tagged(pieces: *const sys::iovec, count: usize, tag: u64, data: u64, context:
     sys::fi_msg_tagged { msg_iov: pieces, iov_count: count, tag, data, context, ..Default::default() }
 }
 
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn send_tagged_pieces(
     proxy: *mut sys::fid_ep,
     pieces: *const sys::iovec,
@@ -270,6 +306,8 @@ unsafe extern "C" fn send_tagged_pieces(
     unsafe { send_tagged_message(proxy, &tagged(pieces, count, tag, 0, context), 0) }
 }
 
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn send_tagged(
     proxy: *mut sys::fid_ep,
     bytes: *const c_void,
@@ -284,6 +322,8 @@ unsafe extern "C" fn send_tagged(
     unsafe { send_tagged_message(proxy, &tagged((&raw const piece).cast(), 1, tag, 0, context), 0) }
 }
 
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn send_tagged_with_data(
     proxy: *mut sys::fid_ep,
     bytes: *const c_void,
@@ -301,6 +341,9 @@ unsafe extern "C" fn send_tagged_with_data(
 }
 
 /// rxm uses this call for nothing else.
+///
+/// # Safety
+/// rxm calls it, on a proxy, as it would the core provider's function.
 unsafe extern "C" fn read_rendezvous(
     proxy: *mut sys::fid_ep,
     pieces: *const sys::iovec,

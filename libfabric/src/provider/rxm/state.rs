@@ -1,6 +1,5 @@
 //! What a guard knows, and the completions that it passes on to rxm.
-//!
-//! Unless it says otherwise, an `unsafe` method of `State` is for a call by rxm, under the lock of its endpoint.
+
 #![allow(unsafe_code)]
 
 use super::{domain::CoreDomain, guard::Guard, incoming::Buffer, links::Link, outgoing::Request};
@@ -113,6 +112,9 @@ impl State {
     }
 
     /// Gives rxm a completion that does not come from the core's queue.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn complete(&mut self, completion: Completion) {
         if let Some(core) = self.completions.as_ref().filter(|core| core.can_sleep && self.ready.is_empty()) {
             // SAFETY: the queue is open, and has a wait object, on which another thread may be asleep.
@@ -121,6 +123,8 @@ impl State {
         self.ready.push_back(completion);
     }
 
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn read_completions(&mut self, guard: &Guard, entries: *mut Entry, most: usize) -> isize {
         if self.is_closing {
             return -sys::FI_EAGAIN as isize;
@@ -157,6 +161,9 @@ impl State {
     }
 
     /// Takes in everything that the core has completed, unless peers keep it busy for ever.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     pub(super) unsafe fn drain_core(&mut self) {
         for _ in 0..1 << 16 {
             // SAFETY: the caller's contract.
@@ -167,6 +174,9 @@ impl State {
     }
 
     /// Takes in one batch, or one error. False if there was none.
+    ///
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     unsafe fn poll_core(&mut self) -> bool {
         let Some(core) = &self.completions else { return false };
         let mut batch = [const { MaybeUninit::<Entry>::uninit() }; BATCH];
@@ -193,6 +203,8 @@ impl State {
         }
     }
 
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     unsafe fn take_in(&mut self, entry: Entry) {
         // SAFETY: the caller's contract.
         let is_taken = entry.flags & sys::FI_REMOTE_WRITE == 0
@@ -202,6 +214,8 @@ impl State {
         }
     }
 
+    /// # Safety
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
     unsafe fn take_in_failure(&mut self, entry: sys::fi_cq_err_entry) {
         // tcp 1.17 fails a read that has half arrived twice, the second time with no context, which rxm would follow.
         // SAFETY: the caller's contract.

@@ -29,6 +29,7 @@ pub(crate) mod signals;
 mod slots;
 mod space;
 mod transfers;
+pub(crate) mod unread;
 
 pub(crate) use creation::Creation;
 

@@ -13,6 +13,7 @@ use crate::{
         process::{self, PerProcess, Process},
     },
 };
+use nix::sys::pthread::{Pthread, pthread_self};
 use parking_lot::Mutex;
 use std::{
     collections::{HashMap, HashSet},
@@ -32,7 +33,9 @@ pub(crate) struct Tether(Process);
 /// A `Local` domain, whose objects another thread may close only after its last handle has gone.
 #[derive(Clone)]
 pub(crate) struct Confinement {
-    thread: libc::pthread_t,
+    /// Rust's own thread handle is gone by the time thread-local destructors run. An id can be reused, but only after the
+    /// thread that had it, and so every use of its domain, has ended.
+    thread: Pthread,
     domain: Weak<Tether>,
 }
 
@@ -83,23 +86,15 @@ impl Drop for Tether {
     }
 }
 
-// Rust's own thread handle is gone by the time thread-local destructors run. An id can be reused, but only after the
-// thread that had it, and so every use of its domain, has ended.
-#[allow(unsafe_code)]
-fn this_thread() -> libc::pthread_t {
-    // SAFETY: no preconditions.
-    unsafe { libc::pthread_self() }
-}
-
 impl Confinement {
     pub(crate) fn to_this_thread(domain: &Arc<Tether>) -> Self {
-        Self { thread: this_thread(), domain: Arc::downgrade(domain) }
+        Self { thread: pthread_self(), domain: Arc::downgrade(domain) }
     }
 }
 
 impl Member {
     fn is_another_threads(&self) -> bool {
-        self.confinement.as_ref().is_some_and(|local| local.thread != this_thread() && is_alive(&local.domain))
+        self.confinement.as_ref().is_some_and(|local| local.thread != pthread_self() && is_alive(&local.domain))
     }
 
     fn may_be_progressed(&self) -> bool {

@@ -52,6 +52,9 @@ fn tidy_default() -> sigaction {
 
 /// Stands for the default action. So it does nothing when a later handler calls it as its predecessor, as those of
 /// tokio and `signal-hook` do.
+///
+/// # Safety
+/// It is called as a handler with `SA_SIGINFO`.
 unsafe extern "C" fn remove_files_and_end(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     if action_of(signal).sa_sigaction != tidy_default().sa_sigaction {
         return;
@@ -62,8 +65,7 @@ unsafe extern "C" fn remove_files_and_end(signal: c_int, info: *mut siginfo_t, c
         // SAFETY: the provider installed this function with `SA_SIGINFO`, and is never unloaded.
         unsafe { mem::transmute::<usize, Handler>(FILE_REMOVER.load(SeqCst))(signal, info, context) };
     }
-    // SAFETY: no preconditions.
-    unsafe { libc::raise(signal) };
+    let _ = nix::sys::signal::Signal::try_from(signal).and_then(nix::sys::signal::raise);
 }
 
 /// Debian's libfabric loads libinfinipath, whose handlers turn signals into `exit(1)`. This must run before `main`:

@@ -139,8 +139,7 @@ fn describe(free: usize, size: usize) -> String {
 
 /// `smr_shm_space_check` wants room for a file on each processor, or the provider offers nothing.
 fn wanted_by_discovery() -> usize {
-    // SAFETY: no preconditions.
-    let processors = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+    let processors = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1);
     Size::of(1024, 1024).total * processors.max(1) as usize
 }
 

@@ -1,7 +1,10 @@
 //! Finding the provider's sockets among this process's descriptors, and putting others in their place.
 #![allow(unsafe_code)]
 
-use crate::provider::ip_probe::ip_address;
+use crate::{
+    os::descriptors::{all, is_listening},
+    provider::ip_probe::ip_address,
+};
 use nix::{
     fcntl::{FcntlArg, OFlag, fcntl},
     sys::{
@@ -22,11 +25,6 @@ pub(super) struct Socket(RawFd);
 pub(super) struct Watch {
     pub(super) epoll: RawFd,
     event: libc::epoll_event,
-}
-
-fn all() -> impl Iterator<Item = RawFd> {
-    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 pub(super) fn epoll_sets() -> Vec<RawFd> {
@@ -57,7 +55,7 @@ impl Socket {
     pub(super) unsafe fn listening_at(address: SocketAddr) -> Option<Self> {
         let is_there = |own: SocketAddr| own.port() == address.port() && own.ip() == address.ip();
         let mut bound = all().filter(|&fd| getsockname(fd).ok().and_then(ip_address).is_some_and(is_there));
-        bound.find(|&fd| option(fd, libc::SOL_SOCKET, libc::SO_ACCEPTCONN) == Some(1)).map(Self)
+        bound.find(|&fd| is_listening(fd)).map(Self)
     }
 
     /// The end that `listener` has accepted of a connection from `client`.

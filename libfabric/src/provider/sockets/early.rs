@@ -92,6 +92,8 @@ pub(crate) unsafe fn complete_early_reports(cq: *mut sys::fid_cq, entry_size: us
     true
 }
 
+/// # Safety
+/// The provider calls it, as it would the function that it replaces.
 unsafe extern "C" fn report(cq: *mut sys::fid_cq, source: sys::fi_addr_t, completion: *mut Completion) -> isize {
     // SAFETY: the provider passes its own structures, and the queue's context is the function that this replaced.
     unsafe {

@@ -89,6 +89,8 @@ fn log_outcome(address: SocketAddr, outcome: io::Result<()>) {
     });
 }
 
+/// # Safety
+/// As `Socket::listening_at`.
 unsafe fn guard(fid: &Fid, owner: Owner, address: SocketAddr, roster: Option<Arc<Roster>>) -> io::Result<()> {
     // SAFETY: the caller's contract.
     let listener = unsafe { Socket::listening_at(address) }.ok_or(ErrorKind::NotFound)?;

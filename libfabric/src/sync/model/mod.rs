@@ -1,6 +1,6 @@
 //! Model checks of the crate's own locks and waits, which `scripts/loom` runs.
 //!
-//! With `--cfg loom`, the primitives of `base::lock` are loom's, a wait goes to sleep at once, and a sleep has no time
+//! With `--cfg loom`, the primitives of `sync::lock` are loom's, a wait goes to sleep at once, and a sleep has no time
 //! limit. A lost wake-up is therefore a deadlock, which loom reports.
 
 mod locks;

@@ -1,4 +1,4 @@
-//! loom's primitives, in the shape of those that `base::lock` uses.
+//! loom's primitives, in the shape of those that `sync::lock` uses.
 #![allow(unsafe_code)]
 
 use loom::sync::{
@@ -43,6 +43,8 @@ impl RawMutex {
         self.mutex().try_lock().map(|guard| self.held.set(Some(guard))).is_ok()
     }
 
+    /// # Safety
+    /// This thread holds the lock.
     pub(crate) unsafe fn unlock(&self) {
         step();
         drop(self.held.take().expect("only its holder frees a lock"));

@@ -43,6 +43,8 @@ pub(super) fn is_empty() -> bool {
     ENTRIES.with_borrow(VecDeque::is_empty)
 }
 
+/// # Safety
+/// As the function of libfabric that it replaces.
 unsafe extern "C" fn read(_: *mut sys::fid_cq, into: *mut c_void, _: usize) -> isize {
     let Some(entry) = ENTRIES.with_borrow_mut(VecDeque::pop_front) else { return -sys::FI_EAGAIN as isize };
     // SAFETY: the caller has room for an entry.
@@ -50,11 +52,15 @@ unsafe extern "C" fn read(_: *mut sys::fid_cq, into: *mut c_void, _: usize) -> i
     1
 }
 
+/// # Safety
+/// As the function of libfabric that it replaces.
 unsafe extern "C" fn read_from(queue: *mut sys::fid_cq, into: *mut c_void, room: usize, _: *mut u64) -> isize {
     // SAFETY: the caller's contract.
     unsafe { read(queue, into, room) }
 }
 
+/// # Safety
+/// As the function of libfabric that it replaces.
 unsafe extern "C" fn try_wait(_: *mut sys::fid_fabric, _: *mut *mut sys::fid, _: i32) -> i32 {
     if is_empty() { 0 } else { -sys::FI_EAGAIN }
 }

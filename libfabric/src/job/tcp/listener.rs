@@ -1,9 +1,8 @@
 //! Rank 0's listening socket, and the connections that have yet to say who they are.
 
 use super::{
-    Master, PATIENCE,
+    Master, PATIENCE, client,
     frame::{Frame, MAX_INTRODUCTION_LEN},
-    spoke,
 };
 use crate::{
     Error, ErrorKind, Result,
@@ -24,7 +23,7 @@ const MAX_STRAYS: usize = 256;
 /// A connection that has been silent for this long is closed if its place is needed.
 const INTRODUCTION_TIME: Duration = Duration::from_secs(1);
 
-pub(super) struct Door {
+pub(super) struct Listener {
     listener: TcpListener,
     job: u64,
     size: usize,
@@ -34,7 +33,7 @@ pub(super) struct Door {
     full: bool,
 }
 
-impl Door {
+impl Listener {
     pub(super) fn open(master: &Master, addresses: &[IpAddr], place: Place, wait: &mut Wait<'_>) -> Result<Self> {
         let mut reasons = Vec::new();
         for port in master.ports() {
@@ -170,13 +169,13 @@ fn refuse_second_rank_0(
     place: Place,
     wait: &mut Wait<'_>,
 ) -> Result<()> {
-    let Some(mut link) = addresses.iter().find_map(|&address| spoke::dial(SocketAddr::new(address, port), wait).ok())
+    let Some(mut link) = addresses.iter().find_map(|&address| client::dial(SocketAddr::new(address, port), wait).ok())
     else {
         return Ok(());
     };
     match link.next(|bytes| Frame::parse(bytes, MAX_INTRODUCTION_LEN), wait, wait.after(2 * PATIENCE)) {
         Ok(Next::Message(Frame::Greeting { job })) if job == master.job => {
-            link.send(spoke::hello(master, place).encode());
+            link.send(client::hello(master, place).encode());
             Err(duplicate(0))
         }
         _ => Ok(()),

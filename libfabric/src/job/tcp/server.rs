@@ -1,24 +1,24 @@
 //! Rank 0's side of a collective: hear from every rank, then answer them all.
 
 use super::{
-    door::{Door, duplicate},
     frame::{Frame, MAX_ENTRY_LEN},
+    listener::{Listener, duplicate},
 };
 use crate::{
     Error, ErrorKind, Result,
     job::{
         Exchange,
         link::{Link, Next},
-        roll_call::{name_ranks, timed_out},
+        membership::{name_ranks, timed_out},
         table,
         wait::Wait,
     },
 };
 use std::{collections::BTreeMap, time::Duration};
 
-pub(super) struct Hub {
+pub(super) struct Server {
     /// Open until the first collective is over; then the port is free for others.
-    door: Option<Door>,
+    listener: Option<Listener>,
     links: BTreeMap<usize, Link>,
     size: usize,
 }
@@ -64,15 +64,15 @@ impl Round {
     }
 }
 
-impl Hub {
-    pub(super) fn open(door: Door, size: usize) -> Self {
-        Self { door: Some(door), links: BTreeMap::new(), size }
+impl Server {
+    pub(super) fn open(listener: Listener, size: usize) -> Self {
+        Self { listener: Some(listener), links: BTreeMap::new(), size }
     }
 
     /// A barrier has no entry.
     fn collective(&mut self, entry: Option<&[u8]>, wait: &mut Wait<'_>) -> Result<Vec<Vec<u8>>> {
         let entries = self.collect(entry, wait).inspect_err(|error| self.announce(error))?;
-        self.door = None;
+        self.listener = None;
         let answer = Frame::Table(if entry.is_some() { table::pack(&entries) } else { Vec::new() }).encode();
         self.links.values_mut().for_each(|link| link.send(answer.clone()));
         self.flush(wait).map(|()| entries)
@@ -99,17 +99,17 @@ impl Hub {
     /// Waits for something to happen, and deals with it.
     fn listen(&mut self, round: &mut Round, wait: &mut Wait<'_>) -> Result<()> {
         let mut watches: Vec<_> = self.links.values().map(|link| link.watch(true)).collect();
-        watches.extend(self.door.iter().flat_map(Door::watches));
-        wait.poll(&mut watches, wait.after(self.door.as_ref().map_or(Duration::MAX, Door::recheck)))?;
+        watches.extend(self.listener.iter().flat_map(Listener::watches));
+        wait.poll(&mut watches, wait.after(self.listener.as_ref().map_or(Duration::MAX, Listener::recheck)))?;
 
         let (of_ranks, of_door) = watches.split_at(self.links.len());
         for ((&rank, link), _) in self.links.iter_mut().zip(of_ranks).filter(|(_, watch)| watch.is_ready()) {
             round.hear(rank, link)?;
         }
-        let Some(door) = &mut self.door else { return Ok(()) };
+        let Some(listener) = &mut self.listener else { return Ok(()) };
         // Everyone is let in before an error is returned, so that everyone is told of it.
         let mut outcome = Ok(());
-        for (rank, mut link) in door.admit(of_door)? {
+        for (rank, mut link) in listener.admit(of_door)? {
             if rank == 0 || self.links.contains_key(&rank) {
                 link.send(Frame::failure(&duplicate(rank)).encode());
                 outcome = Err(duplicate(rank));
@@ -146,13 +146,13 @@ impl Hub {
     fn announce(&mut self, error: &Error) {
         let failure = Frame::failure(error);
         self.links.values_mut().for_each(|link| link.send(failure.encode()));
-        if let Some(door) = self.door.take() {
-            door.dismiss(&failure);
+        if let Some(listener) = self.listener.take() {
+            listener.dismiss(&failure);
         }
     }
 }
 
-impl Exchange for Hub {
+impl Exchange for Server {
     fn barrier(&mut self, wait: &mut Wait<'_>) -> Result<()> {
         self.collective(None, wait).map(drop)
     }

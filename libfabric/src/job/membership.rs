@@ -27,7 +27,7 @@ pub(super) trait Fenced {
 
 /// Waits for the end of the job's fence number `fence`.
 pub(super) fn await_fence(launcher: &mut impl Fenced, fence: u64, place: Place, wait: &mut Wait<'_>) -> Result<()> {
-    let mut roll = RollCall { launcher, fence, place, answered: false };
+    let mut roll = Membership { launcher, fence, place, answered: false };
     match roll.await_fence(wait) {
         Err(error) if error.kind() == ErrorKind::Unreachable => match roll.among_survivors(wait) {
             Ok(gone) if !gone.is_empty() => Err(error.context(format!("{} has gone", name_ranks(&gone)))),
@@ -37,7 +37,7 @@ pub(super) fn await_fence(launcher: &mut impl Fenced, fence: u64, place: Place, 
     }
 }
 
-struct RollCall<'a, L> {
+struct Membership<'a, L> {
     launcher: &'a mut L,
     fence: u64,
     place: Place,
@@ -45,7 +45,7 @@ struct RollCall<'a, L> {
     answered: bool,
 }
 
-impl<L: Fenced> RollCall<'_, L> {
+impl<L: Fenced> Membership<'_, L> {
     fn await_fence(&mut self, wait: &mut Wait<'_>) -> Result<()> {
         let deadline = wait.deadline();
         if self.launcher.fence_is_over(wait, wait.after(deadline / 4))? {

@@ -9,7 +9,7 @@ use crate::{
     job::{
         Exchange, Place,
         link::{Link, Next},
-        roll_call::timed_out,
+        membership::timed_out,
         table,
         wait::Wait,
     },
@@ -21,12 +21,12 @@ const FIRST_RETRY: Duration = Duration::from_millis(5);
 /// Long enough for one lost SYN, short enough to get to a host's other addresses.
 const DIAL_TIME: Duration = Duration::from_secs(2);
 
-pub(super) struct Spoke {
+pub(super) struct Client {
     link: Link,
     size: usize,
 }
 
-impl Spoke {
+impl Client {
     pub(super) fn connect(master: &Master, addresses: &[IpAddr], place: Place, wait: &mut Wait<'_>) -> Result<Self> {
         let mut link = find_rank_0(master, addresses, wait)?;
         link.send(hello(master, place).encode());
@@ -52,7 +52,7 @@ impl Spoke {
     }
 }
 
-impl Exchange for Spoke {
+impl Exchange for Client {
     fn barrier(&mut self, wait: &mut Wait<'_>) -> Result<()> {
         self.collective(&Frame::Barrier, wait).map(drop)
     }
