@@ -5,7 +5,8 @@ use libfabric::{Caps, Domain, Endpoint, Hints};
 fn main() -> libfabric::Result<()> {
     let info = Hints::rdm().provider("tcp").caps(Caps::TAGGED).loopback().first()?;
     let domain = Domain::open(&info)?;
-    let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+    let a = Endpoint::open(&domain)?;
+    let b = Endpoint::open(&domain)?;
     let to_b = a.insert(&b.address()?)?;
 
     let incoming = b.recv(vec![0u8; 64]).tag(7).post()?;

@@ -20,13 +20,15 @@ pub(crate) fn solve(job: &Job, hints: Hints) -> Result<()> {
     let endpoint = Endpoint::open(&domain)?;
     let own_bins = Memory::<u64>::zeroed(BINS_PER_RANK)?;
     let region = MemoryRegion::new(&endpoint, &own_bins, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
-    let (peers, regions) = (job.peers(&endpoint)?, job.remote_regions(&domain, &region)?);
+    let peers = job.peers(&endpoint)?;
+    let regions = job.remote_regions(&domain, &region)?;
 
     // A rank's own bins go through the fabric too: its atomics need not exclude the processor's.
     let bins = job.size() * BINS_PER_RANK;
     let mut updates = OpSet::new();
     for bin in samples(job.rank(), bins) {
-        let (owner, place) = (bin / BINS_PER_RANK, bin % BINS_PER_RANK);
+        let owner = bin / BINS_PER_RANK;
+        let place = bin % BINS_PER_RANK;
         let count = regions[owner].slice(place..=place)?;
         updates.insert((), endpoint.fetch_atomic(peers[owner], atomic::Sum, vec![1], &count).post()?);
         if updates.len() == MOST_UNDER_WAY {
@@ -40,7 +42,9 @@ pub(crate) fn solve(job: &Job, hints: Hints) -> Result<()> {
     job.barrier_while_polling(&domain)?;
 
     let mut expected = vec![0; bins];
-    (0..job.size()).flat_map(|rank| samples(rank, bins)).for_each(|bin| expected[bin] += 1);
+    for bin in (0..job.size()).flat_map(|rank| samples(rank, bins)) {
+        expected[bin] += 1;
+    }
     let counts = own_bins.to_vec(..)?;
     assert_eq!(counts, expected[job.rank() * BINS_PER_RANK..][..BINS_PER_RANK]);
     println!("rank {} has {counts:?}, on {}", job.rank(), domain.info().provider());

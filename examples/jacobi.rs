@@ -28,15 +28,18 @@ pub(crate) fn solve(job: &Job, hints: Hints) -> Result<()> {
 
     // A band has a halo row on each side: a neighbour's edge, or the plate's fixed border.
     let [first, last] = [job.rank(), job.rank() + 1].map(|rank| rank * ROWS / job.size());
-    let (rows, band) = (last - first, first * WIDTH..(last + 2) * WIDTH);
+    let rows = last - first;
+    let band = first * WIDTH..(last + 2) * WIDTH;
     let mut grid = plate()[band.clone()].to_vec();
     let mut next = grid.clone();
     for _ in 0..STEPS {
         let (upper_halo, rest) = grid.split_at_mut(WIDTH);
         let (own, lower_halo) = rest.split_at_mut(rows * WIDTH);
-        let (top, bottom) = (&own[..WIDTH], &own[own.len() - WIDTH..]);
+        let top = &own[..WIDTH];
+        let bottom = &own[own.len() - WIDTH..];
         scope(|scope| -> Result<()> {
-            let (mut receives, mut sends) = (Vec::new(), Vec::new());
+            let mut receives = Vec::new();
+            let mut sends = Vec::new();
             for (neighbour, halo, arriving, edge, leaving) in
                 [(above, upper_halo, DOWNWARDS, top, UPWARDS), (below, lower_halo, UPWARDS, bottom, DOWNWARDS)]
             {
@@ -78,7 +81,8 @@ fn relax(from: &[f64], to: &mut [f64]) {
 }
 
 fn solve_serially() -> Vec<f64> {
-    let (mut grid, mut next) = (plate(), plate());
+    let mut grid = plate();
+    let mut next = plate();
     for _ in 0..STEPS {
         relax(&grid, &mut next);
         std::mem::swap(&mut grid, &mut next);

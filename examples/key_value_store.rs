@@ -53,7 +53,9 @@ impl Client {
 
     /// The value, with the version under which it was whole.
     fn snapshot(&self, bucket: &RemoteRegion<u64>) -> Result<(u64, Value)> {
-        let (version, mut value, start) = (bucket.slice(VERSION)?, Value::default(), Instant::now());
+        let version = bucket.slice(VERSION)?;
+        let mut value = Value::default();
+        let start = Instant::now();
         while start.elapsed() < PATIENCE {
             let before = self.load(&version)?;
             self.endpoint.read(self.server, &mut value, &bucket.slice(VALUE)?).wait()?;
@@ -113,7 +115,8 @@ pub(crate) fn run(provider: &str) -> Result<()> {
     let _serving = server.domain().progress_thread()?;
 
     // These bytes are all that a client needs.
-    let (address, ticket) = (server.address()?.to_bytes(), table.remote().to_bytes());
+    let address = server.address()?.to_bytes();
+    let ticket = table.remote().to_bytes();
     let count_up = || {
         let client = Client::connect(&info, &address, &ticket)?;
         (0..ROUNDS).flat_map(|_| KEYS).try_for_each(|key| client.update(key, |value| value.map(|word| word + key)))

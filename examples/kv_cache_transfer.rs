@@ -40,7 +40,8 @@ fn prefill(endpoint: &Endpoint, decoder: &Address) -> Result<(), Box<dyn Error>>
             cache.memory().write(layer * LAYER + page * PAGE, &contents(layer, page))?;
         }
         let range = layer * LAYER..(layer + 1) * LAYER;
-        let (from, to) = (cache.slice(range.clone())?, remote.slice(range)?);
+        let from = cache.slice(range.clone())?;
+        let to = remote.slice(range)?;
         let pages = free_pages.iter().copied().enumerate();
         writes.push(endpoint.write_pages(decoder, from, &to, PAGE, pages).data(id.into()).delivered().post()?);
     }

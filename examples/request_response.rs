@@ -19,7 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Serves until `stop`, finishes the requests that it has begun, and says how many it answered.
 async fn serve(endpoint: Endpoint, mut stop: oneshot::Receiver<()>) -> Result<usize> {
-    let (mut handlers, mut answered) = (JoinSet::new(), 0);
+    let mut handlers = JoinSet::new();
+    let mut answered = 0;
     let mut count = |handled: Result<()>| handled.map_or_else(|error| eprintln!("{error}"), |()| answered += 1);
     let receive = || endpoint.recv(vec![0u8; LONGEST_MESSAGE]).tag(0).ignore(u64::MAX).post();
     let mut incoming = receive()?;
@@ -81,7 +82,8 @@ impl Client {
 #[tokio::main]
 pub async fn main() -> Result<()> {
     let info = Hints::rdm().provider("tcp").caps(Caps::TAGGED).loopback().first()?;
-    let (listening, endpoint) = (Endpoint::open(&Domain::open(&info)?)?, Endpoint::open(&Domain::open(&info)?)?);
+    let listening = Endpoint::open(&Domain::open(&info)?)?;
+    let endpoint = Endpoint::open(&Domain::open(&info)?)?;
     let client = Client { server: endpoint.insert(&listening.address()?)?, endpoint };
     let (stop, stopped) = oneshot::channel();
     let server = tokio::spawn(serve(listening, stopped));

@@ -31,7 +31,8 @@ pub(crate) fn solve(job: &Job, hints: Hints) -> Result<()> {
 }
 
 fn allreduce(endpoint: &Endpoint<Local>, peers: &[Peer], rank: usize, values: &mut [f32]) -> Result<()> {
-    let (size, len) = (peers.len(), values.len());
+    let size = peers.len();
+    let len = values.len();
     let next = peers[(rank + 1) % size];
     // Each step passes on the piece that the step before received.
     let piece = |step: usize| {
@@ -43,7 +44,9 @@ fn allreduce(endpoint: &Endpoint<Local>, peers: &[Peer], rank: usize, values: &m
         let [leaving, arriving] = values.get_disjoint_mut([piece(step), piece(step + 1)]).expect("pieces are apart");
         if step < size - 1 {
             pass(endpoint, next, leaving, &mut addends[..arriving.len()])?;
-            arriving.iter_mut().zip(&addends).for_each(|(sum, addend)| *sum += addend);
+            for (sum, addend) in arriving.iter_mut().zip(&addends) {
+                *sum += addend;
+            }
         } else {
             pass(endpoint, next, leaving, arriving)?;
         }

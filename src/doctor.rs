@@ -53,7 +53,9 @@ pub fn run() -> Outcome {
         variables(&mut report, &devices)?;
     } else {
         report.section("Environment");
-        fatal.iter().for_each(|variable| report.problem(variable));
+        for variable in fatal.iter() {
+            report.problem(variable);
+        }
         report.advice("the other checks need libfabric to start, so run this again afterwards");
     }
     crate::print(report.text.trim_end())?;
@@ -68,12 +70,15 @@ fn library(report: &mut Report) {
     report.section("Library");
     let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
     let path = maps.lines().find(|line| line.contains("/libfabric.so")).and_then(|line| Some(&line[line.find('/')?..]));
-    let (version, headers) = (libfabric::version(), Version::HEADERS);
+    let version = libfabric::version();
+    let headers = Version::HEADERS;
     report.ok(format_args!("libfabric {version}, {}", path.unwrap_or("linked statically")));
     if headers < version {
         report.advice(format_args!("built with the headers of {headers}: rebuild to use what {version} adds"));
     }
-    efa::known_fault(version).into_iter().for_each(|fault| report.advice(fault));
+    if let Some(fault) = efa::known_fault(version) {
+        report.advice(fault);
+    }
 }
 
 fn providers(report: &mut Report) {

@@ -38,6 +38,7 @@ pub fn check_fits(len: usize, info: &Info) -> Outcome {
     if len <= info.max_message_size() {
         return Ok(());
     }
-    let (len, limit) = (size::show(len), size::show(info.max_message_size()));
+    let len = size::show(len);
+    let limit = size::show(info.max_message_size());
     Err(format!("a message of {len} is too long for {}, which carries at most {limit}", info.provider()).into())
 }

@@ -220,7 +220,8 @@ impl<M: Threading> Gda<'_, M> {
     /// How a work request on `endpoint` names `peer`.
     #[doc(alias = "query_addr")]
     pub fn route(&self, endpoint: &Endpoint<M>, peer: Peer) -> Result<Route> {
-        let (peer, mut route) = (endpoint.address_vector().raw_peer(peer)?, Route::default());
+        let peer = endpoint.address_vector().raw_peer(peer)?;
+        let mut route = Route::default();
         let Route { ahn, qpn, qkey } = &mut route;
         // SAFETY: the endpoint is open, of this domain and serialized, and the peer is in its vector.
         let query = || unsafe { (self.table.query_addr)(endpoint.as_raw(), peer, ahn, qpn, qkey) };
@@ -230,7 +231,8 @@ impl<M: Threading> Gda<'_, M> {
     /// The endpoint's rings.
     #[doc(alias = "query_qp_wqs")]
     pub fn work_rings(&self, endpoint: &Endpoint<M>) -> Result<WorkRings> {
-        let (mut sends, mut receives) = (Roomy::new(), Roomy::new());
+        let mut sends = Roomy::new();
+        let mut receives = Roomy::new();
         // SAFETY: the endpoint is open, enabled, of this domain and serialized.
         let query = || unsafe { (self.table.query_qp_wqs)(endpoint.as_raw(), &mut sends, &mut receives) };
         check("query_qp_wqs", with_endpoint(self.domain, endpoint, query)?)
@@ -263,7 +265,8 @@ impl<M: Threading> Gda<'_, M> {
     /// `memory` points to a valid `fi_efa_cq_init_attr` of the library in use. The caller closes the queue before the
     /// domain, and serializes its calls with [`serialized`](libfabric::Domain::serialized).
     pub unsafe fn cq_open_ext(&self, attributes: &mut sys::fi_cq_attr, memory: *mut c_void) -> Result<*mut fid_cq> {
-        let (domain, mut queue) = (self.domain.as_raw(), ptr::null_mut());
+        let domain = self.domain.as_raw();
+        let mut queue = ptr::null_mut();
         // SAFETY: the caller's contract; the domain is open and serialized.
         let open = || unsafe { (self.table.cq_open_ext)(domain, attributes, memory, &mut queue, ptr::null_mut()) };
         check("cq_open_ext", self.domain.serialized(open)?).map(|()| queue)
@@ -278,7 +281,8 @@ impl<M: Threading> Gda<'_, M> {
         attributes: &mut sys::fi_cntr_attr,
         memory: *mut c_void,
     ) -> Result<*mut fid_cntr> {
-        let (domain, mut counter) = (self.domain.as_raw(), ptr::null_mut());
+        let domain = self.domain.as_raw();
+        let mut counter = ptr::null_mut();
         // SAFETY: `fi_ext_efa.h` has declared the table so since 2.6.
         let table: &LongerGdaTable = unsafe { self.domain.table(domain.cast(), GDA, Version::new(2, 6)) }?;
         // SAFETY: the caller's contract; the domain is open and serialized.

@@ -39,7 +39,8 @@ pub fn find() -> Result<Installation, String> {
         .ok_or_else(|| format!("libfabric's headers were not found. {INSTALL}"))?;
     let version = header_version(&include_dir.join("rdma/fabric.h"))?;
     if version < OLDEST {
-        let (folder, (major, minor)) = (include_dir.display(), version);
+        let folder = include_dir.display();
+        let (major, minor) = version;
         return Err(format!(
             "{folder} has libfabric {major}.{minor}, but {}.{} is the oldest supported. \
              Set LIBFABRIC_DIR to the prefix of a newer one.",

@@ -23,7 +23,9 @@ fn build() -> Result<(), String> {
         .try_compile("fabric_inline")
         .map_err(|error| format!("libfabric's inline functions could not be compiled: {error}"))?;
 
-    let (include_dir, lib_dir, (major, minor)) = (found.include_dir.display(), found.lib_dir.display(), found.version);
+    let include_dir = found.include_dir.display();
+    let lib_dir = found.lib_dir.display();
+    let (major, minor) = found.version;
     println!("cargo::rustc-link-lib=dylib:+verbatim={}", locate::SONAME);
     // These two are for the tests.
     println!("cargo::rustc-env=LIBFABRIC_SYS_INCLUDE_DIR={include_dir}");

@@ -133,7 +133,8 @@ fn join<M: Threading>(
 }
 
 fn events_for<'a, M: Threading>(port: &'a PortInner<M>, group: &Address, own: &Address) -> Result<&'a Fid> {
-    let (caps, provider) = (port.info.caps().with_directions(), port.info.provider());
+    let caps = port.info.caps().with_directions();
+    let provider = port.info.provider();
     let Some(events) = port.own_events.as_deref().filter(|_| caps.contains(Caps::MULTICAST | Caps::RECV)) else {
         return Err(Error::unsupported(format!(
             "fi_join needs FI_MULTICAST and FI_RECV, which this {provider} endpoint lacks; ask for them in the hints"

@@ -62,6 +62,6 @@ fn main() -> io::Result<()> {
     let (arguments, mut lines): (Vec<String>, _) = (std::env::args().skip(1).collect(), BTreeSet::new());
     let (folder, crates) = arguments.split_first().expect("usage: list-api FOLDER CRATE...");
     crates.iter().try_for_each(|name| walk(&Path::new(folder).join(name), name, &mut lines))?;
-    lines.iter().for_each(|line| println!("{line}"));
+    for line in lines.iter() { println!("{line}"); }
     Ok(())
 }

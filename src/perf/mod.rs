@@ -89,7 +89,8 @@ struct Sizes(Vec<usize>);
 impl Sizes {
     fn parse(text: &str) -> Result<Self, String> {
         let (first, last) = text.split_once("..").unwrap_or((text, text));
-        let (first, last) = (size::parse(first)?, size::parse(last)?);
+        let first = size::parse(first)?;
+        let last = size::parse(last)?;
         if first > last {
             return Err("a range goes from the smaller size to the larger".into());
         }
@@ -132,7 +133,8 @@ fn run_two_ranks() -> Outcome {
         })
     };
     // Every wait of a rank has a deadline, so both end.
-    let (mut first, mut second) = (start("0")?, start("1")?);
+    let mut first = start("0")?;
+    let mut second = start("1")?;
     while !(first.has_succeeded()? & second.has_succeeded()?) {
         thread::sleep(10 * GLANCE);
     }

@@ -50,7 +50,9 @@ impl<'a> Rank<'a> {
     }
 
     pub fn measure(&mut self, len: usize) -> Outcome<Row> {
-        let (rank, size, Arguments { test, mode, .. }) = (self.job.rank(), self.job.size(), self.arguments);
+        let rank = self.job.rank();
+        let size = self.job.size();
+        let Arguments { test, mode, .. } = self.arguments;
         let pattern = match test {
             Test::Latency => Pattern::halves(rank, size, len, None, *mode),
             Test::Bandwidth | Test::Rate => Pattern::halves(rank, size, len, Some(self.arguments.window()), *mode),
@@ -99,7 +101,8 @@ impl<'a> Rank<'a> {
 
     /// Times this rank with each other in turn. Of the pairs that it leads, gives the one with the highest median.
     fn slowest_partner(&mut self, len: usize, round: Duration) -> Outcome<(usize, f64)> {
-        let (rank, size) = (self.job.rank(), self.job.size());
+        let rank = self.job.rank();
+        let size = self.job.size();
         let mut slowest = (rank, 0.0);
         self.exchange.epoch += 1;
         // The ranks of a pair add up to the turn, so each has one partner at a time.

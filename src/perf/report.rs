@@ -31,7 +31,8 @@ pub enum Report {
 impl Report {
     pub fn new(arguments: &Arguments, info: &Info, ranks: usize) -> Self {
         let Arguments { test, mode, verify, .. } = arguments;
-        let (test_name, mode_name) = (format!("{test:?}").to_lowercase(), format!("{mode:?}").to_lowercase());
+        let test_name = format!("{test:?}").to_lowercase();
+        let mode_name = format!("{mode:?}").to_lowercase();
         if arguments.json {
             let about = json!({
                 "test": test_name,
@@ -51,7 +52,8 @@ impl Report {
             (Test::Alltoall, _) => "a whole exchange".into(),
             _ => format!("each {mode_name} of a window of {}", arguments.window()),
         };
-        let (provider, domain) = (info.provider(), info.domain_name());
+        let provider = info.provider();
+        let domain = info.domain_name();
         let verified = if *verify { ", every byte checked" } else { "" };
         let names = PERCENTILES.map(|(name, _)| name.to_uppercase());
         let header = line("SIZE", "ROUNDS", names, ["MB/S", "MESSAGES/S"].map(String::from), "SLOWEST PAIR");

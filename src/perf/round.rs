@@ -44,7 +44,8 @@ impl Exchange {
         let stride = if arguments.verify { slot_len } else { 0 };
         let inbox_start = (slots - 1) * stride + slot_len;
         if 2 * inbox_start > MOST_MEMORY {
-            let (needed, most) = (size::show(2 * inbox_start), size::show(MOST_MEMORY));
+            let needed = size::show(2 * inbox_start);
+            let most = size::show(MOST_MEMORY);
             return Err(format!("checking {slots} messages at once takes {needed}, and the limit is {most}").into());
         }
         let memory = Memory::zeroed(2 * inbox_start)?;
@@ -100,7 +101,8 @@ impl Exchange {
 
     /// Returns once each of `partners` has come to meet this rank too.
     pub fn meet(&mut self, partners: &[usize]) -> Outcome {
-        let (nothing, tag) = (self.region.slice(..0)?, MEETING | self.rank as u64);
+        let nothing = self.region.slice(..0)?;
+        let tag = MEETING | self.rank as u64;
         let mut greetings = Vec::new();
         for &rank in partners {
             greetings.push((rank, self.endpoint.recv(nothing.clone()).tag(MEETING | rank as u64).post()?));
@@ -180,7 +182,8 @@ impl Exchange {
     }
 
     fn check(&self, flow: &Flow, round: u32) -> Outcome {
-        let (start, Flow { rank, len, .. }) = (self.inbox_start + flow.slot * self.stride, *flow);
+        let start = self.inbox_start + flow.slot * self.stride;
+        let Flow { rank, len, .. } = *flow;
         let found = self.region.memory().to_vec(start..start + len)?;
         let expected = self.contents([rank, self.rank, flow.their_slot], round, len);
         if found == expected {

@@ -40,7 +40,8 @@ impl Control {
             socket.connect_timeout(&to.into(), timeout)?;
             Ok(socket.into())
         };
-        let (start, patience) = (Instant::now(), HEAD_START.min(timeout));
+        let start = Instant::now();
+        let patience = HEAD_START.min(timeout);
         loop {
             match attempt() {
                 Ok(stream) => return Self::new(stream, timeout),

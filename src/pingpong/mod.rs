@@ -194,8 +194,10 @@ impl Arguments {
         let mut rally = Rally::new(channel, control, role, sizes.last().copied().unwrap_or(0), self.check)?;
         print_row(["bytes", "#sent", "#ack", "total", "time", "MB/sec", "usec/xfer", "Mxfers/sec"].map(String::from))?;
         for len in sizes {
-            let (count, seconds) = (self.iterations, rally.time(len, self.iterations)?.as_secs_f64());
-            let (transfers, micros) = (2 * count as usize, seconds * 1e6);
+            let count = self.iterations;
+            let seconds = rally.time(len, self.iterations)?.as_secs_f64();
+            let transfers = 2 * count as usize;
+            let micros = seconds * 1e6;
             print_row([
                 brief(len),
                 count.to_string(),

@@ -39,7 +39,8 @@ pub struct Rally {
 impl Rally {
     pub fn new(channel: Channel, control: Control, role: Role, longest: usize, is_checked: bool) -> Outcome<Self> {
         let len = longest.max(FAREWELL.len());
-        let (outbox, inbox) = (channel.region(len)?, channel.region(len)?);
+        let outbox = channel.region(len)?;
+        let inbox = channel.region(len)?;
         let receives = (0..RECEIVES).map(|_| channel.receive(inbox.slice(..)?)).collect::<Outcome<_>>()?;
         let text = is_checked.then(|| ALPHABET.repeat(len / ALPHABET.len() + 2));
         Ok(Self { receives, outbox, inbox, text, round: 0, role, channel, control })
@@ -48,7 +49,8 @@ impl Rally {
     /// How long `count` round trips of `len` bytes take.
     pub fn time(&mut self, len: usize, count: u32) -> Outcome<Duration> {
         self.exchange(Message::Ready, Kind::Ready, Message::Go, Kind::Go)?;
-        let (mut message, start) = (self.outbox.slice(..len)?, Instant::now());
+        let mut message = self.outbox.slice(..len)?;
+        let start = Instant::now();
         for _ in 0..count {
             message = self.round_trip(message)?;
             self.round = self.round.wrapping_add(1);

@@ -58,11 +58,10 @@ fn idle_futures_are_left_asleep() {
     each_connected(Caps::MSG, |info| {
         run(async {
             let domain = Domain::open(info)?;
-            let ((_client, server), listener) = (connect(&domain)?, Listener::open(&domain)?);
-            let (mut either, polls) = (
-                pin!(smol::future::or(server.closed(), async { listener.request().await.map(drop) })),
-                AtomicUsize::new(0),
-            );
+            let (_client, server) = connect(&domain)?;
+            let listener = Listener::open(&domain)?;
+            let mut either = pin!(smol::future::or(server.closed(), async { listener.request().await.map(drop) }));
+            let polls = AtomicUsize::new(0);
             let mut counted = pin!(poll_fn(|context| {
                 polls.fetch_add(1, Relaxed);
                 either.as_mut().poll(context)

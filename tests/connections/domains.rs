@@ -6,13 +6,16 @@ use crate::*;
 fn assert_names_both<T>(result: Result<T, impl Into<Error>>, what: &str, theirs: &Domain, ours: &Domain) {
     let Err(error) = result.map_err(Into::<Error>::into) else { panic!("the {what} of another domain was taken") };
     assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
-    [what.to_owned(), format!("{theirs:?}"), format!("{ours:?}")].iter().for_each(|part| assert_contains(&error, part));
+    for part in [what.to_owned(), format!("{theirs:?}"), format!("{ours:?}")].iter() {
+        assert_contains(&error, part);
+    }
     assert_ne!(format!("{theirs:?}"), format!("{ours:?}"));
 }
 
 /// Builders of `ours` that have been given an object of `theirs`.
 fn mixed(theirs: &Domain, ours: &Domain) -> Result<Vec<(&'static str, EndpointBuilder)>> {
-    let (queue, builder) = (CompletionQueue::open(theirs)?, || Endpoint::builder(ours));
+    let queue = CompletionQueue::open(theirs)?;
+    let builder = || Endpoint::builder(ours);
     let own = CompletionQueue::open(ours)?;
     Ok(vec![
         ("completion queue", builder().queue(&own).transmit_queue(&queue)),
@@ -38,7 +41,8 @@ fn an_endpoint_takes_nothing_of_another_domain() {
 #[test]
 fn a_connection_takes_nothing_of_another_domain() {
     each_connected(Caps::MSG, |info| {
-        let (ours, theirs) = (Domain::open(info)?, Domain::open(&support::info("sockets", Caps::MSG))?);
+        let ours = Domain::open(info)?;
+        let theirs = Domain::open(&support::info("sockets", Caps::MSG))?;
         let listener = Listener::open(&ours)?;
         for (what, builder) in mixed(&theirs, &ours)? {
             assert_names_both(builder.connect(&listener.address()?, &[]).wait_timeout(LONG), what, &theirs, &ours);
@@ -55,8 +59,10 @@ fn a_connection_takes_nothing_of_another_domain() {
 #[test]
 fn registered_memory_serves_only_its_own_domain() {
     each_connected(Caps::MSG | Caps::RMA, |info| {
-        let (ours, theirs) = (Domain::open(info)?, Domain::open(info)?);
-        let ((client, server), memory) = (connect(&ours)?, Memory::<u8>::zeroed(8)?);
+        let ours = Domain::open(info)?;
+        let theirs = Domain::open(info)?;
+        let (client, server) = connect(&ours)?;
+        let memory = Memory::<u8>::zeroed(8)?;
         let region = MemoryRegion::new(&theirs, &memory, Access::REMOTE_WRITE)?;
         let pooled = Pool::<u8>::new(&theirs, 1, 8)?.take().ok_or("the pool is empty")?;
         assert_names_both(client.send(region.slice(..)?).post(), "registered", &theirs, &ours);

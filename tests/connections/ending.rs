@@ -8,7 +8,8 @@ fn shutdown_fails_what_is_pending_on_both_sides_and_returns_the_buffers() {
     each_connected(Caps::MSG, |info| {
         let (client, server) = connect(&Domain::open(info)?)?;
         assert_carries(&client, &server, 8)?;
-        let (own, theirs) = (client.recv(vec![0u8; 8]).post()?, server.recv(vec![0u8; 9]).post()?);
+        let own = client.recv(vec![0u8; 8]).post()?;
+        let theirs = server.recv(vec![0u8; 9]).post()?;
         assert!(client.is_connected() && server.is_connected());
         assert_fails(server.wait_closed(SHORT), ErrorKind::TimedOut, "did not end");
         client.clone().shutdown()?;
@@ -66,7 +67,8 @@ fn shutdown_in_the_middle_of_a_transfer_ends_it_on_both_sides() {
     each_connected(Caps::MSG, |info| {
         let big: Arc<[u8]> = vec![1; 32 << 20].into();
         let (client, server) = connect(&Domain::open(info)?)?;
-        let (incoming, outgoing) = (server.recv(vec![0u8; big.len()]).post()?, client.send(big).post()?);
+        let incoming = server.recv(vec![0u8; big.len()]).post()?;
+        let outgoing = client.send(big).post()?;
         client.domain().progress()?;
         client.shutdown()?;
         assert!(outgoing.done_within(LONG));

@@ -74,9 +74,9 @@ fn a_listener_that_closes_rejects_the_requests_that_nobody_took() {
         let idle = Listener::open(&domain)?;
         assert_fails(idle.wait_request(10 * SHORT), ErrorKind::TimedOut, "no request to connect came");
         drop(listener);
-        attempts
-            .into_iter()
-            .for_each(|attempt| assert_fails(attempt.wait_timeout(LONG), ErrorKind::Refused, "refused"));
+        for attempt in attempts {
+            assert_fails(attempt.wait_timeout(LONG), ErrorKind::Refused, "refused");
+        }
         Ok(())
     });
 }
@@ -141,9 +141,11 @@ fn an_attempt_ends_at_its_deadline_and_the_listener_goes_on() {
 #[test]
 fn too_much_private_data_is_refused_before_the_provider_copies_it() {
     each_connected(Caps::MSG, |info| {
-        let (domain, excess) = (Domain::open(info)?, vec![7; 60_000]);
+        let domain = Domain::open(info)?;
+        let excess = vec![7; 60_000];
         let listener = Listener::open(&domain)?;
-        let (address, complaint) = (listener.address()?, "at most 256 bytes of private data, not 60000");
+        let address = listener.address()?;
+        let complaint = "at most 256 bytes of private data, not 60000";
         assert_fails(Connection::connect(&domain, &address, &excess).wait(), ErrorKind::InvalidInput, complaint);
         for accepts in [true, false] {
             let attempt = Connection::connect(&domain, &address, &[]);
@@ -189,7 +191,8 @@ fn a_domain_that_names_a_port_listens_there_and_connects_from_another() {
 
 #[test]
 fn the_two_kinds_of_endpoint_do_not_mix() -> TestResult {
-    let (connected, other) = (Domain::open(&connected_hints("tcp").first()?)?, Domain::open(&info("tcp", Caps::MSG))?);
+    let connected = Domain::open(&connected_hints("tcp").first()?)?;
+    let other = Domain::open(&info("tcp", Caps::MSG))?;
     let listener = Listener::open(&connected)?;
     assert_fails(Endpoint::open(&connected), ErrorKind::InvalidInput, "is for connections");
     assert_fails(Listener::open(&other), ErrorKind::InvalidInput, "has no connections");
@@ -201,7 +204,8 @@ fn the_two_kinds_of_endpoint_do_not_mix() -> TestResult {
 #[test]
 fn a_request_cannot_be_accepted_by_another_provider() -> TestResult {
     let [tcp, sockets] = PROVIDERS.map(|provider| Domain::open(&connected_hints(provider).first()?));
-    let (tcp, sockets) = (tcp?, sockets?);
+    let tcp = tcp?;
+    let sockets = sockets?;
     for (own, foreign) in [(&tcp, &sockets), (&sockets, &tcp)] {
         let listener = Listener::open(own)?;
         let attempt = Connection::connect(own, &listener.address()?, &[]);

@@ -52,13 +52,15 @@ fn tags_work_or_are_refused_and_never_crash_the_peer() -> TestResult {
 fn what_a_connection_is_bound_to_outlives_its_handles() {
     each_connected(Caps::MSG, |info| {
         let domain = Domain::open(info)?;
-        let (queue, counter) = (CompletionQueue::open(&domain)?, Counter::open(&domain)?);
+        let queue = CompletionQueue::open(&domain)?;
+        let counter = Counter::open(&domain)?;
         let listener = Listener::open(&domain)?;
         let builder = || Connection::builder(&domain).queue(&queue).counter(&counter, Counted::RECV);
         let connecting = builder().connect(&listener.address()?, &[]);
         let accepting = builder().accept(listener.wait_request(LONG)?, &[]);
         drop((listener, queue, counter, domain));
-        let (server, client) = (accepting.wait_timeout(LONG)?, connecting.wait_timeout(LONG)?);
+        let server = accepting.wait_timeout(LONG)?;
+        let client = connecting.wait_timeout(LONG)?;
         assert_carries(&client, &server, 4097)?;
         drop(client);
         Ok(server.wait_closed(LONG)?)
@@ -69,8 +71,10 @@ fn what_a_connection_is_bound_to_outlives_its_handles() {
 fn a_failure_at_any_step_of_accepting_tells_the_peer_and_leaks_nothing() {
     with_layer(|layer| {
         each_connected(Caps::MSG, |info| {
-            let (domain, clients) = (Domain::open(info)?, Domain::open(info)?);
-            let (listener, _moving) = (Listener::open(&domain)?, clients.progress_thread()?);
+            let domain = Domain::open(info)?;
+            let clients = Domain::open(info)?;
+            let listener = Listener::open(&domain)?;
+            let _moving = clients.progress_thread()?;
             for call in ["fi_eq_open", "fi_cq_open", "fi_endpoint", "fi_ep_bind", "fi_enable", "fi_accept"] {
                 let attempt = Connection::connect(&clients, &listener.address()?, b"please");
                 let request = listener.wait_request(LONG)?;

@@ -22,7 +22,8 @@ fn streams<M: Threading>(info: &Info) -> Result<(ByteStream<M>, ByteStream<M>)> 
 #[test]
 fn a_slow_reader_gets_every_byte_of_a_writer_that_finishes_and_goes() {
     each_connected(Caps::MSG, |info| {
-        let (listener, bytes) = (Listener::open(&Domain::open(info)?)?, pattern(3 << 20, 9));
+        let listener = Listener::open(&Domain::open(info)?)?;
+        let bytes = pattern(3 << 20, 9);
         let address = listener.address()?;
         thread::scope(|threads| {
             let writer = threads.spawn(|| {
@@ -51,7 +52,8 @@ fn a_slow_reader_gets_every_byte_of_a_writer_that_finishes_and_goes() {
 fn a_reader_that_stops_stops_the_writer_and_a_timeout_loses_nothing() {
     each_connected(Caps::MSG, |info| {
         let (mut client, mut server) = streams::<Local>(info)?;
-        let (bytes, mut written) = (pattern(4 * WINDOW, 3), 0);
+        let bytes = pattern(4 * WINDOW, 3);
+        let mut written = 0;
         client.set_timeout(Some(SHORT));
         loop {
             // This takes in all that has come, as any use of the stream does.
@@ -77,7 +79,8 @@ fn a_reader_that_stops_stops_the_writer_and_a_timeout_loses_nothing() {
 #[test]
 fn both_sides_can_write_many_small_pieces_before_either_reads() {
     each_connected(Caps::MSG, |info| {
-        let ((mut client, mut server), bytes) = (streams::<Shared>(info)?, pattern(300, 4));
+        let (mut client, mut server) = streams::<Shared>(info)?;
+        let bytes = pattern(300, 4);
         for side in [&mut client, &mut server] {
             bytes.chunks(1).try_for_each(|byte| side.write_all(byte))?;
         }
@@ -173,7 +176,8 @@ fn two_tasks_share_a_stream_and_an_echo_comes_back_whole() {
     each_connected(Caps::MSG, |info| {
         run(async {
             let (client, server) = streams::<Shared>(info)?;
-            let ((mut from_client, mut to_client), (mut reader, mut writer)) = (split(server), split(client));
+            let (mut from_client, mut to_client) = split(server);
+            let (mut reader, mut writer) = split(client);
             let echo = tokio::spawn(async move {
                 copy(&mut from_client, &mut to_client).await?;
                 to_client.shutdown().await

@@ -22,8 +22,10 @@ fn churn(provider: &str, model: ThreadingModel, count: u64) -> TestResult {
     let info = connected_hints(provider).caps(Caps::MSG).threading(model).first()?;
     assert_eq!(info.threading(), model);
     let domain = Domain::open(&info)?;
-    let (queue, counter) = (CompletionQueue::open(&domain)?, Counter::open(&domain)?);
-    let (listener, is_over) = (Listener::open(&domain)?, AtomicBool::new(false));
+    let queue = CompletionQueue::open(&domain)?;
+    let counter = Counter::open(&domain)?;
+    let listener = Listener::open(&domain)?;
+    let is_over = AtomicBool::new(false);
     let address = listener.address()?;
     thread::scope(|threads| {
         let stop = SetOnDrop(&is_over);
@@ -75,7 +77,8 @@ fn no_call_of_the_control_thread_overlaps_the_polling() {
 
 fn hand_over<M: Threading>(info: &Info) -> TestResult {
     let domain = Domain::open_as::<M>(info)?;
-    let (listener, (requests, inbox)) = (Listener::open(&domain)?, mpsc::channel::<ConnectionRequest>());
+    let listener = Listener::open(&domain)?;
+    let (requests, inbox) = mpsc::channel::<ConnectionRequest>();
     thread::scope(|threads| {
         let worker = threads.spawn(move || {
             let own = Domain::open_as::<Local>(info)?;

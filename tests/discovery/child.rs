@@ -35,7 +35,8 @@ pub fn isolated_under(wrapper: &[&str], variables: &[(&str, &str)], body: impl F
         }
         return None;
     }
-    let (program, test) = (env::current_exe().unwrap(), thread::current());
+    let program = env::current_exe().unwrap();
+    let test = thread::current();
     let words = [wrapper, &[program.to_str().unwrap(), "--exact", test.name().unwrap(), "--nocapture"]].concat();
     let output = command(words[0], variables).args(&words[1..]).env(CASE, &case).output().unwrap();
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));

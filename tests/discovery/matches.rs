@@ -140,8 +140,8 @@ fn at_least_never_lowers_a_limit() {
     let limits = [Limit::TransmitQueueSize, Limit::ReceiveQueueSize, Limit::ReceiveIovLimit, Limit::InjectSize];
     for provider in ["tcp", "tcp;ofi_rxm", "shm", "sockets"] {
         let hints = Hints::rdm().provider(provider).loopback();
-        let (usual, asked) =
-            (hints.first().unwrap(), limits.iter().fold(hints, |hints, &limit| hints.at_least(limit, 1)));
+        let usual = hints.first().unwrap();
+        let asked = limits.iter().fold(hints, |hints, &limit| hints.at_least(limit, 1));
         let asked = asked.first().unwrap();
         assert_eq!(limits.map(|limit| asked.limit(limit)), limits.map(|limit| usual.limit(limit)), "{provider}");
     }

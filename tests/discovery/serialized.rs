@@ -33,7 +33,8 @@ fn an_info_has_every_attribute_that_libfabric_prints() {
         let mut text = vec![0u8; 16 << 10];
         // SAFETY: the buffer is as long as is said, and `info` keeps the structure alive.
         unsafe { sys::fi_tostr_r(text.as_mut_ptr().cast(), text.len(), info.as_raw().cast(), sys::FI_TYPE_INFO) };
-        let (mut group, mut numbers) = (&ours, 0);
+        let mut group = &ours;
+        let mut numbers = 0;
         for line in CStr::from_bytes_until_nul(&text).unwrap().to_str().unwrap().lines().skip(1) {
             let (name, value) = line.trim().split_once(':').unwrap();
             if let Some(attributes) = name.strip_prefix("fi_").and_then(|name| ours.get(name)) {

@@ -99,7 +99,8 @@ fn a_fatal_variable_is_named() {
 
 #[test]
 fn a_closed_pipe_is_no_error_but_a_full_disk_is() {
-    let (mut piped, mut full) = (ofi_info("", &[]), ofi_info("", &[]));
+    let mut piped = ofi_info("", &[]);
+    let mut full = ofi_info("", &[]);
     piped.stdout(io::pipe().unwrap().1);
     assert_eq!(printed(piped), "");
     full.stdout(File::create("/dev/full").unwrap());

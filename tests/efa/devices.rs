@@ -127,7 +127,8 @@ fn options_reach_the_provider_or_name_the_version() -> TestResult {
 }
 
 fn tables_are_gated_by_version() -> TestResult {
-    let (domain, memory) = (Domain::open(&info(Caps::MSG))?, Memory::<u8>::zeroed(4096)?);
+    let domain = Domain::open(&info(Caps::MSG))?;
+    let memory = Memory::<u8>::zeroed(4096)?;
     let region = MemoryRegion::new(&domain, &memory, Access::empty())?;
     if since(1, 21) {
         let found = domain.query_mr(&region)?;
@@ -155,9 +156,12 @@ fn tables_are_gated_by_version() -> TestResult {
 
 fn efa_direct_has_the_functions_for_gpus() -> TestResult {
     let info = efa::direct_hints().caps(Caps::MSG).first()?;
-    let (domain, other) = (Domain::open(&info)?, Domain::open(&info)?);
-    let (gda, pair) = (domain.gda()?, Pair::of(Endpoint::open(&domain)?, Endpoint::open(&other)?)?);
-    let (route, address) = (gda.route(&pair.a, pair.to_b)?, Address::try_from(&pair.b.address()?)?);
+    let domain = Domain::open(&info)?;
+    let other = Domain::open(&info)?;
+    let gda = domain.gda()?;
+    let pair = Pair::of(Endpoint::open(&domain)?, Endpoint::open(&other)?)?;
+    let route = gda.route(&pair.a, pair.to_b)?;
+    let address = Address::try_from(&pair.b.address()?)?;
     assert_eq!((route.qpn, route.qkey), (address.qpn(), address.qkey()));
     let memory = Memory::<u8>::zeroed(64)?;
     let regions = [&domain, &domain, &other].map(|on| MemoryRegion::new(on, &memory, Access::empty()).unwrap());

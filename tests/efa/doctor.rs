@@ -13,7 +13,9 @@ fn assert_reports(is_simulated: bool, variables: Variables, problems: usize, par
     let report = String::from_utf8_lossy(&output.stdout);
     assert_eq!(report.matches("PROBLEM").count(), problems, "{report}");
     assert_eq!(output.status.code(), Some((problems > 0).into()), "{report}");
-    parts.iter().for_each(|part| assert_contains(&report, part));
+    for part in parts.iter() {
+        assert_contains(&report, part);
+    }
 }
 
 #[test]

@@ -79,7 +79,8 @@ fn handlers() {
 }
 
 fn nothing_but_this_crates_domain_installs_any() -> TestResult {
-    let (before, tcp) = (INSTALLED.load(SeqCst), support::info("tcp", Caps::MSG | Caps::RMA));
+    let before = INSTALLED.load(SeqCst);
+    let tcp = support::info("tcp", Caps::MSG | Caps::RMA);
     assert_eq!(efa::devices()?.len(), 2);
     let _others = (libfabric::Domain::open(&tcp)?, efa::Rails::open(std::slice::from_ref(&tcp))?);
     assert_fails(Domain::open(&tcp), ErrorKind::InvalidInput, "is no EFA device");
@@ -89,7 +90,8 @@ fn nothing_but_this_crates_domain_installs_any() -> TestResult {
 }
 
 fn a_domain_that_would_make_fork_abort_is_refused() -> TestResult {
-    let (before, info) = (INSTALLED.load(SeqCst), info(Caps::RMA));
+    let before = INSTALLED.load(SeqCst);
+    let info = info(Caps::RMA);
     assert_fails(libfabric::Domain::open(&info), ErrorKind::Unsupported, "RDMAV_HUGEPAGES_SAFE is set, so unset that");
     assert_fails(Domain::open(&info), ErrorKind::Unsupported, "fork() aborts this process");
     let refused = efa::Rails::open_as::<Local>(&[info]);
@@ -117,7 +119,9 @@ fn support_stays_off_without_a_device() -> TestResult {
 }
 
 fn racing_threads_install_one_set() -> TestResult {
-    let (before, info, start) = (INSTALLED.load(SeqCst), info(Caps::MSG), Barrier::new(8));
+    let before = INSTALLED.load(SeqCst);
+    let info = info(Caps::MSG);
+    let start = Barrier::new(8);
     thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {
@@ -134,7 +138,8 @@ fn racing_threads_install_one_set() -> TestResult {
 
 fn a_fork_waits_for_other_threads_to_leave_the_domain() -> TestResult {
     let domain: libfabric::Domain = Domain::open(&info(Caps::MSG))?.into();
-    let (entered, has_left) = (Barrier::new(2), AtomicBool::new(false));
+    let entered = Barrier::new(2);
+    let has_left = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| {
             domain.serialized(|| {
@@ -151,7 +156,8 @@ fn a_fork_waits_for_other_threads_to_leave_the_domain() -> TestResult {
 
 /// Domains that open at once can be enrolled for forks in another order than for queries.
 fn forks_and_queries_hold_domains_in_one_order() -> TestResult {
-    let (info, start) = (info(Caps::MSG), std::time::Instant::now());
+    let info = info(Caps::MSG);
+    let start = std::time::Instant::now();
     let repeat = |work: &dyn Fn()| {
         while start.elapsed() < 20 * SHORT {
             work();
@@ -171,10 +177,12 @@ fn traffic_goes_on_in_the_parent_and_is_refused_in_the_child() -> TestResult {
     let info = efa::hints().caps(Caps::MSG).offer_mr_modes(MrMode::VIRT_ADDR | MrMode::PROV_KEY).first()?;
     let domain = Domain::open(&info)?;
     let pair = Pair::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
-    let (message, is_over) = (support::pattern(100_000, 1), AtomicBool::new(false));
+    let message = support::pattern(100_000, 1);
+    let is_over = AtomicBool::new(false);
     // A plain buffer would be registered each time, and a child that is forked during that can open nothing.
     let region = |bytes| MemoryRegion::new(&pair.domain, &Memory::from_vec(bytes), Access::empty());
-    let (source, target) = (region(message.clone())?, region(vec![0; message.len()])?);
+    let source = region(message.clone())?;
+    let target = region(vec![0; message.len()])?;
     let exchange = || {
         target.memory().write(0, &vec![0; message.len()]).unwrap();
         let incoming = pair.b.recv(target.slice(..).unwrap()).post().unwrap();

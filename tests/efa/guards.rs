@@ -36,7 +36,9 @@ pub fn poll_until(pair: &Pair, mut is_over: impl FnMut() -> bool) {
     let start = Instant::now();
     while !is_over() {
         assert!(start.elapsed() < LONG, "it did not happen");
-        [&pair.a, &pair.b].iter().for_each(|each| each.domain().progress().unwrap());
+        for each in [&pair.a, &pair.b].iter() {
+            each.domain().progress().unwrap();
+        }
     }
 }
 
@@ -208,7 +210,8 @@ fn closing_does_not_wait_for_a_peer_that_never_polls() -> TestResult {
     for kind in ["send", "inject", "write"] {
         let domain = Domain::open(&info)?;
         let endpoint = Endpoint::open(&domain)?;
-        let (peer, bytes) = (endpoint.insert(&silent.address()?)?, vec![1u8; 8]);
+        let peer = endpoint.insert(&silent.address()?)?;
+        let bytes = vec![1u8; 8];
         let receive = endpoint.recv(bytes.clone()).post()?;
         let transmit = match kind {
             "send" => endpoint.send(peer, bytes).post()?,
@@ -297,8 +300,10 @@ fn an_injected_write_is_counted() -> TestResult {
 }
 
 fn regions_and_peers_outlive_their_operations() -> TestResult {
-    let (pair, message) = (Pair::open(&info(Caps::MSG))?, pattern(LARGE, 3));
-    let (source, target) = (Memory::from_vec(message.clone()), Memory::<u8>::zeroed(LARGE)?);
+    let pair = Pair::open(&info(Caps::MSG))?;
+    let message = pattern(LARGE, 3);
+    let source = Memory::from_vec(message.clone());
+    let target = Memory::<u8>::zeroed(LARGE)?;
     let whole = |memory| MemoryRegion::new(&pair.domain, memory, Access::empty())?.slice(..);
     let incoming = pair.b.recv(whole(&target)?).post()?;
     drop(pair.a.send(pair.to_b, whole(&source)?).post()?);

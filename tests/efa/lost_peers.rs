@@ -32,8 +32,10 @@ fn open() -> libfabric::Result<Endpoint> {
 /// The peer takes each of these, and answers none.
 fn operations_with_a_killed_peer_fail() -> TestResult {
     let us = open()?;
-    let (healthy, mut doomed) = (Other::start(&us)?, Other::start(&us)?);
-    let (peer, remote) = (doomed.peer, doomed.region.clone().ok_or("it has RMA")?);
+    let healthy = Other::start(&us)?;
+    let mut doomed = Other::start(&us)?;
+    let peer = doomed.peer;
+    let remote = doomed.region.clone().ok_or("it has RMA")?;
     doomed.call(&us, 8)?;
     let receive = us.recv(vec![0u8; 8]).tag(5).source(peer).post()?;
     let sends = [200_000, ROOM].map(|len| us.send(peer, vec![0u8; len]).tag(5).post());
@@ -59,7 +61,8 @@ fn operations_with_a_killed_peer_fail() -> TestResult {
 fn a_peer_that_ends_before_first_contact_is_unreachable() -> TestResult {
     let us = open()?;
     let mut doomed = Other::start(&us)?;
-    let (peer, remote) = (doomed.peer, doomed.region.clone().ok_or("it has RMA")?);
+    let peer = doomed.peer;
+    let remote = doomed.region.clone().ok_or("it has RMA")?;
     doomed.kill();
     let read = us.read(peer, vec![0u8; 8], &remote).post()?;
     let write = us.write(peer, vec![0u8; 8], &remote).delivered().post()?;
@@ -73,7 +76,8 @@ fn a_peer_that_does_not_poll_is_not_failed() -> TestResult {
     let us = Endpoint::open(&domain)?;
     // Only a wait on its own domain polls it.
     let slow = Endpoint::open(&Domain::open(domain.info())?)?;
-    let (peer, back) = (us.insert(&slow.address()?)?, slow.insert(&us.address()?)?);
+    let peer = us.insert(&slow.address()?)?;
+    let back = slow.insert(&us.address()?)?;
     let answer = us.recv(vec![0u8; 8]).tag(2).source(peer).post()?;
     assert!(!answer.done_within(Duration::from_secs(2)), "the receive ended");
 

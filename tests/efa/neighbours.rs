@@ -130,7 +130,8 @@ fn neighbours_that_were_dropped_hold_no_region() -> TestResult {
 
 fn a_datagram_endpoint_needs_no_shm() -> TestResult {
     let domain = Domain::open(&Hints::dgram().provider("efa").caps(Caps::MSG).first()?)?;
-    let (vector, endpoint) = (AddressVector::open(&domain)?, Endpoint::open(&domain)?);
+    let vector = AddressVector::open(&domain)?;
+    let endpoint = Endpoint::open(&domain)?;
     assert_eq!(vector.address(vector.insert(&endpoint.address()?)?)?, endpoint.address()?);
     Ok(())
 }

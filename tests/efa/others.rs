@@ -31,7 +31,8 @@ impl Other {
     /// Forks one with the capabilities of `us`. This process must have no other thread inside libfabric.
     pub fn start(us: &Endpoint) -> Result<Self, Box<dyn Error>> {
         let (ours, theirs) = UnixDatagram::pair()?;
-        let (address, caps) = (us.address()?, us.domain().info().caps());
+        let address = us.address()?;
+        let caps = us.domain().info().caps();
         // SAFETY: the child uses nothing that it inherits, and leaves by `_exit`.
         let ForkResult::Parent { child } = (unsafe { fork() })? else {
             nix::unistd::alarm::set(2 * LONG.as_secs() as u32);

@@ -46,13 +46,16 @@ fn with_pages_reversed(bytes: &[u8]) -> Vec<u8> {
 
 /// Two threads, each with a group of its own. The target learns of each write from its notices alone.
 fn transfers<M: Threading>(infos: &[Info]) -> TestResult {
-    let ((to_target, at_target), (to_source, at_source)) = (mpsc::channel::<Vec<u8>>(), mpsc::channel());
-    let (data, last) = (&pattern(LEN, 1), infos.len() - 1);
+    let (to_target, at_target) = mpsc::channel::<Vec<u8>>();
+    let (to_source, at_source) = mpsc::channel();
+    let data = &pattern(LEN, 1);
+    let last = infos.len() - 1;
     let target = move || -> TestResult {
         let rails = open::<M>(infos)?;
         let peer = rails.insert(&RailAddress::from_bytes(&at_target.recv_timeout(LONG)?)?)?;
         to_source.send(rails.address()?.to_bytes())?;
-        let (inbox, control) = (region(&rails, vec![0; 3 * LEN]), rails.rails()[last].control());
+        let inbox = region(&rails, vec![0; 3 * LEN]);
+        let control = rails.rails()[last].control();
         let farewell = control.recv(vec![0u8; 8]).post()?;
         control.send(peer.control(last), inbox.remote().to_bytes()).wait()?;
 
@@ -74,14 +77,17 @@ fn transfers<M: Threading>(infos: &[Info]) -> TestResult {
         let peer = rails.insert(&RailAddress::from_bytes(&at_source.recv_timeout(LONG)?)?)?;
         let control = rails.rails()[last].control();
         let ticket = rails.wait_for(control.recv(vec![0u8; 1024]).post()?, LONG)?;
-        let (remote, source) = (RemoteRailRegion::from_bytes(ticket.message())?, region(&rails, data.clone()));
-        let (whole, paged) = (source.slice(..)?, remote.slice(LEN..)?);
+        let remote = RemoteRailRegion::from_bytes(ticket.message())?;
+        let source = region(&rails, data.clone());
+        let whole = source.slice(..)?;
+        let paged = remote.slice(LEN..)?;
 
         let mut writes = vec![rails.write(&peer, &whole, &remote).notify(1).delivered().post()?];
         writes.push(rails.write_pages(&peer, &whole, &paged, PAGE, reversed_pages()).notify(2).delivered().post()?);
         // One id for writes of no byte, of one stripe, of two and of all.
         for range in [0..0, 0..7, 7..5000, 5000..60_000, 60_000..LEN] {
-            let (here, there) = (source.slice(range.clone())?, remote.slice(2 * LEN + range.start..)?);
+            let here = source.slice(range.clone())?;
+            let there = remote.slice(2 * LEN + range.start..)?;
             writes.push(rails.write(&peer, &here, &there).notify(0xff_ffff).post()?);
         }
         drop((whole, source));
@@ -130,7 +136,8 @@ fn rails_take_turns_and_one_fails(infos: &[Info]) -> TestResult {
     let rails = Rails::builder(infos).stripe_size(STRIPE).option(efa::option::RNR_RETRY, 7).open()?;
     assert_eq!(rails.rails()[1].data().option(efa::option::RNR_RETRY)?, 7);
     let itself = rails.insert(&rails.address()?)?;
-    let (source, target) = (region(&rails, pattern(LEN, 2)), region(&rails, vec![0; LEN]));
+    let source = region(&rails, pattern(LEN, 2));
+    let target = region(&rails, vec![0; LEN]);
     let read = |len| rails.read(&itself, &target.slice(..len)?, &source.remote()).wait();
     let reads = || [0, 1].map(|device| posted(device, c"reads"));
     for (len, expected) in [(STRIPE, [1, 0]), (1, [1, 1]), (1, [2, 1]), (STRIPE + 1, [3, 2]), (LEN, [4, 3])] {
@@ -159,10 +166,15 @@ fn mistakes_are_refused_before_anything_moves() -> TestResult {
     assert_fails(Rails::builder(&tcp(1)).stripe_size(0).open(), InvalidInput, "stripe cannot be empty");
     assert_fails(Rails::open(&[support::info("tcp", Caps::MSG)]), ErrorKind::Unsupported, "needs FI_RMA");
 
-    let (rails, single, other) = (open::<Shared>(&tcp(2))?, open::<Shared>(&tcp(1))?, open::<Shared>(&tcp(2))?);
+    let rails = open::<Shared>(&tcp(2))?;
+    let single = open::<Shared>(&tcp(1))?;
+    let other = open::<Shared>(&tcp(2))?;
     assert_fails(rails.insert(&single.address()?), InvalidInput, "the peer has 1 rails, and this group has 2");
-    let (itself, target) = (rails.insert(&rails.address()?)?, region(&rails, vec![0; LEN]));
-    let (source, remote, narrow) = (region(&rails, vec![1; LEN]).slice(..)?, target.remote(), region(&single, vec![1]));
+    let itself = rails.insert(&rails.address()?)?;
+    let target = region(&rails, vec![0; LEN]);
+    let source = region(&rails, vec![1; LEN]).slice(..)?;
+    let remote = target.remote();
+    let narrow = region(&single, vec![1]);
     let refused = |write: efa::RailWriteBuilder, part| assert_fails(write.post(), InvalidInput, part);
     refused(rails.write(&single.insert(&single.address()?)?, &source, &remote), "the peer has 1 rails");
     refused(rails.write(&itself, &narrow.slice(..)?, &remote), "the local region has 1 rails");
@@ -203,7 +215,8 @@ fn wide_elements_are_cut_whole() -> TestResult {
 fn a_builder_can_be_awaited_and_then_reports_its_refusal() -> TestResult {
     let rails = open::<Shared>(&tcp(2))?;
     let itself = rails.insert(&rails.address()?)?;
-    let (long, short) = (region(&rails, vec![0; 8]), region(&rails, vec![7; 4]));
+    let long = region(&rails, vec![0; 8]);
+    let short = region(&rails, vec![7; 4]);
     smol::block_on(async {
         rails.read(&itself, &long.slice(..4)?, &short.remote()).await?;
         assert_eq!(long.memory().to_vec(..)?, [7, 7, 7, 7, 0, 0, 0, 0]);
@@ -230,7 +243,8 @@ fn damaged_addresses_and_tickets_are_refused() -> TestResult {
         }
     }
     let rails = open::<Shared>(&tcp(2))?;
-    let (address, ticket) = (rails.address()?.to_bytes(), region(&rails, vec![0; 8]).remote().to_bytes());
+    let address = rails.address()?.to_bytes();
+    let ticket = region(&rails, vec![0; 8]).remote().to_bytes();
     assert_refuses_damage(&address, |bytes| RailAddress::from_bytes(bytes).is_ok());
     assert_refuses_damage(&ticket, |bytes| RemoteRailRegion::<u8>::from_bytes(bytes).is_ok());
     assert_fails(RailAddress::from_bytes(&ticket), ErrorKind::InvalidInput, "not a rail group's address");

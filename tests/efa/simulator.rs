@@ -52,7 +52,9 @@ pub fn in_child(variables: Variables, run: impl FnOnce() -> TestResult) -> ExitS
         if child == 0 {
             libc::alarm(2 * support::LONG.as_secs() as u32);
             libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-            variables.iter().for_each(|(name, value)| std::env::set_var(name, value));
+            for (name, value) in variables.iter() {
+                std::env::set_var(name, value);
+            }
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| run().unwrap_or_else(|error| panic!("{error}"))));
             libc::_exit(outcome.is_err().into());
         }

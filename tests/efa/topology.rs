@@ -50,7 +50,8 @@ impl Sysfs {
         let topology = Topology::from_sysfs(&self.0).unwrap();
         let describe = |group: &efa::NicGroup| {
             assert!(group.gpu().is_none_or(|gpu| topology.of_gpu(gpu).unwrap() == group));
-            let (gpu, node) = (group.gpu().map(|gpu| gpu.to_string()), group.numa_node().map(|node| node.to_string()));
+            let gpu = group.gpu().map(|gpu| gpu.to_string());
+            let node = group.numa_node().map(|node| node.to_string());
             format!("{} {} {}", gpu.unwrap_or("-".into()), node.unwrap_or("-".into()), group.device_names().join(","))
         };
         topology.groups().iter().map(describe).collect()
@@ -65,7 +66,8 @@ impl Drop for Sysfs {
 
 #[test]
 fn on_a_p4d_two_gpus_share_each_device() {
-    let (sysfs, mut expected) = (Sysfs::new("p4d"), Vec::new());
+    let sysfs = Sysfs::new("p4d");
+    let mut expected = Vec::new();
     for (bus, node) in [("10", 0), ("20", 0), ("90", 1), ("a0", 1)] {
         sysfs.efa(&format!("rdma{bus}"), &format!("pci0000:{bus}/0000:{bus}:1b.0"), node);
         for slot in ["1c", "1d"] {
@@ -78,14 +80,18 @@ fn on_a_p4d_two_gpus_share_each_device() {
 
 #[test]
 fn on_a_p5_each_gpu_has_the_four_devices_of_its_switch() {
-    let (sysfs, mut expected) = (Sysfs::new("p5"), Vec::new());
+    let sysfs = Sysfs::new("p5");
+    let mut expected = Vec::new();
     for switch in 0..8 {
-        let (root, bus, node) =
-            (0x10 + 0x40 * (switch / 2), 0x12 + 0x40 * (switch / 2) + 0x10 * (switch % 2), switch / 4);
+        let root = 0x10 + 0x40 * (switch / 2);
+        let bus = 0x12 + 0x40 * (switch / 2) + 0x10 * (switch % 2);
+        let node = switch / 4;
         let above = format!("pci0000:{root:x}/0000:{root:x}:0{}.0/0000:{bus:x}:00.0", switch % 2);
         let port = |port: i32| format!("{above}/0000:{:x}:0{port}.0/0000:{:x}:00.0", bus + 1, bus + 2 + port);
         let names = [0, 1, 2, 3].map(|place| format!("rdmap{}s0", bus + 2 + place));
-        (0..).zip(&names).for_each(|(place, name)| sysfs.efa(name, &port(place), node));
+        for (place, name) in (0..).zip(&names) {
+            sysfs.efa(name, &port(place), node);
+        }
         sysfs.gpu(&port(4), node);
         expected.push(format!("0000:{:x}:00.0 {node} {}", bus + 6, names.join(",")));
     }

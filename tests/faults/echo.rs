@@ -50,7 +50,8 @@ struct Awaited {
 impl Conversation {
     pub fn open(endpoint: &Endpoint, host: &mut Host) -> Result<Self, Box<dyn std::error::Error>> {
         host.line.send(endpoint.address()?)?;
-        let (peer, next_tag) = (endpoint.insert(&host.line.receive()?.parse()?)?, u64::from(host.number) << 32);
+        let peer = endpoint.insert(&host.line.receive()?.parse()?)?;
+        let next_tag = u64::from(host.number) << 32;
         let mut this = Self { awaited: VecDeque::new(), next_tag, endpoint: endpoint.clone(), peer };
         this.chat(1)?;
         Ok(this)

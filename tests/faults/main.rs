@@ -35,7 +35,8 @@ fn between_hosts(test: impl Fn(&mut Scene) -> TestResult) {
         network::add_switch()?;
         for (provider, number) in PROVIDERS.into_iter().zip((2..).step_by(2)) {
             println!("on {provider}");
-            let (mut victim, mut bystander) = (Host::start(number, provider)?, Host::start(number + 1, provider)?);
+            let mut victim = Host::start(number, provider)?;
+            let mut bystander = Host::start(number + 1, provider)?;
             [&mut victim, &mut bystander].into_iter().try_for_each(Host::plug_in)?;
             let endpoint = echo::endpoint(provider, network::THIS_HOST)?;
             let mut scene = Scene {
@@ -75,7 +76,8 @@ impl Scene {
 }
 
 fn on_time<T>(wait: impl FnOnce() -> T) -> T {
-    let (start, outcome) = (Instant::now(), wait());
+    let start = Instant::now();
+    let outcome = wait();
     assert!(start.elapsed() < DEADLINE + SLACK, "a deadline of {DEADLINE:?} took {:?}", start.elapsed());
     outcome
 }

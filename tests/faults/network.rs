@@ -94,7 +94,8 @@ pub struct Part {
 /// In another host's process, waits for its cable, and gives its part.
 pub fn join() -> Result<Option<Part>> {
     let Ok(number) = env::var(HOST_NUMBER) else { return Ok(None) };
-    let (number, mut line) = (number.parse()?, Line(BufReader::new(io::stdin().as_fd().try_clone_to_owned()?.into())));
+    let number = number.parse()?;
+    let mut line = Line(BufReader::new(io::stdin().as_fd().try_clone_to_owned()?.into()));
     line.send("started")?;
     line.receive()?;
     bring_up(number)?;
@@ -123,7 +124,8 @@ impl Host {
     }
 
     pub fn plug_in(&mut self) -> TestResult {
-        let (number, id) = (self.number, self.process.id());
+        let number = self.number;
+        let id = self.process.id();
         self.line.receive()?;
         self.network = Some(File::open(format!("/proc/{id}/ns/net"))?);
         run(None, &format!("ip link add port{number} up master {WIRE} type veth peer name {WIRE} netns {id}"))?;

@@ -16,7 +16,8 @@ fn report_with(variables: &str, input: Stdio) -> String {
 #[test]
 fn without_a_launcher_there_is_a_job_of_one() {
     ranks(|| {
-        let (job, _second) = (Job::from_env()?, Job::from_env()?);
+        let job = Job::from_env()?;
+        let _second = Job::from_env()?;
         job.barrier()?;
         Ok(format!("{} {job:?} {:?}", Job::is_launched(), job.all_gather(&[7])?))
     });

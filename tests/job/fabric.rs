@@ -14,7 +14,8 @@ fn ranks_serve_their_regions_while_they_wait() {
             let endpoint = Endpoint::open(&domain)?;
             let memory = Memory::from_vec(vec![job.rank(); job.rank() + 1]);
             let region = MemoryRegion::new(&endpoint, &memory, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
-            let (peers, regions) = (job.peers(&endpoint)?, job.remote_regions(&domain, &region)?);
+            let peers = job.peers(&endpoint)?;
+            let regions = job.remote_regions(&domain, &region)?;
             assert_eq!(endpoint.address_vector().address(peers[job.rank()])?, endpoint.address()?);
             let targets = || peers.iter().zip(&regions).enumerate().filter(|_| job.rank() == 0);
 

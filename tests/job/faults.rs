@@ -91,7 +91,9 @@ fn a_dead_rank_is_named_at_once() {
     });
     for victim in ["0", "2"] {
         let mut run = Run::expecting(2);
-        (0..3).for_each(|rank| run.start_rank(rank, 3, &[("VICTIM", victim)]));
+        for rank in 0..3 {
+            run.start_rank(rank, 3, &[("VICTIM", victim)]);
+        }
         assert_eq!(run.reports(), vec![format!("Unreachable: barrier: rank {victim} has gone"); 2]);
     }
 }

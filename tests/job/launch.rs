@@ -35,7 +35,8 @@ pub fn ranks(body: impl FnOnce() -> Result<String>) {
 
 /// In a rank, waits until the test has all the reports that it expects.
 pub fn await_reports() {
-    let (folder, expected) = (env::var(FOLDER).unwrap(), env::var(REPORTS).unwrap().parse().unwrap());
+    let folder = env::var(FOLDER).unwrap();
+    let expected = env::var(REPORTS).unwrap().parse().unwrap();
     eventually("every report", || report_files(folder.as_ref()).count() >= expected);
 }
 
@@ -83,7 +84,9 @@ impl Run {
             Launcher::Mpich => support::mpiexec(size),
             Launcher::OpenMpi => support::mpirun(size),
             Launcher::Variables => {
-                (0..size).for_each(|rank| self.start_rank(rank, size, &[]));
+                for rank in 0..size {
+                    self.start_rank(rank, size, &[]);
+                }
                 return self;
             }
         };

@@ -53,7 +53,9 @@ fn a_store_on_the_port_is_left_alone() {
     for announced in ["True", "False"] {
         let mut run = Run::expecting(3);
         let store = TcpListener::bind(run.master).unwrap();
-        (0..3).for_each(|rank| run.start_rank(rank, 3, &[("TORCHELASTIC_USE_AGENT_STORE", announced)]));
+        for rank in 0..3 {
+            run.start_rank(rank, 3, &[("TORCHELASTIC_USE_AGENT_STORE", announced)]);
+        }
         assert_eq!(run.reports(), ["[0, 1, 2]"; 3]);
         store.set_nonblocking(true).unwrap();
         let received: Vec<_> = store.incoming().map_while(Result::ok).map(|mut s| s.read(&mut [0]).unwrap()).collect();
@@ -73,7 +75,9 @@ fn stray_connections_do_not_break_the_job() {
         [&b"GET / HTTP/1.1\r\n\r\n"[..], b"H\x18\0\0\0ofi", b"E\xff\xff\xff\xff", b"B\0\0\0\0", another_jobs_rank_1];
     // The silent ones are more than rank 0 will hold at once.
     let mut strays: Vec<_> = (0..300).map(|_| stray(&run)).collect();
-    strays.iter_mut().zip(words).for_each(|(stream, bytes)| stream.write_all(bytes).unwrap());
+    for (stream, bytes) in strays.iter_mut().zip(words) {
+        stream.write_all(bytes).unwrap();
+    }
     run.start_rank(2, 3, &[]);
     assert_eq!(run.reports(), ["[0, 1, 2]"; 3]);
 }
@@ -85,7 +89,9 @@ fn a_duplicate_rank_is_named_to_both_claimants() {
         let mut run = Run::expecting(1 + others.len());
         run.start_rank(0, 3, &[]);
         drop(stray(&run));
-        others.iter().for_each(|&rank| run.start_rank(rank, 3, &[]));
+        for &rank in others.iter() {
+            run.start_rank(rank, 3, &[]);
+        }
         let expected = format!("InvalidInput: joining the job: two processes claim to be rank {twin}");
         assert_eq!(run.reports(), vec![expected; 1 + others.len()]);
     }

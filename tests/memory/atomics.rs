@@ -164,7 +164,8 @@ pub fn of_every_length(Pair { a, b, to_b, .. }: &Pair) -> TestResult {
         assert!([first, second].concat() == vec![1; fetching], "{fetching} fetches");
         assert!(region.memory().to_vec(..)? == vec![3; fetching], "{fetching} fetching sums");
 
-        let (region, ones) = (exposed(b, vec![1_u64; comparing])?, vec![1; comparing]);
+        let region = exposed(b, vec![1_u64; comparing])?;
+        let ones = vec![1; comparing];
         let swap = a.compare_atomic(*to_b, IfEqual, &ones, vec![5; comparing], &region.remote()).post()?;
         assert!(swap.wait_timeout(LONG)? == ones && region.memory().to_vec(..)? == vec![5; comparing], "{comparing}");
     }
@@ -180,11 +181,13 @@ fn any_count_up_to_the_limit_works() {
 fn an_injected_atomic_has_its_operands_copied_and_is_applied_once() {
     each(Caps::ATOMIC, |info| {
         let Pair { domain, a, b, to_b, .. } = Pair::open(info)?;
-        let (fitting, limit) = (info.inject_size() / 8, a.atomic_limit::<u64>(Sum)?);
+        let fitting = info.inject_size() / 8;
+        let limit = a.atomic_limit::<u64>(Sum)?;
         for count in [0, 1, 3, fitting.min(limit)] {
             // Not at the start of its region, so that a wrong offset shows.
             let region = exposed(&b, vec![0_u64; count + 1])?;
-            let (remote, mut operands) = (region.remote().slice(1..)?, vec![0; count]);
+            let remote = region.remote().slice(1..)?;
+            let mut operands = vec![0; count];
             for round in 1..=20 {
                 operands.fill(round);
                 a.atomic(to_b, Sum, &operands, &remote).inject().wait()?;
@@ -203,7 +206,8 @@ fn an_injected_atomic_has_its_operands_copied_and_is_applied_once() {
 #[test]
 fn an_injected_atomic_is_over_before_its_target_has_polled() {
     on(&["shm"], Caps::ATOMIC, |info| {
-        let (here, there) = (Domain::open(info)?, Domain::open(info)?);
+        let here = Domain::open(info)?;
+        let there = Domain::open(info)?;
         let Pair { a, b, to_b, .. } = Pair::of(Endpoint::open(&here)?, Endpoint::open(&there)?)?;
         let region = exposed(&b, vec![0_u64])?;
         let greeting = a.atomic(to_b, Sum, vec![1], &region.remote()).post()?;
@@ -264,7 +268,8 @@ fn confirming_delivery_spoils_no_later_transfer() {
 fn racing_initiators_each_fetch_a_value_of_their_own() {
     each(Caps::ATOMIC, |info| {
         let Pair { domain, a, b, to_b, .. } = Pair::open(info)?;
-        let (region, other) = (exposed(&b, vec![0_u32])?, Endpoint::open(&domain)?);
+        let region = exposed(&b, vec![0_u32])?;
+        let other = Endpoint::open(&domain)?;
         let draw = |endpoint: &Endpoint, peer| -> Result<Vec<u32>> {
             let post = |_| endpoint.fetch_atomic(peer, Sum, vec![1], &region.remote()).post();
             let ops = (0..100).map(post).collect::<Result<Vec<_>, _>>()?;
@@ -287,7 +292,8 @@ fn atomics_that_would_crash_the_target_are_refused() {
     each(Caps::ATOMIC, |info| {
         let Pair { a, b, to_b, .. } = Pair::open(info)?;
         let region = MemoryRegion::new(&b, &Memory::<u64>::zeroed(100_000)?, BOTH)?;
-        let (remote, invalid) = (region.remote(), ErrorKind::InvalidInput);
+        let remote = region.remote();
+        let invalid = ErrorKind::InvalidInput;
         for count in [a.atomic_limit::<u64>(Sum)? + 1, 100_000] {
             assert_fails(a.atomic(to_b, Sum, vec![1; count], &remote).wait(), invalid, "at most");
             assert_fails(a.fetch_atomic(to_b, Sum, vec![1; count], &remote).wait(), invalid, "at most");
@@ -316,7 +322,8 @@ fn atomics_that_would_crash_the_target_are_refused() {
 fn rxd_takes_more_atomics_than_its_queue_holds_and_fetches_only_where_it_can() {
     on(&["udp;ofi_rxd"], Caps::ATOMIC, |info| {
         let Pair { domain, a, b, to_b, .. } = Pair::open(info)?;
-        let (region, count) = (exposed(&b, vec![0_u64])?, info.limit(Limit::TransmitQueueSize) + 10);
+        let region = exposed(&b, vec![0_u64])?;
+        let count = info.limit(Limit::TransmitQueueSize) + 10;
         let fetches = [(); 2].map(|()| a.fetch_atomic(to_b, Sum, vec![0], &region.remote()).post());
         for fetch in fetches {
             match version() < Version::new(2, 6) {

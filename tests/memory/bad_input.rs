@@ -15,8 +15,10 @@ fn bad_transfers_never_reach_the_provider_and_give_their_buffer_back() {
             });
         };
         each_pair(Caps::RMA, &|Pair { a, b, to_a, to_b, .. }, stranger| {
-            let (region, to_b) = (exposed(b, vec![0_u32; 4096])?, *to_b);
-            let (remote, two) = (region.remote(), region.remote().slice(..2)?);
+            let region = exposed(b, vec![0_u32; 4096])?;
+            let to_b = *to_b;
+            let remote = region.remote();
+            let two = region.remote().slice(..2)?;
             let refused = |result: OpResult<Vec<u32>>, kind, part: &str| {
                 let (error, buffer) = result.expect_err(part).into_parts();
                 assert!(buffer.is_some_and(|buffer| buffer.iter().all(|&element| element == 1)));
@@ -38,7 +40,8 @@ fn bad_transfers_never_reach_the_provider_and_give_their_buffer_back() {
             assert_fails(a.write_pages(to_b, (vec![1], vec![1]), &two, 1, [(0, 0)]).wait(), InvalidInput, "one piece");
 
             let ticket = |access| MemoryRegion::new(b, region.memory(), access).map(|region| region.remote());
-            let (readable, writable) = (ticket(Access::REMOTE_READ)?, ticket(Access::REMOTE_WRITE)?);
+            let readable = ticket(Access::REMOTE_READ)?;
+            let writable = ticket(Access::REMOTE_WRITE)?;
             refused(a.write(to_b, vec![1], &readable).wait(), AccessDenied, "REMOTE_WRITE");
             refused(a.read(to_b, vec![1], &writable).wait(), AccessDenied, "REMOTE_READ");
             refused(a.read_pages(to_b, vec![1], &writable, 1, [(0, 0)]).wait(), AccessDenied, "REMOTE_READ");
@@ -73,12 +76,15 @@ fn a_wrong_ticket_reaches_no_memory() {
     on(&software_providers(), Caps::RMA, |info| {
         for (fault, is_read) in ["key", "range", "access", "stale"].into_iter().flat_map(|f| [(f, false), (f, true)]) {
             let Pair { a, b, to_b, .. } = Pair::open(info)?;
-            let (whole, unrelated) = (exposed(&b, vec![7_u8; 16])?, exposed(&b, vec![2_u8])?);
+            let whole = exposed(&b, vec![7_u8; 16])?;
+            let unrelated = exposed(&b, vec![2_u8])?;
             assert_eq!(a.read(to_b, vec![0], &unrelated.remote()).post()?.wait_timeout(LONG)?, [2]);
             let other_access = if is_read { Access::REMOTE_WRITE } else { Access::REMOTE_READ };
             let region = MemoryRegion::new(&b, whole.memory(), if fault == "access" { other_access } else { BOTH })?;
-            let (address, key) = (region.remote().address(), region.remote().key());
-            let (address, key) = (address + 12 * u64::from(fault == "range"), key ^ u64::from(fault == "key") << 30);
+            let address = region.remote().address();
+            let key = region.remote().key();
+            let address = address + 12 * u64::from(fault == "range");
+            let key = key ^ u64::from(fault == "key") << 30;
             let _unless_stale = (fault != "stale").then_some(region);
 
             let wrong = RemoteRegion::<u8>::from_raw_parts(address, key, 8, BOTH)?;
@@ -111,7 +117,8 @@ fn shm_is_never_put_in_the_mode_in_which_it_checks_nothing() {
 fn a_failed_atomic_fails_once_and_spoils_nothing() {
     on(&["tcp", "sockets"], Caps::ATOMIC, |info| {
         let Pair { a, b, to_b, .. } = Pair::open(info)?;
-        let (region, stale) = (exposed(&b, vec![1_u64])?, exposed(&b, vec![1_u64])?.remote());
+        let region = exposed(&b, vec![1_u64])?;
+        let stale = exposed(&b, vec![1_u64])?.remote();
         let failed = a.fetch_atomic(to_b, atomic::Sum, vec![5], &stale).post()?.wait_timeout(LONG).unwrap_err();
         assert_ne!(failed.kind(), ErrorKind::TimedOut);
         assert_eq!(failed.into_buffer(), Some(vec![5]));

@@ -65,7 +65,8 @@ fn each_kind_of_operation_has_its_count() {
 fn a_target_counts_its_peers_accesses() {
     on(&["sockets", "shm"], Caps::RMA | Caps::RMA_EVENT, |info| {
         let domain = Domain::open(info)?;
-        let (writes, reads) = (Counter::open(&domain)?, Counter::open(&domain)?);
+        let writes = Counter::open(&domain)?;
+        let reads = Counter::open(&domain)?;
         let b =
             Endpoint::builder(&domain).counter(&writes, Counted::REMOTE_WRITE).counter(&reads, Counted::REMOTE_READ);
         let Pair { a, b, to_b, .. } = Pair::of(Endpoint::open(&domain)?, b.open()?)?;
@@ -83,7 +84,8 @@ fn a_target_counts_its_peers_accesses() {
 fn a_region_counts_the_writes_to_it_alone() {
     on(&["sockets"], Caps::RMA | Caps::RMA_EVENT, |info| {
         let Pair { domain, a, b, to_b, .. } = Pair::open(info)?;
-        let (counter, other) = (Counter::open(&domain)?, exposed(&b, vec![0_u8])?);
+        let counter = Counter::open(&domain)?;
+        let other = exposed(&b, vec![0_u8])?;
         let counted = MemoryRegion::with_counter(&b, &Memory::<u8>::zeroed(1)?, BOTH, &counter)?;
         for region in [&other, &counted, &other, &counted] {
             a.write(to_b, &[1], &region.remote()).delivered().wait()?;
@@ -99,8 +101,11 @@ fn a_region_counts_the_writes_to_it_alone() {
 #[test]
 fn counts_that_would_be_wrong_are_refused() {
     on(&["tcp", "shm"], Caps::RMA, |info| {
-        let (domain, other) = (Domain::open(info)?, Domain::open(info)?);
-        let (counter, foreign, memory) = (Counter::open(&domain)?, Counter::open(&other)?, Memory::<u8>::zeroed(1)?);
+        let domain = Domain::open(info)?;
+        let other = Domain::open(info)?;
+        let counter = Counter::open(&domain)?;
+        let foreign = Counter::open(&other)?;
+        let memory = Memory::<u8>::zeroed(1)?;
         let bound = |counter, events| Endpoint::builder(&domain).counter(counter, events);
         let on_region = |counter| MemoryRegion::with_counter(&domain, &memory, BOTH, counter);
         assert_fails(bound(&foreign, Counted::WRITE).open(), ErrorKind::InvalidInput, "belongs to");
@@ -129,8 +134,10 @@ fn counts_that_would_be_wrong_are_refused() {
 fn a_counted_write_says_how_often_it_is_counted() {
     on(&providers(), Caps::RMA, |info| {
         let (Pair { domain, a, b, to_b, .. }, counter) = counting(info)?;
-        let (source, target) = (exposed(&a, vec![1_u8, 2, 3])?, exposed(&b, vec![0_u8; 3])?);
-        let (source, remote) = (source.slice(..)?, target.remote());
+        let source = exposed(&a, vec![1_u8, 2, 3])?;
+        let target = exposed(&b, vec![0_u8; 3])?;
+        let source = source.slice(..)?;
+        let remote = target.remote();
         assert_eq!(a.write(to_b, source.clone(), &remote).delivered().post_counted()?, 1);
         counter.wait_reached(1, LONG)?;
         assert_eq!(a.write_pages(to_b, source, &remote, 1, [(0, 2), (1, 1), (2, 0)]).post_counted()?, 3);
@@ -145,7 +152,8 @@ fn counted_writes_outlive_their_source_and_are_awaited_by_counter() {
     on(&providers(), Caps::RMA, |info| {
         let (Pair { domain, a, b, to_a, to_b }, counter) = counting(info)?;
         let data = pattern(1 << 20, 1);
-        let (source, target) = (exposed(&a, data.clone())?, exposed(&b, vec![0_u8; 1 << 20])?);
+        let source = exposed(&a, data.clone())?;
+        let target = exposed(&b, vec![0_u8; 1 << 20])?;
         // More than a provider's queue holds.
         for start in (0..3000).map(|place| place * 8) {
             a.write(to_b, source.slice(start..start + 8)?, &target.remote().slice(start..)?).post_counted()?;
@@ -168,7 +176,8 @@ fn counted_operations_make_no_completion_entry() {
         for caps in [Caps::RMA, Caps::RMA | Caps::ATOMIC] {
             on(&providers(), caps, |info| {
                 let (Pair { domain, a, b, to_b, .. }, counter) = counting(info)?;
-                let (source, target) = (exposed(&a, vec![3_u64])?, exposed(&b, vec![0_u64])?);
+                let source = exposed(&a, vec![3_u64])?;
+                let target = exposed(&b, vec![0_u64])?;
                 // The next entry that any queue gives would spring this.
                 let arm = || layer.set("cq.fail", libc::EIO.into());
                 // As `post_counted` says.
@@ -204,7 +213,8 @@ fn counted_operations_make_no_completion_entry() {
 fn a_counted_write_that_fails_is_an_event_and_no_success() {
     on(&["sockets", "tcp"], Caps::RMA, |info| {
         let (Pair { a, b, to_b, .. }, counter) = counting(info)?;
-        let (source, stale) = (exposed(&a, vec![1_u8])?, exposed(&b, vec![0_u8])?.remote());
+        let source = exposed(&a, vec![1_u8])?;
+        let stale = exposed(&b, vec![0_u8])?.remote();
         a.write(to_b, source.slice(..)?, &stale).delivered().post_counted()?;
         let event = a.transmit_queue().wait_event(LONG)?;
         assert!(matches!(&event, Event::Error(error) if error.code() > Some(0)), "{event:?}");

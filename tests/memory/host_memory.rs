@@ -31,7 +31,8 @@ fn memory_is_copied_in_and_out_within_its_bounds() -> TestResult {
 #[test]
 fn huge_memory_starts_on_a_huge_page() -> TestResult {
     for len in [1, 2 << 20, 5 << 20] {
-        let (_misaligning, memory) = (Memory::<u8>::zeroed(1)?, Memory::<u8>::zeroed_huge(len)?);
+        let _misaligning = Memory::<u8>::zeroed(1)?;
+        let memory = Memory::<u8>::zeroed_huge(len)?;
         memory.write(len - 1, &[1])?;
         assert_eq!((memory.as_ptr().addr() % (2 << 20), memory.len()), (0, len));
     }
@@ -51,7 +52,9 @@ fn buffers_with_one_owner_keep_their_elements() {
         let pool = Pool::<u16>::new(&endpoint, 3, 33)?;
         assert_fails(Pool::<u16>::new(&endpoint, usize::MAX, 33), InvalidInput, "do not fit");
         let mut taken: Vec<_> = std::iter::from_fn(|| pool.take()).collect();
-        taken.iter_mut().zip(1..).for_each(|(buffer, value)| buffer.fill(value));
+        for (buffer, value) in taken.iter_mut().zip(1..) {
+            buffer.fill(value);
+        }
         drop((pool, endpoint));
         assert_eq!(taken.iter().map(|buffer| buffer.to_vec()).collect::<Vec<_>>(), [[1; 33], [2; 33], [3; 33]]);
         Ok(())
@@ -61,14 +64,16 @@ fn buffers_with_one_owner_keep_their_elements() {
 #[test]
 fn a_foreign_owner_lives_until_the_endpoints_that_could_reach_it_have_closed() {
     on(&providers(), Caps::RMA, |info| {
-        let (domain, alive) = (Domain::open(info)?, Arc::new(()));
+        let domain = Domain::open(info)?;
+        let alive = Arc::new(());
         let register = |on: &Endpoint, access| {
             let mut elements = vec![0_u8; 64];
             let start = NonNull::new(elements.as_mut_ptr()).expect("a `Vec` is never null");
             // SAFETY: the owner holds the elements, and nothing else uses them.
             MemoryRegion::new(on, &unsafe { Memory::from_raw_parts(start, 64, (elements, alive.clone())) }, access)
         };
-        let (first, second) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+        let first = Endpoint::open(&domain)?;
+        let second = Endpoint::open(&domain)?;
         drop(register(&first, Access::empty())?);
         assert_eq!(Arc::strong_count(&alive), 1, "no peer could reach it");
         drop(register(&first, BOTH)?);

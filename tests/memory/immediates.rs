@@ -24,7 +24,8 @@ fn immediates_are_events_at_the_target_alone() {
 #[test]
 fn waiting_for_one_immediate_loses_no_other() {
     each_pair(Caps::RMA, |Pair { a, b, to_b, .. }| {
-        let (region, queue) = (exposed(b, vec![0_u8])?, b.receive_queue());
+        let region = exposed(b, vec![0_u8])?;
+        let queue = b.receive_queue();
         for data in [1, 2, 1, 3, 1] {
             a.write(*to_b, &[0], &region.remote()).data(data).delivered().wait()?;
         }
@@ -43,7 +44,8 @@ fn an_immediate_never_completes_an_operation() {
     const RING: usize = 1024;
     on(&["shm"], Caps::RMA | Caps::TAGGED, |info| {
         let Pair { a, b, to_b, .. } = &Pair::open(info)?;
-        let (region, incoming) = (exposed(b, vec![0_u8])?, b.recv(vec![0_u8; 8]).tag(1).post()?);
+        let region = exposed(b, vec![0_u8])?;
+        let incoming = b.recv(vec![0_u8; 8]).tag(1).post()?;
         for _ in 0..3 {
             for _ in 0..RING / 2 {
                 a.write(*to_b, &[1], &region.remote()).data(7).wait()?;
@@ -89,7 +91,8 @@ fn a_later_write_does_not_overtake_the_last_page_where_writes_keep_their_order()
         let info = hints(provider).caps(Caps::RMA).order(Order::WAW).first().unwrap();
         let overtake = || -> TestResult {
             let Pair { a, b, to_b, .. } = Pair::open(&info)?;
-            let (region, queue) = (exposed(&b, vec![0_u8; 8])?, b.receive_queue());
+            let region = exposed(&b, vec![0_u8; 8])?;
+            let queue = b.receive_queue();
             let pages = a.write_pages(to_b, vec![1, 1], &region.remote(), 1, [(0, 0), (1, 4)]).data(1).post()?;
             let later = a.write(to_b, vec![2], &region.remote().slice(4..)?).data(2).post()?;
             for wanted in [1, 2] {

@@ -31,7 +31,8 @@ fn serve(domain: &Domain, link: &mut Link, memory: Memory) -> Fallible<(Endpoint
 
 fn connect(domain: &Domain, link: &mut Link) -> Fallible<(Endpoint, Peer, RemoteRegion)> {
     let endpoint = Endpoint::open(domain)?;
-    let (peer, remote) = (link.introduce(&endpoint)?, RemoteRegion::from_bytes(&link.receive()?)?);
+    let peer = link.introduce(&endpoint)?;
+    let remote = RemoteRegion::from_bytes(&link.receive()?)?;
     endpoint.read(peer, vec![0], &remote).post()?.wait_timeout(LONG)?;
     link.meet()?;
     link.meet()?;

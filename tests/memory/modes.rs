@@ -70,9 +70,10 @@ fn an_endpoint_closes_its_regions_first_and_gives_every_buffer_back() {
         for needs_registration in [0, 1] {
             layer.set("demand.mr_local", needs_registration);
             let endpoint = Endpoint::open(&Domain::open(&info("tcp", Caps::RMA | Caps::MSG))?)?;
-            let (region, mut borrowed) = (exposed(&endpoint, vec![7_u8; 8])?, [0_u8; 8]);
-            let (owned, in_region) =
-                (endpoint.recv(vec![0_u8; 1 << 20]).post()?, endpoint.recv(region.slice(..)?).post()?);
+            let region = exposed(&endpoint, vec![7_u8; 8])?;
+            let mut borrowed = [0_u8; 8];
+            let owned = endpoint.recv(vec![0_u8; 1 << 20]).post()?;
+            let in_region = endpoint.recv(region.slice(..)?).post()?;
             scope(|scope| endpoint.recv(&mut borrowed).post_in(scope).map(|_pending| drop(endpoint)))?;
             assert_eq!((layer.get("open.ep"), layer.get("open.mr")), (0, 0));
             assert!(owned.wait().unwrap_err().into_buffer().is_some());
@@ -89,11 +90,15 @@ fn an_endpoint_closes_its_regions_first_and_gives_every_buffer_back() {
 fn a_counted_write_keeps_its_region_and_so_its_endpoint_open() {
     with_layer(|layer| {
         layer.set("demand.mr_endpoint", 1);
-        let (info, len) = (info("tcp", Caps::RMA), 32 << 20);
-        let (here, there) = (Domain::open(&info)?, Domain::open(&info)?);
-        let (queue, selective) = (CompletionQueue::open(&here)?, Endpoint::builder(&here).selective_completion());
+        let info = info("tcp", Caps::RMA);
+        let len = 32 << 20;
+        let here = Domain::open(&info)?;
+        let there = Domain::open(&info)?;
+        let queue = CompletionQueue::open(&here)?;
+        let selective = Endpoint::builder(&here).selective_completion();
         let Pair { a, b, to_b, .. } = Pair::of(selective.queue(&queue).open()?, Endpoint::open(&there)?)?;
-        let (source, target) = (exposed(&a, vec![7_u8; len])?, exposed(&b, vec![0_u8; len])?);
+        let source = exposed(&a, vec![7_u8; len])?;
+        let target = exposed(&b, vec![0_u8; len])?;
         let greeting = a.write(to_b, vec![1], &target.remote()).post()?;
         poll_until(&there, || Ok(greeting.is_done()))?;
         let open = || [layer.get("open.ep"), layer.get("open.mr")];
@@ -184,7 +189,8 @@ fn a_region_does_not_close_an_endpoint_that_a_logger_dropped() {
     with_layer(|layer| {
         layer.set("demand.mr_endpoint", 1);
         let endpoint = Endpoint::open(&Domain::open(&info("tcp", Caps::RMA | Caps::MSG))?)?;
-        let (region, incoming) = (exposed(&endpoint, vec![0_u8])?, endpoint.recv(vec![0_u8]).post()?);
+        let region = exposed(&endpoint, vec![0_u8])?;
+        let incoming = endpoint.recv(vec![0_u8]).post()?;
         let open = layer.get("open.ep");
         *LOGGER.0.lock().unwrap() = Some(endpoint);
         log::set_logger(&LOGGER).unwrap();

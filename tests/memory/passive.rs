@@ -6,7 +6,8 @@ use crate::*;
 fn a_target_is_served_by_polling_or_by_a_thread_until_its_guard_drops() {
     on(&providers(), Caps::RMA, |info| {
         // A wait moves only its own domain.
-        let (here, there) = (Domain::open(info)?, Domain::open(info)?);
+        let here = Domain::open(info)?;
+        let there = Domain::open(info)?;
         let Pair { a, b, to_b, .. } = Pair::of(Endpoint::open(&here)?, Endpoint::open(&there)?)?;
         let region = exposed(&b, vec![0_u8; 1 << 20])?;
         let write = |seed| a.write(to_b, pattern(1 << 20, seed), &region.remote()).delivered().post();

@@ -92,7 +92,8 @@ fn a_ticket_can_be_rebuilt_from_what_a_c_program_exchanges() {
 #[test]
 fn keys_that_the_library_chooses_never_repeat() {
     on(&["tcp", "sockets", "shm"], Caps::RMA, |info| {
-        let (endpoint, mut keys) = (Endpoint::open(&Domain::open(info)?)?, std::collections::HashSet::new());
+        let endpoint = Endpoint::open(&Domain::open(info)?)?;
+        let mut keys = std::collections::HashSet::new();
         for _ in 0..1000 {
             assert!(keys.insert(exposed(&endpoint, vec![0_u8])?.remote().key()));
         }

@@ -17,8 +17,10 @@ pub fn sizes<M: Threading>(Pair { a, b, to_b, .. }: &Pair<M>, lens: &[usize]) ->
 pub fn buffers(Pair { a, b, to_b, .. }: &Pair) -> TestResult {
     const LEN: usize = 5000;
     let target = exposed(b, vec![0_u8; LEN])?;
-    let (remote, own) = (target.remote(), MemoryRegion::new(a, &Memory::from_vec(pattern(LEN, 1)), Access::empty())?);
-    let (mut registered, pool) = (Registered::new(a, vec![0_u8; LEN])?, Pool::<u8>::new(a, 2, LEN)?);
+    let remote = target.remote();
+    let own = MemoryRegion::new(a, &Memory::from_vec(pattern(LEN, 1)), Access::empty())?;
+    let mut registered = Registered::new(a, vec![0_u8; LEN])?;
+    let pool = Pool::<u8>::new(a, 2, LEN)?;
 
     a.write(*to_b, own.slice(..)?, &remote).delivered().wait()?;
     a.read(*to_b, &mut registered, &remote).wait()?;
@@ -50,7 +52,8 @@ pub fn buffers(Pair { a, b, to_b, .. }: &Pair) -> TestResult {
 pub fn vectored(Pair { a, b, to_b, .. }: &Pair) -> TestResult {
     // Within every provider's limits on pieces, and beyond them on either side.
     for (here, there, len) in [(2, 1, 60), (1, 2, 60), (2, 3, 6000), (20, 3, 6000), (3, 20, 6000), (2, 3, 120_000)] {
-        let (data, share) = (pattern(len, 5), len / there);
+        let data = pattern(len, 5);
+        let share = len / there;
         let regions: Vec<_> = (0..there).map(|_| exposed(b, vec![0_u8; share + 1])).collect::<Result<_>>()?;
         let remotes: Vec<_> = regions.iter().map(|region| region.remote().slice(1..)).collect::<Result<_>>()?;
         let pieces = Vectored(data.chunks(len / here).map(<[u8]>::to_vec).collect());
@@ -67,8 +70,10 @@ pub fn vectored(Pair { a, b, to_b, .. }: &Pair) -> TestResult {
 pub fn paged(Pair { a, b, to_b, .. }: &Pair) -> TestResult {
     const PAGES: [(usize, usize); 6] = [(0, 7), (1, 2), (2, 3), (3, 4), (6, 0), (5, 5)];
     for page in [3, 2500] {
-        let (source, target) = ((1..=8 * page as u32).collect::<Vec<_>>(), exposed(b, vec![0_u32; 8 * page])?);
-        let (mut there, mut here) = (vec![0; 8 * page], vec![0; 8 * page]);
+        let source = (1..=8 * page as u32).collect::<Vec<_>>();
+        let target = exposed(b, vec![0_u32; 8 * page])?;
+        let mut there = vec![0; 8 * page];
+        let mut here = vec![0; 8 * page];
         for (from, to) in PAGES {
             there[to * page..][..page].copy_from_slice(&source[from * page..][..page]);
             here[from * page..][..page].copy_from_slice(&source[from * page..][..page]);
@@ -85,7 +90,8 @@ pub fn paged(Pair { a, b, to_b, .. }: &Pair) -> TestResult {
 }
 
 pub fn empty(Pair { a, b, to_b, .. }: &Pair) -> TestResult {
-    let (region, nothing) = (exposed(b, vec![7_u64])?, exposed(b, Vec::<u64>::new())?);
+    let region = exposed(b, vec![7_u64])?;
+    let nothing = exposed(b, Vec::<u64>::new())?;
     for remote in [region.remote(), region.remote().slice(1..)?, nothing.remote()] {
         a.write(*to_b, Vec::new(), &remote).post()?.wait_timeout(LONG)?;
         a.read(*to_b, Vec::new(), &remote).post()?.wait_timeout(LONG)?;
@@ -103,7 +109,8 @@ pub fn empty(Pair { a, b, to_b, .. }: &Pair) -> TestResult {
 
 pub fn injected(Pair { domain, a, b, to_b, .. }: &Pair) -> TestResult {
     let len = a.info().inject_size().min(8000);
-    let (region, mut data) = (exposed(b, vec![0_u8; len])?, pattern(len, 3));
+    let region = exposed(b, vec![0_u8; len])?;
+    let mut data = pattern(len, 3);
     a.write(*to_b, &data, &region.remote()).inject().wait()?;
     data.fill(0);
     await_contents(domain, &region, &pattern(len, 3))?;

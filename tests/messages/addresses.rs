@@ -43,7 +43,8 @@ fn format_version_1_is_pinned() -> TestResult {
 fn an_endpoint_is_reached_through_each_form() {
     everywhere(Caps::MSG, |info| {
         let domain = Domain::open(info)?;
-        let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+        let a = Endpoint::open(&domain)?;
+        let b = Endpoint::open(&domain)?;
         assert_survives_every_form(&b.address()?)?;
         let from_c = Address::from_raw_bytes(info.address_format(), b.address()?.as_raw_bytes())?;
         let peer = a.insert(&format!(" {}\n", b.address()?).parse()?)?;
@@ -70,7 +71,9 @@ fn any_flipped_bit_or_changed_length_is_noticed() {
             damaged[bit / 8] ^= 1 << (bit % 8);
             assert_fails(Address::from_bytes(&damaged), InvalidInput, "an address");
         }
-        (0..good.len()).for_each(|len| assert_fails(Address::from_bytes(&good[..len]), InvalidInput, "an address"));
+        for len in 0..good.len() {
+            assert_fails(Address::from_bytes(&good[..len]), InvalidInput, "an address");
+        }
         assert_fails(Address::from_bytes(&[&good[..], &[0]].concat()), InvalidInput, "damaged");
     }
     assert_fails(Address::from_bytes(&vec![0; 1 << 20]), InvalidInput, "1048576 bytes are not an address");
@@ -95,9 +98,9 @@ fn raw_bytes_that_a_provider_would_read_past_are_refused() -> TestResult {
         (AddressFormat::EFA, &[1; 31], "32 bytes, not 31"),
         (AddressFormat::EFA, &[0; 32], "cannot be zero"),
     ];
-    cases
-        .into_iter()
-        .for_each(|(format, raw, why)| assert_fails(Address::from_raw_bytes(format, raw), InvalidInput, why));
+    for (format, raw, why) in cases {
+        assert_fails(Address::from_raw_bytes(format, raw), InvalidInput, why);
+    }
     Ok(())
 }
 

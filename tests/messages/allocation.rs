@@ -39,7 +39,9 @@ unsafe impl GlobalAlloc for Counting {
 fn assert_settles(rounds: usize, mut round: impl FnMut() -> Result<()>) {
     let mut run = || {
         let before = ALLOCATIONS.get();
-        (0..rounds).for_each(|_| round().unwrap());
+        for _ in 0..rounds {
+            round().unwrap();
+        }
         ALLOCATIONS.get() - before
     };
     let counts: Vec<_> = (0..8).map(|_| run()).take_while(|&count| count > 0).collect();
@@ -108,7 +110,8 @@ fn an_outstanding_operation_costs_at_most_256_bytes() {
     const COUNT: usize = 2048;
     on(&["shm"], Caps::TAGGED, |info| {
         let endpoint = Endpoint::open(&Domain::open(info)?)?;
-        let (mut buffers, mut set) = (vec![vec![0u8; 8]; COUNT], OpSet::new());
+        let mut buffers = vec![vec![0u8; 8]; COUNT];
+        let mut set = OpSet::new();
         let before = BYTES.get();
         while let Some(buffer) = buffers.pop() {
             set.insert((), endpoint.recv(buffer).tag(1).post()?);

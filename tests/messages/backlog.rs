@@ -22,7 +22,8 @@ fn a_long_stall_is_logged_once_with_its_peer() -> TestResult {
     log::set_max_level(log::LevelFilter::Warn);
 
     let info = info("shm", Caps::MSG);
-    let (endpoint, nobody) = (Endpoint::open(&Domain::open(&info)?)?, Nobody::on(&info)?);
+    let endpoint = Endpoint::open(&Domain::open(&info)?)?;
+    let nobody = Nobody::on(&info)?;
     let stalled = endpoint.send(endpoint.insert(&nobody.address)?, b"x").post()?;
     let expected = format!("for {}, which may be dead", nobody.address);
     let count = || WARNINGS.0.lock().unwrap().iter().filter(|warning| warning.contains(&expected)).count();
@@ -54,7 +55,8 @@ fn more_than_the_provider_holds_arrives_in_order() {
 #[test]
 fn a_peer_that_is_not_there_holds_up_nobody() {
     everywhere(Caps::MSG, |info| {
-        let (Pair { a, b, to_b, .. }, nobody) = (Pair::open(info)?, Nobody::on(info)?);
+        let Pair { a, b, to_b, .. } = Pair::open(info)?;
+        let nobody = Nobody::on(info)?;
         let stalled = a.send(a.insert(&nobody.address)?, vec![1u8]).delivered().post();
         assert_delivers(&a, to_b, &b);
         let failed = stalled.and_then(|op| op.wait_timeout(SHORT)).unwrap_err();
@@ -67,7 +69,8 @@ fn a_peer_that_is_not_there_holds_up_nobody() {
 #[test]
 fn what_waits_for_a_dead_peer_comes_back() {
     on(&["tcp", "shm", "tcp;ofi_rxm"], Caps::MSG, |info| {
-        let (endpoint, nobody) = (Endpoint::open(&Domain::open(info)?)?, Nobody::on(info)?);
+        let endpoint = Endpoint::open(&Domain::open(info)?)?;
+        let nobody = Nobody::on(info)?;
         let peer = endpoint.insert(&nobody.address)?;
         let [cancelled, timed_out, closed] = [1u8, 2, 3].map(|byte| endpoint.send(peer, vec![byte]).post().unwrap());
         assert_eq!(returned(endpoint.send(peer, vec![4u8]).try_post(), WouldBlock, "no room"), [4]);

@@ -86,7 +86,8 @@ fn refusals_reorder_nothing(layer: Layer, info: &Info) -> TestResult {
     layer.set("eagain.percent", 40);
     let mut incoming = Vec::new();
     for number in 0..300_u32 {
-        let (send, receive) = (a.send(to_b, vec![number]), b.recv(vec![0_u32]));
+        let send = a.send(to_b, vec![number]);
+        let receive = b.recv(vec![0_u32]);
         incoming.push(if number % 4 == 0 { receive.more() } else { receive }.post()?);
         drop(match number % 5 {
             0 | 1 => send.more().post(),

@@ -44,7 +44,8 @@ in_both_modes! {
 pub fn drop_in_many_orders(info: &Info) -> TestResult {
     const HANDLES: usize = 6;
     for order in 0..2 * HANDLES {
-        let (domain, drops) = (Domain::open(info)?, Drops::default());
+        let domain = Domain::open(info)?;
+        let drops = Drops::default();
         let endpoint = Endpoint::open(&domain)?;
         endpoint.insert(&endpoint.address()?)?;
         let mut handles: [Box<dyn Any>; HANDLES] = [
@@ -95,13 +96,16 @@ fn closing_in_the_middle_of_a_message_is_survived_by_both_ends() {
     everywhere(Caps::MSG, |info| {
         for closes_sender in [false, true] {
             let Pair { domain, a, b, to_b, .. } = acquainted::<Shared>(info)?;
-            let (incoming, sent) = (b.recv(vec![0u8; LARGE]).post()?, a.send(to_b, vec![1u8; LARGE]).post()?);
+            let incoming = b.recv(vec![0u8; LARGE]).post()?;
+            let sent = a.send(to_b, vec![1u8; LARGE]).post()?;
             (0..3).try_for_each(|_| domain.progress())?;
             let (closed, survivor) = if closes_sender { (a, b) } else { (b, a) };
             drop(closed);
-            let (incoming, sent) = (incoming.wait_timeout(SHORT), sent.wait_timeout(SHORT));
+            let incoming = incoming.wait_timeout(SHORT);
+            let sent = sent.wait_timeout(SHORT);
             assert!(incoming.as_ref().ok().is_none_or(|whole| whole.message() == vec![1; LARGE]));
-            let (incoming, sent) = (incoming.err().map(Error::from), sent.err().map(Error::from));
+            let incoming = incoming.err().map(Error::from);
+            let sent = sent.err().map(Error::from);
             let (own, other) = if closes_sender { (sent, incoming) } else { (incoming, sent) };
             assert!(own.as_ref().is_none_or(|error| error.kind() == Closed), "{own:?}");
             assert!(other.as_ref().is_none_or(|error| matches!(error.kind(), TimedOut | Unreachable)), "{other:?}");
@@ -117,9 +121,11 @@ fn a_buffer_that_another_process_can_still_read_is_withheld() {
         &["shm"],
         Caps::MSG,
         |info, link| {
-            let (domain, drops) = (Domain::open(info)?, Drops::default());
+            let domain = Domain::open(info)?;
+            let drops = Drops::default();
             let endpoint = Endpoint::open(&domain)?;
-            let (peer, queue) = (link.introduce(&endpoint)?, endpoint.transmit_queue());
+            let peer = link.introduce(&endpoint)?;
+            let queue = endpoint.transmit_queue();
             endpoint.send(peer, b"hello").post()?.wait_timeout(LONG)?;
             link.meet_while_polling(&domain)?;
             let sent = endpoint.send(peer, drops.watch(pattern(LARGE, 1))).post()?;
@@ -146,7 +152,8 @@ fn a_buffer_that_another_process_can_still_read_is_withheld() {
 fn a_receiver_closes_over_a_message_that_has_stopped_halfway() {
     on(&polled(), Caps::MSG, |info| {
         let Pair { a, b, to_b, .. } = apart(info)?;
-        let (incoming, sent) = (b.recv(vec![0u8; LARGE]).post()?, a.send(to_b, vec![1u8; LARGE]).post()?);
+        let incoming = b.recv(vec![0u8; LARGE]).post()?;
+        let sent = a.send(to_b, vec![1u8; LARGE]).post()?;
         incoming.done_within(SHORT);
         sent.is_done();
         incoming.done_within(SHORT);

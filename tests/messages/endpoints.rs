@@ -11,13 +11,15 @@ fn endpoints_share_queues_and_a_vector() {
 
 fn share<M: Threading>(info: &Info) -> TestResult {
     let domain = Domain::open_as::<M>(info)?;
-    let (sends, receives) = (CompletionQueue::open(&domain)?, CompletionQueue::open(&domain)?);
+    let sends = CompletionQueue::open(&domain)?;
+    let receives = CompletionQueue::open(&domain)?;
     let peers = AddressVector::open(&domain)?;
     let open =
         || Endpoint::builder(&domain).transmit_queue(&sends).receive_queue(&receives).address_vector(&peers).open();
     let a = open()?;
     let to_a = peers.insert(&a.address()?)?;
-    let (b, c) = (open()?, open()?);
+    let b = open()?;
+    let c = open()?;
     let to_b = peers.insert(&b.address()?)?;
     assert_eq!((a.transmit_queue().as_raw(), b.receive_queue().as_raw()), (sends.as_raw(), receives.as_raw()));
     assert_eq!(c.address_vector().as_raw(), peers.as_raw());
@@ -61,7 +63,8 @@ fn objects_of_another_domain_are_not_bound() {
     each(Caps::MSG, |info| {
         let domain = Domain::open(info)?;
         for other in [Domain::open(info)?, Domain::open(&udp()?)?] {
-            let (builder, why) = (|| Endpoint::builder(&domain), format!("belongs to {other:?}"));
+            let builder = || Endpoint::builder(&domain);
+            let why = format!("belongs to {other:?}");
             assert_fails(builder().receive_queue(&CompletionQueue::open(&other)?).open(), InvalidInput, &why);
             assert_fails(builder().address_vector(&AddressVector::open(&other)?).open(), InvalidInput, &why);
         }
@@ -80,7 +83,8 @@ fn an_endpoint_of_one_direction_refuses_the_other() {
         let Pair { a, b, to_a, to_b, .. } = Pair::of(open(Caps::SEND)?, open(Caps::RECV)?)?;
         returned(a.recv(vec![0u8]).post(), Unsupported, "FI_RECV");
         returned(b.send(to_a, vec![0u8]).post(), Unsupported, "FI_SEND");
-        let (_polling, incoming) = (b.domain().progress_thread()?, b.recv(vec![0u8; 8]).post()?);
+        let _polling = b.domain().progress_thread()?;
+        let incoming = b.recv(vec![0u8; 8]).post()?;
         a.send(to_b, b"one way").post()?.wait_timeout(LONG)?;
         assert_eq!(incoming.wait_timeout(LONG)?.message(), b"one way");
         Ok(())
@@ -172,7 +176,8 @@ fn an_endpoint_can_be_dropped_between_the_segments_of_a_message() {
         assert_eq!(a.info().limit(Limit::TransmitQueueSize), 1);
         a.send(to_b, b"hello").wait()?;
         b.recv(vec![0u8; 8]).wait()?;
-        let (incoming, _outgoing) = (b.recv(vec![0u8; 100_000]).post()?, a.send(to_b, vec![1u8; 100_000]).post()?);
+        let incoming = b.recv(vec![0u8; 100_000]).post()?;
+        let _outgoing = a.send(to_b, vec![1u8; 100_000]).post()?;
         let has_arrived = incoming.done_within(SHORT);
         drop(b);
         let outcome = incoming.wait().map(drop).map_err(|failed| failed.error().kind());

@@ -23,7 +23,8 @@ fn a_message_longer_than_its_buffer_spoils_nothing_else() {
     each(Caps::MSG, |info| {
         let Pair { a, b, to_b, .. } = Pair::open(info)?;
         for len in [100, 64 << 10, 1 << 20] {
-            let (short, next) = (b.recv(vec![0u8; 50]).post()?, b.recv(vec![0u8; 50]).post()?);
+            let short = b.recv(vec![0u8; 50]).post()?;
+            let next = b.recv(vec![0u8; 50]).post()?;
             let long = a.send(to_b, pattern(len, 2)).post()?;
             assert_fails(short.wait_timeout(LONG), ErrorKind::Truncated, "the buffer has 50 bytes");
             a.send(to_b, b"next").post()?.wait_timeout(LONG)?;

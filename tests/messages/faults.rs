@@ -29,7 +29,8 @@ fn every_object_is_closed_whatever_the_order_or_the_failure() {
 }
 
 fn an_endpoint_that_will_not_close_keeps_its_buffers(layer: Layer) -> TestResult {
-    let (endpoint, drops) = (Endpoint::open(&Domain::open(&info("sockets", Caps::MSG))?)?, Drops::default());
+    let endpoint = Endpoint::open(&Domain::open(&info("sockets", Caps::MSG))?)?;
+    let drops = Drops::default();
     let pending = endpoint.recv(drops.watch(vec![0; 8])).post()?;
     layer.set("fail.fi_close", sys::FI_EBUSY.into());
     drop(endpoint);
@@ -57,7 +58,8 @@ fn strays(layer: Layer, info: &Info) -> TestResult {
     drop((closed.recv(vec![0u8; 8]).post()?, closed));
     for kind in ["null", "repeat", "replay", "stale"] {
         for knob in [format!("cq.{kind}"), format!("cq.{kind}_error")] {
-            let (first, second) = (b.recv(vec![0u8; 8]).post()?, b.recv(vec![0u8; 8]).post()?);
+            let first = b.recv(vec![0u8; 8]).post()?;
+            let second = b.recv(vec![0u8; 8]).post()?;
             layer.set(&knob, 2);
             a.send(to_b, b"first").wait()?;
             assert_eq!(first.wait_timeout(LONG)?.message(), b"first", "{knob}");

@@ -15,12 +15,14 @@ fn injection_ends_at_its_limit() {
         let Pair { a, b, to_b, .. } = acquainted::<Shared>(info)?;
         let most = info.inject_size();
         for len in [most + 1, 1 << 20] {
-            let (send, why) = (|| a.send(to_b, pattern(len, 1)).inject(), format!("not {len}"));
+            let send = || a.send(to_b, pattern(len, 1)).inject();
+            let why = format!("not {len}");
             assert!(returned(send().post(), InvalidInput, &why) == pattern(len, 1));
             returned(send().delivered().more().try_post(), InvalidInput, &why);
             returned(a.send(to_b, (vec![0u8], vec![0; len - 1])).inject().wait(), InvalidInput, &why);
         }
-        let (incoming, mut message) = (b.recv(vec![0u8; most]).post()?, pattern(most, 2));
+        let incoming = b.recv(vec![0u8; most]).post()?;
+        let mut message = pattern(most, 2);
         a.send(to_b, &message).inject().wait()?;
         message.fill(0);
         assert!(incoming.wait_timeout(LONG)?.message() == pattern(most, 2));
@@ -32,7 +34,8 @@ fn injection_ends_at_its_limit() {
 fn pieces_end_at_their_limit() {
     with_datagrams(|info| {
         let Pair { a, b, to_b, .. } = Pair::open(info)?;
-        let (sent, filled) = (info.limit(Limit::TransmitIovLimit), info.limit(Limit::ReceiveIovLimit));
+        let sent = info.limit(Limit::TransmitIovLimit);
+        let filled = info.limit(Limit::ReceiveIovLimit);
         let pieces = |count| Vectored(vec![vec![0u8; 4]; count]);
         for extra in [1, 200] {
             let why = |most| format!("at most {most} pieces, not {}", most + extra);
@@ -44,8 +47,8 @@ fn pieces_end_at_their_limit() {
         }
         for len in [840, 84_000, 840_000].into_iter().filter(|&len| len <= info.max_message_size()) {
             for count in [2, filled] {
-                let (message, incoming) =
-                    (pattern(len, 3), b.recv(Vectored(vec![vec![0u8; len / count]; count])).post()?);
+                let message = pattern(len, 3);
+                let incoming = b.recv(Vectored(vec![vec![0u8; len / count]; count])).post()?;
                 a.send(to_b, Vectored(message.chunks(len / sent).collect())).wait()?;
                 assert!(incoming.wait_timeout(LONG)?.into_buffer().0.concat() == message, "{len} in {count}");
             }
@@ -78,7 +81,8 @@ fn truncation_reads_the_same_everywhere_and_stays_in_the_buffer() {
             [(0, 1, 100), (99, 1, 100), (24, 4, 100), (100, 1, 65_536), (32_768, 1, 65_536), (4096, 4, 1 << 20)];
         for (piece, count, len) in cases.into_iter().filter(|&(.., len)| len <= info.max_message_size()) {
             for is_early in [false, true] {
-                let (room, mut memory) = (piece * count, vec![0xee_u8; len]);
+                let room = piece * count;
+                let mut memory = vec![0xee_u8; len];
                 let sent = a.send(to_b, pattern(len, 1)).post()?;
                 if is_early {
                     sent.done_within(SHORT / 10);

@@ -116,7 +116,8 @@ fn a_source_is_the_true_sender_or_none() {
 fn a_directed_receive_takes_only_its_peer() {
     everywhere(Caps::MSG | Caps::TAGGED | Caps::DIRECTED_RECV, |info| {
         let Pair { domain, a, b, to_a, to_b } = Pair::open(info)?;
-        let (known, unknown) = (Pair::of(Endpoint::open(&domain)?, b.clone())?, Endpoint::open(&domain)?);
+        let known = Pair::of(Endpoint::open(&domain)?, b.clone())?;
+        let unknown = Endpoint::open(&domain)?;
         let others = [(&known.a, known.to_b), (&unknown, unknown.insert(&b.address()?)?)];
         assert_fails(b.recv(vec![0u8]).tag(1).source(to_b).post(), ErrorKind::InvalidInput, "another address vector");
         for tag in [Some(1), None] {
@@ -130,7 +131,8 @@ fn a_directed_receive_takes_only_its_peer() {
                 continue;
             }
             for &(other, peer) in &others {
-                let (anyone, _sent) = (receive().post()?, send(other, peer, b"other")?);
+                let anyone = receive().post()?;
+                let _sent = send(other, peer, b"other")?;
                 assert_eq!(anyone.wait_timeout(LONG)?.message(), b"other");
             }
             let _sent = send(&a, to_b, b"a")?;

@@ -86,7 +86,9 @@ fn a_cancel_that_races_with_a_message_loses_nothing() {
         for (round, len) in (0..12).zip([8, 70_000, 300_000].into_iter().cycle()) {
             let incoming = b.recv(vec![0u8; len]).tag(1).post()?;
             let sent = a.send(to_b, pattern(len, round)).tag(1).post()?;
-            (0..round / 3).for_each(|_| _ = incoming.is_done());
+            for _ in 0..round / 3 {
+                _ = incoming.is_done();
+            }
             incoming.cancel();
             let received = match incoming.wait_timeout(LONG) {
                 Ok(received) => received,
@@ -102,7 +104,8 @@ fn a_cancel_that_races_with_a_message_loses_nothing() {
 #[test]
 fn a_send_under_way_keeps_its_buffer_past_a_cancel_and_a_deadline() {
     on(&["tcp", "shm"], Caps::MSG, |info| {
-        let (Pair { domain, a, b, to_b, .. }, drops) = (apart(info)?, Drops::default());
+        let Pair { domain, a, b, to_b, .. } = apart(info)?;
+        let drops = Drops::default();
         let sent = a.send(to_b, drops.watch(pattern(LARGE, 1))).delivered().post()?;
         sent.cancel();
         let failed = sent.wait_timeout(SHORT).err().expect("nothing receives it");
@@ -127,7 +130,8 @@ fn a_receive_that_the_provider_cannot_cancel_gives_its_buffer_back() -> TestResu
 #[test]
 fn a_forgotten_operation_leaks_its_buffer() {
     each(Caps::MSG, |info| {
-        let (Pair { a, b, to_b, .. }, drops) = (Pair::open(info)?, Drops::default());
+        let Pair { a, b, to_b, .. } = Pair::open(info)?;
+        let drops = Drops::default();
         // Reachable, so that a leak checker stays quiet.
         static FORGOTTEN: std::sync::Mutex<Vec<usize>> = std::sync::Mutex::new(Vec::new());
         let op = Box::leak(Box::new(b.recv(drops.watch(vec![0; 8])).post()?));
@@ -144,7 +148,8 @@ fn a_forgotten_operation_leaks_its_buffer() {
 fn the_failure_of_an_operation_that_nobody_awaits_is_an_event() {
     everywhere(Caps::MSG, |info| {
         let Pair { a, b, to_b, .. } = Pair::open(info)?;
-        let (short, _sent) = (b.recv(vec![0u8; 2]).post()?, a.send(to_b, b"too long").post()?);
+        let short = b.recv(vec![0u8; 2]).post()?;
+        let _sent = a.send(to_b, b"too long").post()?;
         assert!(short.done_within(LONG));
         drop(short);
         let Event::Error(error) = b.receive_queue().wait_event(LONG)? else { panic!("no error came") };

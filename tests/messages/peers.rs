@@ -84,7 +84,8 @@ fn a_full_vector_says_so_and_keeps_its_peers() {
     // On old versions of shm, the library takes one place.
     for (provider, room) in [("shm", 255..=256), ("udp;ofi_rxd", 1024..=1024), ("sockets", MANY..=MANY)] {
         on(&[provider], Caps::MSG, |info| {
-            let (Pair { a, b, to_b, .. }, nobody) = (Pair::open(info)?, Nobody::on(info)?);
+            let Pair { a, b, to_b, .. } = Pair::open(info)?;
+            let nobody = Nobody::on(info)?;
             let mut names = OtherNames(Vec::new());
             let mut insert = |number: usize| {
                 a.insert(&match nobody.address.socket_address() {
@@ -119,7 +120,9 @@ impl OtherNames {
 
 impl Drop for OtherNames {
     fn drop(&mut self) {
-        self.0.iter().for_each(|link| drop(std::fs::remove_file(link)));
+        for link in &self.0 {
+            drop(std::fs::remove_file(link));
+        }
     }
 }
 
@@ -143,7 +146,8 @@ fn a_vector_of_any_capacity_grows_or_is_refused() {
 fn a_name_without_an_endpoint_is_refused() {
     on(&["shm"], Caps::MSG, |info| {
         let domain = Domain::open(info)?;
-        let (a, closed) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?.address()?);
+        let a = Endpoint::open(&domain)?;
+        let closed = Endpoint::open(&domain)?.address()?;
         let names = [
             format!("{closed}"),
             format!("{closed}-never"),

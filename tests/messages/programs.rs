@@ -41,7 +41,9 @@ fn check(program: &Path) -> Result<(), String> {
 
 #[test]
 fn ordinary_programs_compile() {
-    programs("accept").iter().for_each(|program| check(program).unwrap_or_else(|errors| panic!("{errors}")));
+    for program in programs("accept").iter() {
+        check(program).unwrap_or_else(|errors| panic!("{errors}"));
+    }
 }
 
 /// Each starts with `// error[CODE]: part of the message`, and may have no other kind of error.

@@ -64,7 +64,8 @@ in_both_modes! {
 fn forgetting_an_operation_does_not_get_it_past_its_scope() {
     each(Caps::MSG, |info| {
         let Pair { a, b, to_b, .. } = Pair::open(info)?;
-        let (mut message, mut unused) = (pattern(1 << 20, 1), [0u8; 16]);
+        let mut message = pattern(1 << 20, 1);
+        let mut unused = [0u8; 16];
         let incoming = b.recv(vec![0u8; 1 << 20]).post()?;
         scope(|s| {
             std::mem::forget((a.send(to_b, &message).post_in(s).unwrap(), b.recv(&mut unused).post_in(s).unwrap()))
@@ -79,7 +80,8 @@ fn forgetting_an_operation_does_not_get_it_past_its_scope() {
 
 #[test]
 fn a_receive_that_the_provider_cannot_cancel_ends_with_its_scope() -> TestResult {
-    let (Pair { a, b, to_b, .. }, mut lent) = (Pair::open(&udp()?)?, [0u8; 16]);
+    let Pair { a, b, to_b, .. } = Pair::open(&udp()?)?;
+    let mut lent = [0u8; 16];
     scope(|s| b.recv(&mut lent).post_in(s).map(drop))?;
     assert_delivers(&a, to_b, &b);
     assert_eq!(lent, [0; 16]);
@@ -89,8 +91,11 @@ fn a_receive_that_the_provider_cannot_cancel_ends_with_its_scope() -> TestResult
 #[test]
 fn the_end_of_a_scope_moves_all_its_domains() {
     on(&polled(), Caps::MSG, |info| {
-        let (a, b) = (Endpoint::open(&Domain::open_as::<Local>(info)?)?, Endpoint::open(&Domain::open(info)?)?);
-        let (to_b, message, mut buffer) = (a.insert(&b.address()?)?, pattern(1 << 20, 1), vec![0u8; 1 << 20]);
+        let a = Endpoint::open(&Domain::open_as::<Local>(info)?)?;
+        let b = Endpoint::open(&Domain::open(info)?)?;
+        let to_b = a.insert(&b.address()?)?;
+        let message = pattern(1 << 20, 1);
+        let mut buffer = vec![0u8; 1 << 20];
         let posted = scope(|s| Ok::<_, Error>((b.recv(&mut buffer).post_in(s)?, a.send(to_b, &message).post_in(s)?)));
         // The receive is cancelled unless the message has matched it, which no provider promises by then.
         posted?.1.wait()?;

@@ -42,7 +42,8 @@ in_both_modes! {
 #[test]
 fn one_set_spans_providers_and_takes_what_is_already_over() -> TestResult {
     let pairs: Vec<_> = reliable().iter().map(|name| Pair::open(&info(name, Caps::MSG)).unwrap()).collect();
-    let (mut sends, mut receives) = (OpSet::new(), OpSet::new());
+    let mut sends = OpSet::new();
+    let mut receives = OpSet::new();
     for (key, Pair { a, b, to_b, .. }) in pairs.iter().enumerate() {
         receives.extend([(key, b.recv(vec![0_usize]).post()?), (key, b.recv(vec![0_usize]).post()?)]);
         let over = a.send(*to_b, vec![key]).post()?;

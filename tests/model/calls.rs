@@ -52,7 +52,8 @@ impl Walk {
 
     fn fail(&mut self, name: &str, exercise: impl Fn() -> Result<()>, function: &'static str, nth: i64) {
         eprintln!("{name}: call {nth} of {function}");
-        let (layer, knob) = (self.layer, format!("fail.{function}"));
+        let layer = self.layer;
+        let knob = format!("fail.{function}");
         let open = layer.get("open");
         layer.set(&format!("fail_at.{function}"), nth).set(&knob, sys::FI_EIO.into());
         let result = exercise();
@@ -67,7 +68,9 @@ impl Walk {
             assert!(is_told || error.kind() == ErrorKind::Unsupported, "{name}: {function} failed, and gave: {error}");
         }
         // The receive of a send that failed has its registration until its cancellation is read.
-        self.domain.iter().for_each(|domain| domain.progress().unwrap());
+        if let Some(domain) = &self.domain {
+            domain.progress().unwrap();
+        }
         // What refuses to close is leaked, with all that it uses.
         assert!(function == "fi_close" || layer.get("open") <= open, "{name}: objects stay open after {function}");
     }
@@ -156,7 +159,8 @@ fn data(walk: &mut Walk, info: &Info) -> Result<()> {
 
     let memory = Memory::from_vec(vec![7u64; 1024]);
     let region = MemoryRegion::new(&b, &memory, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
-    let (remote, sevens) = (&region.remote(), |len| vec![7u64; len]);
+    let remote = &region.remote();
+    let sevens = |len| vec![7u64; len];
     let halves = &[remote.slice(..512)?, remote.slice(512..)?];
     let check = |found: Vec<u64>| -> Result<()> {
         assert!(found.iter().all(|&value| value == 7));
@@ -186,7 +190,9 @@ fn data(walk: &mut Walk, info: &Info) -> Result<()> {
         &|| check(a.fetch_atomic(to_b, atomic::Sum, vec![0; 2], remote).wait()?),
         &|| check(a.compare_atomic(to_b, atomic::IfEqual, &[1, 1], vec![0; 2], remote).wait()?),
     ];
-    accesses.into_iter().for_each(|access| walk.through("remote memory", access));
+    for access in accesses {
+        walk.through("remote memory", access);
+    }
     check(memory.to_vec(..)?)?;
     walk.domain = None;
     Ok(())

@@ -66,10 +66,14 @@ impl<M: Threading> World<M> {
             }
             std::thread::yield_now();
         }
-        (0..20).for_each(|_| self.progress());
+        for _ in 0..20 {
+            self.progress();
+        }
         self.receives.collect(&mut self.oracle);
         self.transmits.collect(&mut self.oracle);
-        self.members.keys().copied().collect::<Vec<_>>().into_iter().for_each(|node| self.take_events(node));
+        for node in self.members.keys().copied().collect::<Vec<_>>() {
+            self.take_events(node);
+        }
         clean
     }
 

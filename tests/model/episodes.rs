@@ -120,7 +120,8 @@ impl log::Log for Refusals {
 fn episode<M: Threading>(info: &Info, seed: u64, weather: Weather) -> Result<crate::ending::Tally> {
     let mut world = World::<M>::new(info, seed, matches!(weather, Weather::Failing(_)))?;
     let (strays, may_claim, may_use_inbox) = weather.layer().map_or((0, true, true), |_| MIXES[seed as usize % 3]);
-    (world.may_claim, world.may_use_inbox) = (may_claim, may_use_inbox);
+    world.may_claim = may_claim;
+    world.may_use_inbox = may_use_inbox;
     let mut random = Rng::with_seed(!seed);
     for _ in 0..EPISODE {
         weather.change(&mut random, strays);
@@ -130,16 +131,21 @@ fn episode<M: Threading>(info: &Info, seed: u64, weather: Weather) -> Result<cra
 }
 
 fn run(weather: Weather) -> TestResult {
-    let (first, episodes) = (setting("MODEL_SEED", 1), setting("MODEL_STEPS", 4 * EPISODE).div_ceil(EPISODE));
+    let first = setting("MODEL_SEED", 1);
+    let episodes = setting("MODEL_STEPS", 4 * EPISODE).div_ceil(EPISODE);
     log::set_logger(&REFUSALS).expect("the process is this test's");
     log::set_max_level(log::LevelFilter::Debug);
     for provider in &capable() {
-        let (mut buffers, mut messages, mut forgotten, mut lingering) = (0, 0, 0, 0);
+        let mut buffers = 0;
+        let mut messages = 0;
+        let mut forgotten = 0;
+        let mut lingering = 0;
         for seed in first..first + episodes {
             // Before the episode, since a crash gives no chance afterwards.
             eprintln!("TEST_PROVIDERS='{}' MODEL_SEED={seed} MODEL_STEPS={EPISODE}", provider.provider());
             let info = &weather.begin(seed, provider)?;
-            let (open, refusals) = (weather.layer().map(open_objects), REFUSALS.count());
+            let open = weather.layer().map(open_objects);
+            let refusals = REFUSALS.count();
             let is_shared = seed.count_ones() % 2 == 0;
             let tally =
                 if is_shared { episode::<Shared>(info, seed, weather) } else { episode::<Local>(info, seed, weather) }?;
@@ -152,8 +158,10 @@ fn run(weather: Weather) -> TestResult {
                     assert_eq!(more, None, "objects stay open");
                 }
             }
-            (buffers, messages) = (buffers + tally.buffers, messages + tally.messages);
-            (forgotten, lingering) = (forgotten + tally.forgotten, lingering + tally.lingering);
+            buffers += tally.buffers;
+            messages += tally.messages;
+            forgotten += tally.forgotten;
+            lingering += tally.lingering;
         }
         println!(
             "{}: {} steps, {messages} messages checked, {buffers} buffers, {forgotten} forgotten, {lingering} lingering, \

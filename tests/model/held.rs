@@ -101,7 +101,9 @@ impl<T: Judged<M>, M: Threading> Held<T, M> {
             2..5 => self.set.wait_next_timeout(brief).unwrap_or_default(),
             _ => self.set.try_next(),
         };
-        next.into_iter().for_each(|(id, result)| conclude(id, result, oracle));
+        if let Some((id, result)) = next {
+            conclude(id, result, oracle);
+        }
     }
 
     /// Takes the results that are there.

@@ -53,7 +53,9 @@ impl Ledger {
 
     pub fn lend(&self, contents: &[u8]) -> Guard {
         let whole = Box::into_raw([&CANARY, contents, &CANARY].concat().into_boxed_slice());
-        let (start, len, id) = (whole.cast::<u8>().wrapping_add(CANARY.len()), contents.len(), self.next_id());
+        let start = whole.cast::<u8>().wrapping_add(CANARY.len());
+        let len = contents.len();
+        let id = self.next_id();
         self.entries().push(Entry { start, len, releases: 0, last: Vec::new() });
         Guard { id, start, len, ledger: self.clone() }
     }

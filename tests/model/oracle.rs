@@ -221,7 +221,9 @@ impl Oracle {
 
     /// No message came twice, out of order or after it was withdrawn, and regions hold only what was written.
     pub fn check_history(&self) {
-        let (mut seen, mut latest, arrivals) = (BTreeSet::new(), BTreeMap::new(), self.arrivals());
+        let mut seen = BTreeSet::new();
+        let mut latest = BTreeMap::new();
+        let arrivals = self.arrivals();
         for id in arrivals.iter().map(|(message, _)| message).chain(&self.from_inboxes) {
             let takers = arrivals.iter().filter(|(message, _)| message == id).map(|(_, at)| (at, &self.jobs[at]));
             assert!(seen.insert(id), "message {id}, {:?}, came twice: {:?}", self.jobs[id], takers.collect::<Vec<_>>());

@@ -116,17 +116,20 @@ impl<M: Threading> World<M> {
             return self.register(to);
         };
         let kind = self.random.u8(..if self.info.caps().contains(Caps::ATOMIC) { 7 } else { 4 });
-        let (is_read, is_atomic) = (matches!(kind, 0 | 1 | 4), kind >= 4);
+        let is_read = matches!(kind, 0 | 1 | 4);
+        let is_atomic = kind >= 4;
         let len = self.length(if is_atomic { 32 } else { HALF });
         let start = self.random.usize(..=HALF - len) + if is_read { 0 } else { HALF };
-        let (range, is_delivered) = (start..start + len, self.random.bool());
+        let range = start..start + len;
+        let is_delivered = self.random.bool();
         let job = match kind {
             2 | 3 | 5 => Job::Write { to, region, range: range.clone(), is_delivered },
             _ => Job::Fetch { to, range: range.clone() },
         };
         let contents = if is_read { &vec![BLANK; len] } else { &NOISE[range.clone()] };
         let Some((id, buffer)) = self.lend(node, contents, job) else { return };
-        let (endpoint, remote) = (&self.members[&node].endpoint, remote.slice(range).unwrap());
+        let endpoint = &self.members[&node].endpoint;
+        let remote = remote.slice(range).unwrap();
         let halves = [remote.slice(..len / 2).unwrap(), remote.slice(len / 2..).unwrap()];
         let is_scattered = self.info.limit(Limit::RmaIovLimit) > 1 && self.random.u8(..4) == 0;
         let zeros = [0; 32];
@@ -168,17 +171,21 @@ impl<M: Threading> World<M> {
             // A message that nothing takes can hold up later ones.
             self.receive_the_rest();
         }
-        let (id, len) = (self.oracle.ledger.next_id(), self.length(100_000));
-        let (tag, manner) = (16 + id as u64, self.random.u8(..4));
+        let id = self.oracle.ledger.next_id();
+        let len = self.length(100_000);
+        let tag = 16 + id as u64;
+        let manner = self.random.u8(..4);
         let channel = Channel { tag: Some(tag), longest: len };
-        let (mut sent, mut room) =
-            (self.oracle.ledger.lend(&message(id, len)), self.oracle.ledger.lend(&vec![BLANK; len]));
+        let mut sent = self.oracle.ledger.lend(&message(id, len));
+        let mut room = self.oracle.ledger.lend(&vec![BLANK; len]);
         if sends {
             self.oracle.jobs.insert(id, (node, Job::Send { to, channel, len, data: None, fate: Fate::Unsure }));
         }
         self.oracle.jobs.insert(room.id, (to, Job::Receive { channel, ignore: 0, is_ordered: true }));
-        let (sender, receiver) = (&self.members[&node].endpoint, &self.members[&to].endpoint);
-        let (outgoing, incoming) = (&*sent.bytes(), room.bytes());
+        let sender = &self.members[&node].endpoint;
+        let receiver = &self.members[&to].endpoint;
+        let outgoing = &*sent.bytes();
+        let incoming = room.bytes();
         let ended = panic::catch_unwind(AssertUnwindSafe(|| {
             scope(|scope| -> Result<bool> {
                 let receive = receiver.recv(incoming).tag(tag).post_in(scope)?;

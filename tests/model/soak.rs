@@ -67,7 +67,8 @@ fn assert_flat(
     mut round: impl FnMut() -> Result<()>,
 ) -> Result<()> {
     (0..rounds / 10 + 2).try_for_each(|_| round())?;
-    let (before, start) = (Usage::now(), Instant::now());
+    let before = Usage::now();
+    let start = Instant::now();
     (0..rounds).try_for_each(|_| round())?;
     let growth = before.growth();
     println!("{}: {what} in {:.1?} grew {growth:?}", info.provider(), start.elapsed());
@@ -93,8 +94,11 @@ fn operations(info: &Info) -> TestResult {
     a.receive_queue().wait_event(SHORT).unwrap_err();
     let memory = Memory::from_vec(pattern(4096, 1));
     let region = MemoryRegion::new(&b, &memory, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
-    let (mut receives, mut accesses, remote) = (OpSet::new(), OpSet::new(), region.remote());
-    let (short, long) = (pattern(40, 1), pattern(5000, 1));
+    let mut receives = OpSet::new();
+    let mut accesses = OpSet::new();
+    let remote = region.remote();
+    let short = pattern(40, 1);
+    let long = pattern(5000, 1);
     assert_flat(info, &format!("{count} operations"), count.div_ceil(4 * WINDOW), 0, || {
         for tag in 0..WINDOW {
             let sent = if tag == 0 { &long } else { &short };
@@ -123,7 +127,8 @@ fn operations(info: &Info) -> TestResult {
 
 /// Two endpoints are opened, talk and are closed, in a domain that stays.
 fn pairs(info: &Info) -> TestResult {
-    let (count, domain) = (setting("SOAK_CYCLES", 10), Domain::open(info)?);
+    let count = setting("SOAK_CYCLES", 10);
+    let domain = Domain::open(info)?;
     assert_flat(info, &format!("{count} endpoints in pairs"), count.div_ceil(2), 2, || {
         let Pair { a, b, to_b, .. } = Pair::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
         exchange(&a, to_b, &b)
@@ -144,7 +149,8 @@ fn domains(info: &Info) -> TestResult {
 /// What is not flat: a shm endpoint stays for as long as a neighbour that knows it, and no longer.
 fn visitors(info: &Info) -> TestResult {
     const VISITORS: i64 = 8;
-    let (domain, before) = (Domain::open(info)?, Usage::now());
+    let domain = Domain::open(info)?;
+    let before = Usage::now();
     let host = Endpoint::open(&domain)?;
     for _ in 0..VISITORS {
         let Pair { a, to_b, .. } = Pair::of(Endpoint::open(&domain)?, host.clone())?;

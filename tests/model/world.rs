@@ -63,7 +63,8 @@ impl<M: Threading> World<M> {
         let count = random.usize(1..=2);
         let sites = (0..count).map(|_| Site::open(info, &mut random)).collect::<Result<_>>()?;
         // An episode without these is held to more: nothing may leak, and nothing may fail.
-        let (may_forget, may_close) = (random.u8(..4) == 0, random.u8(..3) > 0);
+        let may_forget = random.u8(..4) == 0;
+        let may_close = random.u8(..3) > 0;
         Ok(Self {
             sites,
             may_claim: true,
@@ -83,7 +84,8 @@ impl<M: Threading> World<M> {
 
     pub fn step(&mut self) {
         let Some(node) = self.pick().filter(|_| self.members.len() > 1) else { return self.open() };
-        let (choice, oracle) = (self.random.u8(..200), &mut self.oracle);
+        let choice = self.random.u8(..200);
+        let oracle = &mut self.oracle;
         match choice {
             0..36 => self.send(node),
             36..72 => self.receive(node),
@@ -117,7 +119,9 @@ impl<M: Threading> World<M> {
     }
 
     pub fn progress(&mut self) {
-        self.sites.iter().for_each(|site| site.domain.progress().unwrap());
+        for site in &self.sites {
+            site.domain.progress().unwrap();
+        }
     }
 
     fn open(&mut self) {

@@ -69,7 +69,8 @@ pub fn run(command: &mut Command) -> Ending {
 
 /// Kills the child if it hangs, and removes the files that it leaves.
 pub fn wait_for(id: u32) -> Ending {
-    let (start, mut status) = (Instant::now(), 0);
+    let start = Instant::now();
+    let mut status = 0;
     // SAFETY: `status` is writable.
     while unsafe { libc::waitpid(id as _, &mut status, libc::WNOHANG) } == 0 {
         if start.elapsed() > LONG {

@@ -18,13 +18,16 @@ use support::*;
 type Pairs = Arc<PerThread<[Pair<Local>; 2]>>;
 
 fn pairs() -> Pairs {
-    let (shm, tcp) = (info("shm", Caps::MSG), info("tcp", Caps::MSG));
+    let shm = info("shm", Caps::MSG);
+    let tcp = info("tcp", Caps::MSG);
     Arc::new(PerThread::new(move || Ok([Pair::open_as(&shm)?, Pair::open_as(&tcp)?])))
 }
 
 /// In a job that rayon has spawned, a panic aborts the process.
 fn work(pairs: &Pairs) {
-    pairs.get().unwrap().iter().for_each(|pair| exchange(pair).unwrap());
+    for pair in pairs.get().unwrap().iter() {
+        exchange(pair).unwrap();
+    }
 }
 
 /// Runs `job` over and over on each thread.
@@ -38,7 +41,8 @@ fn keep_busy(pool: &ThreadPool, job: impl Fn() + Send + Sync + 'static) {
 }
 
 fn leave_pool(manner: &str, delay: Duration) {
-    let (pairs, builder) = (pairs(), ThreadPoolBuilder::new().num_threads(2));
+    let pairs = pairs();
+    let builder = ThreadPoolBuilder::new().num_threads(2);
     let builder = if manner == "cleared" { builder.exit_handler(|_| clear_thread_locals()) } else { builder };
     let pool = builder.build().unwrap();
     pool.broadcast(|_| work(&pairs));
@@ -106,7 +110,8 @@ fn threads_that_go_on_after_the_teardown_of_libfabric_do_no_harm() {
     if role().is_none() {
         return run(again("late").env("MALLOC_PERTURB_", "165")).assert_clean();
     }
-    let (pairs, ready) = (pairs(), Arc::new(Barrier::new(4)));
+    let pairs = pairs();
+    let ready = Arc::new(Barrier::new(4));
     let pool = ThreadPoolBuilder::new().num_threads(3).build().unwrap();
     let all_ready = ready.clone();
     pool.spawn_broadcast(move |context| {
@@ -116,7 +121,8 @@ fn threads_that_go_on_after_the_teardown_of_libfabric_do_no_harm() {
         until(|| LIBRARIES_ARE_GONE.load(SeqCst));
         match context.index() {
             0 => {
-                let (before, start) = (shared_mappings(), Instant::now());
+                let before = shared_mappings();
+                let start = Instant::now();
                 clear_thread_locals();
                 assert!(start.elapsed() < Duration::from_secs(2), "a drop was paused, as only other calls should be");
                 assert_eq!(shared_mappings(), before, "an endpoint was closed");

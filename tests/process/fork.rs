@@ -28,7 +28,8 @@ impl<M: Threading> Handles<M> {
     fn open(domain: &Domain<M>) -> Result<Self> {
         let counter = Counter::open(domain)?;
         let b = Endpoint::builder(domain).counter(&counter, Counted::RECV).open()?;
-        let (pool, receive) = (Pool::new(&b, 2, 8)?, || b.recv(vec![0u8; 8]).post());
+        let pool = Pool::new(&b, 2, 8)?;
+        let receive = || b.recv(vec![0u8; 8]).post();
         Ok(Self {
             counter,
             region: MemoryRegion::new(&b, &Memory::from_vec(pattern(8, 1)), Access::REMOTE_READ)?,
@@ -45,7 +46,9 @@ impl<M: Threading> Handles<M> {
     fn errors(self) -> Vec<Error> {
         let Self { pair: Pair { domain, a, b, to_b, .. }, counter, region, receives: [first, second], mut set, .. } =
             self;
-        let (queue, vector, remote) = (b.receive_queue(), a.address_vector(), region.remote());
+        let queue = b.receive_queue();
+        let vector = a.address_vector();
+        let remote = region.remote();
         let Some(Event::Error(event)) = queue.try_event() else { panic!("the queue gives no error") };
         let Poll::Ready(awaited) = pin!(second).poll(&mut Context::from_waker(Waker::noop())) else {
             panic!("pending")
@@ -103,9 +106,11 @@ impl<M: Threading> Handles<M> {
 }
 
 fn inherit<M: Threading>(info: &Info, first_line: u32) -> TestResult {
-    let (domain, line) = (Domain::open_as::<M>(info)?, line!());
+    let domain = Domain::open_as::<M>(info)?;
+    let line = line!();
     let mut handles = Some(Handles::open(&domain)?);
-    let (mut domain, files) = (Some(domain), files_of(process::id()));
+    let mut domain = Some(domain);
+    let files = files_of(process::id());
     in_child(|| {
         let first = format!("first used at {}:{first_line}:", file!());
         let fabric = domain.take().unwrap().fabric().clone();
@@ -132,7 +137,8 @@ fn inherited_handles_fail_naming_both_lines_and_leave_the_parent_alone() {
         // AddressSanitizer is linked into the executable, and registers a handler of its own.
         let sanitizers = if std::env::var_os("ASAN_OPTIONS").is_some() { layer.get("atfork.executable") } else { 0 };
         assert_eq!(first_call(), None);
-        let (_, line) = (providers()?, line!());
+        let _ = providers()?;
+        let line = line!();
         assert_eq!(first_call().map(|call| (call.file(), call.line())), Some((file!(), line)));
         each(CAPS, |info| inherit::<Shared>(info, line).and_then(|()| inherit::<Local>(info, line)));
 
@@ -151,7 +157,8 @@ fn a_child_drops_handles_whose_locks_another_thread_held() {
         each(CAPS, |info| {
             let domain = Domain::open(info)?;
             let mut inherited = Some((Handles::open(&domain)?, domain.progress_thread()?));
-            let (counter, calls) = (Counter::open(&domain)?, layer.get("calls.fi_cntr_add"));
+            let counter = Counter::open(&domain)?;
+            let calls = layer.get("calls.fi_cntr_add");
             layer.set("linger_us", 100_000);
             let holder = thread::spawn(move || counter.add(1));
             until(|| layer.get("calls.fi_cntr_add") > calls);
@@ -194,13 +201,15 @@ fn a_child_forked_during_a_control_call_is_told_so() {
 /// Each side opens an endpoint after the fork, and they talk through those.
 fn meet(info: &Info, mut link: &UnixStream) -> TestResult {
     let endpoint = Endpoint::open(&Domain::open(info)?)?;
-    let (own, mut theirs) = (endpoint.address()?, [0; 512]);
+    let own = endpoint.address()?;
+    let mut theirs = [0; 512];
     link.set_read_timeout(Some(LONG))?;
     link.write_all(&own.to_bytes())?;
     let len = link.read(&mut theirs)?;
     let theirs = Address::from_bytes(&theirs[..len])?;
     assert_ne!(own, theirs);
-    let (peer, incoming) = (endpoint.insert(&theirs)?, endpoint.recv(vec![0u8; 1 << 20]).post()?);
+    let peer = endpoint.insert(&theirs)?;
+    let incoming = endpoint.recv(vec![0u8; 1 << 20]).post()?;
     endpoint.send(peer, pattern(1 << 20, 5)).post()?.wait_timeout(LONG)?;
     assert!(incoming.wait_timeout(LONG)?.message() == pattern(1 << 20, 5));
     link.write_all(&[0])?;
@@ -236,13 +245,15 @@ fn a_child_opens_a_fresh_domain_and_talks_to_its_parent() {
 fn inherited_connections_fail_and_stay_connected() {
     isolated(|| {
         for provider in ["tcp", "sockets"] {
-            let (domain, line) = (Domain::open(&Hints::msg().provider(provider).loopback().first()?)?, line!());
+            let domain = Domain::open(&Hints::msg().provider(provider).loopback().first()?)?;
+            let line = line!();
             let listener = Listener::open(&domain)?;
             let address = listener.address()?;
             let connect = || (Connection::connect(&domain, &address, &[]), listener.wait_request(LONG).unwrap());
             let (client, request) = connect();
             let server = request.accept(&domain, &[]).wait_timeout(LONG)?;
-            let (client, (connecting, request)) = (client.wait_timeout(LONG)?, connect());
+            let client = client.wait_timeout(LONG)?;
+            let (connecting, request) = connect();
             let mut inherited = Some((listener, client, connecting, request));
             in_child(|| {
                 let (listener, client, connecting, request) = inherited.take().unwrap();

@@ -16,7 +16,8 @@ const MODELS: [ThreadingModel; 5] = {
 
 /// Repeats each job on a thread of its own while `main` runs.
 fn alongside(jobs: &[&(dyn Fn() -> TestResult + Sync)], main: impl FnOnce() -> TestResult) -> TestResult {
-    let (is_over, start) = (AtomicBool::new(false), Instant::now());
+    let is_over = AtomicBool::new(false);
+    let start = Instant::now();
     thread::scope(|s| {
         for job in jobs {
             s.spawn(|| {
@@ -36,7 +37,8 @@ fn race(info: &Info) -> TestResult {
     const ROUNDS: u64 = 6;
     let domain = Domain::open(info)?;
     let counter = Counter::open(&domain)?;
-    let (transmits, receives) = (CompletionQueue::open(&domain)?, CompletionQueue::open(&domain)?);
+    let transmits = CompletionQueue::open(&domain)?;
+    let receives = CompletionQueue::open(&domain)?;
     let bound = || {
         let builder = Endpoint::builder(&domain).counter(&counter, Counted::RECV);
         builder.transmit_queue(&transmits).receive_queue(&receives).open()

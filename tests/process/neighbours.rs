@@ -41,7 +41,8 @@ fn a_long_reply_reaches_the_endpoint_that_spoke_first() {
 fn a_neighbour_is_not_inserted_under_another_scheme() {
     on(&["shm"], Caps::MSG, |info| {
         let domain = Domain::open(info)?;
-        let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+        let a = Endpoint::open(&domain)?;
+        let b = Endpoint::open(&domain)?;
         let own = b.address()?.to_string();
         assert_fails(a.insert(&own.replace("fi_shm", "fi_ns").parse()?), ErrorKind::InvalidInput, &own);
         Ok(())
@@ -90,7 +91,8 @@ impl Drop for Named {
 
 #[test]
 fn a_file_that_is_no_endpoint_is_neither_inserted_nor_replaced() -> TestResult {
-    let (name, endpoint) = (Named::new("foreign:1"), Endpoint::open(&Domain::open(&info("shm", Caps::MSG))?)?);
+    let name = Named::new("foreign:1");
+    let endpoint = Endpoint::open(&Domain::open(&info("shm", Caps::MSG))?)?;
     for contents in [vec![], vec![b'A'; 100], vec![b'A'; 1 << 16]] {
         std::fs::write(name.path(), &contents)?;
         assert_fails(endpoint.insert(&format!("fi_ns://{}", name.0).parse()?), ErrorKind::Unreachable, "not an open");
@@ -103,7 +105,8 @@ fn a_file_that_is_no_endpoint_is_neither_inserted_nor_replaced() -> TestResult {
 #[test]
 fn a_fixed_name_serves_once_in_a_process() -> TestResult {
     let name = Named::new("fixed:1");
-    let (first, other) = (name.open()?, Endpoint::open(&Domain::open(&info("shm", Caps::MSG))?)?);
+    let first = name.open()?;
+    let other = Endpoint::open(&Domain::open(&info("shm", Caps::MSG))?)?;
     let address = first.address()?;
     assert_fails(name.open(), ErrorKind::InvalidInput, "exists");
     other.insert(&address)?;
@@ -139,7 +142,8 @@ fn neighbours_close_in_any_order_over_unread_messages() {
                 a.send(to_b, vec![1u8; 1000]).tag(5).post()?.wait_timeout(LONG)?;
             }
             domain.progress()?;
-            let (last, address) = (open()?, a.address()?);
+            let last = open()?;
+            let address = a.address()?;
             last.insert(&address)?;
             drop((a, receiver, last, queue, domain));
             assert!(!std::fs::exists(address.to_string().replace("fi_shm://", "/dev/shm/"))?);

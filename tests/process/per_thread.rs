@@ -38,7 +38,8 @@ fn each_thread_of_a_pool_has_one_domain_and_closes_it() {
         assert_eq!(layer.get("open.domain"), 0);
         for _ in 0..2 {
             pool.broadcast(|_| {
-                let (domain, line) = (domains.get().unwrap(), line!());
+                let domain = domains.get().unwrap();
+                let line = line!();
                 assert_contains(format!("{domain:?}"), &format!("{}:{line}:", file!()));
                 exchange(&Pair::of(Endpoint::open(&domain).unwrap(), Endpoint::open(&domain).unwrap()).unwrap())
                     .unwrap();
@@ -82,7 +83,8 @@ fn values_go_newest_first_and_with_their_holder() -> TestResult {
 
 #[test]
 fn a_failure_to_open_is_tried_again_and_holders_nest() -> TestResult {
-    let (domains, has_failed) = (PerThread::domain(&info("tcp", Caps::MSG)), AtomicBool::new(false));
+    let domains = PerThread::domain(&info("tcp", Caps::MSG));
+    let has_failed = AtomicBool::new(false);
     let queues = PerThread::new(move || {
         CompletionQueue::with_capacity(&*domains.get()?, if has_failed.swap(true, SeqCst) { 8 } else { usize::MAX })
     });
@@ -93,10 +95,12 @@ fn a_failure_to_open_is_tried_again_and_holders_nest() -> TestResult {
 
 #[test]
 fn a_value_may_use_a_holder_or_panic_as_its_thread_ends() {
-    let (numbers, seen) = (Arc::new(PerThread::new(|| Ok(7))), Arc::new(Mutex::new(Vec::new())));
+    let numbers = Arc::new(PerThread::new(|| Ok(7)));
+    let seen = Arc::new(Mutex::new(Vec::new()));
     let record = seen.clone();
     let holder = Arc::new(PerThread::new(move || {
-        let (numbers, record) = (numbers.clone(), record.clone());
+        let numbers = numbers.clone();
+        let record = record.clone();
         Ok(OnDrop(Box::new(move || {
             record.lock().unwrap().push(numbers.get().map(|number| *number).map_err(|error| error.kind()));
             std::panic::resume_unwind(Box::new(()));

@@ -54,7 +54,9 @@ fn assert_usable(pair: &Pair) -> TestResult {
 /// Each case is a process whose first endpoint is yet to come, and which does not ignore its signals.
 fn in_fresh_processes(providers: &[impl AsRef<str>], test: impl Fn(&Info) -> TestResult) {
     isolated(|| {
-        [SIGINT, SIGTERM].into_iter().for_each(|signal| set(signal, libc::SIG_DFL));
+        for signal in [SIGINT, SIGTERM] {
+            set(signal, libc::SIG_DFL);
+        }
         for provider in providers {
             in_child(|| test(&info(provider.as_ref(), Caps::MSG)));
         }
@@ -77,13 +79,17 @@ fn handlers_installed_before_and_after_the_first_endpoint_both_work() {
 #[test]
 fn an_ignored_signal_stays_ignored_when_threads_open_at_once() {
     in_fresh_processes(&["shm"], |info| {
-        [SIGINT, SIGTERM].into_iter().for_each(|signal| set(signal, libc::SIG_IGN));
+        for signal in [SIGINT, SIGTERM] {
+            set(signal, libc::SIG_IGN);
+        }
         let start = Barrier::new(4);
         let open = || {
             let domain = Domain::open(info).unwrap();
             start.wait();
             let pair = Pair::of(Endpoint::open(&domain).unwrap(), Endpoint::open(&domain).unwrap()).unwrap();
-            [SIGINT, SIGTERM].into_iter().for_each(raise);
+            for each in [SIGINT, SIGTERM] {
+                raise(each);
+            }
             start.wait();
             pair
         };
@@ -129,14 +135,16 @@ fn a_signal_neither_ends_nor_extends_a_wait() {
         SIGNALS.fetch_add(1, SeqCst);
     }
     fn lasts(wait: impl FnOnce()) {
-        let (start, before) = (Instant::now(), SIGNALS.load(SeqCst));
+        let start = Instant::now();
+        let before = SIGNALS.load(SeqCst);
         wait();
         assert!(start.elapsed() >= TIMEOUT);
         // At most 200 are sent within the timeout. Unlike the clock, this count stands still while the thread does.
         assert!(SIGNALS.load(SeqCst) - before < 600);
     }
     fn waits(pair: Pair) -> Result<()> {
-        let (counter, receive) = (Counter::open(&pair.domain)?, || pair.b.recv(vec![0u8; 8]).post());
+        let counter = Counter::open(&pair.domain)?;
+        let receive = || pair.b.recv(vec![0u8; 8]).post();
         lasts(|| assert_fails(receive().unwrap().wait_timeout(TIMEOUT), ErrorKind::TimedOut, ""));
         lasts(|| assert_fails(pair.b.receive_queue().wait_event(TIMEOUT), ErrorKind::TimedOut, ""));
         lasts(|| assert_fails(counter.wait_reached(1, TIMEOUT), ErrorKind::TimedOut, ""));

@@ -54,7 +54,8 @@ fn serve_many(
         Ok(())
     };
     let second = |info: &Info, link: &mut Link| {
-        let (domain, server) = (Domain::open(info)?, Address::from_bytes(&link.receive()?)?);
+        let domain = Domain::open(info)?;
+        let server = Address::from_bytes(&link.receive()?)?;
         for number in 0..MANY as u64 {
             let us = Endpoint::open(&domain)?;
             link.send(&us.address()?.to_bytes())?;

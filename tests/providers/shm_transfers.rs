@@ -211,7 +211,8 @@ fn dropped_region(target: &Endpoint, len: usize) -> Result<RemoteRegion> {
 
 fn refuse_each_access(a: &Endpoint, b: &Endpoint) -> TestResult {
     const LONGEST: usize = 3 << 20;
-    let (to_b, gone) = (a.insert(&b.address()?)?, dropped_region(b, LONGEST)?);
+    let to_b = a.insert(&b.address()?)?;
+    let gone = dropped_region(b, LONGEST)?;
     let kept = MemoryRegion::new(b, &Memory::from_vec(pattern(LONGEST, 1)), Access::all())?;
     for len in [8, 1000, 100_000, LONGEST] {
         let read = a.read(to_b, vec![0u8; len], &gone).post()?;

@@ -25,7 +25,8 @@ fn endpoints_without_safe_collectives_refuse_to_join() -> TestResult {
     is_refused(&info(RXM, Caps::COLLECTIVE), "FI_DIRECTED_RECV")?;
     is_refused(&hints(RXM).caps(CAPS).data_progress(ProgressModel::Auto).first()?, "take no locks")?;
     let domain = Domain::open(&hints(RXM).caps(CAPS).threading(ThreadingModel::Safe).first()?)?;
-    let (transmits, receives) = (CompletionQueue::open(&domain)?, CompletionQueue::open(&domain)?);
+    let transmits = CompletionQueue::open(&domain)?;
+    let receives = CompletionQueue::open(&domain)?;
     let split = Endpoint::builder(&domain).transmit_queue(&transmits).receive_queue(&receives).open()?;
     assert_fails(join_all(&[split]), Unsupported, "one queue for both directions");
     Ok(())
@@ -40,9 +41,11 @@ fn an_endpoint_with_collectives_needs_a_domain_with_them() -> TestResult {
 
 #[test]
 fn bad_members_are_refused_and_a_join_that_timed_out_is_the_last() -> TestResult {
-    let (a, b) = (endpoint()?, endpoint()?);
+    let a = endpoint()?;
+    let b = endpoint()?;
     let addresses = [a.address()?, b.address()?];
-    let (members, theirs) = (insert_all(&a, &addresses)?, insert_all(&b, &addresses)?);
+    let members = insert_all(&a, &addresses)?;
+    let theirs = insert_all(&b, &addresses)?;
     assert_fails(a.join_group(&[], LONG), InvalidInput, "not among the members");
     assert_fails(a.join_group(&members[1..], LONG), InvalidInput, "not among the members");
     assert_fails(a.join_group(&[members[0], members[1], members[1]], LONG), InvalidInput, "twice");
@@ -101,8 +104,10 @@ fn members_that_disagree_on_the_length_stay_within_their_buffers() -> TestResult
 #[test]
 fn messages_cannot_pass_for_those_of_collectives() -> TestResult {
     let endpoints = neighbours(2)?;
-    let (a, b) = (&endpoints[0], &endpoints[1]);
-    let (any, to_b) = (b.recv(vec![0u8; 64]).ignore(u64::MAX).post()?, a.insert(&b.address()?)?);
+    let a = &endpoints[0];
+    let b = &endpoints[1];
+    let any = b.recv(vec![0u8; 64]).ignore(u64::MAX).post()?;
+    let to_b = a.insert(&b.address()?)?;
     assert_fails(a.send(to_b, b"x").tag(1 << 63).wait(), InvalidInput, "bit 63");
     assert_fails(b.recv(vec![0u8]).tag(1 << 63).post(), InvalidInput, "bit 63");
     let groups = join_all(&endpoints)?;
@@ -156,7 +161,8 @@ fn a_dead_member_makes_a_collective_time_out_and_the_group_fail() {
             return Ok(links[0].receive().map(drop)?);
         }
         links[0].kill();
-        let (first, second) = (group.all_reduce(Sum, vec![1u8]).post()?, group.barrier().post()?);
+        let first = group.all_reduce(Sum, vec![1u8]).post()?;
+        let second = group.barrier().post()?;
         let failed = first.wait_timeout(SHORT).unwrap_err();
         assert_eq!((failed.kind(), failed.into_buffer()), (TimedOut, Some(vec![1])));
         assert_fails(second.wait_timeout(LONG), Other, "out of step");

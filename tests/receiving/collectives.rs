@@ -61,12 +61,14 @@ pub fn exchange(
 
 /// Does each kind once, with parts of `len` elements.
 fn every_kind<M: Threading>(group: &Group<M>, root: usize, len: usize) -> TestResult {
-    let (rank, size) = (group.rank(), group.size());
+    let rank = group.rank();
+    let size = group.size();
     let part = |from: usize, to: usize| (0..len).map(move |at| (at << 8 | from << 4 | to) as u32);
     let parts_from = |from| (0..size).flat_map(|to| part(from, to)).collect::<Vec<_>>();
     let parts_to = |to| (0..size).flat_map(|from| part(from, to)).collect::<Vec<_>>();
     let sums = |to| (0..len).map(|at| parts_to_sum(at, to, size)).collect::<Vec<_>>();
-    let (own, own_place) = (part(rank, 0).collect::<Vec<_>>(), rank * len..(rank + 1) * len);
+    let own = part(rank, 0).collect::<Vec<_>>();
+    let own_place = rank * len..(rank + 1) * len;
     let mut only_own = vec![u32::MAX; size * len];
     only_own[own_place.clone()].copy_from_slice(&own);
     macro_rules! check {
@@ -146,7 +148,8 @@ fn a_barrier_waits_for_the_last_member() -> TestResult {
 #[test]
 fn collectives_queue_up_and_can_be_borrowed_awaited_or_dropped() -> TestResult {
     let groups = join_all(&neighbours(2)?)?;
-    let (a, b) = (&groups[0], &groups[1]);
+    let a = &groups[0];
+    let b = &groups[1];
     let queued = (0..20).map(|turn| a.all_reduce(Max, vec![f64::from(turn), 0.5]).post());
     for (turn, op) in queued.collect::<Result<Vec<_>, _>>()?.into_iter().enumerate() {
         let expected = [(turn as f64).max(7.0), 0.5];
@@ -155,11 +158,13 @@ fn collectives_queue_up_and_can_be_borrowed_awaited_or_dropped() -> TestResult {
     }
 
     drop(a.broadcast(0, pattern(100_001, 1)).post()?);
-    let (mut head, mut tail) = ([0u8; 3], vec![0u8; 100_000]);
+    let mut head = [0u8; 3];
+    let mut tail = vec![0u8; 100_000];
     b.broadcast(0, (&mut head, &mut tail[..99_998])).wait()?;
     assert!([&head[..], &tail].concat() == [pattern(100_001, 1), vec![0; 2]].concat());
 
-    let (mut left, mut right) = ([0b110u8], [0b011u8]);
+    let mut left = [0b110u8];
+    let mut right = [0b011u8];
     scope(|scope| {
         let _left = a.all_reduce(Xor, &mut left).post_in(scope)?;
         b.all_reduce(Xor, &mut right).post_in(scope)?.wait_timeout(LONG).map(drop)

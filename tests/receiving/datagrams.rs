@@ -142,8 +142,11 @@ fn multicast_reaches_members_until_they_leave() {
             let hints = Hints::dgram().provider("udp").caps(Caps::MSG | Caps::MULTICAST).source("0.0.0.0", port);
             Endpoint::open(&Domain::open(&hints.first()?)?)
         };
-        let (speaker, listener, group) = (open("4710")?, open("4711")?, address("239.1.2.3:4711"));
-        let (to_group, membership) = (speaker.join_multicast(&group)?, listener.join_multicast(&group)?);
+        let speaker = open("4710")?;
+        let listener = open("4711")?;
+        let group = address("239.1.2.3:4711");
+        let to_group = speaker.join_multicast(&group)?;
+        let membership = listener.join_multicast(&group)?;
         assert_eq!(membership.address(), &group);
         let mut inbox = listener.inbox(64).open()?;
         to_group.send(b"to all").wait()?;
@@ -167,7 +170,8 @@ fn multicast_reaches_members_until_they_leave() {
         layer.set("eagain.percent", 0);
         assert_eq!(stalled.wait_timeout(LONG).unwrap_err().kind(), ErrorKind::Cancelled);
 
-        let (rejoined, other) = (listener.join_multicast(&group)?, speaker.join_multicast(&address("239.1.2.4:4711"))?);
+        let rejoined = listener.join_multicast(&group)?;
+        let other = speaker.join_multicast(&address("239.1.2.4:4711"))?;
         rejoined.send(b"back").wait()?;
         assert_eq!(*inbox.wait_message(LONG)?, *b"back");
         let open_before = layer.get("open.ep");

@@ -35,7 +35,8 @@ fn multi_receive_is_used_where_it_works_and_refused_with_the_reason_elsewhere() 
             let _sent = a.send(to_b, text.to_vec()).data(7).post()?;
             inbox.wait_message(LONG)
         };
-        let (first, second) = (receive(b"abc")?, receive(b"de")?);
+        let first = receive(b"abc")?;
+        let second = receive(b"de")?;
         assert_eq!((&*first, &*second, first.data()), (&b"abc"[..], &b"de"[..], Some(7)));
         assert_eq!(first.as_ptr_range().end == second.as_ptr(), has_multi_receive(info));
         Ok(())
@@ -49,7 +50,8 @@ fn stream<M: Threading>(info: &Info, multi_receive: bool) -> TestResult {
     let mut inbox = b.inbox(200_000).buffers(3).buffer_len(30_000).multi_receive(multi_receive).open()?;
     let mut expected: Vec<_> = (0..96).map(|index| pattern(LENS[index % LENS.len()], index as u8)).collect();
     let sent = expected.iter().map(|message| a.send(to_b, message.clone()).post()).collect::<Result<Vec<_>, _>>()?;
-    let (mut previous, mut copies) = (None::<(Message<M>, Vec<u8>)>, Vec::new());
+    let mut previous = None::<(Message<M>, Vec<u8>)>;
+    let mut copies = Vec::new();
     for _ in &expected {
         let message = inbox.wait_message(LONG)?;
         let copy = message.to_vec();
@@ -192,7 +194,8 @@ fn an_inbox_on_a_connection_yields_what_was_sent_and_then_the_end() -> TestResul
         let listener = Listener::open(&domain)?;
         let connecting = Connection::connect(&domain, &listener.address()?, b"");
         let server = listener.wait_request(LONG)?.accept(&domain, b"").wait_timeout(LONG)?;
-        let (client, mut inbox) = (connecting.wait_timeout(LONG)?, server.inbox(8).buffers(4).open()?);
+        let client = connecting.wait_timeout(LONG)?;
+        let mut inbox = server.inbox(8).buffers(4).open()?;
         for index in 0..3u8 {
             client.send(vec![index]).delivered().post()?.wait_timeout(LONG)?;
         }

@@ -99,7 +99,8 @@ fn claims_are_received_in_any_order_and_in_every_way() {
     where_claims_work(|Pair { a, b, to_b, .. }| {
         let _sent = (0..4u8).map(|index| a.send(*to_b, vec![index; 4]).tag(3).post()).collect::<Result<Vec<_>, _>>()?;
         let [first, second, third, fourth] = [(); 4].map(|()| b.peek(3).claim().wait_timeout(LONG).unwrap());
-        let (mut borrowed, mut scoped) = ([9u8; 4], [9u8; 4]);
+        let mut borrowed = [9u8; 4];
+        let mut scoped = [9u8; 4];
         assert_fails(fourth.recv(vec![0u8; 2]).wait(), ErrorKind::Truncated, "the buffer has 2 bytes");
         third.recv(&mut borrowed).wait()?;
         scope(|scope| first.recv(&mut scoped).post_in(scope)?.wait().map(drop))?;
@@ -130,7 +131,8 @@ fn a_discarded_message_is_gone_and_its_send_completes() {
 fn a_peek_can_name_its_sender() {
     where_peek_works(Caps::DIRECTED_RECV, |Pair { domain, a, b, to_a, to_b }| {
         let silent = Endpoint::open(domain)?;
-        let (to_silent, _sent) = (b.insert(&silent.address()?)?, a.send(*to_b, vec![1u8]).tag(3).post()?);
+        let to_silent = b.insert(&silent.address()?)?;
+        let _sent = a.send(*to_b, vec![1u8]).tag(3).post()?;
         assert_eq!(b.peek(3).source(*to_a).wait_timeout(LONG)?.byte_len(), 1);
         assert!(b.peek(3).source(to_silent).try_wait()?.is_none());
         assert_fails(b.peek(3).source(*to_b).try_wait(), ErrorKind::InvalidInput, "another address vector");

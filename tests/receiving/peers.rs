@@ -12,8 +12,10 @@ fn an_unknown_sender_is_a_success_with_an_address_to_answer() {
         layer.set("cq.unknown_sender", 1);
         for info in [udp(caps)?, manual_sockets(caps | Caps::MULTI_RECV)?] {
             let domain = Domain::open(&info)?;
-            let (client, server) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
-            let (to_server, own) = (client.insert(&server.address()?)?, client.address()?);
+            let client = Endpoint::open(&domain)?;
+            let server = Endpoint::open(&domain)?;
+            let to_server = client.insert(&server.address()?)?;
+            let own = client.address()?;
             layer.set("cq.unknown_sender", own.socket_address().expect("it is an IP address").port().into());
 
             let incoming = server.recv(vec![0u8; 8]).post()?;
@@ -51,7 +53,8 @@ fn a_removed_peer_is_refused_and_what_is_under_way_goes_on() {
         sent.wait_timeout(LONG)?;
         assert_fails(a.address_vector().remove(to_b), ErrorKind::InvalidInput, "has been removed");
 
-        let (again, from_a) = (a.insert(&b.address()?)?, b.insert(&a.address()?)?);
+        let again = a.insert(&b.address()?)?;
+        let from_a = b.insert(&a.address()?)?;
         assert_fails(a.send(to_b, b"stale").wait(), ErrorKind::InvalidInput, "has been removed");
         let mut inbox = b.inbox(8).open()?;
         a.send(again, b"again").wait()?;

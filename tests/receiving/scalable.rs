@@ -17,16 +17,19 @@ fn scalable() -> Result<Info> {
 #[test]
 fn each_thread_talks_through_contexts_of_its_own() -> TestResult {
     let domain = Domain::open(&scalable()?)?;
-    let (a, b) = (ScalableEndpoint::open(&domain)?, ScalableEndpoint::open(&domain)?);
+    let a = ScalableEndpoint::open(&domain)?;
+    let b = ScalableEndpoint::open(&domain)?;
     assert_eq!((a.transmit_contexts().len(), a.receive_contexts().len()), (2, 3));
-    let (to_a, to_b) = (b.insert(&a.address()?)?, a.insert(&b.address()?)?);
+    let to_a = b.insert(&a.address()?)?;
+    let to_b = a.insert(&b.address()?)?;
     // Without this, a message may overtake the greeting of another context, and have no source; see docs/contexts.md.
     let greeting = b.receive_contexts()[0].recv(vec![0u8; 8]).post()?;
     a.transmit_contexts()[0].send(to_b, b"hello").post()?.wait_timeout(LONG)?;
     assert_eq!(greeting.wait_timeout(LONG)?.source(), Some(to_a));
     std::thread::scope(|threads| {
         let lanes = [0, 1].map(|lane| {
-            let (transmit, receive) = (a.transmit_contexts()[lane].clone(), b.receive_contexts()[lane + 1].clone());
+            let transmit = a.transmit_contexts()[lane].clone();
+            let receive = b.receive_contexts()[lane + 1].clone();
             let to_lane = a.address_vector().receive_context(to_b, lane + 1);
             threads.spawn(move || {
                 for round in 0..10 {
@@ -47,14 +50,16 @@ fn each_thread_talks_through_contexts_of_its_own() -> TestResult {
 #[test]
 fn a_plain_endpoint_names_a_context_until_its_peer_is_removed() -> TestResult {
     let domain = Domain::open_as::<Local>(&scalable()?)?;
-    let (server, client) =
-        (ScalableEndpoint::open(&domain)?, Endpoint::builder(&domain).info(&plain().first()?).open()?);
-    let (to_server, vector) = (client.insert(&server.address()?)?, client.address_vector());
+    let server = ScalableEndpoint::open(&domain)?;
+    let client = Endpoint::builder(&domain).info(&plain().first()?).open()?;
+    let to_server = client.insert(&server.address()?)?;
+    let vector = client.address_vector();
     let last = vector.receive_context(to_server, 2)?;
     assert_eq!((vector.receive_context(last, 0)?, vector.receive_context(to_server, 2)?), (to_server, last));
     assert_eq!(vector.address(last)?, server.address()?);
 
-    let (first, mut inbox) = (&server.receive_contexts()[0], server.receive_contexts()[2].inbox(8).open()?);
+    let first = &server.receive_contexts()[0];
+    let mut inbox = server.receive_contexts()[2].inbox(8).open()?;
     client.send(last, b"last").post()?.wait_timeout(LONG)?;
     client.send(to_server, b"first").tag(7).post()?.wait_timeout(LONG)?;
     assert_eq!(&*inbox.wait_message(LONG)?, b"last");
@@ -73,7 +78,8 @@ fn a_plain_endpoint_names_a_context_until_its_peer_is_removed() -> TestResult {
 #[test]
 fn one_queue_and_one_counter_can_serve_every_context() -> TestResult {
     let domain = Domain::open(&scalable()?)?;
-    let (queue, counter) = (CompletionQueue::open(&domain)?, Counter::open(&domain)?);
+    let queue = CompletionQueue::open(&domain)?;
+    let counter = Counter::open(&domain)?;
     let builder = Endpoint::builder(&domain).queue(&queue).counter(&counter, Counted::WRITE | Counted::RECV);
     let endpoint = builder.open_scalable()?;
     let itself = endpoint.insert(&endpoint.address()?)?;
@@ -98,8 +104,10 @@ fn a_context_outlives_the_others_and_the_last_gives_every_buffer_back() {
 fn outlive_and_give_back() -> TestResult {
     let domain = Domain::open(&scalable()?)?;
     let endpoint = ScalableEndpoint::open(&domain)?;
-    let (address, itself) = (endpoint.address()?, endpoint.insert(&endpoint.address()?)?);
-    let (transmit, receive) = (endpoint.transmit_contexts()[1].clone(), endpoint.receive_contexts()[0].clone());
+    let address = endpoint.address()?;
+    let itself = endpoint.insert(&endpoint.address()?)?;
+    let transmit = endpoint.transmit_contexts()[1].clone();
+    let receive = endpoint.receive_contexts()[0].clone();
     let to_gone = endpoint.address_vector().receive_context(itself, 2)?;
     let abandoned = endpoint.receive_contexts()[1].recv(vec![0u8; 8]).post()?;
     let long: std::sync::Arc<[u8]> = pattern(8 << 20, 1).into();
@@ -121,8 +129,9 @@ fn outlive_and_give_back() -> TestResult {
 fn a_scope_that_unwinds_closes_every_context_to_get_its_buffer_back() -> TestResult {
     let endpoint = ScalableEndpoint::open(&Domain::open(&scalable()?)?)?;
     let never_polled = ScalableEndpoint::open(&Domain::open(&scalable()?)?)?;
-    let (peer, contexts, message) =
-        (endpoint.insert(&never_polled.address()?)?, endpoint.transmit_contexts(), [1u8; 8]);
+    let peer = endpoint.insert(&never_polled.address()?)?;
+    let contexts = endpoint.transmit_contexts();
+    let message = [1u8; 8];
     let unwound = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         scope(|s| {
             let _sent = contexts[0].send(peer, &message[..]).post_in(s);
@@ -142,7 +151,8 @@ fn what_cannot_be_scalable_says_why() -> TestResult {
     let shared = Domain::open(&plain().shared_receive_context().first()?)?;
     assert_fails(ScalableEndpoint::open(&shared), ErrorKind::InvalidInput, "shares none");
 
-    let (domain, other) = (Domain::open(&scalable()?)?, Domain::open(&scalable()?)?);
+    let domain = Domain::open(&scalable()?)?;
+    let other = Domain::open(&scalable()?)?;
     let half_opened = Endpoint::builder(&domain).receive_queue(&CompletionQueue::open(&other)?).open_scalable();
     assert_fails(half_opened, ErrorKind::InvalidInput, "completion queue belongs to");
 

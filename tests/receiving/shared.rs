@@ -22,10 +22,12 @@ struct Server {
 impl Server {
     fn open() -> Result<Self, Box<dyn std::error::Error>> {
         let hints = Hints::msg().provider("tcp").caps(Caps::MSG).loopback();
-        let (domain, theirs) =
-            (Domain::open(&hints.clone().shared_receive_context().first()?)?, Domain::open(&hints.first()?)?);
-        let (listener, receives) = (Listener::open(&domain)?, SharedReceiveContext::open(&domain)?);
-        let (mut accepted, mut clients) = (Vec::new(), Vec::new());
+        let domain = Domain::open(&hints.clone().shared_receive_context().first()?)?;
+        let theirs = Domain::open(&hints.first()?)?;
+        let listener = Listener::open(&domain)?;
+        let receives = SharedReceiveContext::open(&domain)?;
+        let mut accepted = Vec::new();
+        let mut clients = Vec::new();
         for _ in 0..2 {
             let connecting = Connection::connect(&theirs, &listener.address()?, b"");
             std::thread::scope(|threads| {
@@ -112,10 +114,12 @@ fn a_context_that_closes_during_a_message_withholds_the_buffer() -> TestResult {
 fn endpoints_fill_one_pool_of_receives_even_after_they_have_gone() -> TestResult {
     let domain = Domain::open(&sockets().shared_receive_context().first()?)?;
     let receives = SharedReceiveContext::open(&domain)?;
-    let (a, b) = (member(&receives).open()?, member(&receives).open()?);
+    let a = member(&receives).open()?;
+    let b = member(&receives).open()?;
     let client = Endpoint::builder(&domain).info(&sockets().first()?).open()?;
     let from_client = a.insert(&client.address()?)?;
-    let (to_a, to_b) = (client.insert(&a.address()?)?, client.insert(&b.address()?)?);
+    let to_a = client.insert(&a.address()?)?;
+    let to_b = client.insert(&b.address()?)?;
 
     let cancelled = receives.recv(vec![0u8; 8]).tag(2).post()?;
     cancelled.cancel();
@@ -150,7 +154,8 @@ fn the_hints_and_the_contexts_must_agree() -> TestResult {
     let receives = SharedReceiveContext::open(&domain)?;
     assert_fails(Endpoint::open(&domain), ErrorKind::InvalidInput, "needs `EndpointBuilder::shared_receive_context`");
     assert_fails(member(&receives).info(&sockets().first()?).open(), ErrorKind::InvalidInput, "takes no");
-    let (queue, vector) = (CompletionQueue::open(&domain)?, AddressVector::open(&domain)?);
+    let queue = CompletionQueue::open(&domain)?;
+    let vector = AddressVector::open(&domain)?;
     assert_fails(member(&receives).queue(&queue).open(), ErrorKind::InvalidInput, "receive queue");
     assert_fails(member(&receives).address_vector(&vector).open(), ErrorKind::InvalidInput, "address vector");
     let stranger = Endpoint::builder(&Domain::open(domain.info())?).shared_receive_context(&receives);

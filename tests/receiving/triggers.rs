@@ -16,7 +16,8 @@ fn with_either_progress(test: impl Fn(&Info) -> TestResult) -> TestResult {
 fn every_kind_of_transmit_waits_for_its_threshold() -> TestResult {
     with_either_progress(|info| {
         let Pair { domain, a, b, to_b, .. } = Pair::open(info)?;
-        let (counter, access) = (Counter::open(&domain)?, Access::REMOTE_READ | Access::REMOTE_WRITE);
+        let counter = Counter::open(&domain)?;
+        let access = Access::REMOTE_READ | Access::REMOTE_WRITE;
         let region = MemoryRegion::new(&b, &Memory::<u64>::zeroed(1)?, access)?;
         let remote = region.remote();
         let read = a.read(to_b, vec![0], &remote).when(&counter, 4).post()?;
@@ -77,14 +78,16 @@ fn a_pending_trigger_keeps_its_endpoint_and_its_buffer() -> TestResult {
         TestResult::Ok(())
     };
 
-    let (sender, counter) = (Endpoint::open(&domain)?, Counter::open(&domain)?);
+    let sender = Endpoint::open(&domain)?;
+    let counter = Counter::open(&domain)?;
     let sent = sender.send(sender.insert(&receiver.address()?)?, message.clone()).when(&counter, 1).post()?;
     drop(sender);
     fire(counter, sent)?;
 
     let scalable = hints("sockets").caps(CAPS).data_progress(ProgressModel::Manual).transmit_contexts(2);
     let sender = Endpoint::builder(&domain).info(&scalable.receive_contexts(1).first()?).open_scalable()?;
-    let (peer, counter) = (sender.insert(&receiver.address()?)?, Counter::open(&domain)?);
+    let peer = sender.insert(&receiver.address()?)?;
+    let counter = Counter::open(&domain)?;
     let sent = sender.transmit_contexts()[1].send(peer, message.clone()).when(&counter, 1).post()?;
     drop(sender);
     fire(counter, sent)
@@ -93,7 +96,8 @@ fn a_pending_trigger_keeps_its_endpoint_and_its_buffer() -> TestResult {
 #[test]
 fn a_trigger_that_cannot_work_is_refused() -> TestResult {
     let domain = Domain::open(&info("sockets", CAPS))?;
-    let (counter, sends) = (Counter::open(&domain)?, Counter::open(&domain)?);
+    let counter = Counter::open(&domain)?;
+    let sends = Counter::open(&domain)?;
     let endpoint = Endpoint::builder(&domain).counter(&sends, Counted::SEND).open()?;
     let itself = endpoint.insert(&endpoint.address()?)?;
     let send = |counter: &Counter, threshold| endpoint.send(itself, b"no").when(counter, threshold).post();

@@ -64,7 +64,9 @@ fn a_receive_dropped_during_its_transfer_spoils_nothing() {
 fn select_on_a_borrowed_operation_loses_no_message() {
     const MESSAGES: u32 = 30;
     on_pairs(&ALL, Caps::MSG, async |Pair { a, b, to_b, .. }, _| {
-        let (mut sent, mut received, mut interruptions) = (0, 0, 0);
+        let mut sent = 0;
+        let mut received = 0;
+        let mut interruptions = 0;
         let mut incoming = b.recv(vec![0u32]).post()?;
         while received < MESSAGES {
             tokio::select! {
@@ -88,8 +90,8 @@ fn select_on_a_borrowed_operation_loses_no_message() {
 #[test]
 fn dropped_waits_for_a_set_and_for_immediates_take_nothing() {
     on_pairs(&[Executor::Tokio, Executor::Undriven], Caps::MSG | Caps::RMA, async |Pair { a, b, to_b, .. }, _| {
-        let (region, queue) =
-            (MemoryRegion::new(b, &Memory::<u8>::zeroed(1)?, Access::REMOTE_WRITE)?, b.receive_queue());
+        let region = MemoryRegion::new(b, &Memory::<u8>::zeroed(1)?, Access::REMOTE_WRITE)?;
+        let queue = b.receive_queue();
         a.write(*to_b, b"x", &region.remote()).data(5).delivered().await?;
         assert!(poll_once(queue.immediates(5, 2)).await.is_none());
         a.write(*to_b, b"x", &region.remote()).data(5).await?;

@@ -62,7 +62,8 @@ impl Executor {
             Self::Tokio => one_thread().block_on(main(&Spawner::Tokio)),
             Self::TokioThreads => two_threads().block_on(main(&Spawner::Tokio)),
             Self::Smol | Self::Undriven => {
-                let (local, executor) = (smol::LocalExecutor::new(), Arc::new(smol::Executor::new()));
+                let local = smol::LocalExecutor::new();
+                let executor = Arc::new(smol::Executor::new());
                 let _driving = (self == Self::Smol).then(|| local.spawn(domain.drive()));
                 smol::block_on(local.run(executor.run(main(&Spawner::Smol(executor.clone())))))
             }

@@ -22,7 +22,8 @@ async fn exchange<M: Threading>(Pair { a, b, to_b, .. }: &Pair<M>) -> TestResult
 #[test]
 fn messages_arrive_on_every_executor_in_both_modes() {
     each(Caps::MSG, |info| {
-        let (shared, local) = (Pair::open(info)?, Pair::open_as::<Local>(info)?);
+        let shared = Pair::open(info)?;
+        let local = Pair::open_as::<Local>(info)?;
         ALL.iter().try_for_each(|executor| {
             executor.run(&shared.domain, async |_| exchange(&shared).await)?;
             executor.run(&local.domain, async |_| exchange(&local).await)
@@ -34,7 +35,8 @@ fn messages_arrive_on_every_executor_in_both_modes() {
 fn local_tasks_sleep_on_a_local_set() {
     each(Caps::MSG, |info| {
         for (runtime, needs_driving) in [(one_thread(), false), (two_threads(), true)] {
-            let (pair, polls) = (Rc::new(Pair::open_as::<Local>(info)?), Polls::default());
+            let pair = Rc::new(Pair::open_as::<Local>(info)?);
+            let polls = Polls::default();
             tokio::task::LocalSet::new().block_on(
                 &runtime,
                 in_time(async {
@@ -55,7 +57,8 @@ fn local_tasks_sleep_on_a_local_set() {
 fn shared_futures_move_between_threads() {
     each(Caps::MSG, |info| {
         let Pair { domain, a, b, to_b, .. } = Pair::open(info)?;
-        let (queue, mut set) = (b.receive_queue(), OpSet::new());
+        let queue = b.receive_queue();
+        let mut set = OpSet::new();
         let mut incoming = b.recv(vec![0u8; 8]).post()?;
         set.insert((), b.recv(vec![0u8; 8]).post()?);
         assert!(smol::block_on(poll_once(&mut incoming)).is_none());
@@ -77,7 +80,8 @@ fn shared_futures_move_between_threads() {
 #[test]
 fn a_runtime_that_stands_still_holds_up_no_other() {
     each(Caps::MSG, |info| {
-        let (pair, resting) = (Pair::open(info)?, one_thread());
+        let pair = Pair::open(info)?;
+        let resting = one_thread();
         resting.block_on(exchange(&pair))?;
         one_thread().block_on(exchange(&pair))?;
         smol::block_on(exchange(&pair))?;
@@ -90,7 +94,8 @@ fn a_runtime_that_stands_still_holds_up_no_other() {
 #[test]
 fn a_runtime_that_has_shut_down_is_not_relied_on() {
     each(Caps::MSG, |info| {
-        let (pair, handle) = (Pair::open(info)?, two_threads().handle().clone());
+        let pair = Pair::open(info)?;
+        let handle = two_threads().handle().clone();
         let _entered = handle.enter();
         smol::block_on(exchange(&pair))
     });
@@ -99,9 +104,11 @@ fn a_runtime_that_has_shut_down_is_not_relied_on() {
 #[test]
 fn a_local_domain_is_left_alone_while_another_thread_runs_its_runtime() {
     each(Caps::MSG, |info| {
-        let (pair, runtime) = (Pair::open_as::<Local>(info)?, one_thread());
+        let pair = Pair::open_as::<Local>(info)?;
+        let runtime = one_thread();
         runtime.block_on(exchange(&pair))?;
-        let (remote, incoming) = (Endpoint::open(&pair.domain)?, pair.b.recv(vec![0u8; 8]).post()?);
+        let remote = Endpoint::open(&pair.domain)?;
+        let incoming = pair.b.recv(vec![0u8; 8]).post()?;
         thread::scope(|scope| {
             scope.spawn(|| runtime.block_on(pause(SHORT)));
             remote.send(remote.insert(&pair.b.address()?)?, b"home").wait().map_err(Error::from)
@@ -113,7 +120,8 @@ fn a_local_domain_is_left_alone_while_another_thread_runs_its_runtime() {
 
 #[test]
 fn driving_ends_with_the_domain_and_unasked_driving_with_the_last_wait() {
-    let (pair, runtime) = (Pair::open(&info("tcp", Caps::MSG)).unwrap(), one_thread());
+    let pair = Pair::open(&info("tcp", Caps::MSG)).unwrap();
+    let runtime = one_thread();
     runtime.block_on(exchange(&pair)).unwrap();
     assert_eq!(runtime.metrics().num_alive_tasks(), 1);
     runtime.block_on(in_time(async {

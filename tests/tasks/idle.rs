@@ -21,14 +21,16 @@ fn processor_time() -> Duration {
 async fn load(Pair { a, b, to_b, .. }: &Pair, spawner: &Spawner) -> std::result::Result<f64, Error> {
     a.send(*to_b, b"connect").tag(WAITING).await?;
     b.recv(vec![0u8; 8]).tag(WAITING).await?;
-    let (polls, mut tasks) = (Polls::default(), Vec::new());
+    let polls = Polls::default();
+    let mut tasks = Vec::new();
     for tag in 0..WAITING {
         tasks.push(spawner.spawn(polls.of(b.recv(vec![0u8; 8]).tag(tag).post()?)));
     }
     polls.settled(WAITING as usize).await;
     // Naps take a while to reach their full length.
     pause(2 * SHORT).await;
-    let (start, before) = (Instant::now(), processor_time());
+    let start = Instant::now();
+    let before = processor_time();
     assert!(before > Duration::ZERO, "the kernel should report processor time");
     pause(WINDOW).await;
     let load = 100.0 * (processor_time() - before).div_duration_f64(start.elapsed());
@@ -62,16 +64,19 @@ fn a_thousand_waiting_receives_cost_almost_nothing() {
 /// Unlike processor time, this count can only fall on a slower or busier machine.
 #[test]
 fn naps_grow_long_where_there_is_no_descriptor() -> TestResult {
-    let (pair, turns) = (Pair::open(&info("shm", Caps::TAGGED))?, Polls::default());
+    let pair = Pair::open(&info("shm", Caps::TAGGED))?;
+    let turns = Polls::default();
     let _driving = smol::spawn(turns.of(pair.domain.drive()));
     smol::block_on(in_time(async {
         while turns.count() == 0 {
             pause(SHORT).await;
         }
         pause(Duration::from_millis(300)).await;
-        let (start, before) = (Instant::now(), turns.count());
+        let start = Instant::now();
+        let before = turns.count();
         pause(Duration::from_millis(300)).await;
-        let (count, time) = (turns.count() - before, start.elapsed());
+        let count = turns.count() - before;
+        let time = start.elapsed();
         assert!(count as u128 <= time.as_millis() / 16 + 2, "{count} turns in {time:?}");
     }));
     Ok(())

@@ -8,7 +8,8 @@ use support::*;
 #[test]
 fn a_set_is_a_stream_across_queues() {
     on_pairs(&ALL, Caps::TAGGED, async |Pair { a, b, to_a, to_b, .. }, spawner| {
-        let (mut set, sides) = (OpSet::new(), [(a, b, *to_b), (b, a, *to_a)]);
+        let mut set = OpSet::new();
+        let sides = [(a, b, *to_b), (b, a, *to_a)];
         for (tag, (_, receiver, _)) in (0..20).zip(sides.iter().cycle()) {
             set.insert(tag, receiver.recv(vec![0u64]).tag(tag).post()?);
         }
@@ -53,7 +54,8 @@ fn a_counter_is_awaited_until_its_threshold_or_an_error() {
             let counter = counter.clone();
             spawner.spawn(async move { counter.reached(threshold).await })
         });
-        let (to_b, _posted) = (a.insert(&b.address()?)?, [b.recv(vec![0u8; 8]).post()?, b.recv(vec![0u8; 8]).post()?]);
+        let to_b = a.insert(&b.address()?)?;
+        let _posted = [b.recv(vec![0u8; 8]).post()?, b.recv(vec![0u8; 8]).post()?];
         for _ in 0..2 {
             pause(SHORT / 10).await;
             drop(a.send(to_b, b"count").post()?);
@@ -70,7 +72,8 @@ fn a_flush_ends_once_every_transmit_has() {
     on_pairs(&ALL, Caps::MSG, async |Pair { a, b, to_b, .. }, _| {
         const LEN: usize = 1 << 20;
         let bytes: std::sync::Arc<[u8]> = pattern(LEN, 6).into();
-        let (incoming, send) = (b.recv(vec![0u8; LEN]).post()?, a.send(*to_b, bytes.clone()).post()?);
+        let incoming = b.recv(vec![0u8; LEN]).post()?;
+        let send = a.send(*to_b, bytes.clone()).post()?;
         a.flushed().await?;
         assert!(smol::future::poll_once(send).await.is_some_and(|sent| sent.is_ok()));
         assert!(incoming.await?.message() == &*bytes);

@@ -31,7 +31,8 @@ fn a_thousand_tasks_share_two_endpoints() {
     let rounds = messages.div_ceil(TASKS);
     each(Caps::TAGGED, |info| {
         DRIVEN.iter().try_for_each(|executor| {
-            let (Pair { domain, a, b, to_a, to_b }, polls) = (Pair::open(info)?, Polls::default());
+            let Pair { domain, a, b, to_a, to_b } = Pair::open(info)?;
+            let polls = Polls::default();
             executor.run(&domain, async |spawner| {
                 let start = |tag| {
                     [(&a, to_b, true), (&b, to_a, false)].map(|(endpoint, peer, begins)| {

@@ -28,7 +28,9 @@ fn hooked() -> &'static Waker {
     };
     static TABLE: RawWakerVTable = RawWakerVTable::new(
         |data| {
-            ON_CLONE.take().into_iter().for_each(|hook| hook());
+            if let Some(hook) = ON_CLONE.take() {
+                hook();
+            }
             RawWaker::new(data, &TABLE)
         },
         |_| WAKES.set(WAKES.get() + 1),
@@ -64,7 +66,8 @@ fn a_waker_that_panics_does_not_part_an_operation_from_its_result() -> TestResul
 #[test]
 fn a_waker_that_panics_does_not_unwind_out_of_its_queues_drop() -> TestResult {
     let domain = Domain::open(&info("tcp", Caps::MSG))?;
-    let (queue, mut driving) = (Endpoint::open(&domain)?.receive_queue(), pin!(domain.drive()));
+    let queue = Endpoint::open(&domain)?.receive_queue();
+    let mut driving = pin!(domain.drive());
     for _ in 0..2 {
         assert!(driving.as_mut().poll(&mut Context::from_waker(hooked())).is_pending());
         std::thread::sleep(SHORT / 10);
@@ -82,7 +85,8 @@ fn a_frame_that_arrives_as_its_reader_parks_wakes_it() -> TestResult {
     let connecting = Connection::connect(&domain, &listener.address()?, b"");
     let accepting = async { listener.request().await?.accept(&domain, b"").await };
     let (client, server) = smol::block_on(smol::future::try_zip(connecting.into_future(), accepting))?;
-    let (mut writer, mut reader) = (ByteStream::new(client)?, ByteStream::new(server)?);
+    let mut writer = ByteStream::new(client)?;
+    let mut reader = ByteStream::new(server)?;
 
     // From here on, futures rely on being woken.
     let mut driving = pin!(domain.drive());
@@ -96,7 +100,8 @@ fn a_frame_that_arrives_as_its_reader_parks_wakes_it() -> TestResult {
         }
         keep.send(writer).unwrap();
     })));
-    let (context, mut byte) = (&mut Context::from_waker(hooked()), [0]);
+    let context = &mut Context::from_waker(hooked());
+    let mut byte = [0];
     assert!(Pin::new(&mut reader).poll_read(context, &mut ReadBuf::new(&mut byte)).is_pending());
     let start = Instant::now();
     while WAKES.get() == 0 {

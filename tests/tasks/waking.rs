@@ -11,7 +11,8 @@ fn completions_wake_only_their_own_tasks() {
     const WAITING: usize = 1000;
     const SENT: usize = 50;
     on_pairs(&DRIVEN, Caps::TAGGED, async |Pair { a, b, to_b, .. }, spawner| {
-        let (polls, mut tasks) = (Polls::default(), Vec::new());
+        let polls = Polls::default();
+        let mut tasks = Vec::new();
         for tag in 0..WAITING as u64 {
             tasks.push(spawner.spawn(polls.of(b.recv(vec![0u8; 8]).tag(tag).post()?)));
         }
@@ -29,8 +30,8 @@ fn completions_wake_only_their_own_tasks() {
 fn immediates_wake_only_the_tasks_that_they_satisfy() {
     const WAITING: usize = 100;
     on_pairs(&DRIVEN, Caps::RMA, async |Pair { a, b, to_b, .. }, spawner| {
-        let (region, polls) =
-            (MemoryRegion::new(b, &Memory::<u8>::zeroed(1)?, Access::REMOTE_WRITE)?, Polls::default());
+        let region = MemoryRegion::new(b, &Memory::<u8>::zeroed(1)?, Access::REMOTE_WRITE)?;
+        let polls = Polls::default();
         let wait = |data| {
             let queue = b.receive_queue();
             spawner.spawn(polls.of(async move { queue.immediates(data, 3).await }))
@@ -49,7 +50,8 @@ fn immediates_wake_only_the_tasks_that_they_satisfy() {
 #[test]
 fn a_future_that_is_left_unpolled_holds_up_no_other() {
     on_pairs(&DRIVEN, Caps::TAGGED, async |Pair { a, b, to_b, .. }, spawner| {
-        let (mut neglected, polls) = (b.recv(vec![0u8; 8]).tag(1).post()?, Polls::default());
+        let mut neglected = b.recv(vec![0u8; 8]).tag(1).post()?;
+        let polls = Polls::default();
         assert!(poll_once(&mut neglected).await.is_none());
         let other = spawner.spawn(polls.of(b.recv(vec![0u8; 8]).tag(2).post()?));
         polls.settled(1).await;
@@ -63,7 +65,8 @@ fn a_future_that_is_left_unpolled_holds_up_no_other() {
 #[test]
 fn waiting_tasks_outlive_the_driving_one() {
     on_pairs(&[Executor::Undriven, Executor::Tokio], Caps::MSG, async |Pair { domain, a, b, to_b, .. }, spawner| {
-        let (polls, queue) = (Polls::default(), b.receive_queue());
+        let polls = Polls::default();
+        let queue = b.receive_queue();
         let op = spawner.spawn(polls.of(b.recv(vec![0u8; 8]).post()?));
         let mut set = OpSet::from_iter([((), b.recv(vec![0u8; 8]).post()?)]);
         let next = spawner.spawn(polls.of(async move { set.next().await }));
@@ -91,7 +94,8 @@ fn waiting_tasks_outlive_the_driving_one() {
 #[test]
 fn a_blocking_wait_and_a_closing_endpoint_wake_tasks() {
     on_pairs(&ALL, Caps::TAGGED, async |Pair { domain, a, b, to_b, .. }, spawner| {
-        let (closing, polls) = (Endpoint::open(domain)?, Polls::default());
+        let closing = Endpoint::open(domain)?;
+        let polls = Polls::default();
         let reaped = spawner.spawn(polls.of(b.recv(vec![0u8; 8]).tag(1).post()?));
         let failed = spawner.spawn(polls.of(closing.recv(vec![0u8; 8]).tag(1).post()?));
         pause(SHORT / 10).await;
@@ -136,7 +140,8 @@ fn the_descriptor_ends_a_sleep() {
 fn tasks_that_await_connections_sleep_and_outlive_the_driving_one() -> TestResult {
     let domain = Domain::open(&Hints::msg().provider("tcp").loopback().first()?)?;
     let test = async |spawner: &Spawner| {
-        let (listener, polls) = (Listener::open(&domain)?, Polls::default());
+        let listener = Listener::open(&domain)?;
+        let polls = Polls::default();
         let address = listener.address()?;
         let serving = spawner.spawn(polls.of(async move {
             let connection = listener.request().await?.accept(listener.domain(), b"").await?;

@@ -33,8 +33,10 @@ fn bad_options_are_named() {
 #[test]
 fn a_port_that_is_taken_or_closed_is_named() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (port, closed) = (taken.local_addr().unwrap().port(), free_port());
-    let (server, client) = (ofi(&format!("pingpong -s 127.0.0.1 -B {port}")), client(closed, "--timeout 0.1"));
+    let port = taken.local_addr().unwrap().port();
+    let closed = free_port();
+    let server = ofi(&format!("pingpong -s 127.0.0.1 -B {port}"));
+    let client = client(closed, "--timeout 0.1");
     assert_contains(server.fails(), &format!("cannot listen on 127.0.0.1:{port}"));
     assert_contains(client.fails(), &format!("cannot connect to 127.0.0.1:{closed}"));
 }

@@ -66,7 +66,8 @@ fn a_launcher_decides_the_number_of_ranks() {
 fn alltoall_finds_the_rank_that_is_slow() {
     // The first use compiles the layer, which the other ranks must not wait for.
     assert!(Command::new(script("with-test-layer")).arg("true").status().unwrap().success());
-    let (port, arguments) = (free_port(), "perf alltoall --loopback -p tcp -s 8 -n 2 --json --wait sleep");
+    let port = free_port();
+    let arguments = "perf alltoall --loopback -p tcp -s 8 -n 2 --json --wait sleep";
     let mut slow = Command::new(script("with-test-layer"));
     slow.arg(OFI).env("TEST_LAYER", "linger_us=4000");
     let [first, second, third] = [(0, Command::new(OFI)), (1, Command::new(OFI)), (2, slow)]
@@ -81,12 +82,15 @@ fn a_rank_with_other_options_is_named() {
     let ranks = [(0, "8"), (1, "16")].map(|(number, len)| {
         rank(number, 2, port, Command::new(OFI), &format!("perf latency --loopback -p tcp -s {len}"))
     });
-    ranks.into_iter().for_each(|rank| assert_contains(rank.fails(), "rank 1 has other options"));
+    for rank in ranks {
+        assert_contains(rank.fails(), "rank 1 has other options");
+    }
 }
 
 #[test]
 fn rows_come_as_they_are_measured_and_a_lost_rank_is_named() {
-    let (port, arguments) = (free_port(), "perf latency --loopback -p tcp -s 1..64k,1..64k --timeout 3 --wait sleep");
+    let port = free_port();
+    let arguments = "perf latency --loopback -p tcp -s 1..64k,1..64k --timeout 3 --wait sleep";
     let [mut first, second] = [0, 1].map(|number| rank(number, 2, port, Command::new(OFI), arguments));
     assert_contains([(); 3].map(|()| first.next_line())[2].trim_start(), "1 B");
     drop(second);

@@ -71,7 +71,8 @@ impl Running {
 
     /// Its exit code, output and errors.
     pub fn finish(&mut self) -> (Option<i32>, String, String) {
-        let (mut output, mut errors) = (String::new(), String::new());
+        let mut output = String::new();
+        let mut errors = String::new();
         self.child.stdout.take().unwrap().read_to_string(&mut output).unwrap();
         self.errors.read_to_string(&mut errors).unwrap();
         (self.child.wait().unwrap().code(), output, errors)

@@ -49,7 +49,10 @@ fn main() {
     let count: u64 = std::env::args().nth(4).and_then(|count| count.parse().ok()).expect("the count is a number");
     // SAFETY: each object is used only after it has opened, and each buffer only after its completion.
     unsafe {
-        let (hints, mut info, mut fabric, mut domain) = (fi_dupinfo(null_mut()), null_mut(), null_mut(), null_mut());
+        let hints = fi_dupinfo(null_mut());
+let mut info = null_mut();
+let mut fabric = null_mut();
+let mut domain = null_mut();
         (*hints).caps = FI_TAGGED.into();
         (*(*hints).ep_attr).type_ = fi_ep_type_FI_EP_RDM;
         (*(*hints).tx_attr).msg_order = FI_ORDER_SAS.into();
@@ -62,12 +65,17 @@ fn main() {
         );
         assert_eq!(fi_fabric((*info).fabric_attr, &mut fabric, null_mut()), 0);
         assert_eq!(fi_domain(fabric, info, &mut domain, null_mut()), 0);
-        let (a, b, mut to_b) = (Side::open(domain, info), Side::open(domain, info), 0);
+        let a = Side::open(domain, info);
+let b = Side::open(domain, info);
+let mut to_b = 0;
         assert_eq!(fi_av_insert(a.av, b.name.as_ptr().cast(), 1, &mut to_b, 0, null_mut()), 1);
         assert_eq!(fi_av_insert(b.av, a.name.as_ptr().cast(), 1, &mut 0, 0, null_mut()), 1);
 
-        let (start, mut incoming, mut entry) = (Instant::now(), 0_u64, zeroed::<fi_cq_tagged_entry>());
-        let (into, entry) = ((&raw mut incoming).cast::<c_void>(), (&raw mut entry).cast());
+        let start = Instant::now();
+let mut incoming = 0_u64;
+let mut entry = zeroed::<fi_cq_tagged_entry>();
+        let into = (&raw mut incoming).cast::<c_void>();
+let entry = (&raw mut entry).cast();
         for mut number in 1..=count {
             let from = (&raw mut number).cast();
             b.repeat(&a, 0, || fi_trecv(b.ep, into, 8, null_mut(), u64::MAX, TAG, 0, into));

@@ -98,7 +98,8 @@ impl Rails<Shared> {
 
     /// For a group with options, a fork policy or another size of stripe.
     pub fn builder(infos: &[Info]) -> RailsBuilder {
-        let (policy, stripe_size) = (ForkPolicy::default(), DEFAULT_STRIPE_SIZE);
+        let policy = ForkPolicy::default();
+        let stripe_size = DEFAULT_STRIPE_SIZE;
         RailsBuilder { infos: infos.to_vec(), policy, stripe_size, settings: Vec::new() }
     }
 }
@@ -161,7 +162,8 @@ impl RailsBuilder {
         };
         let open =
             || self.settings.iter().fold(Endpoint::builder(&domain), |builder, setting| setting.apply(builder)).open();
-        let (data, control) = (open()?, open()?);
+        let data = open()?;
+        let control = open()?;
         // The core posts such a receive again whenever immediate data has taken it.
         let count = if info.mode().contains(Mode::RX_CQ_DATA) { NOTICE_RECEIVES } else { 0 };
         let receives = (0..count).map(|_| data.recv(vec![0]).post()).collect::<Result<_, _>>()?;

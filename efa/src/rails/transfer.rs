@@ -96,7 +96,9 @@ impl<M: Threading> Rails<M> {
 impl<T: Pod, M: Threading> Transfer<'_, T, M> {
     /// Whatever else the core refuses, it refuses of the first stripe too, so a mistake moves no data.
     fn check(&self) -> Result<()> {
-        let (count, here, there) = (self.rails.rails.len(), self.local.len(), self.remote.len());
+        let count = self.rails.rails.len();
+        let here = self.local.len();
+        let there = self.remote.len();
         check_count("the peer", self.peer.0.len(), count)?;
         check_count("the local region", self.local.0.len(), count)?;
         check_count("the remote region", self.remote.0.len(), count)?;
@@ -105,7 +107,8 @@ impl<T: Pod, M: Threading> Transfer<'_, T, M> {
             None => Ok(()),
             Some(Pages { len: 0, .. }) => Err(invalid("a page cannot be empty")),
             Some(Pages { len, pairs }) => {
-                let (here, there) = (here / len, there / len);
+                let here = here / len;
+                let there = there / len;
                 pairs.iter().find(|pair| pair.0 >= here || pair.1 >= there).map_or(Ok(()), |pair| {
                     Err(invalid(format!("pages {pair:?} are not among the {here} local and {there} remote pages")))
                 })
@@ -123,7 +126,8 @@ impl<T: Pod, M: Threading> Transfer<'_, T, M> {
             Some(_) => 1,
             None => STRIPE_ALIGNMENT >> unit_size.trailing_zeros().min(STRIPE_ALIGNMENT.ilog2()),
         };
-        let (rails, steps) = (self.rails.rails.len(), units.div_ceil(step));
+        let rails = self.rails.rails.len();
+        let steps = units.div_ceil(step);
         let of = units.saturating_mul(unit_size).div_ceil(self.rails.stripe_size).min(rails).min(steps).max(1);
         let first = self.rails.turn.fetch_add(of, Relaxed) % rails;
         let cut = move |place: usize| ((place * (steps / of) + place.min(steps % of)) * step).min(units);

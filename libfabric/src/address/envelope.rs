@@ -24,7 +24,9 @@ impl Envelope {
     }
 
     pub(crate) fn open<'a>(&self, bytes: &'a [u8]) -> Result<&'a [u8]> {
-        let (what, len, longest) = (self.what, bytes.len(), HEADER + self.longest_body + CHECKSUM);
+        let what = self.what;
+        let len = bytes.len();
+        let longest = HEADER + self.longest_body + CHECKSUM;
         if !(HEADER + CHECKSUM..=longest).contains(&len) {
             return Err(Error::invalid(format!("{len} bytes are not {what}, which has at most {longest}")));
         }
@@ -36,7 +38,8 @@ impl Envelope {
             return Err(Error::invalid(format!("these bytes are damaged: the checksum of {what} does not match")));
         }
         if sealed[2] != self.version {
-            let (found, known) = (sealed[2], self.version);
+            let found = sealed[2];
+            let known = self.version;
             return Err(Error::unsupported(format!("{what} has format version {found}; this library reads {known}")));
         }
         Ok(&sealed[HEADER..])

@@ -206,7 +206,9 @@ impl Peers {
                 self.retiring.push(self.routes[peer.index()].raw);
             }
             let contexts = self.contexts.get(&(peer.index() as u64)).into_iter().flatten();
-            contexts.for_each(|&index| self.routes[index as usize].peer = None);
+            for &index in contexts {
+                self.routes[index as usize].peer = None;
+            }
         }
         Ok(())
     }

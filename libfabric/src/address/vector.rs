@@ -145,7 +145,8 @@ impl<M: Threading> AddressVector<M> {
     #[doc(alias = "fi_rx_addr")]
     pub fn receive_context(&self, peer: Peer, index: usize) -> Result<Peer> {
         let info = self.0.domain.info();
-        let (bits, most) = (context_bits(info), info.limit(Limit::ScalableReceiveContexts));
+        let bits = context_bits(info);
+        let most = info.limit(Limit::ScalableReceiveContexts);
         if bits == 0 {
             return Err(Error::unsupported(format!(
                 "naming a receive context needs FI_NAMED_RX_CTX, which {info} lacks"
@@ -209,7 +210,8 @@ impl<M: Threading> AddressVector<M> {
 
 impl<M: Threading> VectorInner<M> {
     fn liveness(&self, address: &Address) -> Option<Liveness> {
-        let (info, address) = (self.domain.info(), address.as_raw_bytes());
+        let info = self.domain.info();
+        let address = address.as_raw_bytes();
         if info.quirks().is_probed_by_device && info.endpoint_type() == EndpointType::Rdm {
             return efa::liveness(info.domain_name(), address);
         }
@@ -263,7 +265,8 @@ impl<M: Threading> VectorInner<M> {
 
     /// Call it exclusively. Messages from `address` will be said to come from `source`.
     fn announce_as(&self, address: &Address, source: Option<sys::fi_addr_t>) -> Result<sys::fi_addr_t> {
-        let (padded, mut raw) = (address.padded(), source.unwrap_or(sys::FI_ADDR_NOTAVAIL));
+        let padded = address.padded();
+        let mut raw = source.unwrap_or(sys::FI_ADDR_NOTAVAIL);
         let flags = source.map_or(0, |_| sys::FI_AV_USER_ID);
         let bytes = padded.as_ptr().cast::<c_void>();
         let is_indirect = address.format() == AddressFormat::STR && !self.domain.0.quirks().takes_strings_in_place;

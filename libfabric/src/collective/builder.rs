@@ -77,7 +77,8 @@ impl<B, M: Threading> fmt::Debug for Call<'_, B, M> {
 
 /// Call it under the transmit queue's lock, on an endpoint that has joined a group.
 pub(super) fn can_reduce<M: Threading>(port: &PortInner<M>, _: &mut State, how: Arithmetic) -> bool {
-    let (op, datatype) = (how.op.into(), how.datatype.into());
+    let op = how.op.into();
+    let datatype = how.datatype.into();
     let mut attributes = sys::fi_collective_attr { op, datatype, ..Default::default() };
     // SAFETY: the domain is open and has collectives; the query changes nothing in it.
     unsafe { sys::fi_query_collective(port.domain.as_raw(), sys::FI_ALLREDUCE, &mut attributes, 0) == 0 }
@@ -108,11 +109,13 @@ unsafe fn start<M: Threading>(
         return Err(Error::unsupported("a collective would have the host copy an accelerator's memory"));
     }
     let buffer = segments.iter().map(|each| iovec { iov_base: each.start.cast(), iov_len: each.len }).collect();
-    let (lane, collective) = (port.transmit.lane, Collective::new(kind, seat, buffer, len / parts));
+    let lane = port.transmit.lane;
+    let collective = Collective::new(kind, seat, buffer, len / parts);
     let started = port.transmit.queue.with(|state| {
         state.lane(lane).usable_endpoint()?;
         if let Some(how) = kind.arithmetic().filter(|&how| !can_reduce(port, state, how)) {
-            let (provider, size) = (port.info.provider(), how.size);
+            let provider = port.info.provider();
+            let size = how.size;
             return Err(Error::unsupported(format!("{provider} lacks this reduction on this type of {size} bytes")));
         }
         let has_work = len > 0 || matches!(kind, Kind::Barrier);

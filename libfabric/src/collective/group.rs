@@ -52,7 +52,8 @@ pub struct Group<M: Threading = Shared> {
 
 impl<M: Threading> Group<M> {
     pub(crate) fn join(port: &Port<M>, vector: &AddressVector<M>, members: &[Peer], timeout: Duration) -> Result<Self> {
-        let (start, own) = (Instant::now(), port.name()?);
+        let start = Instant::now();
+        let own = port.name()?;
         events_for_groups(&port.0)?;
         let addresses = members.iter().map(|&member| vector.address(member)).collect::<Result<Vec<_>>>()?;
         let rank = addresses.iter().position(|address| address.as_raw_bytes() == own.as_raw_bytes());
@@ -83,7 +84,8 @@ impl<M: Threading> Group<M> {
     /// Whether the provider has this reduction for elements of type `T`.
     #[doc(alias = "fi_query_collective")]
     pub fn can_reduce<T: Element>(&self, op: impl Update<T>) -> Result<bool> {
-        let (port, how) = (&*self.port.0, arithmetic::<T, _>(op));
+        let port = &*self.port.0;
+        let how = arithmetic::<T, _>(op);
         port.domain.0.check()?;
         Ok(port.transmit.queue.briefly(|state| can_reduce(port, state, how)))
     }

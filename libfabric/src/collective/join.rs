@@ -29,7 +29,9 @@ pub(super) fn join_group<M: Threading>(
     rank: usize,
     timeout: Duration,
 ) -> Result<(Seat, u64)> {
-    let (events, size, packet) = (events_for_groups(port)?, members.len(), packet_size().min(LONGEST_PACKET));
+    let events = events_for_groups(port)?;
+    let size = members.len();
+    let packet = packet_size().min(LONGEST_PACKET);
     if size > packet {
         return Err(Error::invalid(format!("a group has at most {packet} members, not {size}")));
     }
@@ -87,7 +89,8 @@ fn begin_join<M: Threading>(port: &PortInner<M>, state: &mut State) -> Result<u6
 pub(super) fn end_join<M: Threading>(port: &PortInner<M>, highest: u64) {
     port.transmit.queue.briefly(|state| {
         let teams = teams(state, port.transmit.lane);
-        (teams.is_joining, teams.highest_number) = (false, highest.max(teams.highest_number).saturating_add(1));
+        teams.is_joining = false;
+        teams.highest_number = highest.max(teams.highest_number).saturating_add(1);
     });
 }
 

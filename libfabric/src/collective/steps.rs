@@ -110,7 +110,8 @@ impl Collective {
 
     /// The parts that this call reads, and those that it fills.
     fn parts_used(&self) -> [Range<usize>; 2] {
-        let (rank, all) = (self.seat.rank, 0..self.kind.parts(self.seat));
+        let rank = self.seat.rank;
+        let all = 0..self.kind.parts(self.seat);
         let is_root = self.kind.root().is_none_or(|root| root == rank);
         let only = |part: usize| part..part + 1;
         let when = |is_used: bool, parts: Range<usize>| if is_used { parts } else { 0..0 };
@@ -129,13 +130,15 @@ impl Collective {
     fn each_run(&self, parts: Range<usize>, mut visit: impl FnMut(*mut u8, usize, usize)) {
         let width = self.width();
         for (place, part) in parts.enumerate() {
-            let (mut skip, mut done) = (part * self.part + self.offset, 0);
+            let mut skip = part * self.part + self.offset;
+            let mut done = 0;
             for piece in &self.buffer {
                 let len = piece.iov_len.saturating_sub(skip).min(width - done);
                 if len > 0 {
                     visit(piece.iov_base.cast::<u8>().wrapping_add(skip), place * width + done, len);
                 }
-                (skip, done) = (skip.saturating_sub(piece.iov_len), done + len);
+                skip = skip.saturating_sub(piece.iov_len);
+                done += len;
             }
         }
     }
@@ -146,7 +149,8 @@ impl Collective {
     /// `ep` is open, serialized, and has joined the seat's group. The buffer is valid. The provider is done with
     /// `stage`, which is left alone from here until this call has completed or the endpoint has closed.
     pub(super) unsafe fn begin(&self, ep: *mut sys::fid_ep, stage: &mut Stage, context: *mut c_void) -> Result<()> {
-        let (width, Seat { raw, size, .. }) = (self.width(), self.seat);
+        let width = self.width();
+        let Seat { raw, size, .. } = self.seat;
         let padded = width.next_multiple_of(size);
         let [read, filled] = match self.kind {
             Kind::Broadcast(_) => [0, padded],
@@ -159,7 +163,9 @@ impl Collective {
             memory.as_mut_ptr().cast::<c_void>()
         });
         let input = if matches!(self.kind, Kind::Broadcast(_)) { output } else { input };
-        let ([loaded, _], none, bytes) = (self.parts_used(), ptr::null_mut(), sys::FI_UINT8);
+        let [loaded, _] = self.parts_used();
+        let none = ptr::null_mut();
+        let bytes = sys::FI_UINT8;
         // SAFETY: the caller's contract; the stage has just been given room for all that is copied, or that the call
         // touches.
         let (call, code) = unsafe {
@@ -176,7 +182,9 @@ impl Collective {
                     ("fi_allgather", sys::fi_allgather(ep, input, width, none, output, none, raw, bytes, 0, context))
                 }
                 Kind::Reduce(_, how) | Kind::ReduceScatter(how) => {
-                    let (count, datatype, op) = (width / usize::from(how.size), how.datatype.into(), how.op.into());
+                    let count = width / usize::from(how.size);
+                    let datatype = how.datatype.into();
+                    let op = how.op.into();
                     let code = sys::fi_allreduce(ep, input, count, none, output, none, raw, datatype, op, 0, context);
                     ("fi_allreduce", code)
                 }
@@ -195,7 +203,8 @@ impl Collective {
     /// # Safety
     /// The buffer is valid and writable, and the last `begin`, with this stage, has completed.
     pub(super) unsafe fn end(&mut self, stage: &Stage) -> bool {
-        let ([_, filled], output) = (self.parts_used(), stage.output.as_ptr().cast::<u8>());
+        let [_, filled] = self.parts_used();
+        let output = stage.output.as_ptr().cast::<u8>();
         // SAFETY: the caller's contract; `begin` gave the stage room for these parts.
         self.each_run(filled, |to, place, len| unsafe { copy_shared(output.add(place), to, len) });
         let rounds = if matches!(self.kind, Kind::AllToAll | Kind::ReduceScatter(_)) { self.seat.size } else { 1 };

@@ -58,7 +58,8 @@ impl<M: Threading> CompletionQueue<M> {
 impl<M: Threading> Counter<M> {
     /// Awaits at least `threshold` successes, and gives the count. It fails as [`wait_reached`](Self::wait_reached) does.
     pub async fn reached(&self, threshold: u64) -> Result<u64> {
-        let (domain, mut last) = (&self.0.domain, None);
+        let domain = &self.0.domain;
+        let mut last = None;
         poll_fn(move |context| {
             domain.progress()?;
             let count = self.count_towards(threshold)?;

@@ -97,7 +97,8 @@ impl<M: Threading> Counter<M> {
             let open = |out| sys::fi_cntr_open(domain.as_raw(), &mut attributes, out, ptr::null_mut());
             domain.0.fid.open("fi_cntr_open", Locking::Exclusive, open)
         }?;
-        let (lock, tether) = (Guarded::new(fid.locks(), ()), domain.0.new_tether());
+        let lock = Guarded::new(fid.locks(), ());
+        let tether = domain.0.new_tether();
         Ok(Self(Handle::new(CounterInner { lock, fid: Arc::new(fid), tether, domain: domain.clone() })))
     }
 
@@ -166,7 +167,8 @@ impl<M: Threading> Counter<M> {
     /// clears them.
     #[doc(alias = "fi_cntr_wait")]
     pub fn wait_reached(&self, threshold: u64, timeout: Duration) -> Result<u64> {
-        let (mut wait, mut last) = (Wait::on_timer(Some(timeout)), None);
+        let mut wait = Wait::on_timer(Some(timeout));
+        let mut last = None;
         loop {
             let count = self.count_towards(threshold)?;
             if count >= threshold {

@@ -136,7 +136,8 @@ impl<T: Outcome, M: Threading> Op<T, M> {
     /// Tries the fast path a few times, so that a prompt reply does not pay for leaving the general wait.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn spin_then(self, wait: impl FnOnce(Self) -> OpResult<T>) -> OpResult<T> {
-        let (mut this, mut tries) = (ManuallyDrop::new(self), FAST_TRIES);
+        let mut this = ManuallyDrop::new(self);
+        let mut tries = FAST_TRIES;
         while !this.finish_fast(true) {
             tries -= 1;
             if tries == 0 || !this.pending().is_some_and(|(queue, token)| is_worth_spinning(queue, token)) {

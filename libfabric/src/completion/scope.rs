@@ -80,13 +80,15 @@ pub fn scope<'env, R>(f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) ->
 
 /// A wait for one operation moves only its own domain, and its receiver may be in another of this scope.
 fn await_transmits_together(shared: &Posted<Shared>, local: &Posted<Local>) {
-    let (shared_domains, local_domains) = (shared.domains(), local.domains());
+    let shared_domains = shared.domains();
+    let local_domains = local.domains();
     if shared_domains.len() + local_domains.len() < 2 {
         return;
     }
     let domains = shared_domains.iter().map(|domain| &*domain.0).chain(local_domains.iter().map(|domain| &*domain.0));
     let mut wait = Wait::on_timer(None);
-    let (mut shared_ops, mut local_ops) = (shared.ops.borrow().clone(), local.ops.borrow().clone());
+    let mut shared_ops = shared.ops.borrow().clone();
+    let mut local_ops = local.ops.borrow().clone();
     while awaits_transmit(&mut shared_ops) || awaits_transmit(&mut local_ops) {
         wait.idle(false, domains.clone().map(|domain| (&*domain.drivers, None)));
     }

@@ -113,7 +113,8 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         let entry = &mut self.entries[place];
         let Entry::Vacant(next) = *entry else { unreachable!("the vacant entries are linked") };
         mem::forget(mem::replace(entry, Entry::Occupied(key, ManuallyDrop::into_inner(op))));
-        (self.first_vacant, self.occupied) = (next, self.occupied + 1);
+        self.first_vacant = next;
+        self.occupied += 1;
     }
 
     #[cold]
@@ -218,7 +219,9 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
 
     /// [Cancels](Op::cancel) the operations whose keys `select` takes. Their results still come from the set.
     pub fn cancel(&self, mut select: impl FnMut(&K) -> bool) {
-        occupants(&self.entries).filter(|(_, key, _)| select(key)).for_each(|(.., op)| op.cancel());
+        for (.., op) in occupants(&self.entries).filter(|(_, key, _)| select(key)) {
+            op.cancel();
+        }
     }
 
     #[inline(always)]
@@ -240,7 +243,8 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         };
         let vacated = mem::replace(&mut self.entries[place as usize], Entry::Vacant(self.first_vacant));
         let Entry::Occupied(key, op) = vacated else { unreachable!("only an occupied entry is ready") };
-        (self.first_vacant, self.occupied) = (place as usize, self.occupied - 1);
+        self.first_vacant = place as usize;
+        self.occupied -= 1;
         Some((key, op.take_success(false).or_else(|op| op.wait_slow(None))))
     }
 
@@ -319,7 +323,9 @@ impl<T: Outcome, K, M: Threading> Default for OpSet<T, K, M> {
 
 impl<T: Outcome, K, M: Threading> Extend<(K, Op<T, M>)> for OpSet<T, K, M> {
     fn extend<I: IntoIterator<Item = (K, Op<T, M>)>>(&mut self, ops: I) {
-        ops.into_iter().for_each(|(key, op)| self.insert(key, op));
+        for (key, op) in ops {
+            self.insert(key, op);
+        }
     }
 }
 

@@ -175,7 +175,8 @@ verbs!(Connection);
 impl<M: Threading> Link<M> {
     /// The process must be usable.
     fn end(&self) -> Result<()> {
-        let (port, status) = (&self.port.0, &self.status);
+        let port = &self.port.0;
+        let status = &self.status;
         self.events.remove(&self.port, status);
         let was_up = status.ended.set(()).is_ok() && matches!(status.handshake.get(), Some(Ok(_)));
         port.shut(&Error::closed());

@@ -62,7 +62,8 @@ impl EventQueue {
     fn read(&self, _: &Exclusive) -> Result<Option<Entry>> {
         #[repr(C)]
         struct Room(sys::fi_eq_cm_entry, [u8; ROOM]);
-        let (mut event, mut room) = (0, Room(Default::default(), [0; ROOM]));
+        let mut event = 0;
+        let mut room = Room(Default::default(), [0; ROOM]);
         // SAFETY: the queue is open and serialized, and the length is the room that there is.
         let len = unsafe {
             // Given a stale `EAGAIN`, tcp 1.17 takes a closed socket for one that is not ready, for ever.

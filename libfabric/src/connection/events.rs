@@ -129,7 +129,9 @@ impl<M: Threading> ConnectionEvents<M> {
         });
         for (line, has_ended) in &changed {
             if *has_ended {
-                line.port.upgrade().into_iter().for_each(|port| self.hang_up(&port));
+                if let Some(port) = line.port.upgrade() {
+                    self.hang_up(&port);
+                }
                 let _ = line.status.ended.set(());
             }
             line.status.watchers.wake();
@@ -145,7 +147,8 @@ impl<M: Threading> ConnectionEvents<M> {
             Entry::Failed { subject, error, data } => (subject, Err(ConnectError { error, data })),
             Entry::Request { .. } | Entry::Other => return None,
         };
-        let (lines, has_ended) = (self.lines.lock(), outcome.is_err());
+        let lines = self.lines.lock();
+        let has_ended = outcome.is_err();
         let Line { status, port } = lines.get(&subject)?;
         let _ = status.handshake.set(outcome);
         Some((Line { status: status.clone(), port: port.clone() }, has_ended))
@@ -164,13 +167,15 @@ impl<M: Threading> ConnectionEvents<M> {
 
     /// Cancels the receives that have found no message in time. True if some are still looking.
     fn tend_stragglers(&self) -> bool {
-        let (mut stragglers, mut is_looking) = (std::mem::take(&mut *self.stragglers.lock()), false);
+        let mut stragglers = std::mem::take(&mut *self.stragglers.lock());
+        let mut is_looking = false;
         stragglers.retain_mut(|straggler| {
             let Some(port) = straggler.port.upgrade() else { return false };
             let receives = port.receive.queue.briefly(|state| state.unfinished(port.receive.lane));
             is_looking |= !receives.is_empty();
             if receives != straggler.receives {
-                (straggler.receives, straggler.since) = (receives, Instant::now());
+                straggler.receives = receives;
+                straggler.since = Instant::now();
             } else if !receives.is_empty() && straggler.since.elapsed() > LAST_CALL {
                 end_receives(&port);
             }
@@ -217,7 +222,9 @@ impl<M: Threading> Progress for WeakHandle<ConnectionEvents<M>, M> {
     }
 
     fn wake_futures(&self) {
-        self.upgrade().iter().flat_map(|events| events.statuses()).for_each(|status| status.watchers.wake());
+        for status in self.upgrade().iter().flat_map(|events| events.statuses()) {
+            status.watchers.wake();
+        }
     }
 }
 

@@ -74,7 +74,8 @@ impl Passive {
                 crate::connection::connecting::most_data(EndpointOption::CONNECTION_DATA_SIZE.get(fid.raw()))?,
             ))
         })?;
-        let (process, origin) = (domain.process, domain.origin());
+        let process = domain.process;
+        let origin = domain.origin();
         Ok(Self { fid, events, info, address, process, origin, most_data, last_rejection: Mutex::default() })
     }
 

@@ -104,7 +104,8 @@ impl<M: Threading> EndpointBuilder<M> {
         check_private_data(data, request.listener.most_data)?;
         let offered = &request.arrival.as_ref().expect("only answering spends a request").info;
         let info = self.info.with_addresses(offered.blob(Blob::Source), offered.blob(Blob::Destination))?;
-        let (handle, their_data) = (offered.raw().handle, request.private_data().to_vec());
+        let handle = offered.raw().handle;
+        let their_data = request.private_data().to_vec();
         let events = ConnectionEvents::of(domain, &mut self.bindings)?;
         // SAFETY: the domain is open, the handle is unspent and of its provider, and `fi_endpoint` stores a new
         // endpoint when it succeeds.

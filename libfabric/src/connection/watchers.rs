@@ -25,7 +25,9 @@ impl Watchers {
 
     pub(super) fn wake(&self) {
         let wakers = std::mem::take(&mut *self.0.lock());
-        wakers.into_values().for_each(|waker| contain(|| waker.wake()));
+        for waker in wakers.into_values() {
+            contain(|| waker.wake());
+        }
     }
 }
 

@@ -106,7 +106,8 @@ pub fn parameters() -> Result<Vec<Parameter>> {
 
 #[allow(unsafe_code)]
 fn defined_parameters() -> Result<Vec<Parameter>> {
-    let (mut list, mut count) = (ptr::null_mut(), 0);
+    let mut list = ptr::null_mut();
+    let mut count = 0;
     // SAFETY: both arguments are writable.
     check("fi_getparams", unsafe { sys::fi_getparams(&mut list, &mut count) })?;
     if list.is_null() {

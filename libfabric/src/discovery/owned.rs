@@ -250,7 +250,8 @@ fn allocate(bytes: &[u8]) -> Result<*mut c_void> {
 /// Fails if the library allocates shorter structures than the headers describe.
 fn check_layout() -> Result<()> {
     const GREW_IN: [Version; 3] = [Version::new(1, 20), Version::new(2, 0), Version::new(2, 5)];
-    let (library, headers) = (version(), Version::HEADERS);
+    let library = version();
+    let headers = Version::HEADERS;
     if GREW_IN.iter().any(|&grew| library < grew && grew <= headers) {
         return Err(Error::unsupported(format!(
             "this program was built with the headers of libfabric {headers}, and cannot run on {library}"

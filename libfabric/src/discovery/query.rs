@@ -145,7 +145,8 @@ impl<'a> Query<'a> {
             (None, Some(destination)) => self.call(&hints, destination, 0),
             // One call resolves one address, so the source is resolved first, once for each format.
             (Some(source), Some(destination)) => {
-                let (mut formats, mut found) = (Vec::new(), Vec::new());
+                let mut formats = Vec::new();
+                let mut found = Vec::new();
                 for local in self.call(&hints, source, sys::FI_SOURCE)? {
                     let format = local.address_format();
                     if let Some(address) = local.source_bytes().filter(|_| !formats.contains(&format)) {
@@ -181,17 +182,18 @@ impl<'a> Query<'a> {
 
     fn answers(&self, hints: &OwnedInfo, place: &Place, flags: u64) -> Result<Vec<Info>> {
         let optional = |text: &str| (!text.is_empty()).then(|| c_string(text)).transpose();
-        let (node, service) = (optional(&place.node)?, optional(&place.service)?);
+        let node = optional(&place.node)?;
+        let service = optional(&place.service)?;
         let ask = |hints: &OwnedInfo| hints.matches(node.as_deref(), service.as_deref(), flags);
         let defaults = self.without_limits(hints)?.as_ref().map(ask).transpose()?.unwrap_or_default();
         let mut found = Vec::new();
         for mut answer in ask(hints)? {
             // Providers grant just what is asked, and several break on less than they would have chosen.
             if let Some(default) = defaults.iter().find(|default| default.names() == answer.names()) {
-                self.limits().for_each(|limit| {
+                for limit in self.limits() {
                     let larger = limit.get(default).max(limit.get(&answer));
                     limit.set(&mut answer, larger);
-                });
+                }
             }
             carry_keys(hints, &mut answer)?;
             let asked = [hints.ep_attr().tx_ctx_cnt, hints.ep_attr().rx_ctx_cnt];
@@ -216,14 +218,17 @@ impl<'a> Query<'a> {
     /// `None` if the hints have none.
     fn without_limits(&self, hints: &OwnedInfo) -> Result<Option<OwnedInfo>> {
         let Some(mut copy) = self.limits().next().map(|_| hints.duplicate()).transpose()? else { return Ok(None) };
-        self.limits().for_each(|limit| limit.set(&mut copy, 0));
+        for limit in self.limits() {
+            limit.set(&mut copy, 0);
+        }
         Ok(Some(copy))
     }
 
     /// Not every provider checks what it requires against what it was offered.
     fn can_honour(&self, info: &Info) -> bool {
         // opx answers with these unasked. A list of pieces lives as long as its operation, and `SCALABLE` asks nothing.
-        let (mode, mr_mode) = (info.mode() - Mode::ASYNC_IOV, info.mr_mode() - MrMode::SCALABLE);
+        let mode = info.mode() - Mode::ASYNC_IOV;
+        let mr_mode = info.mr_mode() - MrMode::SCALABLE;
         info.endpoint_type() == self.kind && self.modes.contains(mode) && MR_MODES.contains(mr_mode)
     }
 }

@@ -102,7 +102,10 @@ impl Requirement {
             Self::TransmitCaps(caps) => parts.tx_attr.caps = caps.bits(),
             Self::ReceiveCaps(caps) => parts.rx_attr.caps = caps.bits(),
             Self::DomainCaps(caps) => parts.domain_attr.caps = caps.bits(),
-            Self::Order(order) => (parts.tx_attr.msg_order, parts.rx_attr.msg_order) = (order.bits(), order.bits()),
+            Self::Order(order) => {
+                parts.tx_attr.msg_order = order.bits();
+                parts.rx_attr.msg_order = order.bits();
+            }
             Self::CompletionOrder(order) => {
                 parts.tx_attr.comp_order = order.difference(Order::DATA).bits();
                 parts.rx_attr.comp_order = order.bits();
@@ -118,7 +121,8 @@ impl Requirement {
             Self::AddressFormat(format) => parts.info.addr_format = format.as_raw(),
             Self::Protocol(protocol) => parts.ep_attr.protocol = protocol.as_raw(),
             Self::TrafficClass(class) => {
-                (parts.tx_attr.tclass, parts.domain_attr.tclass) = (class.as_raw(), class.as_raw());
+                parts.tx_attr.tclass = class.as_raw();
+                parts.domain_attr.tclass = class.as_raw();
             }
             Self::TagFormat(format) => parts.ep_attr.mem_tag_format = *format,
             Self::AtLeast(limit, _) if limit.is_key_size() => {}

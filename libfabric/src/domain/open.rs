@@ -99,7 +99,8 @@ impl Domain<Shared> {
     pub fn open_on_as<M: Threading>(fabric: &Fabric, info: &Info) -> Result<Domain<M>> {
         fabric.check()?;
         if (fabric.info().provider(), fabric.info().fabric_name()) != (info.provider(), info.fabric_name()) {
-            let (domain, provider) = (info.domain_name(), info.provider());
+            let domain = info.domain_name();
+            let provider = info.provider();
             return Err(Error::invalid(format!("domain {domain} of provider {provider} is not on {fabric:?}")));
         }
         let width = match info.threading() {
@@ -128,7 +129,8 @@ impl Domain<Shared> {
         fid.keep(fabric.fid.clone());
         fid.keep(Arc::new(given));
         let process = Process::current()?;
-        let (id, opened) = (unique_id(), Location::caller());
+        let id = unique_id();
+        let opened = Location::caller();
         debug!("opened domain #{id}: {info}, with workarounds for {}", info.quirks().list());
         Ok(Domain(Handle::new(DomainInner {
             id,

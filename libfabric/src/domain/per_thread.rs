@@ -91,7 +91,8 @@ impl<T> PerThread<T> {
             return Ok(value);
         }
         release(|entry| entry.holder.strong_count() == 0);
-        let (process, value) = (Process::current()?, Rc::new(self.opener.open()?));
+        let process = Process::current()?;
+        let value = Rc::new(self.opener.open()?);
         let entry = Entry { holder: Arc::downgrade(&self.identity), process, value: value.clone() };
         ENTRIES.with_borrow_mut(|entries| entries.0.push(entry));
         Ok(value)

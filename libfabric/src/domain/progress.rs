@@ -38,7 +38,8 @@ impl<M: Threading> Domain<M> {
     /// ```
     #[doc(alias = "fi_trywait")]
     pub fn drive(&self) -> impl Future<Output = ()> + use<M> {
-        let (mut task, mode) = (Driving::new(&self.0.drivers), PhantomData::<M>);
+        let mut task = Driving::new(&self.0.drivers);
+        let mode = PhantomData::<M>;
         std::future::poll_fn(move |context| {
             let _stays_on_its_thread_if_local = &mode;
             Pin::new(&mut task).poll(context)
@@ -77,7 +78,8 @@ impl Domain<Shared> {
     /// computes.
     pub fn progress_thread(&self) -> Result<ProgressThread> {
         self.0.check()?;
-        let (domain, stop) = (self.clone(), Arc::<Stop>::default());
+        let domain = self.clone();
+        let stop = Arc::<Stop>::default();
         let run = {
             let stop = stop.clone();
             move || {

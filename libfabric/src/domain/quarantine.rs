@@ -112,7 +112,9 @@ impl Batch {
             };
             joined.extend(apart);
         }
-        joined.iter().for_each(Mapping::vacate);
+        for each in joined.iter() {
+            Mapping::vacate(each);
+        }
         self.held.extend(joined.into_iter().map(|mapping| Arc::new(mapping) as Kept));
     }
 }

@@ -173,7 +173,8 @@ clone_and_debug!(TransmitContext, ReceiveContext);
 
 impl<M: Threading> Clone for ScalableEndpoint<M> {
     fn clone(&self) -> Self {
-        let (transmit, receive) = (self.transmit.clone(), self.receive.clone());
+        let transmit = self.transmit.clone();
+        let receive = self.receive.clone();
         Self { transmit, receive, address: self.address.clone(), vector: self.vector.clone(), fid: self.fid.clone() }
     }
 }

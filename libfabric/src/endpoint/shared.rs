@@ -83,7 +83,8 @@ impl<M: Threading> EndpointBuilder<M> {
     /// Has the endpoint's messages fill the receives of `context`. The endpoint takes no receives of its own, and has
     /// the context's receive queue and address vector.
     pub fn shared_receive_context(mut self, context: &SharedReceiveContext<M>) -> Self {
-        let (bindings, shared) = (&mut self.bindings, context.shared.clone());
+        let bindings = &mut self.bindings;
+        let shared = context.shared.clone();
         bindings.receive_queue.get_or_insert_with(|| shared.queue.clone());
         bindings.vector = bindings.vector.take().or_else(|| shared.vector.clone());
         bindings.sharing.receive = Some(shared);
@@ -129,7 +130,8 @@ mod tests {
         let shared = SharedTransmitContext(SharedTransmit::open_whatever_the_fault(&domain)?);
         let plain = Endpoint::builder(&domain).info(&hints.first()?);
         let open = || Endpoint::builder(&domain).shared_transmit_context(&shared).open();
-        let (senders, receiver) = ([open()?, open()?], plain.open()?);
+        let senders = [open()?, open()?];
+        let receiver = plain.open()?;
 
         let unasked = Endpoint::builder(&domain).info(receiver.info()).shared_transmit_context(&shared).open();
         assert_eq!(unasked.map(drop).map_err(|error| error.kind()), Err(ErrorKind::InvalidInput));

@@ -86,7 +86,8 @@ impl State {
         if submitted.is_empty() {
             return self.waiters.defer(Deferred::Drop(remains));
         }
-        (self.lane(lane).lingering, self.lane(lane).remains) = (submitted.len(), Some(remains));
+        self.lane(lane).lingering = submitted.len();
+        self.lane(lane).remains = Some(remains);
         for token in submitted {
             self.settle(token.index(), Phase::Lingering, Some(Error::closed()));
         }
@@ -114,7 +115,9 @@ impl State {
             self.settle(token.index(), phase, Some(error));
         }
         if is_closed {
-            std::mem::take(&mut self.lane(lane).retired).into_iter().for_each(|id| self.contexts.give_back(id));
+            for id in std::mem::take(&mut self.lane(lane).retired) {
+                self.contexts.give_back(id);
+            }
             self.disown(lane);
         }
     }

@@ -37,7 +37,8 @@ pub(super) fn count_detour(state: &mut State, lane: u32) {
 
 /// Deals with a queued receive in the provider's place; `None` if the provider is to have it.
 pub(super) fn receive(state: &mut State, index: u32, request: &Request) -> Option<Answer> {
-    let (lane, token) = (state.slot(index).lane, state.slot(index).token);
+    let lane = state.slot(index).lane;
+    let token = state.slot(index).token;
     let is_tagged = request.verb == Verb::TaggedReceive;
     state.lane(lane).early.as_ref().filter(|early| early.takes_tagged || !is_tagged)?;
     let context = state.context_of(index).addr();
@@ -95,7 +96,8 @@ fn serve(state: &mut State, index: u32, request: &Request, message: &Message) ->
         let len = piece.iov_len.min(left);
         // SAFETY: the buffer is lent to the operation, tcp takes only host memory, and `left` bytes were kept.
         unsafe { copy_shared(from, piece.iov_base.cast(), len) };
-        (from, left) = (from.wrapping_add(len), left - len);
+        from = from.wrapping_add(len);
+        left -= len;
     }
     report(state, index, request, message.header);
     Answer::Taken

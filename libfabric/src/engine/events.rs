@@ -82,14 +82,17 @@ impl Events {
         if self.immediates(wanted) < count {
             return false;
         }
-        let (mut left, mut others) = (count, Vec::new());
+        let mut left = count;
+        let mut others = Vec::new();
         while left > 0 {
             match self.queue.pop_front().expect("the count is of events in the queue") {
                 Event::RemoteWrite { data, .. } if data == wanted => left -= 1,
                 other => others.push(other),
             }
         }
-        others.into_iter().rev().for_each(|other| self.queue.push_front(other));
+        for other in others.into_iter().rev() {
+            self.queue.push_front(other);
+        }
         self.uncount(wanted, count);
         true
     }

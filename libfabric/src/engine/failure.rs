@@ -48,7 +48,9 @@ impl State {
         }
         if entry.flags & sys::FI_RECV != 0 && !matches!(entry.err, sys::FI_ECANCELED | sys::FI_ETRUNC) {
             // The entry may name no operation: one that has succeeded can fail to tell its sender so.
-            self.lanes.iter_mut().flatten().for_each(|lane| lane.has_failed_receive = true);
+            for lane in self.lanes.iter_mut().flatten() {
+                lane.has_failed_receive = true;
+            }
         }
         let call = found.map_or("fi_cq_readerr", |index| self.slot(index).verb.call());
         let error = match entry.err {
@@ -97,7 +99,9 @@ impl State {
         // It has a better reason, and is only struck off.
         self.is_refused(index);
         let slot = self.slot(index);
-        let (verb, len, lane) = (slot.verb, slot.report.len, slot.lane);
+        let verb = slot.verb;
+        let len = slot.report.len;
+        let lane = slot.lane;
         let info = &self.lane(lane).setup.info;
         let is_one_packet = len <= info.inject_size();
         // A device that receives straight into the buffer reports a bad length.
@@ -157,7 +161,8 @@ impl State {
             return false;
         }
         if let Some(index) = found {
-            let (verb, lane) = (self.slot(index).verb, self.slot(index).lane);
+            let verb = self.slot(index).verb;
+            let lane = self.slot(index).lane;
             let info = &self.lane(lane).setup.info;
             if !verb.is_receive() || !info.caps().contains(Caps::SOURCE_ERR) {
                 return false;

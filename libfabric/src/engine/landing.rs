@@ -22,7 +22,8 @@ use libfabric_sys as sys;
 /// Takes a queued receive in the provider's place. `None` if it must go to the provider itself: no landing is
 /// spare, and it has no block for one, being the library's own, too long, or on an accelerator.
 pub(super) fn await_landing(state: &mut State, index: u32, request: &Request) -> Option<Answer> {
-    let (lane, token) = (state.slot(index).lane, state.slot(index).token);
+    let lane = state.slot(index).lane;
+    let token = state.slot(index).token;
 
     let is_copied = state.slot(index).extra.as_ref().is_some_and(|extra| !extra.copy_back.to.is_empty());
     if !is_copied && !state.slot(index).has(Traits::OWN_MEMORY) {
@@ -50,7 +51,8 @@ pub(super) fn await_landing(state: &mut State, index: u32, request: &Request) ->
 
 /// If the provider takes it, the landing takes `block` from the receive.
 fn post_landing(state: &mut State, receive: u32, request: &Request, block: Block) -> Answer {
-    let (lane, prefix) = (state.slot(receive).lane, state.slot(receive).extra().copy_back.prefix);
+    let lane = state.slot(receive).lane;
+    let prefix = state.slot(receive).extra().copy_back.prefix;
     let longest = state.lane(lane).setup.info.max_message_size().saturating_add(prefix);
     // The next call that `FI_MORE` promises may never come.
     let flags = request.flags & !sys::FI_MORE;
@@ -117,7 +119,9 @@ struct Landing;
 impl Feature for Landing {
     fn settled(&self, state: &mut State, index: u32, before: Phase, error: Option<&Error>) -> bool {
         let slot = state.slot(index);
-        let (lane, report, start) = (slot.lane, slot.report, slot.extra().copy_back.from);
+        let lane = slot.lane;
+        let report = slot.report;
+        let start = slot.extra().copy_back.from;
         let landed = Landed { result: error.cloned().map_or(Ok(report), Err), stranger: slot.extra().stranger.take() };
         if slot.phase == Phase::Released {
             state.free_slot(index);

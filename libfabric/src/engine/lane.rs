@@ -109,7 +109,9 @@ impl Lane {
     }
 
     pub(super) fn take_back(&mut self, block: Option<Block>) {
-        block.into_iter().for_each(|block| self.blocks[block.class].push(block));
+        if let Some(block) = block {
+            self.blocks[block.class].push(block);
+        }
     }
 
     /// The endpoint, unless nothing may be posted on it.

@@ -74,8 +74,9 @@ impl State {
                 false => calls.read.unwrap_unchecked()(self.cq, first.cast(), BATCH),
             };
             if self.restores_data_flags {
-                (0..count.max(0) as usize)
-                    .for_each(|place| efa::flag_data(&mut *first.byte_add(place * self.entry_size)));
+                for place in 0..count.max(0) as usize {
+                    efa::flag_data(&mut *first.byte_add(place * self.entry_size));
+                }
             }
             if self.notes_contacts {
                 for (place, &source) in sources.iter().enumerate().take(count.max(0) as usize) {
@@ -94,8 +95,10 @@ impl State {
     /// straight to the caller.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn poll_for_success(&mut self, token: Token) -> Option<Report> {
-        let (index, mut entries) = (token.index(), Batch::uninit());
-        let (first, slot) = (entries.as_mut_ptr().cast::<Entry>(), self.slots.get(index as usize)?);
+        let index = token.index();
+        let mut entries = Batch::uninit();
+        let first = entries.as_mut_ptr().cast::<Entry>();
+        let slot = self.slots.get(index as usize)?;
         let is_plain = slot.phase == Phase::Submitted && slot.marks.is_empty() && matches!(slot.waiter, Waiter::Nobody);
         if is_plain && self.is_clear() && !self.reads_closely {
             // SAFETY: the queue is open and serialized; the array has room for a batch, which the provider fills.
@@ -163,7 +166,9 @@ impl State {
                 // SAFETY: the caller's contract.
                 return unsafe { self.complete_slow(raw, source) };
             }
-            (slot.report.len, slot.report.data, slot.report.flags) = (entry.len, entry.data, entry.flags);
+            slot.report.len = entry.len;
+            slot.report.data = entry.data;
+            slot.report.flags = entry.flags;
             // SAFETY: the caller's contract.
             slot.report.tag = unsafe { tag_of(raw, slot.verb) };
             if let Some(source) = source {
@@ -197,7 +202,8 @@ impl State {
             }
             return;
         };
-        let (verb, lane) = (self.slot(index).verb, self.slot(index).lane);
+        let verb = self.slot(index).verb;
+        let lane = self.slot(index).lane;
         if !verb.is_receive() {
             let is_refused =
                 entry.flags & rxd::REFUSED != 0 && self.lane(lane).setup.repairs.is_some() || self.is_refused(index);
@@ -221,9 +227,11 @@ impl State {
     /// The report's length is the provider's, with its prefix.
     pub(super) fn finish_receive(&mut self, index: u32, report: Report) {
         let slot = self.slot(index);
-        let (verb, lane) = (slot.verb, slot.lane);
+        let verb = slot.verb;
+        let lane = slot.lane;
         let prefix = slot.extra.as_ref().map_or(0, |extra| extra.copy_back.prefix);
-        let (room, len) = (slot.report.len - prefix, report.len.saturating_sub(prefix));
+        let room = slot.report.len - prefix;
+        let len = report.len.saturating_sub(prefix);
         slot.report = Report { len: len.min(room), ..report };
         let error = (len > room).then(|| {
             self.lane(lane).setup.sink.inspect(|sink| sink.discard());
@@ -234,7 +242,8 @@ impl State {
 
     /// Whether a transmit that the provider has completed was in truth refused by its target.
     pub(crate) fn is_refused(&mut self, index: u32) -> bool {
-        let (context, lane) = (self.context_of(index), self.slot(index).lane);
+        let context = self.context_of(index);
+        let lane = self.slot(index).lane;
         let lane = self.lane(lane);
         !lane.is_dead && lane.setup.transfers.as_ref().is_some_and(|transfers| transfers.is_refused(context))
     }

@@ -56,7 +56,8 @@ impl<M: Threading> Queue<M> {
         if capacity > MOST {
             return Err(Error::invalid(format!("a queue holds at most {MOST} completions, not {capacity}")));
         }
-        let (info, quirks) = (domain.info(), domain.0.quirks());
+        let info = domain.info();
+        let quirks = domain.0.quirks();
         let size = match capacity {
             0 if quirks.survives_full_queue => 0,
             0 => info.limit(Limit::TransmitQueueSize).saturating_add(info.limit(Limit::ReceiveQueueSize)).min(1 << 16),
@@ -136,7 +137,9 @@ impl<M: Threading> Queue<M> {
         }
         let mut all = std::mem::take(&mut state.waiters.deferred);
         drop(state);
-        all.drain(..).for_each(Deferred::run);
+        for each in all.drain(..) {
+            Deferred::run(each);
+        }
         // Hands the allocation back.
         if let Some(mut state) = self.state.try_lock().filter(|state| state.waiters.deferred.capacity() == 0) {
             state.waiters.deferred = all;
@@ -208,7 +211,9 @@ impl<M: Threading> Progress for WeakHandle<Queue<M>, M> {
         let waker = sleep.waker.clone();
         let Some(state) = queue.state.try_lock() else { return sleep.needs_timer = true };
         queue.finish(state, |state| {
-            waker.into_iter().for_each(|waker| state.waiters.add_sleeper(waker));
+            if let Some(waker) = waker {
+                state.waiters.add_sleeper(waker);
+            }
             queue.arm(state, sleep);
         });
     }

@@ -38,13 +38,17 @@ impl State {
     /// Moves a slot to a phase that is over.
     pub(crate) fn settle(&mut self, index: u32, phase: Phase, error: Option<Error>) {
         let slot = self.slot(index);
-        let (before, marks, lane) = (std::mem::replace(&mut slot.phase, phase), slot.marks, slot.lane);
+        let before = std::mem::replace(&mut slot.phase, phase);
+        let marks = slot.marks;
+        let lane = slot.lane;
         let is_given_up = before == Phase::Queued && error.is_some() && !slot.verb.is_receive();
         // An operation that completes while it lingers has its true result after all.
         if before != Phase::Ended && (error.is_some() || slot.extra.is_some()) {
             slot.extra().error.clone_from(&error);
         }
-        slot.extra.iter_mut().for_each(|extra| extra.place = None);
+        for extra in slot.extra.iter_mut() {
+            extra.place = None;
+        }
         if is_given_up {
             self.lane(lane).has_given_up = true;
         }
@@ -79,16 +83,19 @@ impl State {
         if slot.has(Traits::KEEPS_CONTEXT) && error.is_none() && !slot.marks.contains(Marks::ORPHAN) {
             return;
         }
-        let (lane, context) = (slot.lane, std::mem::replace(&mut slot.context, NONE));
+        let lane = slot.lane;
+        let context = std::mem::replace(&mut slot.context, NONE);
         let mut block = None;
         if let Some(extra) = &mut slot.extra {
             block = extra.block.take();
-            let (mut from, mut left) = (extra.copy_back.from, if extra.error.is_none() { slot.report.len } else { 0 });
+            let mut from = extra.copy_back.from;
+            let mut left = if extra.error.is_none() { slot.report.len } else { 0 };
             for to in &extra.copy_back.to {
                 let len = to.iov_len.min(left);
                 // SAFETY: the buffer is still lent to the operation, and its bounce buffer is as long.
                 unsafe { copy_shared(from, to.iov_base.cast(), len) };
-                (from, left) = (from.wrapping_add(len), left - len);
+                from = from.wrapping_add(len);
+                left -= len;
             }
         }
         self.lane(lane).take_back(block);
@@ -172,7 +179,8 @@ impl State {
         let error = slot.error();
         match slot.phase {
             Phase::Released => {
-                let (report, stranger) = (slot.report, slot.extra.as_mut().and_then(|extra| extra.stranger.take()));
+                let report = slot.report;
+                let stranger = slot.extra.as_mut().and_then(|extra| extra.stranger.take());
                 self.free_slot(index);
                 let done = stranger.map_or(Verdict::Done(report), |address| Verdict::FromStranger(report, address));
                 error.map_or(done, Verdict::Failed)
@@ -189,7 +197,8 @@ impl State {
     }
 
     pub(super) fn cancellation(&mut self, index: u32) -> Error {
-        let (lane, is_withdrawn) = (self.slot(index).lane, self.is_withdrawn(index));
+        let lane = self.slot(index).lane;
+        let is_withdrawn = self.is_withdrawn(index);
         if !is_withdrawn && self.slot(index).marks.contains(Marks::LOST) {
             return self.loss(index);
         }
@@ -228,7 +237,9 @@ impl State {
                 let error = self.cancellation(index);
                 self.slot(index).extra().error.get_or_insert(error);
             }
-            std::mem::take(&mut self.whole(index).parts).into_iter().for_each(|part| self.cancel(part));
+            for part in std::mem::take(&mut self.whole(index).parts) {
+                self.cancel(part);
+            }
         } else {
             self.ask_to_cancel(index);
         }
@@ -242,7 +253,8 @@ impl State {
     }
 
     pub(crate) fn ask_to_cancel(&mut self, index: u32) {
-        let (context, lane) = (self.context_of(index), self.slot(index).lane);
+        let context = self.context_of(index);
+        let lane = self.slot(index).lane;
         if self.slot(index).verb.is_receive() && !self.lane(lane).is_dead {
             // SAFETY: the endpoint is open and serialized. The outcome, if any, comes as a completion.
             let code = unsafe { sys::fi_cancel(self.lane(lane).setup.ep.cast(), context) };

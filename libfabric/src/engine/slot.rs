@@ -276,7 +276,9 @@ impl Extra {
         self.vectors.remote.clear();
         self.copy_back.to.clear();
         self.copy_back.prefix = 0;
-        (self.error, self.whole, self.again) = (None, None, None);
+        self.error = None;
+        self.whole = None;
+        self.again = None;
         self.owner = None;
         self.traits = Traits::empty();
         self.inherits = None;

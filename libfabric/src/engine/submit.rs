@@ -41,8 +41,10 @@ impl State {
                 // SAFETY: the caller's contract.
                 match unsafe { request.submit(ep, sink, slot.token.as_context()) } {
                     0 => {
-                        (slot.phase, slot.verb, slot.lane, slot.report.len) =
-                            (Phase::Submitted, request.verb, lane, request.len);
+                        slot.phase = Phase::Submitted;
+                        slot.verb = request.verb;
+                        slot.lane = lane;
+                        slot.report.len = request.len;
                         slot.set_peer(request.peer);
                         Ok(())
                     }
@@ -94,12 +96,14 @@ impl State {
         }
         let whole = self.occupy(lane, &parts[0], extra)?;
         let in_line = last.filter(|_| self.lane(lane).setup.info.relies_on_write_order());
-        let (slot, holds_line) = (self.slot(whole), in_line.is_some());
+        let slot = self.slot(whole);
+        let holds_line = in_line.is_some();
         slot.report.len = parts.iter().chain(&last).map(|part| part.len).sum();
         let last = last.filter(|_| !holds_line);
         // One more than there are, so that it cannot end while parts are being added.
         slot.extra().whole = Some(Box::new(Whole { parts: Vec::new(), unreleased: 1, last, holds_line }));
-        (slot.phase, slot.marks) = (Phase::Submitted, slot.marks | Marks::WHOLE);
+        slot.phase = Phase::Submitted;
+        slot.marks |= Marks::WHOLE;
         let token = slot.token;
         for &part in parts.iter().chain(&in_line) {
             if self.slot(whole).extra().error.is_none() {
@@ -124,7 +128,8 @@ impl State {
             }
         };
         let slot = self.slot(index);
-        (slot.marks, slot.link) = (slot.marks | Marks::PART, whole);
+        slot.marks |= Marks::PART;
+        slot.link = whole;
         let token = slot.token;
         self.whole(whole).parts.push(token);
         self.whole(whole).unreleased += 1;
@@ -143,7 +148,10 @@ impl State {
         };
         let may_be_used_up = request.verb.is_receive() && self.lane(lane).setup.immediates_use_receives;
         let slot = self.slot(index);
-        (slot.phase, slot.verb, slot.lane, slot.report.len) = (Phase::Queued, request.verb, lane, request.len);
+        slot.phase = Phase::Queued;
+        slot.verb = request.verb;
+        slot.lane = lane;
+        slot.report.len = request.len;
         slot.set_peer(request.peer);
         slot.marks.set(Marks::DETAILED, extra.is_some());
         slot.extra = extra;
@@ -154,7 +162,8 @@ impl State {
     }
 
     pub(super) fn give_context(&mut self, index: u32) -> Result<()> {
-        let (lane, token) = (self.slot(index).lane, self.slot(index).token);
+        let lane = self.slot(index).lane;
+        let token = self.slot(index).token;
         let context = if let Some(former) = self.slot(index).inherits() {
             let context = std::mem::replace(&mut self.slot(former.index()).context, NONE);
             self.contexts.assign(context, token);
@@ -173,7 +182,8 @@ impl State {
             return Ok(());
         };
         let slot = self.slot(index);
-        (slot.context, slot.marks) = (context, slot.marks | Marks::DETAILED);
+        slot.context = context;
+        slot.marks |= Marks::DETAILED;
         Ok(())
     }
 
@@ -192,7 +202,8 @@ impl State {
         when_full: WhenFull,
         answer: isize,
     ) -> Result<()> {
-        let (lane, token) = (self.slot(index).lane, self.slot(index).token);
+        let lane = self.slot(index).lane;
+        let token = self.slot(index).token;
         self.lane(lane).usable_endpoint()?;
         let wants_more = request.flags & sys::FI_MORE != 0;
         request.flags &= !sys::FI_MORE;
@@ -220,7 +231,8 @@ impl State {
 
     /// False if the provider would drop this transmit for lack of room.
     fn take_ration(&mut self, index: u32) -> bool {
-        let (lane, token) = (self.slot(index).lane, self.slot(index).token);
+        let lane = self.slot(index).lane;
+        let token = self.slot(index).token;
         let info = &self.lane(lane).setup.info;
         let Some(most) = info.quirks().drops_transmits_when_full.then(|| info.limit(Limit::TransmitQueueSize)) else {
             return true;
@@ -252,7 +264,8 @@ impl State {
 
     /// Why the part with the immediate data cannot go now, if this is one that waits in line.
     fn hindrance(&mut self, index: u32, request: &Request) -> Option<Answer> {
-        let (is_part, whole) = (self.slot(index).marks.contains(Marks::PART), self.slot(index).link);
+        let is_part = self.slot(index).marks.contains(Marks::PART);
+        let whole = self.slot(index).link;
         if !(is_part && request.flags & sys::FI_REMOTE_CQ_DATA != 0 && self.whole(whole).holds_line) {
             return None;
         }

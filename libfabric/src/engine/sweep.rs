@@ -182,7 +182,8 @@ fn take_blocked(state: &mut State, lane: u32, pattern: Pattern) -> bool {
 
 /// The length of a message that blocks some connection of the domain.
 fn peek_blocked(state: &mut State, lane: u32, pattern: Pattern) -> Option<usize> {
-    let (context, ep) = (new_context(), state.lane(lane).setup.ep);
+    let context = new_context();
+    let ep = state.lane(lane).setup.ep;
     let no_sink = iovec { iov_base: ptr::null_mut(), iov_len: 0 };
     // SAFETY: the endpoint is open and serialized, and a peek has no buffer.
     let code = unsafe { request(pattern, sys::FI_PEEK).submit(ep, &no_sink, ptr::without_provenance_mut(context)) };

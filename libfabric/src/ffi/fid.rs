@@ -219,7 +219,11 @@ impl Drop for Fid {
     fn drop(&mut self) {
         match self.close() {
             // Last kept, first dropped: the parent goes last.
-            Ok(kept) => kept.into_iter().rev().for_each(drop),
+            Ok(kept) => {
+                for each in kept.into_iter().rev() {
+                    drop(each);
+                }
+            }
             Err(error) => {
                 std::mem::forget((std::mem::take(self.kept.get_mut()), std::mem::take(self.dependents.get_mut())));
                 std::mem::forget(self.attendant.get_mut().take());

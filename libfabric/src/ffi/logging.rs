@@ -95,7 +95,8 @@ unsafe extern "C" fn write(
 ) {
     // SAFETY: libfabric passed `provider`, and both strings are terminated.
     let (target, function, message) = unsafe { (target_of(provider), c_text::copy(function), c_text::copy(message)) };
-    let (function, message) = (function.unwrap_or_default(), message.unwrap_or_default());
+    let function = function.unwrap_or_default();
+    let message = message.unwrap_or_default();
     process::callback(|| {
         let mut record = Record::builder();
         record.level(level_of(level)).target(&target).line(line.try_into().ok());

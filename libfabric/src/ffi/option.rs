@@ -165,7 +165,8 @@ impl<T: OptionValue> EndpointOption<T> {
     /// # Safety
     /// `fid` is an open endpoint of any kind, and is serialized.
     pub(crate) unsafe fn get(self, fid: *mut sys::fid) -> Result<T> {
-        let (mut value, mut len) = (0_u64, T::LEN);
+        let mut value = 0_u64;
+        let mut len = T::LEN;
         self.call("fi_getopt", || {
             // SAFETY: the caller's contract; `value` has room for any option's.
             unsafe { sys::fi_getopt(fid, sys::FI_OPT_ENDPOINT, self.number, (&raw mut value).cast(), &mut len) }
@@ -201,7 +202,8 @@ impl Setting {
     /// # Safety
     /// `fid` is an open endpoint that is serialized, and is not enabled unless the option allows that.
     pub(crate) unsafe fn apply(&self, fid: *mut sys::fid) -> Result<()> {
-        let (number, value) = (self.option.number, (&raw const self.value).cast());
+        let number = self.option.number;
+        let value = (&raw const self.value).cast();
         // SAFETY: the caller's contract; the value has the option's size.
         self.option.call("fi_setopt", || unsafe { sys::fi_setopt(fid, sys::FI_OPT_ENDPOINT, number, value, self.len) })
     }

@@ -144,7 +144,8 @@ impl Request {
         let start = self.start.cast::<c_void>();
         let local = [iovec { iov_base: start, iov_len: len }, *sink];
         let mut descriptors = [descriptor, ptr::null_mut()];
-        let (pieces, each) = (local.as_ptr().cast(), descriptors.as_mut_ptr());
+        let pieces = local.as_ptr().cast();
+        let each = descriptors.as_mut_ptr();
         // SAFETY: the caller's contract; providers copy the arrays before they return.
         unsafe {
             match (self.verb, if self.is_quiet { u64::MAX } else { self.flags }) {
@@ -203,8 +204,11 @@ impl Request {
         context: *mut c_void,
     ) -> isize {
         let Self { peer: addr, tag_or_address: tag, ignore_or_key: ignore, data, .. } = *self;
-        let (msg_iov, iov_count, flags) = (local.as_ptr().cast(), local.len(), self.message_flags());
-        let (rma_iov, rma_iov_count) = (remote.as_ptr(), remote.len());
+        let msg_iov = local.as_ptr().cast();
+        let iov_count = local.len();
+        let flags = self.message_flags();
+        let rma_iov = remote.as_ptr();
+        let rma_iov_count = remote.len();
         let plain = sys::fi_msg { msg_iov, desc, iov_count, addr, context, data };
         let tagged = sys::fi_msg_tagged { msg_iov, desc, iov_count, addr, tag, ignore, context, data };
         let rma = sys::fi_msg_rma { msg_iov, desc, iov_count, addr, rma_iov, rma_iov_count, context, data };
@@ -227,10 +231,13 @@ impl Request {
     unsafe fn submit_atomic(&self, ep: *mut sys::fid_ep, context: *mut c_void) -> isize {
         let count = self.len / usize::from(self.arithmetic.size);
         let array = |index| sys::fi_ioc { addr: self.start.wrapping_add(index * section(self.len)).cast(), count };
-        let (operands, mut results, compared) = (array(0), array(1), array(2));
+        let operands = array(0);
+        let mut results = array(1);
+        let compared = array(2);
         let remote = sys::fi_rma_ioc { addr: self.tag_or_address, count, key: self.ignore_or_key };
         let mut descriptor = self.descriptor;
-        let (desc, flags) = (&raw mut descriptor, self.message_flags());
+        let desc = &raw mut descriptor;
+        let flags = self.message_flags();
         let message = sys::fi_msg_atomic {
             msg_iov: &operands,
             desc,
@@ -261,7 +268,9 @@ impl Request {
 /// # Safety
 /// `ep` is open, has atomics, and is serialized.
 pub(crate) unsafe fn atomic_limit(ep: *mut sys::fid_ep, verb: Verb, arithmetic: Arithmetic) -> Option<usize> {
-    let (datatype, op, mut count) = (arithmetic.datatype.into(), arithmetic.op.into(), 0);
+    let datatype = arithmetic.datatype.into();
+    let op = arithmetic.op.into();
+    let mut count = 0;
     // SAFETY: the caller's contract.
     let code = unsafe {
         match verb {

@@ -69,7 +69,8 @@ pub(crate) fn require(needed: Version, feature: impl fmt::Display) -> Result<()>
     if api_version() >= needed {
         return Ok(());
     }
-    let (library, headers) = (version(), Version::HEADERS);
+    let library = version();
+    let headers = Version::HEADERS;
     Err(Error::unsupported(format!(
         "{feature} needs libfabric {needed}; this program was built with {headers} and runs on {library}"
     )))

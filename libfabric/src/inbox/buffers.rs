@@ -43,7 +43,8 @@ impl Area {
     pub(crate) fn new(full_at: usize) -> Result<Self> {
         let mapping = Mapping::unreserved(full_at + TAIL)?;
         mapping.advise(MmapAdvise::MADV_DONTDUMP);
-        let (others, area) = (TAILS.fetch_add(1, Relaxed), Self(mapping));
+        let others = TAILS.fetch_add(1, Relaxed);
+        let area = Self(mapping);
         if others >= MOST_TAILS {
             return Err(Error::new(
                 ErrorKind::Exhausted,
@@ -71,7 +72,8 @@ pub(super) fn inbox_layout<M: Threading>(port: &PortInner<M>, longest: usize, bu
     port.domain.0.check()?;
     port.limits.check_available(&port.info, Verb::Receive)?;
     port.receive.queue.briefly(|state| state.lane(port.receive.lane).usable_endpoint())?;
-    let (most, provider) = (port.limits.of_verb(Verb::Receive).longest.min(TAIL), port.info.provider());
+    let most = port.limits.of_verb(Verb::Receive).longest.min(TAIL);
+    let provider = port.info.provider();
     if longest > most {
         return Err(Error::invalid(format!(
             "an inbox on {provider} takes messages of at most {most} bytes, not {longest}"
@@ -106,7 +108,9 @@ pub(super) fn open_packed<M: Threading>(port: &PortInner<M>, layout: Layout, cou
         return Err(refuse("only its first inbox can have them"));
     }
     let id = port.receive.queue.briefly(|state| Locked::open(state, port.receive.lane, layout, Box::new(())));
-    areas.into_iter().for_each(|area| add_packed(port, id, layout, area));
+    for area in areas {
+        add_packed(port, id, layout, area);
+    }
     Ok(id)
 }
 
@@ -126,7 +130,8 @@ pub(super) fn open_ring<M: Threading>(port: &PortInner<M>, layout: Layout, count
     let len = layout.prefix + layout.longest;
     let stride = len.max(1).next_multiple_of(CACHE_LINE);
     let mapping = Mapping::new(stride.saturating_mul(count))?;
-    let (start, extent) = (mapping.start(), Extent::host(mapping.start(), mapping.len()));
+    let start = mapping.start();
+    let extent = Extent::host(mapping.start(), mapping.len());
     // SAFETY: the inbox keeps both, and drops the registration first.
     let register = || unsafe { Registration::new(port.site(), extent, Exposure::default()) };
     let registration = port.limits.needs_registration.then(register).transpose()?;

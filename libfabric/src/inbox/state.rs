@@ -82,7 +82,9 @@ struct InboxBuffer {
 
 impl Drop for InboxBuffer {
     fn drop(&mut self) {
-        self.pages.iter().for_each(|pages| (**pages).as_ref().discard());
+        if let Some(pages) = &self.pages {
+            (**pages).as_ref().discard();
+        }
     }
 }
 

@@ -139,7 +139,8 @@ mod tests {
 
     #[test]
     fn the_innermost_launcher_wins() {
-        let (pmi, tcp) = ("PMI_FD=5 PMI_RANK=0 PMI_SIZE=2", "RANK=0 WORLD_SIZE=1");
+        let pmi = "PMI_FD=5 PMI_RANK=0 PMI_SIZE=2";
+        let tcp = "RANK=0 WORLD_SIZE=1";
         assert!(matches!(launcher(&format!("{pmi} {tcp}")), Some(Launcher::Pmi { .. })));
         assert!(matches!(launcher(&format!("{pmi} PMIX_NAMESPACE=a")), Some(Launcher::Pmi { .. })));
         assert!(matches!(launcher(&format!("{pmi} {tcp} TORCHELASTIC_RUN_ID=a")), Some(Launcher::Tcp { .. })));

@@ -19,7 +19,8 @@ pub fn pmi_reply(bytes: &[u8]) {
 /// Any bytes come back from PMI's values as they went in.
 pub fn pmi_value(bytes: &[u8]) {
     const ROOM: usize = 16;
-    let (mut decoded, mut more) = (Vec::new(), true);
+    let mut decoded = Vec::new();
+    let mut more = true;
     for piece in wire::encode_pieces(bytes, ROOM) {
         assert!(more && piece.len() <= ROOM && piece.bytes().all(|byte| byte.is_ascii_alphanumeric()));
         more = wire::decode_piece(piece.as_bytes(), &mut decoded, bytes.len()).expect("our own piece");

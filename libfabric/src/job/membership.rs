@@ -61,7 +61,8 @@ impl<L: Fenced> Membership<'_, L> {
 
     /// A fence that has lost a rank fails for all the others at once. They get half of the grace to answer.
     fn among_survivors(&mut self, wait: &mut Wait<'_>) -> Result<Vec<usize>> {
-        let (half_way, end) = (wait.now() + GRACE / 2, wait.now() + GRACE);
+        let half_way = wait.now() + GRACE / 2;
+        let end = wait.now() + GRACE;
         self.answer(wait, half_way)?;
         while self.answered && wait.now() < half_way {
             wait.poll(&mut [], half_way)?;

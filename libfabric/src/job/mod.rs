@@ -190,7 +190,8 @@ impl Job {
     }
 
     fn all_gather_with(&self, bytes: &[u8], progress: Progress<'_>) -> Result<Vec<Vec<u8>>> {
-        let (len, limit) = (bytes.len(), Self::MAX_GATHER_LEN.min(MAX_GATHER_TOTAL / self.size()));
+        let len = bytes.len();
+        let limit = Self::MAX_GATHER_LEN.min(MAX_GATHER_TOTAL / self.size());
         if len > limit {
             return Err(Error::invalid(format!("all_gather takes at most {limit} bytes from a rank, not {len}")));
         }

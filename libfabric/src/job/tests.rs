@@ -9,7 +9,8 @@ fn job_and_launcher() -> (Job, UnixStream) {
     let (ours, mut launcher) = UnixStream::pair().unwrap();
     let replies = "cmd=response_to_init rc=0\ncmd=my_kvsname kvsname=a\ncmd=maxes vallen_max=64\n";
     launcher.write_all(replies.as_bytes()).unwrap();
-    let (place, timeout) = (Place { rank: 0, size: 2 }, Duration::from_secs(20));
+    let place = Place { rank: 0, size: 2 };
+    let timeout = Duration::from_secs(20);
     let pmi = pmi::Pmi::connect(ours.as_raw_fd(), place, &mut Wait::new(timeout, &mut no_progress)).unwrap();
     (Job { place, local_rank: 0, timeout, process: process::id(), exchange: Mutex::new(Ok(Box::new(pmi))) }, launcher)
 }

@@ -67,7 +67,8 @@ impl<T: Pod, M: Threading> Pool<T, M> {
         let bytes = stride.checked_mul(count).filter(|_| align_of::<T>() <= page_size());
         let too_large = || Error::invalid(format!("{count} buffers of {len} elements do not fit in memory"));
         let memory = Memory::<u8>::zeroed(bytes.ok_or_else(too_large)?)?;
-        let (site, backing) = (on.site(), &memory.backing);
+        let site = on.site();
+        let backing = &memory.backing;
         let exposure = Exposure { owner: Some(&backing.owner), ..Exposure::default() };
         // SAFETY: the registration keeps the owner, which keeps the extent valid.
         let registration = unsafe { Registration::new(site, backing.extent, exposure) }?;

@@ -174,7 +174,8 @@ impl<B: HeapBuffer, M: Threading> Registered<B, M> {
         let mut elements = Untouched(MaybeUninit::new(buffer));
         // SAFETY: initialised just above.
         let slice = unsafe { elements.0.assume_init_mut() }.as_mut();
-        let (len, bytes) = (slice.len(), size_of_val(slice));
+        let len = slice.len();
+        let bytes = size_of_val(slice);
         let span = Span { start: slice.as_mut_ptr().cast(), len, capacity: len };
         // SAFETY: the elements are on the heap, and outlive the registration.
         match unsafe { Registration::new(on.site(), Extent::host(span.start, bytes), Exposure::default()) } {

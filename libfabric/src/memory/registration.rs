@@ -173,7 +173,9 @@ impl Registration {
         if let Some(owner) = exposure.owner {
             fid.keep(Arc::new(Owner(owner.clone())));
         }
-        exposure.counter.into_iter().for_each(|counter| fid.keep(counter.clone()));
+        if let Some(counter) = exposure.counter {
+            fid.keep(counter.clone());
+        }
         // SAFETY: the region is enabled, so these fields are final; no endpoint can have closed it yet.
         let fields = || unsafe { (sys::fi_mr_desc(fid.raw()), sys::fi_mr_key(fid.raw())) };
         let (descriptor, key) = match (exposure.counter, endpoint.map(|(_, endpoint)| endpoint)) {
@@ -216,7 +218,8 @@ fn needs_descriptor(domain: &DomainInner, extent: Extent) -> bool {
 }
 
 fn check_supported(domain: &DomainInner, extent: Extent, access: Access) -> Result<()> {
-    let (caps, provider) = (domain.info.caps(), domain.info.provider());
+    let caps = domain.info.caps();
+    let provider = domain.info.provider();
     access.check()?;
     let wanted = Caps::from_bits_retain(access.bits());
     let is_offered = caps.intersects(Caps::RMA | Caps::ATOMIC) && caps.with_directions().contains(wanted);

@@ -116,7 +116,8 @@ impl<T: Pod> RemoteRegion<T> {
         let (&size, body) = body.split_first_chunk().ok_or_else(malformed)?;
         let (&[address, key, len], []) = body.as_chunks() else { return Err(malformed()) };
         let access = Access::from_bits(u64::from(access) << ACCESS_SHIFT).ok_or_else(malformed)?;
-        let (size, kind_name) = (u32::from_le_bytes(size), KINDS.get(usize::from(kind)).ok_or_else(malformed)?);
+        let size = u32::from_le_bytes(size);
+        let kind_name = KINDS.get(usize::from(kind)).ok_or_else(malformed)?;
         if (kind, size as usize) != (kind_of::<T>(), element_size::<T>()) {
             let wanted = type_name::<T>();
             return Err(Error::invalid(format!("the ticket is for {kind_name} of {size} bytes, not for {wanted}")));

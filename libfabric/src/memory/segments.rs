@@ -54,7 +54,8 @@ impl<M: Threading> Segments<M> {
     #[inline(always)]
     fn push(&mut self, segment: Segment) {
         if !self.is_started || self.first.len == 0 {
-            (self.first, self.is_started) = (segment, true);
+            self.first = segment;
+            self.is_started = true;
         } else if segment.len > 0 {
             self.rest.push(segment);
         }

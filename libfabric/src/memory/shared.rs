@@ -117,7 +117,8 @@ impl<T: Pod> Memory<T> {
     /// Once peers have had access, they stay allocated until the endpoints that could reach them have closed.
     pub fn from_vec(vec: Vec<T>) -> Self {
         let mut vec = ManuallyDrop::new(vec);
-        let (start, bytes) = (vec.as_mut_ptr(), vec.len() * element_size::<T>());
+        let start = vec.as_mut_ptr();
+        let bytes = vec.len() * element_size::<T>();
         Self::foreign(Extent::host(start.cast(), bytes), Allocation(start, vec.capacity()))
     }
 
@@ -231,7 +232,9 @@ impl<T: Pod> Memory<T> {
     where
         T: HasAtomic,
     {
-        let (start, size, lent) = (self.host_range(0, self.len())?, size_of::<T>(), &self.backing.atomic_size);
+        let start = self.host_range(0, self.len())?;
+        let size = size_of::<T>();
+        let lent = &self.backing.atomic_size;
         if lent.load(Ordering::Relaxed) != size
             && let Err(other) = lent.compare_exchange(0, size, Ordering::Relaxed, Ordering::Relaxed)
             && other != size

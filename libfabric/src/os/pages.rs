@@ -42,7 +42,8 @@ impl Mapping {
             let mut mapping = Self::map(len.max(1).saturating_add(HUGE_PAGE), HUGE_PAGE, MapFlags::empty())?;
             // The last aligned place, so that it can adjoin the mapping made before it.
             let before = HUGE_PAGE - mapping.start.addr() % HUGE_PAGE;
-            let (start, len) = (mapping.start.wrapping_add(before), mapping.len - HUGE_PAGE);
+            let start = mapping.start.wrapping_add(before);
+            let len = mapping.len - HUGE_PAGE;
             mapping.len = before;
             drop((
                 mapping,

@@ -112,7 +112,8 @@ extern "C" fn at_exit() {
     IS_PAST_PAUSE.set(true);
     process.0.exiting.store(true, SeqCst);
     process.0.gate.fetch_add(DETOUR, SeqCst);
-    let (start, own) = (Instant::now(), u32::from(CONTROL_DEPTH.get() > 0));
+    let start = Instant::now();
+    let own = u32::from(CONTROL_DEPTH.get() > 0);
     while CONTROL_CALLS.load(SeqCst) > own && start.elapsed() < EXIT_PATIENCE {
         std::thread::sleep(Duration::from_micros(200));
     }

@@ -77,7 +77,8 @@ impl<T, M: Threading> PeekBuilder<'_, T, M> {
 
     /// Looks once, and polls the domain if there is no such message, so it can be called in a loop.
     pub fn try_wait(&self) -> Result<Option<T>> {
-        let (found, queue) = (self.look()?, &self.port.0.receive.queue);
+        let found = self.look()?;
+        let queue = &self.port.0.receive.queue;
         if found.is_none() {
             queue.domain.0.drivers.progress_others(Some(&queue.attendance));
         }
@@ -92,7 +93,8 @@ impl<T, M: Threading> PeekBuilder<'_, T, M> {
     /// Like [`wait`](Self::wait), but fails with [`TimedOut`](crate::ErrorKind::TimedOut) at the deadline.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<T> {
         // A message that no receive takes has no completion to wake a wait.
-        let (queue, mut wait) = (&self.port.0.receive.queue, Wait::on_timer(Some(timeout)));
+        let queue = &self.port.0.receive.queue;
+        let mut wait = Wait::on_timer(Some(timeout));
         loop {
             if let Some(found) = self.look()? {
                 return Ok(found);

@@ -30,7 +30,8 @@ pub(super) fn peek<M: Threading>(port: &PortInner<M>, spec: &Spec) -> Result<Opt
     port.domain.0.check()?;
     port.limits.check(&port.info, spec, 0, 1)?;
     let spec = &Spec { ignore: spec.ignore & !port.limits.reserved_tags, ..*spec };
-    let (quirks, provider) = (port.info.quirks(), port.info.provider());
+    let quirks = port.info.quirks();
+    let provider = port.info.provider();
     if let Some(fault) = quirks.peek_fault {
         return Err(Error::unsupported(format!("this {provider} endpoint cannot peek: {fault}")));
     }
@@ -71,8 +72,8 @@ fn post_without_buffer<M: Threading>(
     let nothing =
         Piece { start: ptr::NonNull::<u128>::dangling().as_ptr().cast(), len: 0, descriptor: ptr::null_mut() };
     let peer = state.lane(port.receive.lane).route(spec.peer)?;
-    let (request, mut extra) =
-        (Request { sinks: false, peer, ..port.request(spec, nothing) }, state.slots.spare_extra());
+    let request = Request { sinks: false, peer, ..port.request(spec, nothing) };
+    let mut extra = state.slots.spare_extra();
     extra.owner = Some(Owner { feature: &Peek, key: [0; 2] });
     extra.traits = Traits::BUFFERLESS;
     extra.traits.set(Traits::KEEPS_CONTEXT, spec.has(sys::FI_CLAIM) && claim.is_none());
@@ -87,18 +88,22 @@ fn post_without_buffer<M: Threading>(
 
 /// Starts to get rid of the message of an unspent claim of this port. The process must be usable.
 pub(super) fn discard<M: Threading>(port: &PortInner<M>, claim: Token, message: &Report) -> Result<()> {
-    let (queue, spec) = (&port.receive.queue, Spec::claimed(message.tag));
+    let queue = &port.receive.queue;
+    let spec = Spec::claimed(message.tag);
     let can_discard = !port.info.quirks().discards_into_sender && !port.info.quirks().has_no_discard;
     if message.len <= port.info.inject_size() && can_discard {
         let spec = Spec { flags: spec.flags | sys::FI_DISCARD, ..spec };
         return queue.with(|state| {
             let token = post_without_buffer(port, state, &spec, Some(claim))?;
-            token.into_iter().for_each(|token| state.adopt(token, None, false));
+            if let Some(token) = token {
+                state.adopt(token, None, false);
+            }
             Ok(())
         });
     }
     // Providers that discard a longer message never tell its sender, whose send then never completes.
-    let (scratch, mut segments) = (Mapping::unreserved(message.len.max(1))?, Segments::new());
+    let scratch = Mapping::unreserved(message.len.max(1))?;
+    let mut segments = Segments::new();
     segments.host(ptr::slice_from_raw_parts(scratch.start(), message.len));
     // SAFETY: the operation gets the scratch pages as its orphan, and any thread may drop those.
     unsafe {

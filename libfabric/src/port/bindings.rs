@@ -99,10 +99,12 @@ impl<M: Threading> Bindings<M> {
         // Any other default would change what the plain calls do with their buffers.
         // Not every provider accepts `FI_COMPLETION` where it has no meaning.
         let completion = if self.is_selective { sys::FI_COMPLETION } else { 0 };
-        (transmit.op_flags, receive.op_flags) = (transmit.op_flags & LEVELS | completion, 0);
+        transmit.op_flags = transmit.op_flags & LEVELS | completion;
+        receive.op_flags = 0;
         transmit.tclass = self.traffic_class.map_or(transmit.tclass, TrafficClass::as_raw);
         let granted = domain.info().owned().domain_attr();
-        (attributes.threading, attributes.control_progress) = (granted.threading, granted.control_progress);
+        attributes.threading = granted.threading;
+        attributes.control_progress = granted.control_progress;
         copy.set_data_progress(domain.info().owned().data_progress());
         Ok(copy)
     }
@@ -153,7 +155,8 @@ impl<M: Threading> Bindings<M> {
         name: &Address,
         queues: &[CompletionQueue<M>; 2],
     ) -> Option<Member> {
-        let (tether, vector) = (domain.0.tether.as_ref()?, self.vector.as_ref()?.0.id);
+        let tether = domain.0.tether.as_ref()?;
+        let vector = self.vector.as_ref()?.0.id;
         let drivers =
             queues.iter().map(|queue| &queue.0.tether).chain(self.counters.iter().map(|(each, _)| &each.0.tether));
         Some(Member {

@@ -48,7 +48,8 @@ impl<M: Threading> PortInner<M> {
         is_on_device: bool,
         extra: &mut Option<Box<Extra>>,
     ) -> Result<(Piece, Vec<Piece>)> {
-        let (verb, count) = (spec.verb, segments.count());
+        let verb = spec.verb;
+        let count = segments.count();
         let must_register = self.limits.needs_registration && !spec.has(sys::FI_INJECT);
         // SAFETY: the caller's contract.
         let is_unregistered = must_register && segments.iter().any(|each| unsafe { each.registration() }.is_none());
@@ -122,7 +123,8 @@ impl<M: Threading> PortInner<M> {
                 self.info.provider()
             )));
         }
-        (spec.verb, spec.flags) = (Verb::FetchAtomic, spec.flags & !sys::FI_DELIVERY_COMPLETE);
+        spec.verb = Verb::FetchAtomic;
+        spec.flags &= !sys::FI_DELIVERY_COMPLETE;
         Ok(true)
     }
 
@@ -152,7 +154,8 @@ impl<M: Threading> PortInner<M> {
         segments: &Segments<M>,
         extra: &mut Option<Box<Extra>>,
     ) -> Result<Piece> {
-        let (verb, prefix) = (spec.verb, self.limits.of_verb(spec.verb).prefix);
+        let verb = spec.verb;
+        let prefix = self.limits.of_verb(spec.verb).prefix;
         let len =
             segments.byte_len().min(if verb.is_receive() { self.limits.of_verb(verb).longest } else { usize::MAX });
         let (room, results) = match verb {
@@ -175,7 +178,8 @@ impl<M: Threading> PortInner<M> {
             }
         }
         if verb.fills() {
-            (extra.copy_back.from, extra.copy_back.prefix) = (memory.start.wrapping_add(results), prefix);
+            extra.copy_back.from = memory.start.wrapping_add(results);
+            extra.copy_back.prefix = prefix;
             extra
                 .copy_back
                 .to
@@ -192,7 +196,8 @@ impl<M: Threading> PortInner<M> {
         extra: &'a mut Option<Box<Extra>>,
     ) -> Result<(Piece, &'a mut Extra)> {
         let Some(class) = Block::SIZES.iter().position(|&size| len <= size) else {
-            let (mapping, extra) = (Mapping::new(len)?, extra.get_or_insert_default());
+            let mapping = Mapping::new(len)?;
+            let extra = extra.get_or_insert_default();
             let start = mapping.start();
             // SAFETY: `extra` drops the mapping after the registration.
             let descriptor = self

@@ -174,7 +174,9 @@ impl<M: Threading> Drop for PortInner<M> {
     fn drop(&mut self) {
         if self.process.is_usable() {
             self.close();
-            self.sides().into_iter().for_each(|side| side.queue.with(|state| state.detach(side.lane)));
+            for side in self.sides() {
+                side.queue.with(|state| state.detach(side.lane));
+            }
         } else {
             // Its lanes stay in use, so no other holder of the C object, such as a region, may close it.
             std::mem::forget(self.remains.get_mut().take());

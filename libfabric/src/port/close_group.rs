@@ -58,7 +58,8 @@ impl CloseGroup {
 
 impl Drop for CloseGroup {
     fn drop(&mut self) {
-        let (parked, unborn) = (std::mem::take(self.parked.get_mut()), std::mem::take(self.unborn.get_mut()));
+        let parked = std::mem::take(self.parked.get_mut());
+        let unborn = std::mem::take(self.unborn.get_mut());
         let sealed = parked.values().rev().filter_map(|remains| remains.seal());
         let fids: Vec<&Fid> = unborn.iter().map(|fid| &**fid).chain(sealed).collect();
         if Fid::close_together(&fids).is_err() {
@@ -89,7 +90,9 @@ impl<M: Threading> GroupMember<M> {
 
     /// For a context that could not be set up, and that the others point to all the same.
     pub(super) fn adopt(&self, context: &Arc<Fid>) {
-        self.group.lock().iter().for_each(|group| group.unborn.lock().push(context.clone()));
+        for group in self.group.lock().iter() {
+            group.unborn.lock().push(context.clone());
+        }
     }
 
     /// For a port that is being closed. Gives the group if the port is to be parked.

@@ -10,7 +10,8 @@ use crate::{
 use libfabric_sys as sys;
 use std::{ptr, sync::Arc};
 pub(super) fn open_event_queue<M: Threading>(domain: &Domain<M>) -> Result<Arc<Fid>> {
-    let (fabric, mut attributes) = (domain.fabric(), sys::fi_eq_attr::default());
+    let fabric = domain.fabric();
+    let mut attributes = sys::fi_eq_attr::default();
     // SAFETY: the fabric is open, and `fi_eq_open` stores a new queue when it succeeds.
     let fid = unsafe {
         let open = |out| sys::fi_eq_open(fabric.as_raw(), &mut attributes, out, ptr::null_mut());
@@ -22,7 +23,8 @@ pub(super) fn open_event_queue<M: Threading>(domain: &Domain<M>) -> Result<Arc<F
 /// # Safety
 /// `events` is an open event queue, and is serialized.
 pub(crate) unsafe fn has_joined(events: &Fid) -> Result<bool> {
-    let (mut kind, mut entry) = (0, sys::fi_eq_err_entry::default());
+    let mut kind = 0;
+    let mut entry = sys::fi_eq_err_entry::default();
     // SAFETY: the caller's contract; an error entry begins like any other.
     let len = unsafe { sys::fi_eq_read(events.raw(), &mut kind, (&raw mut entry).cast(), size_of_val(&entry), 0) };
     match -len as i32 {

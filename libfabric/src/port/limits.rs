@@ -93,7 +93,8 @@ impl Limits {
     /// # Safety
     /// `ep` is enabled and serialized.
     pub(super) unsafe fn of(ep: *mut sys::fid_ep, info: &Info, caps: Caps) -> Self {
-        let (mode, quirks) = (info.mode(), info.quirks());
+        let mode = info.mode();
+        let quirks = info.quirks();
         let caps = if breaks_tags(info) { caps - Caps::TAGGED } else { caps };
         let needs_registration = info.needs_registration();
         let needs_real_contexts = mode.intersects(Mode::CONTEXT | Mode::CONTEXT2);
@@ -193,7 +194,8 @@ impl Limits {
     /// Sends every transmit down the slow path.
     pub(super) fn without_fast_transmits(mut self) -> Self {
         for (limits, _) in self.verbs.iter_mut().zip(VERBS).filter(|(_, verb)| !verb.is_receive()) {
-            (limits.fast_host_below, limits.fast_registered_below) = (0, 0);
+            limits.fast_host_below = 0;
+            limits.fast_registered_below = 0;
         }
         self
     }
@@ -201,7 +203,8 @@ impl Limits {
     /// Makes an injected write go as a plain one.
     pub(super) fn without_injected_writes(mut self) -> Self {
         let limits = &mut self.verbs[Verb::Write as usize];
-        (limits.really_injects, limits.fast_inject_below) = (false, 0);
+        limits.really_injects = false;
+        limits.fast_inject_below = 0;
         self
     }
 
@@ -220,7 +223,9 @@ impl Limits {
     }
 
     pub(crate) fn check_available(&self, info: &Info, verb: Verb) -> Result<()> {
-        let (provider, call, needed) = (info.provider(), verb.call(), caps_for(verb));
+        let provider = info.provider();
+        let call = verb.call();
+        let needed = caps_for(verb);
         Err(Error::unsupported(match self.of_verb(verb).is_available {
             true => return Ok(()),
             false if needed.contains(Caps::TAGGED) && breaks_tags(info) => {
@@ -236,7 +241,9 @@ impl Limits {
 
     /// `len` and `pieces` are the buffer's.
     pub(crate) fn check(&self, info: &Info, spec: &Spec, len: usize, pieces: usize) -> Result<()> {
-        let (verb, limits, provider) = (spec.verb, self.of_verb(spec.verb), info.provider());
+        let verb = spec.verb;
+        let limits = self.of_verb(spec.verb);
+        let provider = info.provider();
         let lacks = |what: &str| Err(Error::unsupported(format!("this {provider} endpoint {what}")));
         let exceeds = |what: &str, most: usize, given: usize| {
             Err(Error::invalid(format!("{} on {provider} takes at most {most} {what}, not {given}", verb.call())))
@@ -254,7 +261,8 @@ impl Limits {
                 lacks("carries no immediate data on atomics")
             }
             () if spec.has(sys::FI_REMOTE_CQ_DATA) && !self.carries(spec.data) => {
-                let (data, bits) = (spec.data, self.largest_data.count_ones());
+                let data = spec.data;
+                let bits = self.largest_data.count_ones();
                 Err(Error::invalid(format!(
                     "immediate data {data:#x} is wider than the {bits} bits that {provider} carries"
                 )))
@@ -272,7 +280,8 @@ impl Limits {
                 Err(Error::invalid(format!("tag {:#x} has bit 63, which {provider} keeps for collectives", spec.tag)))
             }
             () if spec.tag & self.reserved_tags != 0 => {
-                let (tag, bits) = (spec.tag, self.reserved_tags.count_zeros());
+                let tag = spec.tag;
+                let bits = self.reserved_tags.count_zeros();
                 Err(Error::invalid(format!("tag {tag:#x} is wider than the {bits} bits that {provider} matches")))
             }
             () if spec.has(sys::FI_MULTICAST) && verb != Verb::Send => lacks("sends no tagged message to a group"),

@@ -80,7 +80,9 @@ impl<M: Threading> Port<M> {
         let fid = Arc::new(if info.quirks().takes_signals { signals::preserved(open) } else { open() }?);
         let info = info.with_raw(copy);
         fid.keep(Arc::new(info.clone()));
-        guard.iter().for_each(|guard| fid.keep(guard.clone()));
+        for guard in guard.iter() {
+            fid.keep(guard.clone());
+        }
         fid.keep(Arc::new(domain.0.quarantine.reach()));
 
         let mut transfers = None;
@@ -164,8 +166,9 @@ impl<M: Threading> Port<M> {
             };
             Side { queue: queue.0.clone(), lane: queue.0.briefly(|state| state.add_lane(setup, sink)) }
         };
-        let (transmit, receive, id) =
-            (lane(&queues[0], None, transfers), lane(&queues[1], own_events.clone(), None), unique_id());
+        let transmit = lane(&queues[0], None, transfers);
+        let receive = lane(&queues[1], own_events.clone(), None);
+        let id = unique_id();
         if keeps_early_messages(&info) {
             let counter = bindings.counters.iter().find(|(_, events)| events.contains(Counted::RECV));
             let takes_tagged = caps.contains(Caps::TAGGED | Caps::RECV) && !info.quirks().shares_early_messages;

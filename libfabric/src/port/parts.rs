@@ -31,7 +31,8 @@ pub(super) fn covering(windows: &[Window], mut len: usize) -> Vec<fi_rma_iov> {
 
 /// Both sides have the same length.
 pub(super) fn pair_up(local: &[Piece], remote: &[fi_rma_iov]) -> Vec<Stretch> {
-    let (mut stretches, mut remote) = (Vec::new(), remote.iter().copied());
+    let mut stretches = Vec::new();
+    let mut remote = remote.iter().copied();
     let mut there = fi_rma_iov::default();
     for mut here in local.iter().copied() {
         while here.len > 0 {
@@ -40,8 +41,10 @@ pub(super) fn pair_up(local: &[Piece], remote: &[fi_rma_iov]) -> Vec<Stretch> {
             }
             let len = here.len.min(there.len);
             stretches.push(Stretch { local: Piece { len, ..here }, address: there.addr, key: there.key });
-            (here.start, here.len) = (here.start.wrapping_add(len), here.len - len);
-            (there.addr, there.len) = (there.addr + len as u64, there.len - len);
+            here.start = here.start.wrapping_add(len);
+            here.len -= len;
+            there.addr += len as u64;
+            there.len -= len;
         }
     }
     stretches
@@ -89,7 +92,8 @@ pub(super) fn requests(whole: Request, stretches: Vec<Stretch>, longest: usize) 
             ..whole
         }));
     }
-    let (count, has_data) = (parts.len(), whole.flags & sys::FI_REMOTE_CQ_DATA != 0);
+    let count = parts.len();
+    let has_data = whole.flags & sys::FI_REMOTE_CQ_DATA != 0;
     let batch = count - usize::from(has_data);
     for (place, part) in parts.iter_mut().enumerate().filter(|_| count > 1) {
         // A fence holds back all that follows it.

@@ -35,8 +35,12 @@ impl<M: Threading> Remains<M> {
     /// Stops all calls on the endpoint, and gives it to be closed. `None` if the process is not usable.
     fn seal(&self) -> Option<&Fid> {
         self.sides[0].queue.process.is_usable().then(|| {
-            self.sides.iter().for_each(|side| side.queue.briefly(|state| state.seal(side.lane)));
-            self.sides.iter().for_each(|side| side.queue.prepare_for_close());
+            for side in &self.sides {
+                side.queue.briefly(|state| state.seal(side.lane));
+            }
+            for side in &self.sides {
+                side.queue.prepare_for_close();
+            }
             &*self.fid
         })
     }
@@ -66,12 +70,16 @@ impl<M: Threading> Drop for Remains<M> {
             self.sides[0].queue.domain,
             if is_closed { "has closed" } else { "stays open, since closing it could crash" }
         );
-        self.sides.iter().for_each(|side| side.queue.with(|state| state.bury(side.lane, is_closed)));
+        for side in &self.sides {
+            side.queue.with(|state| state.bury(side.lane, is_closed));
+        }
         if !is_closed && self.member.is_some() {
             // Its queues can still progress it, so its neighbours must stay parked.
             std::mem::forget(self.bindings.vector.clone());
         }
-        self.bindings.sharing.member_of.iter().filter(|_| !is_closed).for_each(GroupMember::leak);
+        for each in self.bindings.sharing.member_of.iter().filter(|_| !is_closed) {
+            GroupMember::leak(each);
+        }
     }
 }
 

@@ -96,7 +96,8 @@ impl<M: Threading> Scalable<M> {
 impl<M: Threading> Bindings<M> {
     /// What concerns a context of one direction.
     fn of_one(&self, part: Part) -> Self {
-        let (is_transmit, transmits) = (part == Part::Transmit, Counted::SEND | Counted::READ | Counted::WRITE);
+        let is_transmit = part == Part::Transmit;
+        let transmits = Counted::SEND | Counted::READ | Counted::WRITE;
         let (queue, own) = match is_transmit {
             true => (&self.transmit_queue, transmits),
             false => (&self.receive_queue, !transmits),

@@ -52,7 +52,8 @@ impl<M: Threading> SharedTransmit<M> {
 
 impl<M: Threading> SharedReceive<M> {
     pub(crate) fn open(domain: &Domain<M>) -> Result<(Port<M>, Self)> {
-        let (info, group) = (domain.info(), CloseGroup::new());
+        let info = domain.info();
+        let group = CloseGroup::new();
         let is_connected = info.endpoint_type() == EndpointType::Msg;
         if info.receive_contexts().is_some() {
             return Err(not_asked_for(info, "receive"));

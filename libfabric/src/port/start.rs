@@ -55,7 +55,9 @@ impl<M: Threading> PortInner<M> {
         when_full: WhenFull,
     ) -> Started {
         // Neither holds anything on the fast path, which is spared their drop.
-        let (shape, segments, mut answer) = (ManuallyDrop::new(shape), ManuallyDrop::new(segments), 0);
+        let shape = ManuallyDrop::new(shape);
+        let segments = ManuallyDrop::new(segments);
+        let mut answer = 0;
         if shape.is_none() && segments.rest.is_empty() && self.most_tried(spec.verb, when_full).is_none() {
             // SAFETY: the caller's contract.
             match unsafe { self.start_fast(&spec, &segments) } {
@@ -63,7 +65,8 @@ impl<M: Threading> PortInner<M> {
                 Err(code) => answer = code,
             }
         }
-        let (shape, segments) = (ManuallyDrop::into_inner(shape), ManuallyDrop::into_inner(segments));
+        let shape = ManuallyDrop::into_inner(shape);
+        let segments = ManuallyDrop::into_inner(segments);
         // Built here, so that the fast path keeps its arguments in registers.
         let Spec { verb, arithmetic, flags, peer, tag, ignore, data, window } = spec;
         let spec = Spec { verb, arithmetic, flags, peer, tag, ignore, data, window };
@@ -83,7 +86,9 @@ impl<M: Threading> PortInner<M> {
     /// As `start`.
     #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn start_fast(&self, spec: &Spec, segments: &Segments<M>) -> Result<Option<Token>, isize> {
-        let (verb, limits, len) = (spec.verb, self.limits.of_verb(spec.verb), segments.first.len);
+        let verb = spec.verb;
+        let limits = self.limits.of_verb(spec.verb);
+        let len = segments.first.len;
         // SAFETY: `start`'s contract.
         let (below, descriptor) = match unsafe { segments.first.registration() } {
             None => (limits.fast_host_below, ptr::null_mut()),
@@ -248,8 +253,8 @@ impl<M: Threading> PortInner<M> {
         lane.usable_endpoint()?;
         let peer = lane.route(spec.peer)?;
         if spec.verb.is_atomic() {
-            let (count, most) =
-                (len / usize::from(spec.arithmetic.size), self.atomic_limit(state, spec.verb, spec.arithmetic)?);
+            let count = len / usize::from(spec.arithmetic.size);
+            let most = self.atomic_limit(state, spec.verb, spec.arithmetic)?;
             if count > most {
                 return Err(Error::invalid(format!(
                     "{} takes at most {most} such elements, not {count}",
@@ -265,7 +270,8 @@ impl<M: Threading> PortInner<M> {
         let ep = state.lane(self.transmit.lane).usable_endpoint()?;
         // SAFETY: a lane that refuses nothing has an open endpoint, which the lock serializes.
         let most = unsafe { atomic_limit(ep, verb, arithmetic) }.ok_or_else(|| {
-            let (provider, size) = (self.info.provider(), arithmetic.size);
+            let provider = self.info.provider();
+            let size = arithmetic.size;
             Error::unsupported(format!(
                 "{provider} lacks this operation of {} on this type of {size} bytes",
                 verb.call()
@@ -283,7 +289,8 @@ impl<M: Threading> PortInner<M> {
         // SAFETY: `start`'s contract.
         for registration in segments.iter().filter_map(|segment| unsafe { segment.registration() }) {
             if registration.domain_name != self.domain.0.name {
-                let (theirs, ours) = (&registration.domain_name, &self.domain.0.name);
+                let theirs = &registration.domain_name;
+                let ours = &self.domain.0.name;
                 return Err(Error::invalid(format!("the buffer is registered with {theirs}, not with {ours}")));
             }
             if registration.scope != self.scope {
@@ -397,7 +404,9 @@ impl<M: Threading> PortInner<M> {
                 unsafe { state.post(lane, request, extra, manner.when_full, manner.answer) }
             }
             Plan::Parts(mut parts, mut last) => {
-                parts.iter_mut().chain(&mut last).for_each(|part| part.peer = peer);
+                for part in parts.iter_mut().chain(&mut last) {
+                    part.peer = peer;
+                }
                 // SAFETY: the caller's contract.
                 unsafe { state.post_parts(self.transmit.lane, &parts, last, extra, manner.when_full) }
             }

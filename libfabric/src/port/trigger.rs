@@ -36,7 +36,8 @@ impl<M: Threading> PortInner<M> {
     }
 
     fn check_trigger(&self, counter: &Counter<M>, threshold: u64) -> Result<()> {
-        let (quirks, provider) = (self.info.quirks(), self.info.provider());
+        let quirks = self.info.quirks();
+        let provider = self.info.provider();
         self.domain.0.check()?;
         if !self.info.caps().contains(Caps::TRIGGER) {
             return Err(Error::unsupported(format!(

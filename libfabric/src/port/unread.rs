@@ -12,7 +12,9 @@ impl<M: Threading> PortInner<M> {
     /// The process must be usable.
     pub(super) fn swallow_unread(&self) {
         if self.info.quirks().discards_into_sender && self.sink.iov_len > 0 && !self.process.is_exiting() {
-            receive_verbs(&self.limits).for_each(|verb| _ = (0..MOST).all(|_| self.swallow(verb)));
+            for verb in receive_verbs(&self.limits) {
+                _ = (0..MOST).all(|_| self.swallow(verb));
+            }
         }
     }
 
@@ -30,7 +32,8 @@ impl<M: Threading> PortInner<M> {
                 state.drain();
                 state.cancel_again(token);
             }
-            let (is_over, was_there) = (state.is_released(token), !state.is_cancelled(token));
+            let is_over = state.is_released(token);
+            let was_there = !state.is_cancelled(token);
             if is_over {
                 state.dismiss(token, true)
             } else {

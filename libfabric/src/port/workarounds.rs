@@ -105,7 +105,9 @@ pub(super) unsafe fn after_enabling<M: Threading>(
             efa::priming::prime(domain.as_raw(), fid.raw())?;
         }
         if quirks.waits_for_half_requests && is_reliable {
-            name_of(fid, info)?.socket_address().into_iter().for_each(half_requests::limit_wait);
+            if let Some(each) = name_of(fid, info)?.socket_address() {
+                half_requests::limit_wait(each);
+            }
         }
         if quirks.cannot_close_reachable_regions
             && efa::emulation::emulates_remote_access(fid.raw(), caps.contains(Caps::ATOMIC))

@@ -207,7 +207,9 @@ impl Drivers {
 
     /// Includes the queues that a thread is polling, since it gives no notice when it stops.
     pub(super) fn arm_all(&self, sleep: &mut Sleep) {
-        self.snapshot().iter().for_each(|driver| driver.progress.try_arm(sleep));
+        for driver in self.snapshot().iter() {
+            driver.progress.try_arm(sleep);
+        }
     }
 
     pub(super) fn is_awaited(&self) -> bool {
@@ -215,7 +217,9 @@ impl Drivers {
     }
 
     pub(super) fn wake_futures(&self) {
-        self.snapshot().iter().for_each(|driver| driver.progress.wake_futures());
+        for driver in self.snapshot().iter() {
+            driver.progress.wake_futures();
+        }
     }
 }
 

@@ -32,6 +32,8 @@ impl Drivers {
     pub(crate) fn keep_polling(self: &Arc<Self>, context: &Context<'_>) {
         let mut poller = Some(context.waker().clone());
         let is_driven = self.call_driver(false, &mut poller);
-        poller.filter(|left| !is_driven || !left.will_wake(context.waker())).into_iter().for_each(Waker::wake);
+        if let Some(each) = poller.filter(|left| !is_driven || !left.will_wake(context.waker())) {
+            Waker::wake(each);
+        }
     }
 }

@@ -105,13 +105,17 @@ impl Reactor {
 
     pub(super) fn wake_pollers(&self) {
         let pollers = std::mem::take(&mut self.0.lock().pollers);
-        pollers.into_values().for_each(|waker| contain(|| waker.wake()));
+        for waker in pollers.into_values() {
+            contain(|| waker.wake());
+        }
     }
 
     /// Wakes the driving tasks.
     pub(super) fn rouse(&self) {
         let wakers: Vec<_> = self.0.lock().seats.iter_mut().filter_map(|seat| seat.waker.take()).collect();
-        wakers.into_iter().for_each(|waker| contain(|| waker.wake()));
+        for waker in wakers {
+            contain(|| waker.wake());
+        }
     }
 }
 

@@ -60,7 +60,8 @@ impl Driving {
     /// A task that ends by itself once nothing waits.
     pub(super) fn spawned(drivers: &Arc<Drivers>, seat: u64) -> Self {
         let mut task = Self::new(drivers);
-        (task.seat, task.reviewed) = (Some(seat), Some(task.last_moved));
+        task.seat = Some(seat);
+        task.reviewed = Some(task.last_moved);
         task
     }
 
@@ -118,7 +119,8 @@ impl Future for Driving {
         }
         this.sleep.end();
         let seat = *this.seat.get_or_insert_with(|| this.reactor.take_seat());
-        let (drivers, now) = (this.drivers.upgrade(), Instant::now());
+        let drivers = this.drivers.upgrade();
+        let now = Instant::now();
         let briefing = this.reactor.begin_turn(seat, drivers.is_some());
         let is_asleep = match drivers {
             Some(drivers) if this.is_needless(&drivers, &briefing, now) => return Poll::Ready(()),

@@ -81,7 +81,8 @@ impl Wait {
             spins |= drivers.spins();
         }
         if moved {
-            (self.quiet_since, self.drowsy) = (None, false);
+            self.quiet_since = None;
+            self.drowsy = false;
         }
         self.turns = self.turns.saturating_add(1);
         if self.timeout.is_some() || (self.turns >= TURNS_PER_READING && (self.deadline.is_some() || !spins)) {
@@ -114,7 +115,9 @@ impl Wait {
             return;
         }
         let mut sleep = Sleep { needs_timer: self.needs_timer || self.alarm.is_none(), ..Sleep::default() };
-        watched.for_each(|(drivers, own)| drivers.arm(own, &mut sleep));
+        for (drivers, own) in watched {
+            drivers.arm(own, &mut sleep);
+        }
         if sleep.is_busy || (sleep.needs_timer && quiet < NAP_AFTER) {
             return std::thread::yield_now();
         }

@@ -51,7 +51,10 @@ impl Link {
     /// `link` is in a list that is well formed, and that nothing else uses.
     pub(super) unsafe fn remove(link: *mut Self) {
         // SAFETY: the caller's contract.
-        unsafe { ((*(*link).previous).next, (*(*link).next).previous) = ((*link).next, (*link).previous) }
+        unsafe {
+            (*(*link).previous).next = (*link).next;
+            (*(*link).next).previous = (*link).previous;
+        }
     }
 
     /// # Safety

@@ -1,4 +1,7 @@
-//! The ways in which a provider can differ from libfabric's manual. Each provider's file says which it has, and why.
+//! The ways in which a provider can differ from libfabric's manual. Each field gives the symptom.
+//!
+//! Where a provider's `describe` sets one, a comment names the provider's function at fault and the test that covers it.
+//! The condition gives the versions; without one, they are all from 1.17 to 2.6.
 
 /// What to expect of one provider, in one version of libfabric. The default is a provider that follows the manual.
 #[derive(Debug, Clone, Default)]

@@ -72,7 +72,9 @@ impl Locks {
     pub(crate) fn exclusive(&self) -> Exclusive {
         let mut held = self.control();
         held.groups = self.groups.lock().iter().filter_map(Weak::upgrade).collect();
-        held.groups.iter().for_each(|group| group.lock());
+        for group in &held.groups {
+            group.lock();
+        }
         Exclusive(held)
     }
 

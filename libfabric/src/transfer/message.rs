@@ -104,7 +104,8 @@ impl<'a, B: SendBuffer<M>, M: Threading> SendBuilder<'a, B, M> {
     #[doc(alias = "fi_tsend")]
     #[inline(always)]
     pub fn tag(mut self, tag: u64) -> Self {
-        (self.0.spec.verb, self.0.spec.tag) = (Verb::TaggedSend, tag);
+        self.0.spec.verb = Verb::TaggedSend;
+        self.0.spec.tag = tag;
         self
     }
 }
@@ -119,14 +120,16 @@ impl<'a, B: RecvBuffer<M>, M: Threading> RecvBuilder<'a, B, M> {
     #[doc(alias = "fi_trecv")]
     #[inline(always)]
     pub fn tag(mut self, tag: u64) -> Self {
-        (self.0.spec.verb, self.0.spec.tag) = (Verb::TaggedReceive, tag);
+        self.0.spec.verb = Verb::TaggedReceive;
+        self.0.spec.tag = tag;
         self
     }
 
     /// Takes a tagged message whatever these bits of its tag are; `u64::MAX` takes any.
     #[inline(always)]
     pub fn ignore(mut self, bits: u64) -> Self {
-        (self.0.spec.verb, self.0.spec.ignore) = (Verb::TaggedReceive, bits);
+        self.0.spec.verb = Verb::TaggedReceive;
+        self.0.spec.ignore = bits;
         self
     }
 

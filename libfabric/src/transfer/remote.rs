@@ -231,7 +231,8 @@ impl<'a, B: Buffer, M: Threading> FetchBuilder<'a, B, M> {
     }
 
     pub(crate) fn comparing(mut self, values: &'a [B::Item]) -> Self {
-        (self.0.spec.verb, self.0.shape) = (Verb::CompareAtomic, Some(Shape::Compared(bytemuck::cast_slice(values))));
+        self.0.spec.verb = Verb::CompareAtomic;
+        self.0.shape = Some(Shape::Compared(bytemuck::cast_slice(values)));
         self
     }
 }

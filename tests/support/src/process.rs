@@ -99,7 +99,8 @@ pub fn two_processes(
     for provider in providers.iter().map(AsRef::as_ref) {
         let (ours, theirs) = UnixStream::pair().expect("there are descriptors to spare");
         let child = this_test(&[]).env(SECOND, provider).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn();
-        let (info, mut link) = (info(provider, caps), Link::new(ours, Some(child.expect("it starts"))));
+        let info = info(provider, caps);
+        let mut link = Link::new(ours, Some(child.expect("it starts")));
         println!("on {info}");
         first(&info, &mut link).and_then(|()| link.finish()).unwrap_or_else(|error| panic!("on {info}: {error}"));
     }
@@ -170,7 +171,8 @@ impl Link {
     /// Like [`meet`](Self::meet), and keeps `domain` moving meanwhile.
     pub fn meet_while_polling<M: Threading>(&mut self, domain: &Domain<M>) -> TestResult {
         self.send(&[])?;
-        let (start, mut len) = (Instant::now(), [0; 4]);
+        let start = Instant::now();
+        let mut len = [0; 4];
         self.stream.set_nonblocking(true)?;
         while self.stream.read_exact(&mut len).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
             assert!(start.elapsed() < LONG, "the other process did not come");

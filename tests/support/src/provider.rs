@@ -98,7 +98,8 @@ impl Pair {
 
     /// Introduces two endpoints to each other.
     pub fn of<M: Threading>(a: Endpoint<M>, b: Endpoint<M>) -> Result<Pair<M>> {
-        let (to_a, to_b) = (b.insert(&a.address()?)?, a.insert(&b.address()?)?);
+        let to_a = b.insert(&a.address()?)?;
+        let to_b = a.insert(&b.address()?)?;
         Ok(Pair { domain: a.domain().clone(), a, b, to_a, to_b })
     }
 }

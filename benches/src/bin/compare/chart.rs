@@ -6,7 +6,8 @@ const ROW: usize = 28;
 
 /// Each bar has a name, a value, and whether it is ours.
 pub fn bars(title: &str, bars: &[(&str, f64, bool)]) -> String {
-    let (largest, height) = (bars.iter().map(|bar| bar.1).fold(0.0, f64::max), ROW * (bars.len() + 2));
+    let largest = bars.iter().map(|bar| bar.1).fold(0.0, f64::max);
+    let height = ROW * (bars.len() + 2);
     let mut lines = vec![
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 670 {height}" font-family="sans-serif" font-size="13">"#
@@ -15,8 +16,10 @@ pub fn bars(title: &str, bars: &[(&str, f64, bool)]) -> String {
         format!(r#"<text x="12" y="24" font-weight="bold">{title}</text>"#),
     ];
     for (place, &(name, value, is_ours)) in bars.iter().enumerate() {
-        let (top, width) = (ROW * (place + 1) + 14, LONGEST * value / largest);
-        let (baseline, colour) = (top + 15, if is_ours { "#c2410c" } else { "#94a3b8" });
+        let top = ROW * (place + 1) + 14;
+        let width = LONGEST * value / largest;
+        let baseline = top + 15;
+        let colour = if is_ours { "#c2410c" } else { "#94a3b8" };
         lines.extend([
             format!(r#"<text x="{}" y="{baseline}" text-anchor="end">{name}</text>"#, LABELS - 8.0),
             format!(r#"<rect x="{LABELS}" y="{top}" width="{width:.0}" height="20" fill="{colour}"/>"#),

@@ -22,7 +22,8 @@ fn print_row(row: &Row, measured: &Measured) -> bool {
         Limit::None => (true, String::new()),
     };
     let spread = quartiles.map(|(low, high)| format!(" ({low:.2} to {high:.2})")).unwrap_or_default();
-    let (miss, digits) = (if is_met { "" } else { ", **missed**" }, if theirs < 100.0 { 2 } else { 0 });
+    let miss = if is_met { "" } else { ", **missed**" };
+    let digits = if theirs < 100.0 { 2 } else { 0 };
     println!(
         "| {} | {} | {ours:.digits$} | {theirs:.digits$} | {ratio:.3}{spread} | {target}{miss} |",
         row.work, row.beside
@@ -35,7 +36,9 @@ fn main() -> Result<ExitCode> {
     let [folder, selection, chart @ ..] = &arguments[..] else {
         return Err("usage: compare FOLDER instructions|all [CHART]".into());
     };
-    let (mut meter, mut bars, mut status) = (Meter::new(PathBuf::from(folder)), Vec::new(), ExitCode::SUCCESS);
+    let mut meter = Meter::new(PathBuf::from(folder));
+    let mut bars = Vec::new();
+    let mut status = ExitCode::SUCCESS;
     for (metric, mut rows) in rows::tables() {
         let is_counted = matches!(metric, Metric::Instructions | Metric::OwnInstructions);
         rows.retain(|row| selection == "all" || (is_counted && !matches!(row.limit, Limit::None)));

@@ -62,7 +62,8 @@ impl Meter {
     pub fn compare(&mut self, metric: Metric, ours: &Run, theirs: &Run) -> Result<Measured> {
         if matches!(metric, Metric::Instructions | Metric::OwnInstructions) {
             let pick = |counts: Instructions| if metric == Metric::Instructions { counts.all } else { counts.own };
-            let (ours, theirs) = (pick(self.instructions(ours)?), pick(self.instructions(theirs)?));
+            let ours = pick(self.instructions(ours)?);
+            let theirs = pick(self.instructions(theirs)?);
             return Ok(Measured { ours, theirs, ratio: ours / theirs, quartiles: None });
         }
         let mut pairs = Vec::new();
@@ -93,7 +94,8 @@ impl Meter {
 
     pub fn instructions(&mut self, run: &Run) -> Result<Instructions> {
         if !self.counted.contains_key(run) {
-            let (short, long) = (self.profile(run, LENGTHS[0])?, self.profile(run, LENGTHS[1])?);
+            let short = self.profile(run, LENGTHS[0])?;
+            let long = self.profile(run, LENGTHS[1])?;
             let more = (LENGTHS[1] - LENGTHS[0]) as f64;
             self.counted
                 .insert(*run, Instructions { all: (long.all - short.all) / more, own: (long.own - short.own) / more });
@@ -106,7 +108,9 @@ impl Meter {
         let file = format!("--callgrind-out-file={}", path.display());
         let valgrind = ["valgrind", "--quiet", "--tool=callgrind", "--compress-strings=no", "--compress-pos=no", &file];
         output_of(self.work(&valgrind, run, count).spawn()?)?;
-        let (mut counts, mut is_own, mut is_callee) = (Instructions::default(), false, false);
+        let mut counts = Instructions::default();
+        let mut is_own = false;
+        let mut is_callee = false;
         for line in fs::read_to_string(path)?.lines() {
             if let Some(object) = line.strip_prefix("ob=") {
                 is_own = object.ends_with(run.program);

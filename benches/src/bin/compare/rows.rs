@@ -81,7 +81,8 @@ fn instructions() -> Vec<Row> {
         beside_c("message, `Shared`", shared, "local-inject", Limit::None),
     ];
     for work in ["sends", "writes"] {
-        let (name, run) = (format!("stream of 64 {work}"), ours(work, "shm", "local"));
+        let name = format!("stream of 64 {work}");
+        let run = ours(work, "shm", "local");
         rows.extend([beside_c(&name, run, "local", AtMost(1.10)), beside_c(&name, run, "local-inject", Limit::None)]);
     }
     rows.push(beside_c("message on tcp, `Local`", ours("message", "tcp", "local"), "local", Limit::None));
@@ -94,7 +95,8 @@ fn instructions() -> Vec<Row> {
 
 fn growth() -> Vec<Row> {
     let row = |work: &str, run: Run, size| {
-        let (ours, theirs) = (Run { size, ..run }, Run { size: 10, ..run });
+        let ours = Run { size, ..run };
+        let theirs = Run { size: 10, ..run };
         Row { work: work.into(), beside: "10", ours, theirs, limit: Limit::AtMost(1.2) }
     };
     vec![

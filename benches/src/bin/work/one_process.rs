@@ -14,14 +14,16 @@ struct Pair<M: Threading> {
 
 impl<M: Threading> Pair<M> {
     fn open(domain: &Domain<M>) -> Result<Self> {
-        let (a, b) = (Endpoint::open(domain)?, Endpoint::open(domain)?);
+        let a = Endpoint::open(domain)?;
+        let b = Endpoint::open(domain)?;
         b.insert(&a.address()?)?;
         Ok(Self { to_b: a.insert(&b.address()?)?, a, b })
     }
 
     #[inline(never)]
     fn exchange(&self, count: usize) -> Result {
-        let (start, mut incoming) = (Instant::now(), vec![0u64]);
+        let start = Instant::now();
+        let mut incoming = vec![0u64];
         for number in 1..=count as u64 {
             let receive = self.b.recv(incoming).tag(TAG).post()?;
             self.a.send(self.to_b, &[number]).tag(TAG).wait()?;
@@ -39,7 +41,9 @@ pub fn messages<M: Threading>(task: &Task) -> Result {
 pub fn awaited_messages<M: Threading>(task: &Task) -> Result {
     let Pair { a, b, to_b } = Pair::open(&task.domain::<M>()?)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (start, mut incoming, mut outgoing) = (Instant::now(), vec![0u64], vec![0u64]);
+        let start = Instant::now();
+        let mut incoming = vec![0u64];
+        let mut outgoing = vec![0u64];
         for number in 1..=task.count as u64 {
             outgoing[0] = number;
             let receive = b.recv(incoming).tag(TAG).post()?;
@@ -53,8 +57,10 @@ pub fn awaited_messages<M: Threading>(task: &Task) -> Result {
 
 pub fn sends<M: Threading>(task: &Task) -> Result {
     let Pair { a, b, to_b } = Pair::open(&task.domain::<M>()?)?;
-    let (mut receives, mut sends) = (OpSet::new(), OpSet::new());
-    let (mut empty, mut full) = (vec![vec![0u64]; STREAM], vec![vec![1u64]; STREAM]);
+    let mut receives = OpSet::new();
+    let mut sends = OpSet::new();
+    let mut empty = vec![vec![0u64]; STREAM];
+    let mut full = vec![vec![1u64]; STREAM];
     let start = Instant::now();
     for _ in 0..task.count / STREAM {
         while let Some(buffer) = empty.pop() {
@@ -79,7 +85,8 @@ pub fn writes<M: Threading>(task: &Task) -> Result {
     let target = MemoryRegion::new(&b, &Memory::<u64>::zeroed(STREAM)?, Access::REMOTE_WRITE)?;
     let places =
         (0..STREAM).map(|place| target.remote().slice(place..=place)).collect::<libfabric::Result<Vec<_>>>()?;
-    let (mut writes, mut buffers) = (OpSet::new(), vec![vec![1u64]; STREAM]);
+    let mut writes = OpSet::new();
+    let mut buffers = vec![vec![1u64]; STREAM];
     let start = Instant::now();
     for _ in 0..task.count / STREAM {
         for (buffer, place) in buffers.drain(..).zip(&places) {
@@ -115,7 +122,8 @@ pub fn outstanding<M: Threading>(task: &Task) -> Result {
 /// Talks to one of `size` peers; the others are never contacted.
 pub fn peers<M: Threading>(task: &Task) -> Result {
     let domain = task.domain::<M>()?;
-    let (a, b) = (Endpoint::open(&domain)?, Endpoint::open(&domain)?);
+    let a = Endpoint::open(&domain)?;
+    let b = Endpoint::open(&domain)?;
     for other in 1..task.size {
         a.insert(&SocketAddr::from(([127, 1, (other >> 8) as u8, other as u8], 1)).into())?;
     }
@@ -147,8 +155,9 @@ pub fn shared_threads(task: &Task) -> Result {
 }
 
 pub fn copies(task: &Task) -> Result {
-    let (memory, mut other, mut plain) =
-        (Memory::from_vec(vec![1u8; task.size]), vec![1u8; task.size], vec![2u8; task.size]);
+    let memory = Memory::from_vec(vec![1u8; task.size]);
+    let mut other = vec![1u8; task.size];
+    let mut plain = vec![2u8; task.size];
     let start = Instant::now();
     for _ in 0..task.count {
         match task.work.as_str() {

@@ -65,10 +65,13 @@ impl<M: Threading> Side<M> {
     }
 
     fn transfers(&self, task: &Task, total: usize) -> libfabric::Result<()> {
-        let (mut transmits, mut receives, work) = (OpSet::new(), OpSet::new(), task.work.as_str());
+        let mut transmits = OpSet::new();
+        let mut receives = OpSet::new();
+        let work = task.work.as_str();
         for _ in (0..total).step_by(WINDOW).filter(|_| self.leads || work == "send") {
             for range in (0..WINDOW).map(|place| place * task.size..(place + 1) * task.size) {
-                let (own, theirs) = (self.region.slice(range.clone())?, self.remote.slice(range)?);
+                let own = self.region.slice(range.clone())?;
+                let theirs = self.remote.slice(range)?;
                 match work {
                     _ if !self.leads => receives.insert((), self.endpoint.recv(own).tag(0).post()?),
                     "send" => transmits.insert((), self.endpoint.send(self.peer, own).tag(0).post()?),

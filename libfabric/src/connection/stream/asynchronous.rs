@@ -23,7 +23,9 @@ enum Half {
 impl Wake for Tasks {
     fn wake(self: Arc<Self>) {
         let wakers = std::mem::take(&mut *self.0.lock());
-        wakers.into_iter().flatten().for_each(Waker::wake);
+        for each in wakers.into_iter().flatten() {
+            Waker::wake(each);
+        }
     }
 }
 

@@ -83,7 +83,9 @@ impl<M: Threading> Flow<M> {
             end_fault: None,
             connection,
         };
-        std::iter::from_fn(|| incoming.take()).for_each(|frame| flow.post_receive(frame));
+        for frame in std::iter::from_fn(|| incoming.take()) {
+            flow.post_receive(frame);
+        }
         Ok(flow)
     }
 
@@ -172,7 +174,9 @@ impl<M: Threading> Flow<M> {
             }
         }
         while let Some((kind, send)) = self.sends.pop_front_if(|(_, send)| send.is_done()) {
-            send.wait().err().into_iter().for_each(|failed| self.lose(kind, failed.into()));
+            if let Some(failed) = send.wait().err() {
+                self.lose(kind, failed.into());
+            }
         }
         self.return_credit();
         Ok(())
@@ -195,7 +199,8 @@ impl<M: Threading> Flow<M> {
             Kind::Credit if header.credit == 0 => "brings nothing",
             Kind::Data | Kind::End if self.has_peer_ended => "follows the end",
             kind => {
-                (self.next_in, self.granted) = (self.next_in.wrapping_add(1), self.granted - cost);
+                self.next_in = self.next_in.wrapping_add(1);
+                self.granted -= cost;
                 self.credit += header.credit;
                 self.owed += cost - payload.len();
                 self.has_peer_ended |= kind == Kind::End;
@@ -216,7 +221,8 @@ impl<M: Threading> Flow<M> {
     fn send(&mut self, kind: Kind, payload: &[u8]) -> bool {
         let Some(mut frame) = self.spare.take() else { return false };
         let header = Header { kind, number: self.next_out, credit: std::mem::take(&mut self.owed) };
-        (self.next_out, self.granted) = (self.next_out.wrapping_add(1), self.granted + header.credit);
+        self.next_out = self.next_out.wrapping_add(1);
+        self.granted += header.credit;
         frame.set_len(HEADER_LEN + payload.len()).expect("a payload is cut to fit");
         frame[..HEADER_LEN].copy_from_slice(&header.to_bytes());
         frame[HEADER_LEN..].copy_from_slice(payload);

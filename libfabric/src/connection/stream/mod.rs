@@ -52,7 +52,8 @@ impl<M: Threading> Unpin for ByteStream<M> {}
 impl<M: Threading> ByteStream<M> {
     /// Takes over the connection's untagged messages. Its other operations can still be used.
     pub fn new(connection: Connection<M>) -> Result<Self> {
-        let (info, needed) = (connection.info(), Caps::MSG | Caps::SEND | Caps::RECV);
+        let info = connection.info();
+        let needed = Caps::MSG | Caps::SEND | Caps::RECV;
         if !info.caps().with_directions().contains(needed) || !info.transmit_order().contains(Order::SAS) {
             return Err(Error::unsupported(format!("a byte stream needs {needed} and {} in the hints", Order::SAS)));
         }

@@ -119,8 +119,10 @@ impl Exchange for Pmi {
     /// A `get` is a round trip to the launcher, so only rank 0 fetches entry by entry. The rest fetch its table,
     /// which has many entries in each value.
     fn all_gather(&mut self, bytes: &[u8], wait: &mut Wait<'_>) -> Result<Vec<Vec<u8>>> {
-        let (Place { rank, size }, round) = (self.place, self.fences);
-        let (entry_key, table_key) = (|rank| format!("ofi-{round}-{rank}"), format!("ofi-{round}-all"));
+        let Place { rank, size } = self.place;
+        let round = self.fences;
+        let entry_key = |rank| format!("ofi-{round}-{rank}");
+        let table_key = format!("ofi-{round}-all");
         self.put(&entry_key(rank), bytes, wait)?;
         self.barrier(wait)?;
         if rank != 0 {

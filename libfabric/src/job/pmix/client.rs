@@ -30,7 +30,9 @@ struct Key([u8; 512]);
 impl Key {
     fn new(text: &str) -> Self {
         let mut key = [0; 512];
-        key[..511].iter_mut().zip(text.bytes()).for_each(|(slot, byte)| *slot = byte);
+        for (slot, byte) in key[..511].iter_mut().zip(text.bytes()) {
+            *slot = byte;
+        }
         Self(key)
     }
 }
@@ -194,7 +196,8 @@ impl Client {
     }
 
     pub(super) fn fence(&self, collect_data: bool) -> Result<()> {
-        let (everyone, collect) = (Process { rank: RANK_WILDCARD, ..self.me }, Info::flag("pmix.collect"));
+        let everyone = Process { rank: RANK_WILDCARD, ..self.me };
+        let collect = Info::flag("pmix.collect");
         let directives = if collect_data { &raw const collect } else { ptr::null() };
         // SAFETY: each array is as long as its count says, and outlives this blocking call.
         self.check("PMIx_Fence", unsafe { (self.functions.fence)(&everyone, 1, directives, collect_data.into()) })
@@ -226,7 +229,8 @@ impl Client {
     }
 
     fn fetch(&self, rank: u32, key: &str) -> Result<Fetched> {
-        let (owner, mut value) = (Process { rank, ..self.me }, ptr::null_mut());
+        let owner = Process { rank, ..self.me };
+        let mut value = ptr::null_mut();
         // SAFETY: the key is terminated, there are no directives, and `value` is writable.
         let status = unsafe { (self.functions.get)(&owner, &Key::new(key), ptr::null(), 0, &mut value) };
         self.check("PMIx_Get", status)?;

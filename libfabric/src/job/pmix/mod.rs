@@ -47,7 +47,9 @@ impl Exchange for Pmix {
     }
 
     fn all_gather(&mut self, bytes: &[u8], wait: &mut Wait<'_>) -> Result<Vec<Vec<u8>>> {
-        let (client, size, key) = (self.client, self.place.size, format!("ofi-{}", self.fences));
+        let client = self.client;
+        let size = self.place.size;
+        let key = format!("ofi-{}", self.fences);
         self.fence(Some((key.clone(), bytes.to_vec())), wait)?;
         call("PMIx_Get", wait, move || {
             let get = |rank| client.get(rank, &key).map_err(|error| error.context(format!("rank {rank} gave nothing")));
@@ -72,12 +74,14 @@ impl Fenced for Fence {
     }
 
     fn publish(&mut self, name: &str, wait: &mut Wait<'_>, until: Duration) -> Result<bool> {
-        let (client, name) = (self.client, name.to_owned());
+        let client = self.client;
+        let name = name.to_owned();
         Ok(Task::start(move || client.publish(&name))?.result(wait, until)? == Some(true))
     }
 
     fn is_published(&mut self, name: &str, wait: &mut Wait<'_>, until: Duration) -> Result<Option<bool>> {
-        let (client, name) = (self.client, name.to_owned());
+        let client = self.client;
+        let name = name.to_owned();
         Task::start(move || client.is_published(&name))?.result(wait, until)
     }
 }

@@ -67,7 +67,8 @@ fn find_rank_0(master: &Master, addresses: &[IpAddr], wait: &mut Wait<'_>) -> Re
     let ports = master.ports();
     let places = ports.iter().flat_map(|&port| addresses.iter().map(move |&address| SocketAddr::new(address, port)));
     let mut calls: Vec<(SocketAddr, Option<Link>)> = places.map(|address| (address, None)).collect();
-    let (spare_from, mut pause) = (wait.after(PATIENCE), FIRST_RETRY);
+    let spare_from = wait.after(PATIENCE);
+    let mut pause = FIRST_RETRY;
     while !wait.expired() {
         for (address, call) in &mut calls {
             if call.is_none() && (address.port() == ports[0] || wait.now() >= spare_from) {

@@ -95,7 +95,8 @@ impl Frame {
             b'H' => {
                 let (job, rest) = body.strip_prefix(MAGIC)?.split_first_chunk()?;
                 let (rank, size) = rest.split_first_chunk()?;
-                let (rank, size) = (u32::from_le_bytes(*rank), u32::from_le_bytes(size.try_into().ok()?));
+                let rank = u32::from_le_bytes(*rank);
+                let size = u32::from_le_bytes(size.try_into().ok()?);
                 Self::Hello { job: u64::from_le_bytes(*job), rank, size }
             }
             b'B' if body.is_empty() => Self::Barrier,

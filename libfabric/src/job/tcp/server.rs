@@ -74,7 +74,9 @@ impl Server {
         let entries = self.collect(entry, wait).inspect_err(|error| self.announce(error))?;
         self.listener = None;
         let answer = Frame::Table(if entry.is_some() { table::pack(&entries) } else { Vec::new() }).encode();
-        self.links.values_mut().for_each(|link| link.send(answer.clone()));
+        for link in self.links.values_mut() {
+            link.send(answer.clone());
+        }
         self.flush(wait).map(|()| entries)
     }
 
@@ -134,18 +136,18 @@ impl Server {
             }
             let mut watches: Vec<_> = sending.iter().map(|(_, link)| link.watch(false)).collect();
             wait.poll(&mut watches, wait.end_of_grace())?;
-            sending
-                .iter_mut()
-                .zip(watches)
-                .filter(|(_, watch)| watch.is_ready())
-                .for_each(|((_, link), _)| link.flush());
+            for ((_, link), _) in sending.iter_mut().zip(watches).filter(|(_, watch)| watch.is_ready()) {
+                link.flush();
+            }
         }
     }
 
     /// The frame is short and follows a complete flush, so each socket takes it at once.
     fn announce(&mut self, error: &Error) {
         let failure = Frame::failure(error);
-        self.links.values_mut().for_each(|link| link.send(failure.encode()));
+        for link in self.links.values_mut() {
+            link.send(failure.encode());
+        }
         if let Some(listener) = self.listener.take() {
             listener.dismiss(&failure);
         }

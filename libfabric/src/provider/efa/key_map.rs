@@ -79,7 +79,8 @@ pub(crate) unsafe fn entomb(domain: &Arc<Fid>, region: &Fid) -> bool {
 
 fn open_decoy(domain: &Arc<Fid>) -> Result<Fid> {
     static SPARE: AtomicU8 = AtomicU8::new(0);
-    let (start, none) = (SPARE.as_ptr().cast(), ptr::null_mut());
+    let start = SPARE.as_ptr().cast();
+    let none = ptr::null_mut();
     // SAFETY: the domain is open; the byte is never freed, and peers get no access to it.
     unsafe {
         let open = |out| sys::fi_mr_reg(domain.raw(), start, 1, sys::FI_RECV, 0, 0, 0, out, none);

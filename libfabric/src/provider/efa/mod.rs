@@ -44,17 +44,27 @@ pub(super) fn lasting_parameters() -> Vec<Parameter> {
 
 pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     let is_direct = provider.fabric == "efa-direct";
+    // `efa_getinfo`. Test: `efa::devices`.
     quirks.second_choice = is_direct;
+    // `rxr_getinfo`. Test: `efa::guards::queries`.
     quirks.is_undone_by_a_miss = provider.before(1, 18);
     quirks.has_progress_thread = false;
     quirks.unifies_control_progress = provider.since(2, 0);
+    // `efa_fork_support_install_fork_handler`. Test: `efa::fork`.
     quirks.handles_fork = true;
+    // `smr_reg_sig_handler`. Test: `process::signals`.
     quirks.takes_signals = true;
+    // `efa_base_ep_write_eq_error`. Test: `efa::guards::aborts`.
     quirks.needs_event_queue = true;
+    // `efa_rdm_cq_progress`. Test: `efa::guards::completions`.
     quirks.primes_queues_once = provider.since(1, 22) && provider.before(2, 0);
+    // `efa_rdm_pke_sendv`. Test: `efa::guards::batches`.
     quirks.strands_batches = true;
+    // `efa_rdm_atomic_generic_efa`. Test: `the_immediate_data_of_an_atomic_arrives_or_is_refused`.
     quirks.has_no_data_on_atomics = true;
+    // `efa_rdm_txe_construct`. Test: `efa::guards::completions`.
     quirks.ignores_default_completion = true;
+    // `efa_rdm_ope_try_fill_desc`. Test: `every_kind_of_buffer_serves`.
     quirks.registers_badly = true;
     // No such queue pair, an unresponsive peer, one that does not know us, and no route.
     quirks.unreachable_codes = &[9, 13, 14, 15];
@@ -62,6 +72,7 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.refusal_code = Some(7);
     quirks.unreachable_hint =
         Some("on EFA, the usual cause is a security group that does not allow all traffic to and from itself");
+    // `util_srx_close`. Test: `efa::guards::teardown`.
     quirks.cannot_close_on_claim = provider.since(1, 22);
     // `efa_ep_base_ops` has no `cancel`, in 1.17 to 2.6. Test: `a_receive_that_ends_swallows_nothing`.
     quirks.cannot_cancel = is_direct;
@@ -70,12 +81,15 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
         return;
     }
     describe_shm(quirks, provider);
+    // `efa_rdm_get_use_device_rdma`. Test: `efa::guards::aborts`.
     quirks.assumes_rdma_of_newer_parts = provider.since(1, 18);
+    // `efa_rdm_cq_open`. Test: `a_queue_without_a_descriptor_can_be_waited_on`.
     quirks.has_no_descriptor = true;
     // A message that the receiver fetches by RDMA ends neither side if it is longer than its buffer:
     // `efa_rdm_ope_prepare_to_post_read` gives up, and tells the sender nothing. Every version; test `efa::truncation`.
     quirks.mishandles_truncation = true;
     quirks.registers_sink_itself = true;
+    // `efa_rdm_txe_handle_error`. Test: `efa::guards::errors`.
     quirks.errors_precede_release = true;
     // Only a packet to a peer can fail, so what waits for one from it waits for ever. Every version; test
     // `efa::lost_peers`.
@@ -98,6 +112,7 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     if provider.before(2, 6) {
         // `efa_rdm_ep_close` frees the record of a failed receive after the pool that it points into. Test `chaos`.
         quirks.cannot_close_on_failed_receive = provider.since(1, 19);
+        // `efa_rdm_ep_wait_send`. Test: `efa::guards::teardown`.
         quirks.closes_after_every_packet = true;
         quirks.cannot_close_on_transmit = true;
         quirks.cannot_close_on_inject = true;

@@ -18,7 +18,8 @@ static HAS_ANY_THAT_TRANSMITS: AtomicBool = AtomicBool::new(false);
 /// The name that `efa_shm_ep_name_construct` gives the shm endpoint behind `address`.
 pub(super) fn name(address: &[u8]) -> Option<String> {
     let Destination { gid, qpn, qkey } = Destination::of(address)?;
-    let (gid, user) = (Ipv6Addr::from(gid), nix::unistd::getuid().as_raw());
+    let gid = Ipv6Addr::from(gid);
+    let user = nix::unistd::getuid().as_raw();
     Some(format!("{gid}_{qpn:04x}_{qkey:08x}_{user:04x}"))
 }
 

@@ -120,7 +120,8 @@ fn query_devices() -> Option<Vec<Device>> {
     let query = function!(c"efadv_query_device": unsafe extern "C" fn(Object, *mut DeviceAttributes, u32) -> c_int)?;
     let query_gid = function!(c"ibv_query_gid": unsafe extern "C" fn(Object, u8, c_int, *mut [u64; 2]) -> c_int)?;
     let describe = |(name, context)| {
-        let (mut attributes, mut gid) = (DeviceAttributes::default(), [0; 2]);
+        let mut attributes = DeviceAttributes::default();
+        let mut gid = [0; 2];
         // SAFETY: the device is open until the last call, and the query refuses other vendors' devices.
         let (code, has_gid) = unsafe {
             let code = query(context, &mut attributes, size_of::<DeviceAttributes>() as u32);

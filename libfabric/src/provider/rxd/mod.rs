@@ -24,14 +24,23 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
         quirks.probe = Some(|address| ip_probe::udp(address, &IGNORED_RTS));
         quirks.learns_of_peers_by_contact = true;
     }
+    // `rxd_complete_rx`. Test: `a_source_is_the_true_sender_or_none`.
     quirks.misreports_sources = true;
+    // `rxd_av_close`. Test: `a_full_vector_says_so_and_keeps_its_peers`.
     quirks.most_peers = Some(1024);
+    // `rxd_cq_open`. Test: `a_queue_without_a_descriptor_can_be_waited_on`.
     quirks.has_no_descriptor = true;
+    // `rxd_progress_op`. Test: `truncation_reads_the_same_everywhere_and_stays_in_the_buffer`.
     quirks.mishandles_truncation = true;
+    // `rxd_generic_atomic`. Test: `the_immediate_data_of_an_atomic_arrives_or_is_refused`.
     quirks.has_no_data_on_atomics = true;
+    // `rxd_generic_atomic`. Test: `rxd_takes_more_atomics_than_its_queue_holds_and_fetches_only_where_it_can`.
     quirks.breaks_on_fetching_atomics = provider.before(2, 6);
+    // `rxd_generic_rma`. Test: `transfers_of_nothing_complete`.
     quirks.loses_empty_reads = true;
+    // `rxd_progress_multi_recv`. Test: `multi_receive_is_used_where_it_works_and_refused_with_the_reason_elsewhere`.
     quirks.multi_receive_fault = Some("it writes past the end of a buffer that a message does not fit");
+    // `rxd_peek_recv`. Test: `rxd_peeks_and_is_refused_a_claim`.
     quirks.claim_fault = Some("it fails unless the buffer fits exactly, and crashes with several claims");
     // It cancels in its own lists, whatever is beneath.
     quirks.cannot_cancel = false;

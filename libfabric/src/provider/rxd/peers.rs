@@ -47,7 +47,8 @@ impl Peers {
     fn unfinished(&self, peer: *mut Peer, number: u64) -> Option<*mut Transfer> {
         // SAFETY: `new`'s contract. The pool keeps its regions, and a free record has a kind of its own.
         unsafe {
-            let (pool, index) = (&*(*self.endpoint).receive_pool.entries, usize::from((*peer).current_receive));
+            let pool = &*(*self.endpoint).receive_pool.entries;
+            let index = usize::from((*peer).current_receive);
             let region = (index < pool.count).then(|| *pool.regions.add(index / pool.per_region))?;
             let transfer = (*region).start.byte_add(index % pool.per_region * pool.size);
             let has_parts = matches!((*transfer).kind as u8, kind::MESSAGE | kind::TAGGED | kind::WRITE);
@@ -73,8 +74,8 @@ impl Peers {
         let Some(peer) = self.get(number) else { return };
         // SAFETY: `new`'s contract. Each record leaves one list for another from which rxd frees it.
         unsafe {
-            let (transfers, packets) =
-                (&raw mut (*self.scapegoat).transmits, &raw mut (*self.scapegoat).unacknowledged);
+            let transfers = &raw mut (*self.scapegoat).transmits;
+            let packets = &raw mut (*self.scapegoat).unacknowledged;
             if let Some(transfer) = self.unfinished(peer, number) {
                 (*transfer).next_segment = 0;
                 if (*transfer).kind == kind::WRITE.into() {
@@ -111,9 +112,15 @@ impl Peers {
                 Link::remove(&raw mut (*peer).link);
             }
             let peer = &mut *peer;
-            (peer.our_number, peer.is_active, peer.retries, peer.unacknowledged_count) = (NOBODY, false, 0, 0);
-            (peer.next_sent, peer.next_received, peer.acknowledged) = (0, 0, [0, 0]);
-            (peer.receive_window, peer.transmit_window) = (FIRST_WINDOW, FIRST_WINDOW);
+            peer.our_number = NOBODY;
+            peer.is_active = false;
+            peer.retries = 0;
+            peer.unacknowledged_count = 0;
+            peer.next_sent = 0;
+            peer.next_received = 0;
+            peer.acknowledged = [0, 0];
+            peer.receive_window = FIRST_WINDOW;
+            peer.transmit_window = FIRST_WINDOW;
         }
     }
 
@@ -138,7 +145,8 @@ impl Peers {
     pub(super) unsafe fn hand_back(&self) {
         // SAFETY: `new`'s contract. rxd takes the peer out of the list as it empties it.
         unsafe {
-            let (scapegoat, list) = (self.scapegoat, &raw mut (*self.endpoint).greeted_peers);
+            let scapegoat = self.scapegoat;
+            let list = &raw mut (*self.endpoint).greeted_peers;
             let is_idle =
                 Link::is_empty(&raw mut (*scapegoat).transmits) && Link::is_empty(&raw mut (*scapegoat).unacknowledged);
             if !is_idle && Link::members(list, 0).all(|member| member != scapegoat) {

@@ -65,7 +65,8 @@ impl Repairs {
         let (endpoint, udp) = locate(fid.raw())?;
         // SAFETY: `locate` checked the layout; the endpoint keeps the tables until it has closed what uses them.
         unsafe {
-            let (queue, ep) = ((*endpoint).queue, (*endpoint).udp);
+            let queue = (*endpoint).queue;
+            let ep = (*endpoint).udp;
             let repairs = Arc::new(Self {
                 queue_calls: sys::fi_ops_cq { read: Some(read_completion), ..*(*queue).ops },
                 message_calls: sys::fi_ops_msg { recv: Some(post_nothing), ..*(*ep).msg },
@@ -154,7 +155,8 @@ impl Repairs {
                 window = Some((peer, std::mem::take(&mut (*peer).transmit_window)));
             }
             let last_greeted = || Link::last::<Peer>(&raw mut (*self.endpoint).greeted_peers, 0);
-            let (before, code) = (last_greeted(), post());
+            let before = last_greeted();
+            let code = post();
             if let Some(peer) = last_greeted().filter(|&peer| Some(peer) != before)
                 && let Some((rts, address)) = Link::last::<Packet>(&raw mut (*peer).unacknowledged, 0).zip(address)
             {
@@ -173,7 +175,9 @@ impl Repairs {
     /// The endpoint is open and serialized.
     pub(crate) unsafe fn patrol(&self, lost: Option<SocketAddr>) {
         let mut sessions = self.sessions.lock();
-        lost.into_iter().for_each(|address| sessions.end(address));
+        if let Some(address) = lost {
+            sessions.end(address);
+        }
         if self.last_patrol.lock().elapsed() > BETWEEN_PATROLS {
             *self.last_patrol.lock() = Instant::now();
             sessions.patrol();
@@ -233,7 +237,8 @@ unsafe extern "C" fn read_completion(queue: *mut sys::fid_cq, entry: *mut c_void
     // SAFETY: the queue's table is the start of a `Repairs`, and each context is within a `Packet`. udp completes a
     // send as it is posted, so with its queue empty rxd has had them all.
     unsafe {
-        let (repairs, entry) = (&*(*queue).ops.cast::<Repairs>(), entry.cast::<sys::fi_cq_msg_entry>());
+        let repairs = &*(*queue).ops.cast::<Repairs>();
+        let entry = entry.cast::<sys::fi_cq_msg_entry>();
         let found = (repairs.read)(queue, entry.cast(), count);
         if found == 1 {
             let sent = (*entry).op_context.byte_sub(offset_of!(Packet, context)).cast::<Packet>();

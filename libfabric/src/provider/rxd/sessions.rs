@@ -56,7 +56,9 @@ impl Sessions {
 
     /// rxd has answered the latest RTS, whose sender it calls `number`.
     pub(super) fn record_caller(&mut self, number: u64) {
-        self.caller.take().into_iter().for_each(|address| self.record(number, address));
+        if let Some(address) = self.caller.take() {
+            self.record(number, address);
+        }
     }
 
     pub(super) fn peer_at(&self, address: SocketAddr) -> Option<*mut Peer> {
@@ -64,7 +66,9 @@ impl Sessions {
     }
 
     pub(super) fn end(&mut self, address: SocketAddr) {
-        self.numbers.get(&address).into_iter().for_each(|&number| self.peers.reset(number));
+        if let Some(&number) = self.numbers.get(&address) {
+            self.peers.reset(number);
+        }
     }
 
     /// Whether rxd may see a datagram, since it trusts every length, kind and number.
@@ -136,7 +140,8 @@ impl Sessions {
             let progress = self.peers.progress(number);
             let stands = std::mem::replace(&mut session.progress, progress) == progress && progress.is_some();
             let Some(peer) = self.peers.get(number).filter(|_| stands) else {
-                (session.probe, session.is_absent) = (None, false);
+                session.probe = None;
+                session.is_absent = false;
                 continue;
             };
             let presence = session.probe.get_or_insert_with(|| ip_probe::udp_at(session.address, &IGNORED_RTS)).look();

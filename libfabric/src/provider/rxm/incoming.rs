@@ -121,7 +121,9 @@ impl State {
 
     fn take_buffer(&mut self, context: *mut c_void) {
         self.buffer(context).phase = Phase::Taken;
-        self.shared_receive.iter_mut().for_each(|shared| shared.posted -= 1);
+        for shared in self.shared_receive.iter_mut() {
+            shared.posted -= 1;
+        }
     }
 
     /// False unless the entry has a buffer for a context.
@@ -234,7 +236,8 @@ impl State {
         context: *mut c_void,
         read: impl FnOnce(*mut sys::fid_ep) -> isize,
     ) -> isize {
-        let (core, connection) = (self.link(link).core, self.connection(link));
+        let core = self.link(link).core;
+        let connection = self.connection(link);
         let Some(buffer) = self.buffers.get_mut(&key(context)) else { return -sys::FI_EINVAL as isize };
         // SAFETY: the caller's contract; the pieces are those of the receive.
         unsafe {
@@ -313,7 +316,8 @@ impl State {
         context: *mut c_void,
         send: impl FnOnce(*mut sys::fid_ep) -> isize,
     ) -> isize {
-        let (core, current) = (self.link(link).core, self.connection(link));
+        let core = self.link(link).core;
+        let current = self.connection(link);
         let is_due = matches!(self.buffer(context).phase, Phase::Read(Some(connection)) if connection == current);
         match (is_due && !core.is_null()).then(|| send(core)) {
             Some(0) => self.buffer(context).phase = Phase::Answering(current),

@@ -226,7 +226,9 @@ impl State {
                         return len;
                     }
                     if failure.fid.is_null() || !self.hide_end(guard, key((*failure.fid).context)) {
-                        self.events.iter_mut().for_each(|core| core.failure = Some((failure, len)));
+                        for core in self.events.iter_mut() {
+                            core.failure = Some((failure, len));
+                        }
                         return code;
                     }
                 } else if code <= 0 || *event != sys::FI_SHUTDOWN || !self.hide_end(guard, key((*(*entry).fid).context))

@@ -100,7 +100,8 @@ static EXCESS: Excess = Excess(UnsafeCell::new([0; _]));
 unsafe extern "C" fn place_as_rxm_says(arrival: *mut Arrival, pieces: *mut iovec, count: *mut usize) -> isize {
     // SAFETY: tcp calls this as it would rxm's, with room for `count` pieces, and the start of the posted buffer.
     unsafe {
-        let (header, most) = ((*arrival).header, *count);
+        let header = (*arrival).header;
+        let most = *count;
         // rxm will be given the whole message as a rendezvous, which must take its receive now to keep its turn.
         let is_last_segment = (*arrival).flags & sys::FI_TAGGED == 0 && (*header).is_last_segment();
         if is_last_segment {

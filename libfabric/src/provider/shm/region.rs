@@ -271,7 +271,8 @@ fn ring_entry(ring: Place, position: usize, size: usize) -> Place {
 }
 
 fn ring(ring: Place, size: usize) -> impl Iterator<Item = Place> {
-    let (read, capacity) = (ring.get::<usize>(RING_READ), ring.get::<usize>(RING_MASK) + 1);
+    let read = ring.get::<usize>(RING_READ);
+    let capacity = ring.get::<usize>(RING_MASK) + 1;
     let positions = if read >= SCATTERED { 0..capacity } else { read..ring.get(RING_WRITTEN) };
     fence(Acquire);
     positions.take(capacity).map(move |position| ring_entry(ring, position, size))

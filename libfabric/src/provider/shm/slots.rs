@@ -156,7 +156,9 @@ impl Slots {
         let is_neighbour = pid == std::process::id() || process::ancestors().any(|ancestor| ancestor == pid);
         let name = [if is_neighbour && !occupant.is_sibling { &b"/"[..] } else { b"" }, &occupant.name].concat();
         self.map.assign(slot, &name, sibling.unwrap_or(occupant.region), occupant.source);
-        sibling.into_iter().for_each(Region::agree_on_cma_with_itself);
+        if let Some(each) = sibling {
+            Region::agree_on_cma_with_itself(each);
+        }
         self.occupants[slot] = Some(occupant);
         self.count();
     }
@@ -172,7 +174,9 @@ impl Slots {
     fn count(&self) {
         let count = self.occupants.iter().flatten().count();
         self.map.set_count(count);
-        self.map.endpoints().for_each(|endpoint| endpoint.region.share_segments(count));
+        for endpoint in self.map.endpoints() {
+            endpoint.region.share_segments(count);
+        }
     }
 
     fn references(&self) -> impl Iterator<Item = SlotField> {
@@ -185,8 +189,12 @@ impl Slots {
 
     /// Moves an endpoint that has ended, with its unread messages and the transmits that it never answered.
     fn relocate(&mut self, from: usize, to: usize) {
-        self.references_to(from).into_iter().for_each(|field| field.set(to));
-        self.map.endpoints().for_each(|endpoint| endpoint.region.copy_peer_data(from, to));
+        for field in self.references_to(from) {
+            field.set(to);
+        }
+        for endpoint in self.map.endpoints() {
+            endpoint.region.copy_peer_data(from, to);
+        }
         if let Some(occupant) = self.occupants[from].take() {
             self.occupy(to, Occupant { is_held: false, ..occupant });
         }
@@ -212,7 +220,9 @@ impl Slots {
                 is_named[slot] = true;
                 is_named[self.occupants[slot].as_ref().map_or(slot, |occupant| occupant.source)] = true;
             }
-            departed.into_iter().filter(|&slot| !is_named[slot]).for_each(|slot| self.free(slot));
+            for slot in departed.into_iter().filter(|&slot| !is_named[slot]) {
+                self.free(slot);
+            }
         }
         self.next_search = Instant::now() + LONGEST_PAUSE.min(start.elapsed() * SEARCH_SHARE);
     }

@@ -39,8 +39,12 @@ pub(crate) unsafe fn final_poll(
 /// # Safety
 /// `ep` has `verb` and needs no real contexts, `queue` is that of its receives, and both are open and serialized.
 unsafe fn swallow(ep: *mut sys::fid_ep, queue: *mut sys::fid_cq, verb: Verb, sink: &'static Mapping) -> Result<bool> {
-    let (start, len, none) = (sink.start().cast(), sink.len(), ptr::null_mut());
-    let (context, mut entry, mut was_there) = (ep.cast(), sys::fi_cq_tagged_entry::default(), false);
+    let start = sink.start().cast();
+    let len = sink.len();
+    let none = ptr::null_mut();
+    let context = ep.cast();
+    let mut entry = sys::fi_cq_tagged_entry::default();
+    let mut was_there = false;
     // SAFETY: the caller's contract; the sink is never unmapped or read, and no format has a longer entry.
     unsafe {
         let code = match verb {

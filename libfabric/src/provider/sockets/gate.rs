@@ -169,7 +169,9 @@ impl Keeper {
         match Greeting::read(self.owner, &bytes[..len]) {
             Greeting::Incomplete if !has_ended => drop(self.silent.insert(key, stream)),
             Greeting::From(sender) => {
-                self.roster.iter().for_each(|roster| roster.enrol(sender));
+                if let Some(roster) = &self.roster {
+                    roster.enrol(sender);
+                }
                 if let Err(error) = self.hand_over(&stream) {
                     contain(|| log::warn!("sockets could not take a connection from {sender}: {error}"));
                 }

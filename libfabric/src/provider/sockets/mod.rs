@@ -40,17 +40,29 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.learns_of_peers_by_contact = true;
     // `sock_ep_get_conn`, in 1.17 to 2.6. Test: `a_client_may_start_before_its_server`.
     quirks.fails_before_server = true;
+    // `sock_pe_progress_tx_entry`. Test: `providers::lost_peers`.
     quirks.lost_peer_is_io_error = true;
+    // `sock_pep_reject`. Test: `a_rejection_carries_its_data_though_the_listener_has_gone`.
     quirks.rejects_later = true;
+    // `sock_ep_cm_shutdown`. Test: `shutdown_leaves_other_descriptors_alone`.
     quirks.cannot_shut_down = true;
+    // `sock_ep_cm_shutdown_handler`. Test: `what_was_sent_before_the_peer_went_can_still_be_received`.
     quirks.keeps_messages_after_shutdown = true;
+    // `sock_pe_process_rx_send`. Test: `an_overlong_message_is_one_error_and_harms_no_other`.
     quirks.overruns_multi_receive = true;
+    // `sock_rx_ctx_cancel`. Test: `multi_receive_is_used_where_it_works_and_refused_with_the_reason_elsewhere`.
     quirks.multi_receive_needs_manual_progress = true;
+    // `sock_ep_close`. Test: `a_context_outlives_the_others_and_the_last_gives_every_buffer_back`.
     quirks.contexts_close_together = true;
+    // `sock_ctx_bind`. Test: `a_shared_receive_context_opens_where_it_takes_no_queue`.
     quirks.shared_receive_has_no_queue = true;
+    // `sock_pe_progress_tx_entry`. Test: `a_shared_context_that_is_missing_or_faulty_is_unsupported`.
     quirks.shared_transmit_fault = Some("it crashes if a peer goes away during a transmit");
+    // `sock_queue_msg_op`. Test: `a_trigger_that_cannot_work_is_refused`.
     quirks.largest_threshold = Some(i32::MAX as u64);
+    // `sock_cntr_check_trigger_list`. Test: `a_trigger_that_cannot_work_is_refused`.
     quirks.deadlocks_on_own_sends = true;
+    // `sock_pe_handle_ack`. Test: `sockets_does_not_close_under_an_acknowledgement`.
     quirks.closing_races_with_thread = true;
     // `sock_pe_progress_buffered_rx`, `sock_rx_peek_recv` and `sock_rx_claim_recv` leave out `FI_REMOTE_CQ_DATA`, in
     // 1.17 to 2.6. Later structures have not been read. Test: `early_data_is_kept`.

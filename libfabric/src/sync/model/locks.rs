@@ -47,7 +47,9 @@ impl Objects {
     fn race(self: Arc<Self>, others: [fn(&Self); 2], own: fn(&Self)) {
         let threads = others.map(|work| (work, self.clone())).map(|(work, this)| spawn(move || work(&this)));
         own(&self);
-        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        for thread in threads {
+            thread.join().unwrap();
+        }
     }
 }
 

@@ -36,7 +36,8 @@ fn a_sleeper_is_woken_by_its_descriptor() {
     check(|| {
         let endpoint = endpoint();
         let op = receive(&endpoint);
-        let (deliver, waiter) = (message_for(&op, 3), spawn(|| len(op.wait())));
+        let deliver = message_for(&op, 3);
+        let waiter = spawn(|| len(op.wait()));
         deliver();
         assert_eq!(waiter.join().unwrap(), 3);
     });
@@ -47,7 +48,8 @@ fn a_sleeper_is_woken_when_another_thread_reads_its_completion() {
     check(|| {
         let endpoint = endpoint();
         let op = receive(&endpoint);
-        let (deliver, waiter) = (message_for(&op, 3), spawn(|| len(op.wait())));
+        let deliver = message_for(&op, 3);
+        let waiter = spawn(|| len(op.wait()));
         deliver();
         poll(&endpoint);
         assert_eq!(waiter.join().unwrap(), 3);
@@ -61,7 +63,9 @@ fn two_sleepers_each_get_their_own() {
         let ops = [receive(&endpoint), receive(&endpoint)];
         let deliveries = [message_for(&ops[1], 2), message_for(&ops[0], 1)];
         let waiters = ops.map(|op| spawn(|| len(op.wait())));
-        deliveries.into_iter().for_each(|deliver| deliver());
+        for deliver in deliveries {
+            deliver();
+        }
         assert_eq!(waiters.map(|waiter| waiter.join().unwrap()), [1, 2]);
     });
 }
@@ -96,7 +100,8 @@ fn the_buffer_of_a_dropped_operation_is_released_once_and_not_early() {
         let endpoint = endpoint();
         let pool = Pool::<u8>::new(&endpoint, 1, 8).unwrap();
         let op = endpoint.recv(pool.take().unwrap()).post().unwrap();
-        let (deliver, dropper) = (message_for(&op, 3), spawn(|| drop(op)));
+        let deliver = message_for(&op, 3);
+        let dropper = spawn(|| drop(op));
         assert_eq!(pool.available(), 0);
         deliver();
         poll(&endpoint);
@@ -114,7 +119,8 @@ impl Wake for Task {
 }
 
 fn block_on<R>(future: impl Future<Output = R>) -> R {
-    let (mut future, task) = (pin!(future), Arc::new(Task(loom::sync::Notify::new())));
+    let mut future = pin!(future);
+    let task = Arc::new(Task(loom::sync::Notify::new()));
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&task.clone().into())) {
             Poll::Ready(result) => return result,

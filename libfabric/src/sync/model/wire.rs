@@ -24,7 +24,8 @@ pub(super) fn take_over(queue: &CompletionQueue) {
                 sys::fi_ops_fabric { trywait: Some(try_wait), ..*fabric.ops },
             )
         });
-        (queue.ops, fabric.ops) = (std::ptr::from_ref(of_queue).cast_mut(), std::ptr::from_ref(of_fabric).cast_mut());
+        queue.ops = std::ptr::from_ref(of_queue).cast_mut();
+        fabric.ops = std::ptr::from_ref(of_fabric).cast_mut();
     }
 }
 

@@ -72,7 +72,9 @@ impl Region {
 
     /// Before 1.22 an endpoint does nothing unless this has been called.
     pub(super) fn signal(self) {
-        self.by_protocol([Some(28), None, None]).into_iter().for_each(|field| self.start.set(field, 1_u32));
+        if let Some(field) = self.by_protocol([Some(28), None, None]) {
+            self.start.set(field, 1_u32);
+        }
     }
 
     pub(super) fn by_protocol<T: Copy>(self, [v4, v7, v10]: [T; 3]) -> T {
@@ -213,7 +215,9 @@ impl Pool {
     pub(super) fn refill(self, kept: &[usize]) {
         self.0.set(Self::TOP, -1_i16);
         self.0.set(Self::FREE, 0_i16);
-        (0..self.capacity()).rev().filter(|index| !kept.contains(index)).for_each(|index| self.push(index));
+        for index in (0..self.capacity()).rev().filter(|index| !kept.contains(index)) {
+            self.push(index);
+        }
     }
 }
 

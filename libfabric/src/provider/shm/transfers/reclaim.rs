@@ -13,7 +13,8 @@ fn is_low(pool: Pool) -> bool {
 }
 
 pub(super) fn reclaim(provider: &Provider, mut progress: impl FnMut()) {
-    let (own, protocol) = (provider.endpoint.region, provider.protocol());
+    let own = provider.endpoint.region;
+    let protocol = provider.protocol();
     let lacks_credit =
         protocol == Protocol::V4 && own.start.get::<usize>(COMMAND_CREDIT) <= own.command_ring().capacity() / 2;
     if !(lacks_credit || is_low(own.inject_pool()) || is_low(own.segment_pool())) {

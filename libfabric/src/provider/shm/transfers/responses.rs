@@ -65,11 +65,11 @@ impl Responses {
         }
         self.progress(provider);
         let mut has_ended = provider.peers.census();
-        self.pending.iter_mut().for_each(|pending| {
+        for pending in self.pending.iter_mut() {
             if std::mem::replace(&mut pending.has_seen_patrol, true) && has_ended(pending.slot()) {
                 pending.abandon(own);
             }
-        });
+        }
         self.look_for_refusals(provider);
         self.progress(provider);
     }
@@ -83,7 +83,8 @@ impl Responses {
     }
 
     pub(super) fn progress(&mut self, provider: &Provider) {
-        let (own, capacity) = (provider.endpoint.region, self.is_in_use.len());
+        let own = provider.endpoint.region;
+        let capacity = self.is_in_use.len();
         let ring = own.responses();
         if capacity == 0 || (self.pending.is_empty() && ring.read() == ring.written()) {
             return provider.progress();
@@ -198,7 +199,9 @@ impl Pending {
             let Some(credit) = target.start.get::<usize>(COMMAND_CREDIT).checked_sub(1) else { return };
             target.start.set(COMMAND_CREDIT, credit);
         }
-        self.transfer.segment_buffers().for_each(|index| target.segment_pool().push(index));
+        for index in self.transfer.segment_buffers() {
+            target.segment_pool().push(index);
+        }
         if has_credit && self.transfer.method() == Transfer::SEGMENTED {
             target.start.set(SEGMENT_CREDIT, target.start.get::<usize>(SEGMENT_CREDIT) + 1);
         }

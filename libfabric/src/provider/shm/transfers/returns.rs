@@ -49,7 +49,8 @@ impl Returns {
     ) -> isize {
         let pool = provider.endpoint.region.command_pool();
         let Some(index) = pool.top() else { return call() };
-        let (command, key) = (pool.entry(index), index as u64);
+        let command = pool.entry(index);
+        let key = index as u64;
         if let Some(former) = self.accesses.remove(&key) {
             match former.is_refused(provider) {
                 true => self.unreported.insert(former.context, None),
@@ -59,7 +60,8 @@ impl Returns {
         let code = call();
         if code == 0 && context != 0 && pool.top() != Some(index) {
             let range = command.at(RANGES + command.get::<usize>(RANGE_COUNT).saturating_sub(1) * RANGE_SIZE);
-            let (context, slot) = (context as u64, command.get::<u16>(SLOT).into());
+            let context = context as u64;
+            let slot = command.get::<u16>(SLOT).into();
             self.accesses.insert(key, Access { context, slot, range, address });
             self.unreported.insert(context, Some(key));
         }

@@ -18,7 +18,8 @@ pub(super) struct Suspects(Vec<(PathBuf, u64)>);
 impl Suspects {
     /// The threads of each process that has mapped this file of `/dev/shm`. `None` if they cannot be listed.
     pub(super) fn of(inode: u64) -> Option<Self> {
-        let (inode, own) = (inode.to_string(), gettid().to_string());
+        let inode = inode.to_string();
+        let own = gettid().to_string();
         let is_the_file = |line: &str| line.split(' ').nth(4) == Some(&inode) && line.contains(" /dev/shm/");
         let mut threads = Vec::new();
         for process in fs::read_dir("/proc").ok()?.flatten().map(|entry| entry.path()) {

@@ -101,7 +101,9 @@ fn run(all: &Mutex<Watched>) {
         if !watched.has_thread {
             return;
         }
-        watched.files.iter_mut().for_each(File::look);
+        for each in watched.files.iter_mut() {
+            File::look(each);
+        }
     }
 }
 
