@@ -3,7 +3,11 @@
 use libfabric::{Caps, Domain, Endpoint, Hints};
 
 fn main() -> libfabric::Result<()> {
-    let info = Hints::rdm().provider("tcp").caps(Caps::TAGGED).loopback().first()?;
+    let info = Hints::rdm()
+        .provider("tcp")
+        .caps(Caps::TAGGED)
+        .loopback()
+        .first()?;
     let domain = Domain::open(&info)?;
     let a = Endpoint::open(&domain)?;
     let b = Endpoint::open(&domain)?;

@@ -1,5 +1,5 @@
-//! Heat spreading through a plate, by Jacobi iteration. Each rank has a band of rows, and trades the edges with its
-//! neighbours straight from the grid while it works on the rest.
+//! Heat spreading through a plate, by Jacobi iteration. Each rank has a band of rows, and trades
+//! the edges with its neighbours straight from the grid while it works on the rest.
 //!
 //! `mpiexec -n 4 jacobi [PROVIDER]`; with no provider, it stays on this host.
 #![forbid(unsafe_code)]
@@ -14,7 +14,9 @@ const UPWARDS: u64 = 0;
 const DOWNWARDS: u64 = 1;
 
 fn main() -> Result<()> {
-    let hints = std::env::args().nth(1).map_or(Hints::rdm().loopback(), |name| Hints::rdm().provider(&name));
+    let hints = std::env::args()
+        .nth(1)
+        .map_or(Hints::rdm().loopback(), |name| Hints::rdm().provider(&name));
     solve(&Job::from_env()?, hints)
 }
 
@@ -40,9 +42,10 @@ pub(crate) fn solve(job: &Job, hints: Hints) -> Result<()> {
         scope(|scope| -> Result<()> {
             let mut receives = Vec::new();
             let mut sends = Vec::new();
-            for (neighbour, halo, arriving, edge, leaving) in
-                [(above, upper_halo, DOWNWARDS, top, UPWARDS), (below, lower_halo, UPWARDS, bottom, DOWNWARDS)]
-            {
+            for (neighbour, halo, arriving, edge, leaving) in [
+                (above, upper_halo, DOWNWARDS, top, UPWARDS),
+                (below, lower_halo, UPWARDS, bottom, DOWNWARDS),
+            ] {
                 if let Some(peer) = neighbour {
                     receives.push(endpoint.recv(halo).tag(arriving).post_in(scope)?);
                     sends.push(endpoint.send(peer, edge).tag(leaving).post_in(scope)?);
@@ -50,32 +53,49 @@ pub(crate) fn solve(job: &Job, hints: Hints) -> Result<()> {
             }
             // The inner rows need no halo.
             relax(own, &mut next[WIDTH..]);
-            receives.into_iter().try_for_each(|receive| receive.wait().map(drop))?;
-            Ok(sends.into_iter().try_for_each(|send| send.wait().map(drop))?)
+            receives
+                .into_iter()
+                .try_for_each(|receive| receive.wait().map(drop))?;
+            Ok(sends
+                .into_iter()
+                .try_for_each(|send| send.wait().map(drop))?)
         })?;
         for edge in [0, rows - 1] {
-            relax(&grid[edge * WIDTH..][..3 * WIDTH], &mut next[edge * WIDTH..]);
+            relax(
+                &grid[edge * WIDTH..][..3 * WIDTH],
+                &mut next[edge * WIDTH..],
+            );
         }
         std::mem::swap(&mut grid, &mut next);
     }
     job.barrier_while_polling(&domain)?;
 
     let own = WIDTH..(rows + 1) * WIDTH;
-    assert!(grid[own.clone()] == solve_serially()[band][own], "rank {} differs from the serial answer", job.rank());
-    println!("rows {first} to {last} equal the serial answer, on {}", domain.info().provider());
+    assert!(
+        grid[own.clone()] == solve_serially()[band][own],
+        "rank {} differs from the serial answer",
+        job.rank()
+    );
+    println!(
+        "rows {first} to {last} equal the serial answer, on {}",
+        domain.info().provider()
+    );
     Ok(())
 }
 
 /// Uneven everywhere, so that a halo that is stale or misplaced changes the answer.
 fn plate() -> Vec<f64> {
-    (0..(ROWS + 2) * WIDTH).map(|cell| (cell * cell % 101) as f64).collect()
+    (0..(ROWS + 2) * WIDTH)
+        .map(|cell| (cell * cell % 101) as f64)
+        .collect()
 }
 
 /// Sets each cell that is not on the border of `from` to the mean of its four neighbours.
 fn relax(from: &[f64], to: &mut [f64]) {
     for row in 1..from.len() / WIDTH - 1 {
         for cell in row * WIDTH + 1..(row + 1) * WIDTH - 1 {
-            to[cell] = (from[cell - WIDTH] + from[cell - 1] + from[cell + 1] + from[cell + WIDTH]) / 4.0;
+            to[cell] =
+                (from[cell - WIDTH] + from[cell - 1] + from[cell + 1] + from[cell + WIDTH]) / 4.0;
         }
     }
 }

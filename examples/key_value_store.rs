@@ -1,11 +1,12 @@
-//! A key-value store whose server runs no code of its own: clients read, write and lock its table from afar.
+//! A key-value store whose server runs no code of its own: clients read, write and lock its table
+//! from afar.
 //!
 //! `cargo run --example key_value_store [PROVIDER]`
 #![forbid(unsafe_code)]
 
 use libfabric::{
-    Access, Address, Caps, Domain, Endpoint, Error, ErrorKind, Hints, Info, Memory, MemoryRegion, Peer, RemoteRegion,
-    Result, atomic,
+    Access, Address, Caps, Domain, Endpoint, Error, ErrorKind, Hints, Info, Memory, MemoryRegion,
+    Peer, RemoteRegion, Result, atomic,
 };
 use std::{
     ops::Range,
@@ -14,7 +15,8 @@ use std::{
 };
 
 const BUCKETS: usize = 16;
-// The words of a bucket. A key of 0 marks a free one; the version is odd while a client writes the value.
+// The words of a bucket. A key of 0 marks a free one; the version is odd while a client writes the
+// value.
 const KEY: Range<usize> = 0..1;
 const VERSION: Range<usize> = 1..2;
 const VALUE: Range<usize> = 2..6;
@@ -33,22 +35,33 @@ impl Client {
     fn connect(info: &Info, address: &[u8], ticket: &[u8]) -> Result<Self> {
         let endpoint = Endpoint::open(&Domain::open(info)?)?;
         let server = endpoint.insert(&Address::from_bytes(address)?)?;
-        Ok(Self { endpoint, server, table: RemoteRegion::from_bytes(ticket)? })
+        Ok(Self {
+            endpoint,
+            server,
+            table: RemoteRegion::from_bytes(ticket)?,
+        })
     }
 
     fn load(&self, word: &RemoteRegion<u64>) -> Result<u64> {
-        Ok(self.endpoint.fetch_atomic(self.server, atomic::Read, vec![0], word).wait()?[0])
+        Ok(self
+            .endpoint
+            .fetch_atomic(self.server, atomic::Read, vec![0], word)
+            .wait()?[0])
     }
 
     /// Gives what the word held.
     fn swap_if(&self, word: &RemoteRegion<u64>, expected: u64, new: u64) -> Result<u64> {
-        Ok(self.endpoint.compare_atomic(self.server, atomic::IfEqual, &[expected], vec![new], word).wait()?[0])
+        Ok(self
+            .endpoint
+            .compare_atomic(self.server, atomic::IfEqual, &[expected], vec![new], word)
+            .wait()?[0])
     }
 
     /// The buckets in which `key` may be, in order.
     fn probe(&self, key: u64) -> impl Iterator<Item = Result<RemoteRegion<u64>>> {
         let home = key as usize % BUCKETS;
-        (home..home + BUCKETS).map(|place| self.table.slice(place % BUCKETS * WORDS..)?.slice(..WORDS))
+        (home..home + BUCKETS)
+            .map(|place| self.table.slice(place % BUCKETS * WORDS..)?.slice(..WORDS))
     }
 
     /// The value, with the version under which it was whole.
@@ -58,7 +71,9 @@ impl Client {
         let start = Instant::now();
         while start.elapsed() < PATIENCE {
             let before = self.load(&version)?;
-            self.endpoint.read(self.server, &mut value, &bucket.slice(VALUE)?).wait()?;
+            self.endpoint
+                .read(self.server, &mut value, &bucket.slice(VALUE)?)
+                .wait()?;
             if before.is_multiple_of(2) && self.load(&version)? == before {
                 return Ok((before, value));
             }
@@ -85,8 +100,13 @@ impl Client {
         loop {
             let (version, value) = self.snapshot(&bucket)?;
             if self.swap_if(&bucket.slice(VERSION)?, version, version + 1)? == version {
-                self.endpoint.write(self.server, &change(value), &bucket.slice(VALUE)?).delivered().wait()?;
-                return self.swap_if(&bucket.slice(VERSION)?, version + 1, version + 2).map(drop);
+                self.endpoint
+                    .write(self.server, &change(value), &bucket.slice(VALUE)?)
+                    .delivered()
+                    .wait()?;
+                return self
+                    .swap_if(&bucket.slice(VERSION)?, version + 1, version + 2)
+                    .map(drop);
             }
         }
     }
@@ -108,7 +128,11 @@ pub(crate) fn run(provider: &str) -> Result<()> {
     // Two of them want the same bucket.
     const KEYS: [u64; 3] = [1, 17, 5];
 
-    let info = Hints::rdm().provider(provider).caps(Caps::RMA | Caps::ATOMIC).loopback().first()?;
+    let info = Hints::rdm()
+        .provider(provider)
+        .caps(Caps::RMA | Caps::ATOMIC)
+        .loopback()
+        .first()?;
     let server = Endpoint::open(&Domain::open(&info)?)?;
     let memory = Memory::<u64>::zeroed(BUCKETS * WORDS)?;
     let table = MemoryRegion::new(&server, &memory, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
@@ -119,11 +143,15 @@ pub(crate) fn run(provider: &str) -> Result<()> {
     let ticket = table.remote().to_bytes();
     let count_up = || {
         let client = Client::connect(&info, &address, &ticket)?;
-        (0..ROUNDS).flat_map(|_| KEYS).try_for_each(|key| client.update(key, |value| value.map(|word| word + key)))
+        (0..ROUNDS)
+            .flat_map(|_| KEYS)
+            .try_for_each(|key| client.update(key, |value| value.map(|word| word + key)))
     };
     thread::scope(|threads| {
         let clients: Vec<_> = (0..CLIENTS).map(|_| threads.spawn(count_up)).collect();
-        clients.into_iter().try_for_each(|client| client.join().expect("a client does not panic"))
+        clients
+            .into_iter()
+            .try_for_each(|client| client.join().expect("a client does not panic"))
     })?;
 
     let reader = Client::connect(&info, &address, &ticket)?;
@@ -131,7 +159,10 @@ pub(crate) fn run(provider: &str) -> Result<()> {
         assert_eq!(reader.get(key)?, Some([CLIENTS * ROUNDS * key; 4]));
     }
     assert_eq!(reader.get(33)?, None);
-    println!("{CLIENTS} clients made {} updates, and none was lost", CLIENTS * ROUNDS * KEYS.len() as u64);
+    println!(
+        "{CLIENTS} clients made {} updates, and none was lost",
+        CLIENTS * ROUNDS * KEYS.len() as u64
+    );
     Ok(())
 }
 

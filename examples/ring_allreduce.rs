@@ -1,5 +1,5 @@
-//! Sums a vector over all ranks, as gradients are summed in training. Pieces go round a ring twice: once to be added
-//! up, and once to be handed out.
+//! Sums a vector over all ranks, as gradients are summed in training. Pieces go round a ring twice:
+//! once to be added up, and once to be handed out.
 //!
 //! `mpiexec -n 4 ring_allreduce [PROVIDER]`; with no provider, it stays on this host.
 #![forbid(unsafe_code)]
@@ -9,7 +9,9 @@ use libfabric::{Caps, Domain, Endpoint, Hints, Local, Peer, Result, job::Job, sc
 const LEN: usize = 100_003;
 
 fn main() -> Result<()> {
-    let hints = std::env::args().nth(1).map_or(Hints::rdm().loopback(), |name| Hints::rdm().provider(&name));
+    let hints = std::env::args()
+        .nth(1)
+        .map_or(Hints::rdm().loopback(), |name| Hints::rdm().provider(&name));
     solve(&Job::from_env()?, hints)
 }
 
@@ -24,13 +26,23 @@ pub(crate) fn solve(job: &Job, hints: Hints) -> Result<()> {
     allreduce(&endpoint, &peers, job.rank(), &mut values)?;
     job.barrier_while_polling(&domain)?;
 
-    let expected = (0..LEN).map(|place| (0..job.size()).map(|rank| value(rank, place)).sum::<f32>());
+    let expected =
+        (0..LEN).map(|place| (0..job.size()).map(|rank| value(rank, place)).sum::<f32>());
     assert!(expected.eq(values), "rank {} has a wrong sum", job.rank());
-    println!("rank {} has the sums of {LEN} values, on {}", job.rank(), domain.info().provider());
+    println!(
+        "rank {} has the sums of {LEN} values, on {}",
+        job.rank(),
+        domain.info().provider()
+    );
     Ok(())
 }
 
-fn allreduce(endpoint: &Endpoint<Local>, peers: &[Peer], rank: usize, values: &mut [f32]) -> Result<()> {
+fn allreduce(
+    endpoint: &Endpoint<Local>,
+    peers: &[Peer],
+    rank: usize,
+    values: &mut [f32],
+) -> Result<()> {
     let size = peers.len();
     let len = values.len();
     let next = peers[(rank + 1) % size];
@@ -41,7 +53,9 @@ fn allreduce(endpoint: &Endpoint<Local>, peers: &[Peer], rank: usize, values: &m
     };
     let mut addends = vec![0.0; len.div_ceil(size)];
     for step in 0..2 * (size - 1) {
-        let [leaving, arriving] = values.get_disjoint_mut([piece(step), piece(step + 1)]).expect("pieces are apart");
+        let [leaving, arriving] = values
+            .get_disjoint_mut([piece(step), piece(step + 1)])
+            .expect("pieces are apart");
         if step < size - 1 {
             pass(endpoint, next, leaving, &mut addends[..arriving.len()])?;
             for (sum, addend) in arriving.iter_mut().zip(&addends) {
@@ -55,7 +69,12 @@ fn allreduce(endpoint: &Endpoint<Local>, peers: &[Peer], rank: usize, values: &m
 }
 
 /// Sends to the next rank while receiving from the one before.
-fn pass(endpoint: &Endpoint<Local>, next: Peer, leaving: &[f32], arriving: &mut [f32]) -> Result<()> {
+fn pass(
+    endpoint: &Endpoint<Local>,
+    next: Peer,
+    leaving: &[f32],
+    arriving: &mut [f32],
+) -> Result<()> {
     scope(|scope| {
         let receive = endpoint.recv(arriving).post_in(scope)?;
         endpoint.send(next, leaving).wait()?;

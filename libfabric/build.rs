@@ -1,8 +1,18 @@
-//! Sets `fi_M_N` for each version that the headers have reached, and the run path of tests and examples.
+//! Sets `fi_M_N` for each version that the headers have reached, and the run path of tests and
+//! examples.
 
 use std::env;
 
-const VERSIONS: [(u32, u32); 8] = [(1, 18), (1, 19), (1, 20), (1, 21), (1, 22), (2, 0), (2, 1), (2, 5)];
+const VERSIONS: [(u32, u32); 8] = [
+    (1, 18),
+    (1, 19),
+    (1, 20),
+    (1, 21),
+    (1, 22),
+    (2, 0),
+    (2, 1),
+    (2, 5),
+];
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

@@ -21,13 +21,17 @@ impl Child {
     pub fn start(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Outcome<Self> {
         let mut command = Command::new(env::current_exe()?);
         let child = prepare(command.args(env::args_os().skip(1)).stdin(Stdio::null())).spawn();
-        Ok(Self(child.map_err(|error| format!("cannot start another process: {error}"))?))
+        Ok(Self(child.map_err(|error| {
+            format!("cannot start another process: {error}")
+        })?))
     }
 
     /// Whether the process has ended; an error if it has failed.
     pub fn has_succeeded(&mut self) -> Outcome<bool> {
         match self.0.try_wait()? {
-            Some(status) if !status.success() => Err(format!("process {} ended with {status}", self.0.id()).into()),
+            Some(status) if !status.success() => {
+                Err(format!("process {} ended with {status}", self.0.id()).into())
+            }
             status => Ok(status.is_some()),
         }
     }
@@ -35,7 +39,11 @@ impl Child {
     /// Waits for the process to succeed.
     pub fn finish(mut self, timeout: Duration) -> Outcome {
         self.status_within(timeout);
-        if self.has_succeeded()? { Ok(()) } else { Err(format!("process {} did not end", self.0.id()).into()) }
+        if self.has_succeeded()? {
+            Ok(())
+        } else {
+            Err(format!("process {} did not end", self.0.id()).into())
+        }
     }
 
     fn status_within(&mut self, timeout: Duration) -> Option<ExitStatus> {

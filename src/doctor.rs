@@ -1,4 +1,5 @@
-//! `ofi doctor`: what stands in the way of libfabric and EFA on this machine, and what to do about it.
+//! `ofi doctor`: what stands in the way of libfabric and EFA on this machine, and what to do about
+//! it.
 
 use crate::Outcome;
 use efa::{Device, ForkStatus, Rdma, Topology};
@@ -24,7 +25,11 @@ impl Report {
     }
 
     fn line(&mut self, verdict: &str, text: impl Display) {
-        let _ = writeln!(self.text, "  {verdict:8} {}", text.to_string().replace('\n', "\n           "));
+        let _ = writeln!(
+            self.text,
+            "  {verdict:8} {}",
+            text.to_string().replace('\n', "\n           ")
+        );
     }
 
     fn ok(&mut self, text: impl Display) {
@@ -69,12 +74,20 @@ pub fn run() -> Outcome {
 fn library(report: &mut Report) {
     report.section("Library");
     let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    let path = maps.lines().find(|line| line.contains("/libfabric.so")).and_then(|line| Some(&line[line.find('/')?..]));
+    let path = maps
+        .lines()
+        .find(|line| line.contains("/libfabric.so"))
+        .and_then(|line| Some(&line[line.find('/')?..]));
     let version = libfabric::version();
     let headers = Version::HEADERS;
-    report.ok(format_args!("libfabric {version}, {}", path.unwrap_or("linked statically")));
+    report.ok(format_args!(
+        "libfabric {version}, {}",
+        path.unwrap_or("linked statically")
+    ));
     if headers < version {
-        report.advice(format_args!("built with the headers of {headers}: rebuild to use what {version} adds"));
+        report.advice(format_args!(
+            "built with the headers of {headers}: rebuild to use what {version} adds"
+        ));
     }
     if let Some(fault) = efa::known_fault(version) {
         report.advice(fault);
@@ -88,7 +101,10 @@ fn providers(report: &mut Report) {
             let mut names: Vec<_> = found.iter().map(|info| info.provider()).collect();
             names.sort_unstable();
             names.dedup();
-            report.ok(format_args!("{}; `ofi info` has the details", names.join(", ")));
+            report.ok(format_args!(
+                "{}; `ofi info` has the details",
+                names.join(", ")
+            ));
         }
         Err(error) => report.problem(error),
     }
@@ -107,29 +123,54 @@ fn devices(report: &mut Report) -> Vec<Device> {
     });
     for device in &devices {
         match device.link_state() {
-            LinkState::Down => report.problem(format_args!("{}; its link is down: see `dmesg`", describe(device))),
+            LinkState::Down => report.problem(format_args!(
+                "{}; its link is down: see `dmesg`",
+                describe(device)
+            )),
             _ => report.ok(describe(device)),
         }
     }
     let is_usable = |name: &String| devices.iter().any(|device| device.name() == name);
-    for group in groups.iter().filter(|group| group.device_names().iter().any(is_usable)) {
-        let names: Vec<_> = group.device_names().iter().filter(|name| is_usable(name)).map(String::as_str).collect();
-        let gpu = group.gpu().map_or("no GPU".into(), |gpu| format!("GPU {gpu}"));
-        report.ok(format_args!("group for {gpu}{}: {}", on_node(group.numa_node()), names.join(", ")));
+    for group in groups
+        .iter()
+        .filter(|group| group.device_names().iter().any(is_usable))
+    {
+        let names: Vec<_> = group
+            .device_names()
+            .iter()
+            .filter(|name| is_usable(name))
+            .map(String::as_str)
+            .collect();
+        let gpu = group
+            .gpu()
+            .map_or("no GPU".into(), |gpu| format!("GPU {gpu}"));
+        report.ok(format_args!(
+            "group for {gpu}{}: {}",
+            on_node(group.numa_node()),
+            names.join(", ")
+        ));
     }
     if !devices.is_empty() {
-        report.advice("if peers are unreachable, let the security group allow all traffic to and from itself");
+        report.advice(
+            "if peers are unreachable, let the security group allow all traffic to and from itself",
+        );
     }
     devices
 }
 
 fn on_node(node: Option<u32>) -> String {
-    node.map(|node| format!(" on NUMA node {node}")).unwrap_or_default()
+    node.map(|node| format!(" on NUMA node {node}"))
+        .unwrap_or_default()
 }
 
 fn describe(device: &Device) -> String {
-    let part = device.part().map(|part| format!("part {part:#x}, ")).unwrap_or_default();
-    let place = device.pci_address().map(|address| format!("at {address}{}, ", on_node(device.numa_node())));
+    let part = device
+        .part()
+        .map(|part| format!("part {part:#x}, "))
+        .unwrap_or_default();
+    let place = device
+        .pci_address()
+        .map(|address| format!("at {address}{}, ", on_node(device.numa_node())));
     let rdma = match device.rdma() {
         Some(Rdma { write: true, .. }) => "RDMA read and write",
         Some(Rdma { read: true, .. }) => "RDMA read",
@@ -137,7 +178,11 @@ fn describe(device: &Device) -> String {
         None => "RDMA unknown",
     };
     let gigabits = device.link_speed() as f64 / 1e9;
-    format!("{}: {part}{}{gigabits} Gbit/s, {rdma}", device.name(), place.unwrap_or_default())
+    format!(
+        "{}: {part}{}{gigabits} Gbit/s, {rdma}",
+        device.name(),
+        place.unwrap_or_default()
+    )
 }
 
 fn fork(report: &mut Report, devices: &[Device]) {
@@ -154,19 +199,30 @@ fn fork(report: &mut Report, devices: &[Device]) {
 }
 
 fn locked_memory(report: &mut Report, devices: &[Device]) {
-    const REMEDY: &str = "run `ulimit -l unlimited`, or start the container with `--ulimit memlock=-1`";
+    const REMEDY: &str =
+        "run `ulimit -l unlimited`, or start the container with `--ulimit memlock=-1`";
     report.section("Locked memory");
     let limits = fs::read_to_string("/proc/self/limits").unwrap_or_default();
-    let soft = limits.lines().find_map(|line| line.strip_prefix("Max locked memory")?.split_whitespace().next());
+    let soft = limits.lines().find_map(|line| {
+        line.strip_prefix("Max locked memory")?
+            .split_whitespace()
+            .next()
+    });
     match soft.map(str::parse::<u64>) {
         None => report.advice("/proc does not give the limit: see `ulimit -l`"),
         Some(Err(_)) => report.ok("unlimited"),
         Some(Ok(bytes)) => {
             let limit = format!("limited to {} KiB", bytes >> 10);
             match bytes {
-                _ if devices.is_empty() => report.ok(format_args!("{limit}, which only RDMA devices count against")),
-                ..LEAST_LOCKED_MEMORY => report.problem(format_args!("{limit}, too little for EFA: {REMEDY}")),
-                _ => report.advice(format_args!("{limit}, and each rail counts its registrations: {REMEDY}")),
+                _ if devices.is_empty() => report.ok(format_args!(
+                    "{limit}, which only RDMA devices count against"
+                )),
+                ..LEAST_LOCKED_MEMORY => {
+                    report.problem(format_args!("{limit}, too little for EFA: {REMEDY}"))
+                }
+                _ => report.advice(format_args!(
+                    "{limit}, and each rail counts its registrations: {REMEDY}"
+                )),
             }
         }
     }
@@ -176,31 +232,52 @@ fn variables(report: &mut Report, devices: &[Device]) -> Outcome {
     report.section("Environment");
     let before = report.text.len();
     let value = |name| env::var_os(name).map(|value| value.to_string_lossy().to_lowercase());
-    let is_off = |name| value(name).is_some_and(|value| ["0", "false", "no", "off"].contains(&&*value));
+    let is_off =
+        |name| value(name).is_some_and(|value| ["0", "false", "no", "off"].contains(&&*value));
 
     let known = libfabric::parameters()?;
     let set = env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
-    for name in set.filter(|name| name.starts_with("FI_") && !known.iter().any(|each| each.name() == name)) {
+    for name in
+        set.filter(|name| name.starts_with("FI_") && !known.iter().any(|each| each.name() == name))
+    {
         let name = name.escape_debug();
-        report.advice(format_args!("no provider here reads {name}: check its spelling with `ofi info --env`"));
+        report.advice(format_args!(
+            "no provider here reads {name}: check its spelling with `ofi info --env`"
+        ));
     }
     if let Some(filter) = value("FI_PROVIDER") {
-        report.advice(format_args!("FI_PROVIDER={filter:?} hides providers: unset it to see them all"));
+        report.advice(format_args!(
+            "FI_PROVIDER={filter:?} hides providers: unset it to see them all"
+        ));
     }
     if value("FI_LOG_LEVEL").is_some_and(|level| ["trace", "info", "debug"].contains(&&*level)) {
         report.advice("FI_LOG_LEVEL above `warn` slows transfers: unset it before measuring");
     }
-    for name in ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"].into_iter().filter(|&name| is_off(name)) {
-        report.advice(format_args!("{name} turns fork support on whatever its value: unset it to turn that off"));
+    for name in ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"]
+        .into_iter()
+        .filter(|&name| is_off(name))
+    {
+        report.advice(format_args!(
+            "{name} turns fork support on whatever its value: unset it to turn that off"
+        ));
     }
     if value("RDMAV_HUGEPAGES_SAFE").is_some() && efa::fork_status() == ForkStatus::Enabled {
         let text = "EFA refuses RDMAV_HUGEPAGES_SAFE together with fork support: unset it";
-        if devices.is_empty() { report.advice(text) } else { report.problem(text) }
+        if devices.is_empty() {
+            report.advice(text)
+        } else {
+            report.problem(text)
+        }
     }
-    if devices.iter().any(|device| device.rdma().is_some_and(|rdma| rdma.read)) {
+    if devices
+        .iter()
+        .any(|device| device.rdma().is_some_and(|rdma| rdma.read))
+    {
         const RDMA: &str = "FI_EFA_USE_DEVICE_RDMA";
         if is_off(RDMA) {
-            report.advice(format_args!("the device's RDMA goes unused, which is slower: set {RDMA}=1"));
+            report.advice(format_args!(
+                "the device's RDMA goes unused, which is slower: set {RDMA}=1"
+            ));
         }
     }
     if report.text.len() == before {

@@ -39,8 +39,16 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Outcome {
     let text = match arguments {
-        Arguments { list: true, json: true, .. } => serde_json::to_string_pretty(&libfabric::providers()?)?,
-        Arguments { env: true, json: true, .. } => serde_json::to_string_pretty(&libfabric::parameters()?)?,
+        Arguments {
+            list: true,
+            json: true,
+            ..
+        } => serde_json::to_string_pretty(&libfabric::providers()?)?,
+        Arguments {
+            env: true,
+            json: true,
+            ..
+        } => serde_json::to_string_pretty(&libfabric::parameters()?)?,
         Arguments { json: true, .. } => serde_json::to_string_pretty(&arguments.hints().query()?)?,
         Arguments { list: true, .. } => providers()?,
         Arguments { env: true, .. } => parameters()?,
@@ -52,24 +60,53 @@ pub fn run(arguments: &Arguments) -> Outcome {
 
 impl Arguments {
     fn hints(&self) -> Hints {
-        let mut hints = if self.loopback { Hints::new().loopback() } else { Hints::new() };
-        hints = self.provider.as_deref().into_iter().fold(hints, Hints::provider);
-        hints = self.endpoint_type.into_iter().fold(hints, Hints::endpoint_type);
+        let mut hints = if self.loopback {
+            Hints::new().loopback()
+        } else {
+            Hints::new()
+        };
+        hints = self
+            .provider
+            .as_deref()
+            .into_iter()
+            .fold(hints, Hints::provider);
+        hints = self
+            .endpoint_type
+            .into_iter()
+            .fold(hints, Hints::endpoint_type);
         hints = self.caps.iter().copied().fold(hints, Hints::caps);
-        hints = self.fabric.as_deref().into_iter().fold(hints, Hints::fabric);
-        self.domain.as_deref().into_iter().fold(hints, Hints::domain)
+        hints = self
+            .fabric
+            .as_deref()
+            .into_iter()
+            .fold(hints, Hints::fabric);
+        self.domain
+            .as_deref()
+            .into_iter()
+            .fold(hints, Hints::domain)
     }
 }
 
 fn summary(found: &[Info]) -> String {
-    let main_caps =
-        Caps::MSG | Caps::TAGGED | Caps::RMA | Caps::ATOMIC | Caps::COLLECTIVE | Caps::MULTICAST | Caps::HMEM;
+    let main_caps = Caps::MSG
+        | Caps::TAGGED
+        | Caps::RMA
+        | Caps::ATOMIC
+        | Caps::COLLECTIVE
+        | Caps::MULTICAST
+        | Caps::HMEM;
     let mut rows = Vec::new();
     for info in found {
-        let caps: Vec<&str> = (info.caps() & main_caps).iter_names().map(|(name, _)| name).collect();
+        let caps: Vec<&str> = (info.caps() & main_caps)
+            .iter_names()
+            .map(|(name, _)| name)
+            .collect();
         let row = [
             info.provider().into(),
-            info.endpoint_type().to_string().trim_start_matches("FI_EP_").to_lowercase(),
+            info.endpoint_type()
+                .to_string()
+                .trim_start_matches("FI_EP_")
+                .to_lowercase(),
             info.domain_name().into(),
             info.fabric_name().into(),
             size::show(info.max_message_size()),
@@ -81,32 +118,61 @@ fn summary(found: &[Info]) -> String {
             rows.push(row);
         }
     }
-    table(["PROVIDER", "TYPE", "DOMAIN", "FABRIC", "MAX MESSAGE", "INJECT", "CAPABILITIES"], rows)
+    table(
+        [
+            "PROVIDER",
+            "TYPE",
+            "DOMAIN",
+            "FABRIC",
+            "MAX MESSAGE",
+            "INJECT",
+            "CAPABILITIES",
+        ],
+        rows,
+    )
 }
 
 fn details(found: &[Info]) -> String {
-    found.iter().map(|info| format!("{info}\n{info:#?}")).collect::<Vec<_>>().join("\n\n")
+    found
+        .iter()
+        .map(|info| format!("{info}\n{info:#?}"))
+        .collect::<Vec<_>>()
+        .join("\n\n")
 }
 
 fn providers() -> Outcome<String> {
     let providers = libfabric::providers()?;
-    let rows = providers.iter().map(|provider| [provider.name().into(), provider.version().to_string()]);
+    let rows = providers
+        .iter()
+        .map(|provider| [provider.name().into(), provider.version().to_string()]);
     Ok(table(["PROVIDER", "VERSION"], rows.collect()))
 }
 
 fn parameters() -> Outcome<String> {
     let entries = libfabric::parameters()?.into_iter().map(|parameter| {
-        let value = parameter.value().map(|value| format!(" = {value:?}")).unwrap_or_default();
-        format!("{}{value}\n    {}", parameter.name(), parameter.help().trim_end().replace('\n', "\n    "))
+        let value = parameter
+            .value()
+            .map(|value| format!(" = {value:?}"))
+            .unwrap_or_default();
+        format!(
+            "{}{value}\n    {}",
+            parameter.name(),
+            parameter.help().trim_end().replace('\n', "\n    ")
+        )
     });
     Ok(entries.collect::<Vec<_>>().join("\n"))
 }
 
 fn table<const N: usize>(header: [&str; N], mut rows: Vec<[String; N]>) -> String {
     rows.insert(0, header.map(String::from));
-    let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
     let lines = rows.iter().map(|row| {
-        let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        let line: String = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect();
         line.trim_end().to_owned()
     });
     lines.collect::<Vec<_>>().join("\n")

@@ -33,9 +33,11 @@ enum Command {
     Info(info::Arguments),
     /// Time round trips to a second process, which may be libfabric's own fi_pingpong.
     Pingpong(pingpong::Arguments),
-    /// Measure latency, bandwidth, message rate or an all-to-all exchange between the ranks of a job.
+    /// Measure latency, bandwidth, message rate or an all-to-all exchange between the ranks of a
+    /// job.
     Perf(perf::Arguments),
-    /// Check the library, EFA devices, limits and environment, and say what to do. Fails if it finds a problem.
+    /// Check the library, EFA devices, limits and environment, and say what to do. Fails if it
+    /// finds a problem.
     Doctor,
 }
 

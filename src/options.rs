@@ -22,15 +22,31 @@ pub struct Network {
 
 impl Network {
     pub fn narrow(&self, mut hints: Hints) -> Hints {
-        hints = self.provider.as_deref().into_iter().fold(hints, Hints::provider);
-        hints = self.fabric.as_deref().into_iter().fold(hints, Hints::fabric);
-        self.domain.as_deref().into_iter().fold(hints, Hints::domain)
+        hints = self
+            .provider
+            .as_deref()
+            .into_iter()
+            .fold(hints, Hints::provider);
+        hints = self
+            .fabric
+            .as_deref()
+            .into_iter()
+            .fold(hints, Hints::fabric);
+        self.domain
+            .as_deref()
+            .into_iter()
+            .fold(hints, Hints::domain)
     }
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.filter(|duration| !duration.is_zero()).ok_or("expected a number of seconds above zero")
+    let duration = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or("expected a number of seconds above zero")
 }
 
 /// Refuses a size that the provider cannot carry.
@@ -40,5 +56,9 @@ pub fn check_fits(len: usize, info: &Info) -> Outcome {
     }
     let len = size::show(len);
     let limit = size::show(info.max_message_size());
-    Err(format!("a message of {len} is too long for {}, which carries at most {limit}", info.provider()).into())
+    Err(format!(
+        "a message of {len} is too long for {}, which carries at most {limit}",
+        info.provider()
+    )
+    .into())
 }

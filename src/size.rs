@@ -3,10 +3,14 @@
 /// The longest message that the tool sends: 1 GiB.
 pub const LARGEST: usize = 1 << 30;
 
-/// Reads `4096`, `64k`, `1.5m` or `4MiB`, in any letter case. As for `dd`, `kB`, `MB` and `GB` are powers of 1000.
+/// Reads `4096`, `64k`, `1.5m` or `4MiB`, in any letter case. As for `dd`, `kB`, `MB` and `GB` are
+/// powers of 1000.
 pub fn parse(text: &str) -> Result<usize, String> {
     let text = text.trim();
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
     let expected = || "expected a number of bytes, such as 4096, 64k or 4MiB".to_owned();
     let scale = match unit.trim_start().to_ascii_lowercase().as_str() {
         "" | "b" => 1,
@@ -31,7 +35,9 @@ pub fn parse(text: &str) -> Result<usize, String> {
 
 /// In the largest unit that shows it exactly.
 pub fn show(bytes: usize) -> String {
-    let unit = [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|(shift, _)| bytes.is_multiple_of(1 << shift));
+    let unit = [(30, "GiB"), (20, "MiB"), (10, "KiB")]
+        .into_iter()
+        .find(|(shift, _)| bytes.is_multiple_of(1 << shift));
     match unit {
         // Providers write "no limit" as the largest number, less their header.
         _ if bytes >= usize::MAX / 4 => "unlimited".into(),
@@ -42,9 +48,37 @@ pub fn show(bytes: usize) -> String {
 
 #[test]
 fn sizes_read_as_people_type_them() {
-    let typed = ["0", "64k", "64K", "4MiB", "4 mib", "1.5k", "1.1kB", "2MB", "1g", "7B"];
-    assert_eq!(typed.map(parse), [0, 65536, 65536, 4 << 20, 4 << 20, 1536, 1100, 2_000_000, 1 << 30, 7].map(Ok));
-    for bad in ["", "k", "-1", "1.5", "1..2", "4 bytes", "1e3", "2g", "99999999999999999999999", "٤"] {
+    let typed = [
+        "0", "64k", "64K", "4MiB", "4 mib", "1.5k", "1.1kB", "2MB", "1g", "7B",
+    ];
+    assert_eq!(
+        typed.map(parse),
+        [
+            0,
+            65536,
+            65536,
+            4 << 20,
+            4 << 20,
+            1536,
+            1100,
+            2_000_000,
+            1 << 30,
+            7
+        ]
+        .map(Ok)
+    );
+    for bad in [
+        "",
+        "k",
+        "-1",
+        "1.5",
+        "1..2",
+        "4 bytes",
+        "1e3",
+        "2g",
+        "99999999999999999999999",
+        "٤",
+    ] {
         assert!(parse(bad).is_err(), "{bad}");
     }
 }

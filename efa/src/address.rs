@@ -4,7 +4,8 @@ use crate::invalid;
 use libfabric::{AddressFormat, Error, Result};
 use std::{fmt, net::Ipv6Addr};
 
-/// The provider's form: GID, queue pair number, two bytes of padding, key, and eight bytes of its own.
+/// The provider's form: GID, queue pair number, two bytes of padding, key, and eight bytes of its
+/// own.
 const RAW_LEN: usize = 32;
 const QPN: usize = 16;
 const QKEY: usize = 20;
@@ -72,7 +73,8 @@ impl From<Address> for libfabric::Address {
         raw[..QPN].copy_from_slice(&address.gid.octets());
         raw[QPN..][..2].copy_from_slice(&address.qpn.to_ne_bytes());
         raw[QKEY..][..4].copy_from_slice(&address.qkey.to_ne_bytes());
-        Self::from_raw_bytes(AddressFormat::EFA, &raw).expect("the length is right, and the GID is not zero")
+        Self::from_raw_bytes(AddressFormat::EFA, &raw)
+            .expect("the length is right, and the GID is not zero")
     }
 }
 

@@ -1,16 +1,19 @@
 //! Finding EFA devices.
 
 use crate::{Rdma, topology};
-use libfabric::{Error, ErrorKind, Hints, Info, LinkState, Nic, Order, PciAddress, Result, extension};
+use libfabric::{
+    Error, ErrorKind, Hints, Info, LinkState, Nic, Order, PciAddress, Result, extension,
+};
 
-/// Hints for reliable endpoints on the `efa` fabric: messages of any size, tags, reads, writes and atomics.
+/// Hints for reliable endpoints on the `efa` fabric: messages of any size, tags, reads, writes and
+/// atomics.
 pub fn hints() -> Hints {
     Hints::rdm().provider("efa").fabric("efa")
 }
 
-/// Hints for the `efa-direct` fabric of libfabric 2.1 and later, which offers only what the device does itself:
-/// untagged messages of one packet, in no order, and reads and writes if it has both. The target of those must have
-/// inserted their initiator.
+/// Hints for the `efa-direct` fabric of libfabric 2.1 and later, which offers only what the device
+/// does itself: untagged messages of one packet, in no order, and reads and writes if it has both.
+/// The target of those must have inserted their initiator.
 pub fn direct_hints() -> Hints {
     hints().fabric("efa-direct").order(Order::empty())
 }
@@ -38,13 +41,23 @@ pub fn devices() -> Result<Vec<Device>> {
     let root = topology::default_root();
     let describe = |info: Info| {
         let nic = info.nic()?.clone();
-        let numa_node = nic.pci_address().and_then(|address| topology::numa_node_of(&root, address));
-        Some(Device { info, nic, numa_node })
+        let numa_node = nic
+            .pci_address()
+            .and_then(|address| topology::numa_node_of(&root, address));
+        Some(Device {
+            info,
+            nic,
+            numa_node,
+        })
     };
     let mut devices: Vec<_> = query(&hints())?.into_iter().filter_map(describe).collect();
     devices.sort_by(|a, b| (a.pci_address(), a.name()).cmp(&(b.pci_address(), b.name())));
     devices.dedup_by(|a, b| a.name() == b.name());
-    if devices.is_empty() { Err(no_device()) } else { Ok(devices) }
+    if devices.is_empty() {
+        Err(no_device())
+    } else {
+        Ok(devices)
+    }
 }
 
 /// Like [`Hints::query`], and plain about a machine that has no EFA.
@@ -52,21 +65,34 @@ pub fn devices() -> Result<Vec<Device>> {
 pub(crate) fn query(wanted: &Hints) -> Result<Vec<Info>> {
     crate::fork::warn_of_known_fault();
     match wanted.query() {
-        Err(error) if error.kind() == ErrorKind::NoMatch && hints().query().is_err() => Err(no_device()),
+        Err(error) if error.kind() == ErrorKind::NoMatch && hints().query().is_err() => {
+            Err(no_device())
+        }
         outcome => outcome,
     }
 }
 
 fn no_device() -> Error {
-    let is_built_in = libfabric::providers().is_ok_and(|all| all.iter().any(|provider| provider.name() == "efa"));
+    let is_built_in =
+        libfabric::providers().is_ok_and(|all| all.iter().any(|provider| provider.name() == "efa"));
     let filters = ["FI_PROVIDER", "FI_EFA_IFACE", "RDMAV_HUGEPAGES_SAFE"];
-    let filter = filters.into_iter().find(|name| std::env::var_os(name).is_some());
-    let is_attached = topology::Topology::discover().is_ok_and(|topology| !topology.groups().is_empty());
+    let filter = filters
+        .into_iter()
+        .find(|name| std::env::var_os(name).is_some());
+    let is_attached =
+        topology::Topology::discover().is_ok_and(|topology| !topology.groups().is_empty());
     let cause = match filter {
-        _ if !is_attached => "the kernel lists none; attach one to the instance, and load the efa driver".into(),
+        _ if !is_attached => {
+            "the kernel lists none; attach one to the instance, and load the efa driver".into()
+        }
         Some(name) => format!("the kernel lists one, which {name} may be hiding from libfabric"),
-        None if is_built_in => "the kernel lists one; check that this user may open /dev/infiniband/uverbs*".into(),
-        None => format!("the kernel lists one, but libfabric {} has loaded no efa provider", libfabric::version()),
+        None if is_built_in => {
+            "the kernel lists one; check that this user may open /dev/infiniband/uverbs*".into()
+        }
+        None => format!(
+            "the kernel lists one, but libfabric {} has loaded no efa provider",
+            libfabric::version()
+        ),
     };
     Error::new(ErrorKind::NoMatch, format!("no EFA device: {cause}"))
 }
@@ -102,8 +128,9 @@ impl Device {
         self.nic.link_state()
     }
 
-    /// What the hardware can do; `None` if libefa cannot be asked. Whether an endpoint makes use of it is in
-    /// [`EMULATED_READ`](crate::option::EMULATED_READ) and [`EMULATED_WRITE`](crate::option::EMULATED_WRITE).
+    /// What the hardware can do; `None` if libefa cannot be asked. Whether an endpoint makes use of
+    /// it is in [`EMULATED_READ`](crate::option::EMULATED_READ) and
+    /// [`EMULATED_WRITE`](crate::option::EMULATED_WRITE).
     pub fn rdma(&self) -> Option<Rdma> {
         extension::efa_rdma(self.name())
     }

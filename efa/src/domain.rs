@@ -6,9 +6,9 @@ use std::{fmt, ops::Deref};
 
 /// A domain on an EFA device. It dereferences to [`libfabric::Domain`].
 ///
-/// The first that opens installs this crate's fork handlers; nothing else does. Before a `fork` they wait for other
-/// threads to leave every EFA domain, and afterwards let them go on in the parent. In the child, inherited handles fail
-/// with [`Forked`](libfabric::ErrorKind::Forked).
+/// The first that opens installs this crate's fork handlers; nothing else does. Before a `fork`
+/// they wait for other threads to leave every EFA domain, and afterwards let them go on in the
+/// parent. In the child, inherited handles fail with [`Forked`](libfabric::ErrorKind::Forked).
 ///
 /// ```
 /// use efa::{Domain, ForkPolicy};
@@ -50,7 +50,9 @@ impl Domain<Shared> {
     #[track_caller]
     pub fn open_with_as<M: Threading>(info: &Info, policy: ForkPolicy) -> Result<Domain<M>> {
         if !is_efa(info) {
-            return Err(invalid(format!("{info} is no EFA device; find one with `efa::hints` or `efa::devices`")));
+            return Err(invalid(format!(
+                "{info} is no EFA device; find one with `efa::hints` or `efa::devices`"
+            )));
         }
         policy.check()?;
         let domain = libfabric::Domain::open_as::<M>(info)?;

@@ -14,14 +14,16 @@ use std::{
     },
 };
 
-/// What opening a domain does if fork support is needed and cannot be turned on, so that the status is
-/// [`WillAbort`](crate::ForkStatus::WillAbort).
+/// What opening a domain does if fork support is needed and cannot be turned on, so that the status
+/// is [`WillAbort`](crate::ForkStatus::WillAbort).
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ForkPolicy {
-    /// Opens it, and logs a warning the first time. From then on, `libfabric::Domain` opens EFA domains too.
+    /// Opens it, and logs a warning the first time. From then on, `libfabric::Domain` opens EFA
+    /// domains too.
     Warn,
-    /// Fails with [`Unsupported`](libfabric::ErrorKind::Unsupported), before the provider installs its handler.
+    /// Fails with [`Unsupported`](libfabric::ErrorKind::Unsupported), before the provider installs
+    /// its handler.
     #[default]
     Refuse,
 }
@@ -63,7 +65,8 @@ pub(crate) fn warn_of_known_fault() {
     }
 }
 
-// The standard mutex, because a child must unlock it, and `parking_lot` would look for threads that are gone.
+// The standard mutex, because a child must unlock it, and `parking_lot` would look for threads that
+// are gone.
 static DOMAINS: Mutex<Vec<Brake>> = Mutex::new(Vec::new());
 
 /// What the forking thread holds from one handler to the next.
@@ -79,8 +82,8 @@ fn domains() -> MutexGuard<'static, Vec<Brake>> {
     DOMAINS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Call it after the domain has opened: handlers run newest first, so ours then precede the provider's, which flushes
-/// every domain's cache of registrations without a lock.
+/// Call it after the domain has opened: handlers run newest first, so ours then precede the
+/// provider's, which flushes every domain's cache of registrations without a lock.
 pub(crate) fn enrol(brake: Brake) -> Result<()> {
     install()?;
     let mut domains = domains();
@@ -95,7 +98,10 @@ fn install() -> Result<()> {
     static CODE: AtomicI32 = AtomicI32::new(0);
     extern "C" fn register() {
         // SAFETY: the handlers are plain functions that do not unwind.
-        CODE.store(unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }, Release);
+        CODE.store(
+            unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) },
+            Release,
+        );
     }
     // SAFETY: only `pthread_once` touches `ONCE`.
     unsafe { libc::pthread_once(&raw mut ONCE, register) };
@@ -109,7 +115,10 @@ extern "C" fn before() {
     // A child that started `install` over can have the handlers twice.
     let held = HELD.take().unwrap_or_else(|| {
         let domains = domains();
-        ManuallyDrop::new(Stillness { braking: Brake::apply(&domains), domains })
+        ManuallyDrop::new(Stillness {
+            braking: Brake::apply(&domains),
+            domains,
+        })
     });
     HELD.set(Some(held));
 }
@@ -120,7 +129,11 @@ extern "C" fn in_parent() {
 
 /// The domains stay locked: the core refuses their handles before it takes any lock.
 extern "C" fn in_child() {
-    if let Some(Stillness { braking, mut domains }) = HELD.take().map(ManuallyDrop::into_inner) {
+    if let Some(Stillness {
+        braking,
+        mut domains,
+    }) = HELD.take().map(ManuallyDrop::into_inner)
+    {
         mem::forget((braking, mem::take(&mut *domains)));
     }
 }

@@ -1,11 +1,13 @@
 //! AWS's Elastic Fabric Adapter, over the [`libfabric`] crate.
 //!
-//! - [`devices`], [`hints`] and [`Domain`] find and open EFA. Endpoints, memory and operations are `libfabric`'s.
+//! - [`devices`], [`hints`] and [`Domain`] find and open EFA. Endpoints, memory and operations are
+//!   `libfabric`'s.
 //! - [`fork_status`] tells what `fork` will do. Where it needs support, that is turned on.
 //! - [`option`] has EFA's endpoint options, and [`Gda`] what a GPU needs to drive a queue itself.
 //! - [`Topology`] groups the devices by GPU, and [`Rails`] uses a group as one.
 //!
-//! It is tested with libfabric's real provider on a simulated device. It has not run on EFA hardware.
+//! It is tested with libfabric's real provider on a simulated device. It has not run on EFA
+//! hardware.
 //!
 //! ```
 //! use libfabric::{Caps, Endpoint};
@@ -40,8 +42,8 @@ pub use libfabric;
 #[doc(inline)]
 pub use libfabric::extension::{ForkStatus, Rdma, enable_fork_support, fork_status};
 pub use rails::{
-    Rail, RailAddress, RailOp, RailPeer, RailReadBuilder, RailRegion, RailSlice, RailWriteBuilder, Rails, RailsBuilder,
-    RemoteRailRegion,
+    Rail, RailAddress, RailOp, RailPeer, RailReadBuilder, RailRegion, RailSlice, RailWriteBuilder,
+    Rails, RailsBuilder, RemoteRailRegion,
 };
 pub use tables::{CompletionRing, Gda, Interconnects, Route, WorkRing, WorkRings};
 pub use topology::{NicGroup, Topology};

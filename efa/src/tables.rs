@@ -1,9 +1,11 @@
-//! The provider's own tables of functions. They have no size field, so the library's version says what is in them.
+//! The provider's own tables of functions. They have no size field, so the library's version says
+//! what is in them.
 #![allow(unsafe_code)]
 
 use crate::{Domain, invalid};
 use libfabric::{
-    CompletionQueue, Endpoint, Error, ErrorKind, MemoryRegion, Peer, Result, Shared, Threading, Version,
+    CompletionQueue, Endpoint, Error, ErrorKind, MemoryRegion, Peer, Result, Shared, Threading,
+    Version,
     bytemuck::Pod,
     extension::{with_endpoint, with_region},
     sys::{self, fid_cntr, fid_cq, fid_domain, fid_ep, fid_mr},
@@ -36,10 +38,18 @@ struct FeatureTable {
 #[repr(C)]
 #[derive(Debug)]
 struct GdaTable {
-    query_addr: unsafe extern "C" fn(*mut fid_ep, sys::fi_addr_t, *mut u16, *mut u16, *mut u32) -> c_int,
-    query_qp_wqs: unsafe extern "C" fn(*mut fid_ep, *mut Roomy<WorkRing>, *mut Roomy<WorkRing>) -> c_int,
+    query_addr:
+        unsafe extern "C" fn(*mut fid_ep, sys::fi_addr_t, *mut u16, *mut u16, *mut u32) -> c_int,
+    query_qp_wqs:
+        unsafe extern "C" fn(*mut fid_ep, *mut Roomy<WorkRing>, *mut Roomy<WorkRing>) -> c_int,
     query_cq: unsafe extern "C" fn(*mut fid_cq, *mut Roomy<CompletionRing>) -> c_int,
-    cq_open_ext: unsafe extern "C" fn(Raw<fid_domain>, Raw<sys::fi_cq_attr>, Raw, Raw<Raw<fid_cq>>, Raw) -> c_int,
+    cq_open_ext: unsafe extern "C" fn(
+        Raw<fid_domain>,
+        Raw<sys::fi_cq_attr>,
+        Raw,
+        Raw<Raw<fid_cq>>,
+        Raw,
+    ) -> c_int,
     get_mr_lkey: unsafe extern "C" fn(*mut fid_mr) -> u64,
 }
 
@@ -47,7 +57,13 @@ struct GdaTable {
 #[repr(C)]
 struct LongerGdaTable {
     earlier: GdaTable,
-    cntr_open_ext: unsafe extern "C" fn(Raw<fid_domain>, Raw<sys::fi_cntr_attr>, Raw<Raw<fid_cntr>>, Raw, Raw) -> c_int,
+    cntr_open_ext: unsafe extern "C" fn(
+        Raw<fid_domain>,
+        Raw<sys::fi_cntr_attr>,
+        Raw<Raw<fid_cntr>>,
+        Raw,
+        Raw,
+    ) -> c_int,
 }
 
 type Raw<T = c_void> = *mut T;
@@ -122,7 +138,9 @@ pub struct CompletionRing {
 fn require(what: &str, since: Version) -> Result<()> {
     match libfabric::version() {
         library if library >= since => Ok(()),
-        library => Err(unsupported(format!("{what} needs libfabric {since}, and this is {library}"))),
+        library => Err(unsupported(format!(
+            "{what} needs libfabric {since}, and this is {library}"
+        ))),
     }
 }
 
@@ -132,66 +150,99 @@ fn unsupported(message: impl Into<String>) -> Error {
 
 /// Some of these functions return a positive code.
 fn check(call: &'static str, code: c_int) -> Result<()> {
-    if code == 0 { Ok(()) } else { Err(Error::from_code(call, code)) }
+    if code == 0 {
+        Ok(())
+    } else {
+        Err(Error::from_code(call, code))
+    }
 }
 
-/// The provider follows a null pointer for an accelerator's memory that it reaches only by copies, whose keys are wide.
+/// The provider follows a null pointer for an accelerator's memory that it reaches only by copies,
+/// whose keys are wide.
 fn check_known_to_device<T: Pod, M: Threading>(region: &MemoryRegion<T, M>) -> Result<()> {
     let is_known = u32::try_from(region.remote().key()).is_ok();
-    if is_known { Ok(()) } else { Err(unsupported("the device has no direct access to this region")) }
+    if is_known {
+        Ok(())
+    } else {
+        Err(unsupported(
+            "the device has no direct access to this region",
+        ))
+    }
 }
 
 impl<M: Threading> Domain<M> {
     /// # Safety
-    /// `owner` is this domain or its fabric, and from `since` on, its table called `name` begins with a `T`.
+    /// `owner` is this domain or its fabric, and from `since` on, its table called `name` begins
+    /// with a `T`.
     unsafe fn table<T>(&self, owner: *mut sys::fid, name: &CStr, since: Version) -> Result<&T> {
         require(&format!("the table {name:?}"), since)?;
         // These functions would take a hook's wrappers for the provider's own objects.
         if std::env::var_os("FI_HOOK").is_some_and(|hooks| !hooks.is_empty()) {
-            return Err(unsupported(format!("the table {name:?} cannot be used with FI_HOOK set")));
+            return Err(unsupported(format!(
+                "the table {name:?} cannot be used with FI_HOOK set"
+            )));
         }
         let mut table = ptr::null_mut();
         // SAFETY: the owner is open and serialized.
-        let open = || unsafe { sys::fi_open_ops(owner, name.as_ptr(), 0, &mut table, ptr::null_mut()) };
+        let open =
+            || unsafe { sys::fi_open_ops(owner, name.as_ptr(), 0, &mut table, ptr::null_mut()) };
         let opened = check("fi_open_ops", self.serialized(open)?);
-        opened.map_err(|error| error.context(format_args!("{name:?} on {}", self.info().fabric_name())))?;
+        opened.map_err(|error| {
+            error.context(format_args!("{name:?} on {}", self.info().fabric_name()))
+        })?;
         // SAFETY: the caller's contract; the provider's tables are static.
-        unsafe { table.cast::<T>().as_ref() }.ok_or_else(|| unsupported(format!("the table {name:?} is missing")))
+        unsafe { table.cast::<T>().as_ref() }
+            .ok_or_else(|| unsupported(format!("the table {name:?} is missing")))
     }
 
-    /// How the device reaches `region`, which must be registered with this domain. It needs libfabric 1.21.
+    /// How the device reaches `region`, which must be registered with this domain. It needs
+    /// libfabric 1.21.
     #[doc(alias = "FI_EFA_DOMAIN_OPS")]
     pub fn query_mr<T: Pod>(&self, region: &MemoryRegion<T, M>) -> Result<Interconnects> {
         // SAFETY: `fi_ext_efa.h` has declared the table so since 1.21.
-        let table: &DomainTable = unsafe { self.table(self.as_raw().cast(), c"efa domain ops", Version::new(1, 21)) }?;
+        let table: &DomainTable =
+            unsafe { self.table(self.as_raw().cast(), c"efa domain ops", Version::new(1, 21)) }?;
         with_region(self, region, || ())?;
         check_known_to_device(region)?;
         let mut answer = Roomy::new();
         // SAFETY: the region is open, of this domain, and known to the device.
-        check("query_mr", self.serialized(|| unsafe { (table.query_mr)(region.as_raw(), &mut answer) })?)?;
+        check(
+            "query_mr",
+            self.serialized(|| unsafe { (table.query_mr)(region.as_raw(), &mut answer) })?,
+        )?;
         let [valid, ids @ ..] = answer.0;
-        let [receive, rdma_read, rdma_receive] = [0, 1, 2].map(|bit| (valid >> bit & 1 == 1).then_some(ids[bit]));
-        Ok(Interconnects { receive, rdma_read, rdma_receive })
+        let [receive, rdma_read, rdma_receive] =
+            [0, 1, 2].map(|bit| (valid >> bit & 1 == 1).then_some(ids[bit]));
+        Ok(Interconnects {
+            receive,
+            rdma_read,
+            rdma_receive,
+        })
     }
 
-    /// Whether the provider has the feature that `fi_efa(7)` calls `name`, such as `mixed_hmem_iov`. It needs
-    /// libfabric 2.6.
+    /// Whether the provider has the feature that `fi_efa(7)` calls `name`, such as
+    /// `mixed_hmem_iov`. It needs libfabric 2.6.
     #[doc(alias = "FI_EFA_FEATURE_OPS")]
     pub fn has_feature(&self, name: &str) -> Result<bool> {
         let name = CString::new(name).map_err(|_| invalid("a feature's name cannot have a NUL"))?;
         let fabric = self.fabric().as_raw().cast();
         // SAFETY: `fi_ext_efa.h` has declared the table so since 2.6.
-        let table: &FeatureTable = unsafe { self.table(fabric, c"efa feature ops", Version::new(2, 6)) }?;
+        let table: &FeatureTable =
+            unsafe { self.table(fabric, c"efa feature ops", Version::new(2, 6)) }?;
         // SAFETY: the name is terminated, and the function only compares it with constants.
         Ok(unsafe { (table.query)(name.as_ptr()) })
     }
 
-    /// The functions for GPU-driven transfers. They need libfabric 2.3, and the `efa-direct` fabric.
+    /// The functions for GPU-driven transfers. They need libfabric 2.3, and the `efa-direct`
+    /// fabric.
     #[doc(alias = "FI_EFA_GDA_OPS")]
     pub fn gda(&self) -> Result<Gda<'_, M>> {
         // SAFETY: `fi_ext_efa.h` has declared the table so since 2.3.
         let table = unsafe { self.table(self.as_raw().cast(), GDA, Version::new(2, 3)) }?;
-        Ok(Gda { domain: self, table })
+        Ok(Gda {
+            domain: self,
+            table,
+        })
     }
 }
 
@@ -199,7 +250,8 @@ const GDA: &CStr = c"efa gda ops";
 
 /// What a GPU needs to post to a device's queues itself (GPUDirect Async), from [`Domain::gda`].
 ///
-/// Every object given must belong to that domain. Once a GPU uses a ring, post nothing on its endpoint from here.
+/// Every object given must belong to that domain. Once a GPU uses a ring, post nothing on its
+/// endpoint from here.
 ///
 /// ```
 /// for device in efa::devices().unwrap_or_default() {
@@ -223,7 +275,8 @@ impl<M: Threading> Gda<'_, M> {
         let peer = endpoint.address_vector().raw_peer(peer)?;
         let mut route = Route::default();
         let Route { ahn, qpn, qkey } = &mut route;
-        // SAFETY: the endpoint is open, of this domain and serialized, and the peer is in its vector.
+        // SAFETY: the endpoint is open, of this domain and serialized, and the peer is in its
+        // vector.
         let query = || unsafe { (self.table.query_addr)(endpoint.as_raw(), peer, ahn, qpn, qkey) };
         check("query_addr", with_endpoint(self.domain, endpoint, query)?).map(|()| route)
     }
@@ -234,16 +287,23 @@ impl<M: Threading> Gda<'_, M> {
         let mut sends = Roomy::new();
         let mut receives = Roomy::new();
         // SAFETY: the endpoint is open, enabled, of this domain and serialized.
-        let query = || unsafe { (self.table.query_qp_wqs)(endpoint.as_raw(), &mut sends, &mut receives) };
-        check("query_qp_wqs", with_endpoint(self.domain, endpoint, query)?)
-            .map(|()| WorkRings { sends: sends.0, receives: receives.0 })
+        let query =
+            || unsafe { (self.table.query_qp_wqs)(endpoint.as_raw(), &mut sends, &mut receives) };
+        check("query_qp_wqs", with_endpoint(self.domain, endpoint, query)?).map(|()| WorkRings {
+            sends: sends.0,
+            receives: receives.0,
+        })
     }
 
     /// The queue's ring.
     #[doc(alias = "query_cq")]
     pub fn completion_ring(&self, queue: &CompletionQueue<M>) -> Result<CompletionRing> {
         if queue.domain().as_raw() != self.domain.as_raw() {
-            return Err(invalid(format!("the queue belongs to {:?}, not to {:?}", queue.domain(), self.domain)));
+            return Err(invalid(format!(
+                "the queue belongs to {:?}, not to {:?}",
+                queue.domain(),
+                self.domain
+            )));
         }
         let mut ring = Roomy::new();
         // SAFETY: the queue is open, of this domain and serialized.
@@ -255,20 +315,30 @@ impl<M: Threading> Gda<'_, M> {
     #[doc(alias = "get_mr_lkey")]
     pub fn local_key<T: Pod>(&self, region: &MemoryRegion<T, M>) -> Result<u32> {
         // SAFETY: the region is open, of this domain and serialized.
-        let key = with_region(self.domain, region, || unsafe { (self.table.get_mr_lkey)(region.as_raw()) })?;
-        key.try_into().map_err(|_| unsupported("the device has no direct access to this region"))
+        let key = with_region(self.domain, region, || unsafe {
+            (self.table.get_mr_lkey)(region.as_raw())
+        })?;
+        key.try_into()
+            .map_err(|_| unsupported("the device has no direct access to this region"))
     }
 
     /// Opens a C completion queue whose ring is in a GPU's memory.
     ///
     /// # Safety
-    /// `memory` points to a valid `fi_efa_cq_init_attr` of the library in use. The caller closes the queue before the
-    /// domain, and serializes its calls with [`serialized`](libfabric::Domain::serialized).
-    pub unsafe fn cq_open_ext(&self, attributes: &mut sys::fi_cq_attr, memory: *mut c_void) -> Result<*mut fid_cq> {
+    /// `memory` points to a valid `fi_efa_cq_init_attr` of the library in use. The caller closes
+    /// the queue before the domain, and serializes its calls with
+    /// [`serialized`](libfabric::Domain::serialized).
+    pub unsafe fn cq_open_ext(
+        &self,
+        attributes: &mut sys::fi_cq_attr,
+        memory: *mut c_void,
+    ) -> Result<*mut fid_cq> {
         let domain = self.domain.as_raw();
         let mut queue = ptr::null_mut();
         // SAFETY: the caller's contract; the domain is open and serialized.
-        let open = || unsafe { (self.table.cq_open_ext)(domain, attributes, memory, &mut queue, ptr::null_mut()) };
+        let open = || unsafe {
+            (self.table.cq_open_ext)(domain, attributes, memory, &mut queue, ptr::null_mut())
+        };
         check("cq_open_ext", self.domain.serialized(open)?).map(|()| queue)
     }
 
@@ -284,9 +354,12 @@ impl<M: Threading> Gda<'_, M> {
         let domain = self.domain.as_raw();
         let mut counter = ptr::null_mut();
         // SAFETY: `fi_ext_efa.h` has declared the table so since 2.6.
-        let table: &LongerGdaTable = unsafe { self.domain.table(domain.cast(), GDA, Version::new(2, 6)) }?;
+        let table: &LongerGdaTable =
+            unsafe { self.domain.table(domain.cast(), GDA, Version::new(2, 6)) }?;
         // SAFETY: the caller's contract; the domain is open and serialized.
-        let open = || unsafe { (table.cntr_open_ext)(domain, attributes, &mut counter, ptr::null_mut(), memory) };
+        let open = || unsafe {
+            (table.cntr_open_ext)(domain, attributes, &mut counter, ptr::null_mut(), memory)
+        };
         check("cntr_open_ext", self.domain.serialized(open)?).map(|()| counter)
     }
 }

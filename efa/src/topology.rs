@@ -15,9 +15,9 @@ const GPU_CLASSES: [u32; 2] = [0x03, 0x12];
 
 /// A machine's EFA devices, in groups that each serve one GPU.
 ///
-/// A GPU gets the devices with which it shares the most PCI bridges, or failing that its NUMA node. GPUs that are
-/// equally near the same devices divide them evenly, and share them if there are too few. The devices that no GPU gets
-/// form one group for each NUMA node.
+/// A GPU gets the devices with which it shares the most PCI bridges, or failing that its NUMA node.
+/// GPUs that are equally near the same devices divide them evenly, and share them if there are too
+/// few. The devices that no GPU gets form one group for each NUMA node.
 ///
 /// ```
 /// for group in efa::Topology::discover()?.groups() {
@@ -60,22 +60,27 @@ impl Topology {
         let mut gpus = functions(&root.join("bus/pci/devices"), "")?;
         gpus.retain(|gpu| {
             hexadecimal(&gpu.path, "vendor").is_some_and(|vendor| GPU_VENDORS.contains(&vendor))
-                && hexadecimal(&gpu.path, "class").is_some_and(|class| GPU_CLASSES.contains(&(class >> 16)))
+                && hexadecimal(&gpu.path, "class")
+                    .is_some_and(|class| GPU_CLASSES.contains(&(class >> 16)))
         });
         Ok(Self(group(&nics, &gpus)))
     }
 
-    /// The groups of the GPUs, by PCI address, then those of no GPU. There is none on a machine without EFA.
+    /// The groups of the GPUs, by PCI address, then those of no GPU. There is none on a machine
+    /// without EFA.
     pub fn groups(&self) -> &[NicGroup] {
         &self.0
     }
 
     /// The group of the GPU at this address.
     pub fn of_gpu(&self, gpu: PciAddress) -> Result<&NicGroup> {
-        self.0.iter().find(|group| group.gpu == Some(gpu)).ok_or_else(|| match self.0.is_empty() {
-            true => Error::new(ErrorKind::NoMatch, "no EFA device: the kernel lists none"),
-            false => invalid(format!("there is no GPU at {gpu}")),
-        })
+        self.0
+            .iter()
+            .find(|group| group.gpu == Some(gpu))
+            .ok_or_else(|| match self.0.is_empty() {
+                true => Error::new(ErrorKind::NoMatch, "no EFA device: the kernel lists none"),
+                false => invalid(format!("there is no GPU at {gpu}")),
+            })
     }
 }
 
@@ -100,8 +105,15 @@ impl NicGroup {
     pub fn infos(&self, hints: &Hints) -> Result<Vec<Info>> {
         let found = device::query(hints)?;
         let best = |name: &String| {
-            let info = found.iter().find(|info| info.nic().and_then(|nic| nic.name()) == Some(name));
-            info.cloned().ok_or_else(|| Error::new(ErrorKind::NoMatch, format!("the hints match nothing on {name}")))
+            let info = found
+                .iter()
+                .find(|info| info.nic().and_then(|nic| nic.name()) == Some(name));
+            info.cloned().ok_or_else(|| {
+                Error::new(
+                    ErrorKind::NoMatch,
+                    format!("the hints match nothing on {name}"),
+                )
+            })
         };
         self.devices.iter().map(best).collect()
     }
@@ -115,9 +127,14 @@ fn group(nics: &[Function], gpus: &[Function]) -> Vec<NicGroup> {
     };
     let mut rivals: BTreeMap<Vec<usize>, Vec<PciAddress>> = BTreeMap::new();
     for gpu in gpus {
-        let Some(best) = nics.iter().map(|nic| gpu.nearness(nic)).max() else { break };
+        let Some(best) = nics.iter().map(|nic| gpu.nearness(nic)).max() else {
+            break;
+        };
         let nearest = (0..nics.len()).filter(|&nic| gpu.nearness(&nics[nic]) == best);
-        rivals.entry(nearest.collect()).or_default().push(gpu.address);
+        rivals
+            .entry(nearest.collect())
+            .or_default()
+            .push(gpu.address);
     }
     let mut groups = Vec::new();
     for (nearest, gpus) in &rivals {
@@ -138,7 +155,12 @@ fn group(nics: &[Function], gpus: &[Function]) -> Vec<NicGroup> {
 
 impl Function {
     fn nearness(&self, other: &Self) -> (usize, bool) {
-        let shared = self.path.components().zip(other.path.components()).take_while(|(a, b)| a == b).count();
+        let shared = self
+            .path
+            .components()
+            .zip(other.path.components())
+            .take_while(|(a, b)| a == b)
+            .count();
         (shared, self.numa_node == other.numa_node)
     }
 }
@@ -161,7 +183,12 @@ fn functions(folder: &Path, link: &str) -> Result<Vec<Function>> {
     let describe = |entry: fs::DirEntry| {
         let path = entry.path().join(link).canonicalize().ok()?;
         let address = path.file_name()?.to_str()?.parse().ok()?;
-        Some(Function { name: entry.file_name().into_string().ok()?, address, numa_node: numa_node(&path), path })
+        Some(Function {
+            name: entry.file_name().into_string().ok()?,
+            address,
+            numa_node: numa_node(&path),
+            path,
+        })
     };
     let mut found: Vec<_> = entries.flatten().filter_map(describe).collect();
     found.sort_by_key(|function| function.address);
@@ -170,11 +197,22 @@ fn functions(folder: &Path, link: &str) -> Result<Vec<Function>> {
 
 /// The kernel writes -1 for none.
 fn numa_node(function: &Path) -> Option<u32> {
-    fs::read_to_string(function.join("numa_node")).ok()?.trim().parse().ok()
+    fs::read_to_string(function.join("numa_node"))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
 }
 
 fn hexadecimal(function: &Path, attribute: &str) -> Option<u32> {
-    u32::from_str_radix(fs::read_to_string(function.join(attribute)).ok()?.trim().strip_prefix("0x")?, 16).ok()
+    u32::from_str_radix(
+        fs::read_to_string(function.join(attribute))
+            .ok()?
+            .trim()
+            .strip_prefix("0x")?,
+        16,
+    )
+    .ok()
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> Error {

@@ -22,13 +22,15 @@ const HEADERS: [&str; 15] = [
     "providers/fi_peer.h",
 ];
 
-/// What the headers use without defining it. 2.0 removed `container_of`, which `fi_profile.h` still needs.
+/// What the headers use without defining it. 2.0 removed `container_of`, which `fi_profile.h` still
+/// needs.
 const PRELUDE: &str = "#include <stdbool.h>
 #include <stddef.h>
 #define container_of(ptr, type, field) ((type *)((char *)(ptr) - offsetof(type, field)))
 ";
 
-/// Anonymous enums, each named by a member, and the type of the parameter or field that takes its values.
+/// Anonymous enums, each named by a member, and the type of the parameter or field that takes its
+/// values.
 const ANONYMOUS_ENUMS: [(&str, &str); 6] = [
     ("FI_EOTHER", "i32"),
     ("FI_GETFIDFLAG", "i32"),
@@ -56,9 +58,11 @@ pub fn generate(include_dir: &Path, out_dir: &Path) -> Result<(), String> {
         "bindgen could not run; it needs libclang. Install it with `apt install libclang-dev` or \
          `dnf install clang-devel`, or set LIBCLANG_PATH to the folder that holds it."
     })?;
-    let mut source = generated.map_err(|error| format!("libfabric's headers could not be read: {error}"))?;
+    let mut source =
+        generated.map_err(|error| format!("libfabric's headers could not be read: {error}"))?;
     for (member, integer) in ANONYMOUS_ENUMS {
-        source = retype(&source, member, integer).ok_or_else(|| format!("libfabric's headers lack {member}."))?;
+        source = retype(&source, member, integer)
+            .ok_or_else(|| format!("libfabric's headers lack {member}."))?;
     }
     // Newer headers make this member of an enum a macro for another, which bindgen cannot evaluate.
     if !source.contains("FI_EP_SOCK_STREAM") {
@@ -67,7 +71,11 @@ pub fn generate(include_dir: &Path, out_dir: &Path) -> Result<(), String> {
     write(&out_dir.join("bindings.rs"), &source)
 }
 
-fn declarations(header: &Path, include_dir: &Path, out_dir: &Path) -> Result<String, bindgen::BindgenError> {
+fn declarations(
+    header: &Path,
+    include_dir: &Path,
+    out_dir: &Path,
+) -> Result<String, bindgen::BindgenError> {
     bindgen::builder()
         .header(header.to_string_lossy())
         .clang_arg(format!("-I{}", include_dir.display()))
@@ -88,19 +96,24 @@ fn declarations(header: &Path, include_dir: &Path, out_dir: &Path) -> Result<Str
         .map(|bindings| bindings.to_string())
 }
 
-/// Makes the enum that holds `member` an alias of `integer`. The source may or may not have been formatted.
+/// Makes the enum that holds `member` an alias of `integer`. The source may or may not have been
+/// formatted.
 fn retype(source: &str, member: &str, integer: &str) -> Option<String> {
     let (_, declaration) = source.split_once(&format!("pub const {member}"))?;
     let alias = declaration.split([':', '=']).nth(1)?.trim();
     let (before, definition) = source.split_once(&format!("pub type {alias} ="))?;
-    Some(format!("{before}pub type {alias} = {integer};{}", definition.split_once(';')?.1))
+    Some(format!(
+        "{before}pub type {alias} = {integer};{}",
+        definition.split_once(';')?.1
+    ))
 }
 
 fn write(path: &Path, text: &str) -> Result<(), String> {
     fs::write(path, text).map_err(|error| format!("{}: {error}", path.display()))
 }
 
-/// Types each macro by its use. Left alone, bindgen goes by its value, and gives flags of one word two widths.
+/// Types each macro by its use. Left alone, bindgen goes by its value, and gives flags of one word
+/// two widths.
 #[derive(Debug)]
 struct MacroTypes;
 
@@ -108,7 +121,9 @@ impl ParseCallbacks for MacroTypes {
     fn int_macro(&self, name: &str, _value: i64) -> Option<IntKind> {
         let name = name.strip_prefix("FI_")?;
         let is_error = name.starts_with('E') && !name.contains('_') && name != "EVENT";
-        let is_mr_mode = name.strip_prefix("MR_").is_some_and(|mode| !matches!(mode, "DMABUF" | "SINGLE_USE"));
+        let is_mr_mode = name
+            .strip_prefix("MR_")
+            .is_some_and(|mode| !matches!(mode, "DMABUF" | "SINGLE_USE"));
         Some(match name {
             "SUCCESS" | "ERRNO_OFFSET" => IntKind::I32,
             _ if is_error || is_mr_mode || name.starts_with("PROV_SPECIFIC_") => IntKind::I32,

@@ -5,7 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The library's name in every release from 1.0 to 2.x. Unlike `libfabric.so`, run-time packages have it too.
+/// The library's name in every release from 1.0 to 2.x. Unlike `libfabric.so`, run-time packages
+/// have it too.
 pub const SONAME: &str = "libfabric.so.1";
 
 const OLDEST: (u32, u32) = (1, 17);
@@ -24,13 +25,20 @@ pub fn find() -> Result<Installation, String> {
     let (include_dir, lib_dir) = match path_variable("LIBFABRIC_DIR") {
         Some(prefix) => {
             let lib_dir = lib_dir_in(&prefix).ok_or_else(|| {
-                format!("LIBFABRIC_DIR is {}, which has no lib/{SONAME}. {INSTALL}", prefix.display())
+                format!(
+                    "LIBFABRIC_DIR is {}, which has no lib/{SONAME}. {INSTALL}",
+                    prefix.display()
+                )
             })?;
             // A prefix without headers is built against the installed ones.
-            (include_dir_in(&prefix).or_else(|| Some(installed()?.0)), lib_dir)
+            (
+                include_dir_in(&prefix).or_else(|| Some(installed()?.0)),
+                lib_dir,
+            )
         }
         None => {
-            let (include_dir, lib_dir) = installed().ok_or_else(|| format!("libfabric was not found. {INSTALL}"))?;
+            let (include_dir, lib_dir) =
+                installed().ok_or_else(|| format!("libfabric was not found. {INSTALL}"))?;
             (Some(include_dir), lib_dir)
         }
     };
@@ -47,13 +55,20 @@ pub fn find() -> Result<Installation, String> {
             OLDEST.0, OLDEST.1
         ));
     }
-    Ok(Installation { include_dir, lib_dir, version })
+    Ok(Installation {
+        include_dir,
+        lib_dir,
+        version,
+    })
 }
 
 impl Installation {
     /// Whether the linker and the dynamic loader search the library's folder unasked.
     pub fn is_in_system_folder(&self) -> bool {
-        system_lib_dirs(Path::new("/usr")).into_iter().chain(system_lib_dirs(Path::new("/"))).any(|d| d == self.lib_dir)
+        system_lib_dirs(Path::new("/usr"))
+            .into_iter()
+            .chain(system_lib_dirs(Path::new("/")))
+            .any(|d| d == self.lib_dir)
     }
 }
 
@@ -64,10 +79,19 @@ fn path_variable(name: &str) -> Option<PathBuf> {
 
 /// The include and library folders of the libfabric that this machine offers.
 fn installed() -> Option<(PathBuf, PathBuf)> {
-    let variable = |name| pkg_config::get_variable("libfabric", name).ok().map(PathBuf::from);
+    let variable = |name| {
+        pkg_config::get_variable("libfabric", name)
+            .ok()
+            .map(PathBuf::from)
+    };
     // A build for another system must not fall back on this one's library.
     let root = path_variable("PKG_CONFIG_SYSROOT_DIR").unwrap_or_else(|| "/".into());
-    let in_prefix = |prefix| Some((include_dir_in(&root.join(prefix))?, lib_dir_in(&root.join(prefix))?));
+    let in_prefix = |prefix| {
+        Some((
+            include_dir_in(&root.join(prefix))?,
+            lib_dir_in(&root.join(prefix))?,
+        ))
+    };
     variable("includedir")
         .zip(variable("libdir"))
         .filter(|(_, lib_dir)| lib_dir.join(SONAME).exists())
@@ -79,19 +103,29 @@ fn include_dir_in(prefix: &Path) -> Option<PathBuf> {
 }
 
 fn lib_dir_in(prefix: &Path) -> Option<PathBuf> {
-    system_lib_dirs(prefix).into_iter().find(|folder| folder.join(SONAME).exists())
+    system_lib_dirs(prefix)
+        .into_iter()
+        .find(|folder| folder.join(SONAME).exists())
 }
 
 fn system_lib_dirs(prefix: &Path) -> [PathBuf; 3] {
-    let multiarch = format!("lib/{}-linux-gnu", env::var("CARGO_CFG_TARGET_ARCH").unwrap_or_default());
+    let multiarch = format!(
+        "lib/{}-linux-gnu",
+        env::var("CARGO_CFG_TARGET_ARCH").unwrap_or_default()
+    );
     ["lib", "lib64", &multiarch].map(|folder| prefix.join(folder))
 }
 
 fn header_version(header: &Path) -> Result<(u32, u32), String> {
-    let text = fs::read_to_string(header).map_err(|error| format!("{}: {error}. {INSTALL}", header.display()))?;
+    let text = fs::read_to_string(header)
+        .map_err(|error| format!("{}: {error}. {INSTALL}", header.display()))?;
     let number = |name| {
-        let value = text.lines().find_map(|line| line.strip_prefix("#define")?.trim().strip_prefix(name));
-        value.and_then(|value| value.trim().parse().ok()).ok_or_else(|| format!("{} lacks {name}.", header.display()))
+        let value = text
+            .lines()
+            .find_map(|line| line.strip_prefix("#define")?.trim().strip_prefix(name));
+        value
+            .and_then(|value| value.trim().parse().ok())
+            .ok_or_else(|| format!("{} lacks {name}.", header.display()))
     };
     Ok((number("FI_MAJOR_VERSION")?, number("FI_MINOR_VERSION")?))
 }

@@ -29,7 +29,10 @@ fn build() -> Result<(), String> {
     println!("cargo::rustc-link-lib=dylib:+verbatim={}", locate::SONAME);
     // These two are for the tests.
     println!("cargo::rustc-env=LIBFABRIC_SYS_INCLUDE_DIR={include_dir}");
-    println!("cargo::rustc-env=LIBFABRIC_SYS_BUILD_SCRIPT={}", env::current_exe().unwrap_or_default().display());
+    println!(
+        "cargo::rustc-env=LIBFABRIC_SYS_BUILD_SCRIPT={}",
+        env::current_exe().unwrap_or_default().display()
+    );
     println!("cargo::metadata=version={major}.{minor}");
     println!("cargo::metadata=include={include_dir}");
     println!("cargo::metadata=lib_dir={lib_dir}");

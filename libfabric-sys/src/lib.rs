@@ -1,5 +1,6 @@
-//! Raw bindings to [libfabric](https://ofiwg.github.io/libfabric/), generated from the installed headers (1.17 to
-//! 2.x). Static inline functions are included, so the whole C API is here under its C names.
+//! Raw bindings to [libfabric](https://ofiwg.github.io/libfabric/), generated from the installed
+//! headers (1.17 to 2.x). Static inline functions are included, so the whole C API is here under
+//! its C names.
 //!
 //! ```
 //! use libfabric_sys::*;
@@ -11,15 +12,16 @@
 //! assert!(hints.next.is_null());
 //! ```
 //!
-//! Flags are `u64`. Error codes, `mr_mode` bits, control commands and option names are `i32`, as their parameters
-//! are. Versions are `u32`. C enums are integers, since the library may return values that the headers lack.
-//! `Default` is all zeroes.
+//! Flags are `u64`. Error codes, `mr_mode` bits, control commands and option names are `i32`, as
+//! their parameters are. Versions are `u32`. C enums are integers, since the library may return
+//! values that the headers lack. `Default` is all zeroes.
 //!
 //! # Finding libfabric
 //!
-//! The first of these is used: the prefix in `LIBFABRIC_DIR`, pkg-config, `/opt/amazon/efa`, `/usr/local`, `/usr`.
-//! The last three are taken within `PKG_CONFIG_SYSROOT_DIR`, if that is set. `LIBFABRIC_INCLUDE_DIR` names other
-//! headers; a prefix that has none is built against the installed ones.
+//! The first of these is used: the prefix in `LIBFABRIC_DIR`, pkg-config, `/opt/amazon/efa`,
+//! `/usr/local`, `/usr`. The last three are taken within `PKG_CONFIG_SYSROOT_DIR`, if that is set.
+//! `LIBFABRIC_INCLUDE_DIR` names other headers; a prefix that has none is built against the
+//! installed ones.
 //!
 //! The build script of a package that depends on this one is given:
 //!
@@ -33,7 +35,12 @@
 #![no_std]
 #![allow(non_snake_case)]
 
-#[allow(clippy::all, clippy::undocumented_unsafe_blocks, missing_debug_implementations, missing_docs)]
+#[allow(
+    clippy::all,
+    clippy::undocumented_unsafe_blocks,
+    missing_debug_implementations,
+    missing_docs
+)]
 #[allow(non_camel_case_types, non_upper_case_globals, dead_code)]
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/bindings.rs"));

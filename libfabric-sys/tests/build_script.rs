@@ -1,4 +1,5 @@
-//! Runs the build script on a made-up system: where it looks, and what it says when something is missing.
+//! Runs the build script on a made-up system: where it looks, and what it says when something is
+//! missing.
 
 use std::path::PathBuf;
 use std::process::{self, Command};
@@ -9,7 +10,11 @@ struct System(PathBuf);
 
 impl System {
     fn new() -> Self {
-        let name = format!("libfabric-sys-{}-{}", process::id(), thread::current().name().unwrap());
+        let name = format!(
+            "libfabric-sys-{}-{}",
+            process::id(),
+            thread::current().name().unwrap()
+        );
         let system = Self(env::temp_dir().join(name));
         fs::create_dir(&system.0).unwrap();
         system
@@ -31,11 +36,22 @@ impl System {
     /// The script's error, with these variables set to folders of this system.
     fn error(&self, variables: &[(&str, &str)]) -> String {
         let mut script = Command::new(env!("LIBFABRIC_SYS_BUILD_SCRIPT"));
-        script.env_clear().env("PATH", env::var_os("PATH").unwrap()).env("CARGO_CFG_TARGET_ARCH", env::consts::ARCH);
-        script.envs(["OUT_DIR", "PKG_CONFIG_SYSROOT_DIR", "PKG_CONFIG_LIBDIR"].map(|name| (name, &self.0)));
-        script.envs(variables.iter().map(|(name, folder)| (name, self.0.join(folder))));
+        script
+            .env_clear()
+            .env("PATH", env::var_os("PATH").unwrap())
+            .env("CARGO_CFG_TARGET_ARCH", env::consts::ARCH);
+        script.envs(
+            ["OUT_DIR", "PKG_CONFIG_SYSROOT_DIR", "PKG_CONFIG_LIBDIR"].map(|name| (name, &self.0)),
+        );
+        script.envs(
+            variables
+                .iter()
+                .map(|(name, folder)| (name, self.0.join(folder))),
+        );
         let output = String::from_utf8(script.output().unwrap().stdout).unwrap();
-        let error = output.lines().find_map(|line| line.strip_prefix("cargo::error="));
+        let error = output
+            .lines()
+            .find_map(|line| line.strip_prefix("cargo::error="));
         error.expect(&output).replace(self.0.to_str().unwrap(), "")
     }
 
@@ -57,38 +73,73 @@ const APT: &str = "apt install libfabric-dev";
 #[test]
 fn a_missing_library_says_what_to_install() {
     let system = System::new();
-    system.assert_says(&[], &["libfabric was not found", APT, "dnf install libfabric-devel", "LIBFABRIC_DIR"]);
-    system.assert_says(&[("LIBFABRIC_DIR", "mine")], &["LIBFABRIC_DIR is /mine, which has no lib/libfabric.so.1", APT]);
+    system.assert_says(
+        &[],
+        &[
+            "libfabric was not found",
+            APT,
+            "dnf install libfabric-devel",
+            "LIBFABRIC_DIR",
+        ],
+    );
+    system.assert_says(
+        &[("LIBFABRIC_DIR", "mine")],
+        &[
+            "LIBFABRIC_DIR is /mine, which has no lib/libfabric.so.1",
+            APT,
+        ],
+    );
 }
 
 #[test]
 fn missing_headers_say_what_to_install() {
     let system = System::new();
     system.write("mine/lib/libfabric.so.1", "");
-    system.assert_says(&[("LIBFABRIC_DIR", "mine")], &["headers were not found", APT]);
-    system.assert_says(&[("LIBFABRIC_DIR", "mine"), ("LIBFABRIC_INCLUDE_DIR", "none")], &["/none/rdma/fabric.h", APT]);
+    system.assert_says(
+        &[("LIBFABRIC_DIR", "mine")],
+        &["headers were not found", APT],
+    );
+    system.assert_says(
+        &[("LIBFABRIC_DIR", "mine"), ("LIBFABRIC_INCLUDE_DIR", "none")],
+        &["/none/rdma/fabric.h", APT],
+    );
 }
 
 #[test]
 fn a_missing_libclang_says_what_to_install() {
     let system = System::new();
     system.install("usr", 17);
-    system.assert_says(&[("LIBCLANG_PATH", "usr")], &["apt install libclang-dev", "dnf install clang-devel"]);
+    system.assert_says(
+        &[("LIBCLANG_PATH", "usr")],
+        &["apt install libclang-dev", "dnf install clang-devel"],
+    );
 }
 
 #[test]
 fn each_place_takes_precedence_over_the_next() {
     let system = System::new();
     system.install("usr", 16);
-    system.assert_says(&[], &["/usr/include has libfabric 1.16, but 1.17 is the oldest supported"]);
+    system.assert_says(
+        &[],
+        &["/usr/include has libfabric 1.16, but 1.17 is the oldest supported"],
+    );
     system.install("opt/amazon/efa", 15);
     system.assert_says(&[], &["/opt/amazon/efa/include has libfabric 1.15"]);
 
     system.install("packaged", 14);
-    let folders = format!("includedir={0}/packaged/include\nlibdir={0}/packaged/lib\n", system.0.display());
-    system.write("libfabric.pc", &format!("{folders}Name: libfabric\nDescription: OFI\nVersion: 1.14.0\n"));
+    let folders = format!(
+        "includedir={0}/packaged/include\nlibdir={0}/packaged/lib\n",
+        system.0.display()
+    );
+    system.write(
+        "libfabric.pc",
+        &format!("{folders}Name: libfabric\nDescription: OFI\nVersion: 1.14.0\n"),
+    );
     system.assert_says(&[], &["/packaged/include has libfabric 1.14"]);
 
     system.install("mine", 13);
-    system.assert_says(&[("LIBFABRIC_DIR", "mine")], &["/mine/include has libfabric 1.13"]);
+    system.assert_says(
+        &[("LIBFABRIC_DIR", "mine")],
+        &["/mine/include has libfabric 1.13"],
+    );
 }

@@ -73,7 +73,13 @@ impl Error {
     /// An error of this kind, for libraries built on this one.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Some(Arc::new(Details { kind, message: message.into(), call: None, code: None, provider_code: None })))
+        Self(Some(Arc::new(Details {
+            kind,
+            message: message.into(),
+            call: None,
+            code: None,
+            provider_code: None,
+        })))
     }
 
     /// The error that libfabric's function `call` reports as `code`, of either sign.
@@ -81,13 +87,21 @@ impl Error {
     pub fn from_code(call: &'static str, code: i32) -> Self {
         let code = code.saturating_abs();
         let message = format!("{call}: {}", describe(code));
-        let details = Details { kind: kind_of(code), message, call: Some(call), code: Some(code), provider_code: None };
+        let details = Details {
+            kind: kind_of(code),
+            message,
+            call: Some(call),
+            code: Some(code),
+            provider_code: None,
+        };
         Self(Some(Arc::new(details)))
     }
 
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.0.as_ref().map_or(ErrorKind::WouldBlock, |details| details.kind)
+        self.0
+            .as_ref()
+            .map_or(ErrorKind::WouldBlock, |details| details.kind)
     }
 
     /// The libfabric function that failed, if one did.
@@ -133,7 +147,10 @@ impl Error {
 
     #[cold]
     pub(crate) fn disconnected() -> Self {
-        Self::new(ErrorKind::Unreachable, "the peer has closed the connection, or it has broken")
+        Self::new(
+            ErrorKind::Unreachable,
+            "the peer has closed the connection, or it has broken",
+        )
     }
 
     #[cold]
@@ -158,7 +175,9 @@ impl Error {
     }
 
     fn edit(self, change: impl FnOnce(&mut Details)) -> Self {
-        let Some(mut details) = self.0 else { return Self::new(ErrorKind::WouldBlock, WOULD_BLOCK).edit(change) };
+        let Some(mut details) = self.0 else {
+            return Self::new(ErrorKind::WouldBlock, WOULD_BLOCK).edit(change);
+        };
         change(Arc::make_mut(&mut details));
         Self(Some(details))
     }
@@ -167,20 +186,26 @@ impl Error {
 /// Turns the return value of libfabric's function `call` into a result.
 #[inline]
 pub(crate) fn check(call: &'static str, code: i32) -> Result<()> {
-    if code == 0 { Ok(()) } else { Err(Error::from_code(call, code)) }
+    if code == 0 {
+        Ok(())
+    } else {
+        Err(Error::from_code(call, code))
+    }
 }
 
 fn kind_of(code: i32) -> ErrorKind {
     use libc::*;
     match code {
-        EINVAL | EMSGSIZE | EFAULT | E2BIG | EADDRNOTAVAIL | FI_ETOOSMALL => ErrorKind::InvalidInput,
+        EINVAL | EMSGSIZE | EFAULT | E2BIG | EADDRNOTAVAIL | FI_ETOOSMALL => {
+            ErrorKind::InvalidInput
+        }
         ENODATA => ErrorKind::NoMatch,
         ENOSYS | EOPNOTSUPP | ENOPROTOOPT | FI_EBADFLAGS => ErrorKind::Unsupported,
         ETIMEDOUT => ErrorKind::TimedOut,
         ECANCELED => ErrorKind::Cancelled,
         FI_ETRUNC => ErrorKind::Truncated,
-        ENOTCONN | ECONNRESET | ECONNABORTED | EHOSTUNREACH | EHOSTDOWN | ENETUNREACH | ENETDOWN | ESHUTDOWN
-        | EPIPE => ErrorKind::Unreachable,
+        ENOTCONN | ECONNRESET | ECONNABORTED | EHOSTUNREACH | EHOSTDOWN | ENETUNREACH
+        | ENETDOWN | ESHUTDOWN | EPIPE => ErrorKind::Unreachable,
         ECONNREFUSED => ErrorKind::Refused,
         EACCES | EPERM | EKEYREJECTED | FI_ENOKEY => ErrorKind::AccessDenied,
         // Outside the data path, "try again" means that something ran out.
@@ -189,7 +214,8 @@ fn kind_of(code: i32) -> ErrorKind {
     }
 }
 
-/// Our own words for libfabric's codes: `fi_strerror` words them differently from one version to the next.
+/// Our own words for libfabric's codes: `fi_strerror` words them differently from one version to
+/// the next.
 fn describe(code: i32) -> String {
     let text = match code {
         256 => "unspecified error",
@@ -215,7 +241,11 @@ fn describe(code: i32) -> String {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.as_ref().map_or(WOULD_BLOCK, |details| &details.message))
+        f.write_str(
+            self.0
+                .as_ref()
+                .map_or(WOULD_BLOCK, |details| &details.message),
+        )
     }
 }
 
@@ -301,7 +331,8 @@ impl<B> Failed<B> {
         &self.error
     }
 
-    /// The buffer. It is `None` while the provider may still touch it; the library drops it once that is over.
+    /// The buffer. It is `None` while the provider may still touch it; the library drops it once
+    /// that is over.
     pub fn into_buffer(self) -> Option<B> {
         self.buffer
     }

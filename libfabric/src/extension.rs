@@ -66,7 +66,9 @@ pub fn with_region<R, T: Pod, M: Threading>(
     let whole = region.slice(..)?;
     match &whole.registration().domain_name {
         theirs if *theirs == domain.0.name => domain.serialized(call),
-        theirs => Err(Error::invalid(format!("the region is registered with {theirs}, not with {domain:?}"))),
+        theirs => Err(Error::invalid(format!(
+            "the region is registered with {theirs}, not with {domain:?}"
+        ))),
     }
 }
 
@@ -82,7 +84,12 @@ pub fn wait_until<R, M: Threading>(
     let mut wait = Wait::on_timer(timeout);
     loop {
         let found = look();
-        if found.is_some() || !wait.idle(false, domains.iter().map(|domain| (&*domain.0.drivers, None))) {
+        if found.is_some()
+            || !wait.idle(
+                false,
+                domains.iter().map(|domain| (&*domain.0.drivers, None)),
+            )
+        {
             return Ok(found);
         }
     }
@@ -90,7 +97,8 @@ pub fn wait_until<R, M: Threading>(
 
 /// Lets any thread hold a domain still, as a fork handler must. It does not keep the domain alive.
 ///
-/// In a [`Local`](crate::Local) domain it holds only opening, closing and registering, since operations take no lock.
+/// In a [`Local`](crate::Local) domain it holds only opening, closing and registering, since
+/// operations take no lock.
 pub struct Brake {
     locks: Weak<Locks>,
     process: Process,
@@ -106,7 +114,10 @@ pub struct Braking {
 impl Brake {
     /// The brake of `domain`.
     pub fn of<M: Threading>(domain: &Domain<M>) -> Self {
-        Self { locks: Arc::downgrade(domain.0.fid.shared_locks()), process: domain.0.process }
+        Self {
+            locks: Arc::downgrade(domain.0.fid.shared_locks()),
+            process: domain.0.process,
+        }
     }
 
     /// False once the domain and everything on it has closed, and in a child of `fork`.
@@ -114,20 +125,29 @@ impl Brake {
         self.locks.strong_count() > 0 && self.process.is_current()
     }
 
-    /// Waits for other threads to leave the domains that are live. It holds none inside libfabric's log callback,
-    /// where this thread may be in one itself.
+    /// Waits for other threads to leave the domains that are live. It holds none inside libfabric's
+    /// log callback, where this thread may be in one itself.
     pub fn apply(brakes: &[Self]) -> Braking {
         let usable = brakes.iter().filter(|brake| brake.process.is_usable());
-        let domains = Locks::exclusive_all(usable.filter_map(|brake| brake.locks.upgrade()).collect());
+        let domains =
+            Locks::exclusive_all(usable.filter_map(|brake| brake.locks.upgrade()).collect());
         // The provider's own handler walks its list of domains.
-        let roots = Process::current().ok().filter(|process| process.is_usable()).and_then(|_| fid::roots().ok());
-        Braking { _domains: domains, _roots: roots }
+        let roots = Process::current()
+            .ok()
+            .filter(|process| process.is_usable())
+            .and_then(|_| fid::roots().ok());
+        Braking {
+            _domains: domains,
+            _roots: roots,
+        }
     }
 }
 
 impl fmt::Debug for Brake {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Brake").field("is_live", &self.is_live()).finish()
+        f.debug_struct("Brake")
+            .field("is_live", &self.is_live())
+            .finish()
     }
 }
 

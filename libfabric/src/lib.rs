@@ -1,4 +1,5 @@
-//! [libfabric](https://ofiwg.github.io/libfabric/) (OFI) from safe Rust: zero-copy, non-blocking, and at the speed of C.
+//! [libfabric](https://ofiwg.github.io/libfabric/) (OFI) from safe Rust: zero-copy, non-blocking,
+//! and at the speed of C.
 //!
 //! # A whole transfer
 //!
@@ -24,8 +25,9 @@
 //! # Ok::<(), libfabric::Error>(())
 //! ```
 //!
-//! Each operation is a builder, such as [`SendBuilder`]. `wait` blocks, and may borrow the buffer. `post` and `.await`
-//! take the buffer, and give it back with the result. `post_in` borrows it until the end of a [`scope`].
+//! Each operation is a builder, such as [`SendBuilder`]. `wait` blocks, and may borrow the buffer.
+//! `post` and `.await` take the buffer, and give it back with the result. `post_in` borrows it
+//! until the end of a [`scope`].
 //!
 //! | To | Start at |
 //! |---|---|
@@ -39,21 +41,24 @@
 //!
 //! # Progress and threads
 //!
-//! Most providers move data only while they are polled. Any wait polls its whole [`Domain`]. A process that is only a
-//! target calls [`Domain::progress`], or holds a [`ProgressThread`]. For futures, see [`Domain::drive`].
+//! Most providers move data only while they are polled. Any wait polls its whole [`Domain`]. A
+//! process that is only a target calls [`Domain::progress`], or holds a [`ProgressThread`]. For
+//! futures, see [`Domain::drive`].
 //!
-//! Handles are cheap to clone. Those of a [`Shared`] domain, the default, are `Send` and `Sync`, and take the locks that
-//! the provider needs. Those of a [`Local`] one stay on their thread, and take none on the data path; [`PerThread`]
-//! keeps one for each thread. (rustdoc cannot follow the mode, and lists every handle as `!Send`.)
+//! Handles are cheap to clone. Those of a [`Shared`] domain, the default, are `Send` and `Sync`,
+//! and take the locks that the provider needs. Those of a [`Local`] one stay on their thread, and
+//! take none on the data path; [`PerThread`] keeps one for each thread. (rustdoc cannot follow the
+//! mode, and lists every handle as `!Send`.)
 //!
 //! # Teardown
 //!
-//! Objects keep their parents alive, so drop them in any order. Dropping an [`Op`] cancels a receive and lets a transmit
-//! go on. Dropping an endpoint's last handle fails what is pending with [`ErrorKind::Closed`], so call
-//! [`Endpoint::flush`] first. In a child of `fork`, inherited handles fail with [`ErrorKind::Forked`].
+//! Objects keep their parents alive, so drop them in any order. Dropping an [`Op`] cancels a
+//! receive and lets a transmit go on. Dropping an endpoint's last handle fails what is pending with
+//! [`ErrorKind::Closed`], so call [`Endpoint::flush`] first. In a child of `fork`, inherited
+//! handles fail with [`ErrorKind::Forked`].
 //!
-//! None of this can corrupt memory: a buffer that the provider may still touch is leaked. That promise assumes
-//! peers that follow the protocol, because libfabric authenticates nobody.
+//! None of this can corrupt memory: a buffer that the provider may still touch is leaked. That
+//! promise assumes peers that follow the protocol, because libfabric authenticates nobody.
 //!
 //! # Features
 //!
@@ -106,16 +111,22 @@ pub use provider::efa::fatal_variables::{FatalVariable, fatal_variables};
 
 pub use bytemuck;
 pub use collective::{CollectiveBuilder, Group};
-pub use completion::{CompletionQueue, Counted, Counter, Op, OpResult, OpSet, Outcome, Received, Scope, scope};
-pub use connection::{ByteStream, ConnectError, Connecting, Connection, ConnectionRequest, Listener};
+pub use completion::{
+    CompletionQueue, Counted, Counter, Op, OpResult, OpSet, Outcome, Received, Scope, scope,
+};
+pub use connection::{
+    ByteStream, ConnectError, Connecting, Connection, ConnectionRequest, Listener,
+};
 pub use discovery::{
-    AddressFormat, AddressVectorType, Caps, EndpointType, Hints, Info, Limit, LinkState, Mode, MrMode, Nic, OpFlags,
-    Order, Parameter, ParameterType, PciAddress, ProgressModel, Protocol, Provider, ResourceManagement, ThreadingModel,
-    TrafficClass, parameters, providers,
+    AddressFormat, AddressVectorType, Caps, EndpointType, Hints, Info, Limit, LinkState, Mode,
+    MrMode, Nic, OpFlags, Order, Parameter, ParameterType, PciAddress, ProgressModel, Protocol,
+    Provider, ResourceManagement, ThreadingModel, TrafficClass, parameters, providers,
 };
 pub use domain::{Domain, Fabric, PerThread, ProgressThread, Waiting, clear_thread_locals};
 pub use endpoint::{Endpoint, EndpointBuilder};
-pub use endpoint::{ReceiveContext, ScalableEndpoint, SharedReceiveContext, SharedTransmitContext, TransmitContext};
+pub use endpoint::{
+    ReceiveContext, ScalableEndpoint, SharedReceiveContext, SharedTransmitContext, TransmitContext,
+};
 pub use engine::events::Event;
 pub use ffi::logging::route_log;
 pub use ffi::option::{EndpointOption, OptionValue, PeerToPeer};
@@ -123,13 +134,14 @@ pub use ffi::version::{Version, api_version, version};
 pub use inbox::{Inbox, InboxBuilder, Message};
 pub use libfabric_sys as sys;
 pub use memory::{
-    Accelerator, Access, Buffer, HasAtomic, HeapBuffer, Memory, MemoryRegion, Pool, PoolBuffer, RecvBuffer,
-    RegionSlice, Registered, Registrar, RemoteRegion, Segments, SendBuffer, Vectored,
+    Accelerator, Access, Buffer, HasAtomic, HeapBuffer, Memory, MemoryRegion, Pool, PoolBuffer,
+    RecvBuffer, RegionSlice, Registered, Registrar, RemoteRegion, Segments, SendBuffer, Vectored,
 };
 pub use multicast::Multicast;
 pub use os::process::first_call;
 pub use peek::{Claim, ClaimedRecvBuilder, PeekBuilder, Preview};
 pub use sync::{Local, Shared, Threading};
 pub use transfer::{
-    AtomicBuilder, CompletionLevel, FetchBuilder, ReadBuilder, RecvBuilder, SendBuilder, WriteBuilder, atomic,
+    AtomicBuilder, CompletionLevel, FetchBuilder, ReadBuilder, RecvBuilder, SendBuilder,
+    WriteBuilder, atomic,
 };

@@ -23,10 +23,12 @@ use libfabric_sys as sys;
 use parking_lot::Mutex;
 use std::{fmt, ptr, sync::Arc, time::Duration};
 
-/// An endpoint's membership of a group, from [`Endpoint::join_multicast`](crate::Endpoint::join_multicast).
-/// The group's messages arrive like any others.
+/// An endpoint's membership of a group, from
+/// [`Endpoint::join_multicast`](crate::Endpoint::join_multicast). The group's messages arrive like
+/// any others.
 ///
-/// It keeps the endpoint open. Dropping it leaves the group, and cancels the sends that the provider has not taken.
+/// It keeps the endpoint open. Dropping it leaves the group, and cancels the sends that the
+/// provider has not taken.
 ///
 /// ```no_run
 /// use libfabric::{Caps, Domain, Endpoint, Hints};
@@ -50,14 +52,29 @@ pub struct Multicast<M: Threading = Shared> {
 impl<M: Threading> Multicast<M> {
     pub(crate) fn join(port: &Port<M>, memberships: &Memberships, group: &Address) -> Result<Self> {
         let (member, raw) = join(&port.0, memberships, group, &port.name()?)?;
-        Ok(Self { member, raw, group: group.clone(), memberships: memberships.clone(), port: port.clone() })
+        Ok(Self {
+            member,
+            raw,
+            group: group.clone(),
+            memberships: memberships.clone(),
+            port: port.clone(),
+        })
     }
 
     /// Sends a message to every member.
     #[doc(alias = "FI_MULTICAST")]
     pub fn send<B: SendBuffer<M>>(&self, buffer: B) -> SendBuilder<'_, B, M> {
-        let spec = Spec { verb: Verb::Send, flags: sys::FI_MULTICAST, ..Spec::default() };
-        SendBuilder(Builder::new(&self.port, buffer, spec, Some(Shape::Addressed(self.raw))))
+        let spec = Spec {
+            verb: Verb::Send,
+            flags: sys::FI_MULTICAST,
+            ..Spec::default()
+        };
+        SendBuilder(Builder::new(
+            &self.port,
+            buffer,
+            spec,
+            Some(Shape::Addressed(self.raw)),
+        ))
     }
 
     /// The group's address.
@@ -72,7 +89,10 @@ impl<M: Threading> Drop for Multicast<M> {
             let Side { queue, lane } = &self.port.0.transmit;
             queue.with(|state| state.cancel_line(*lane, self.raw));
             drop(self.member.close());
-            self.memberships.0.lock().retain(|other| *other != self.group);
+            self.memberships
+                .0
+                .lock()
+                .retain(|other| *other != self.group);
         }
     }
 }
@@ -93,8 +113,8 @@ impl std::panic::RefUnwindSafe for Memberships {}
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Gives the membership, and the provider's number for the group, which is good until it is closed. `own` is the
-/// endpoint's address; the process must be usable.
+/// Gives the membership, and the provider's number for the group, which is good until it is closed.
+/// `own` is the endpoint's address; the process must be usable.
 fn join<M: Threading>(
     port: &PortInner<M>,
     memberships: &Memberships,
@@ -105,13 +125,20 @@ fn join<M: Threading>(
     // Held throughout, so that the next event is this join's.
     let mut groups = memberships.0.lock();
     let host = |address: &Address| address.socket_address().map(|socket| socket.ip());
-    if groups.iter().any(|other| other == group || host(group).is_some() && host(other) == host(group)) {
-        return Err(Error::invalid(format!("the endpoint is a member of {group} already")));
+    if groups
+        .iter()
+        .any(|other| other == group || host(group).is_some() && host(other) == host(group))
+    {
+        return Err(Error::invalid(format!(
+            "the endpoint is a member of {group} already"
+        )));
     }
-    port.receive.queue.briefly(|state| state.lane(port.receive.lane).usable_endpoint())?;
+    port.receive
+        .queue
+        .briefly(|state| state.lane(port.receive.lane).usable_endpoint())?;
     let padded = group.padded();
-    // SAFETY: the endpoint is enabled, has the capability and an event queue; the address has its format, with
-    // zeros after it; and `fi_join` stores a new membership when it succeeds.
+    // SAFETY: the endpoint is enabled, has the capability and an event queue; the address has its
+    // format, with zeros after it; and `fi_join` stores a new membership when it succeeds.
     let member = unsafe {
         let join = |out| match port.fid.is_open() {
             true => sys::fi_join(port.ep, padded.as_ptr().cast(), 0, out, ptr::null_mut()),
@@ -120,10 +147,18 @@ fn join<M: Threading>(
         port.fid.open("fi_join", Locking::Exclusive, join)
     }?;
     let mut wait = Wait::on_timer(Some(PATIENCE));
-    // SAFETY: `exclusively` finds the event queue open; the endpoint's locks keep its other reader out.
-    while !port.fid.exclusively(|_| unsafe { has_joined(events) }).map_err(|error| error.context(group))? {
+    // SAFETY: `exclusively` finds the event queue open; the endpoint's locks keep its other reader
+    // out.
+    while !port
+        .fid
+        .exclusively(|_| unsafe { has_joined(events) })
+        .map_err(|error| error.context(group))?
+    {
         if !wait.idle(false, [(&*port.domain.0.drivers, None)]) {
-            return Err(Error::timed_out(&format!("{group} was not joined"), PATIENCE));
+            return Err(Error::timed_out(
+                &format!("{group} was not joined"),
+                PATIENCE,
+            ));
         }
     }
     groups.push(group.clone());
@@ -132,10 +167,18 @@ fn join<M: Threading>(
     Ok((member, raw))
 }
 
-fn events_for<'a, M: Threading>(port: &'a PortInner<M>, group: &Address, own: &Address) -> Result<&'a Fid> {
+fn events_for<'a, M: Threading>(
+    port: &'a PortInner<M>,
+    group: &Address,
+    own: &Address,
+) -> Result<&'a Fid> {
     let caps = port.info.caps().with_directions();
     let provider = port.info.provider();
-    let Some(events) = port.own_events.as_deref().filter(|_| caps.contains(Caps::MULTICAST | Caps::RECV)) else {
+    let Some(events) = port
+        .own_events
+        .as_deref()
+        .filter(|_| caps.contains(Caps::MULTICAST | Caps::RECV))
+    else {
         return Err(Error::unsupported(format!(
             "fi_join needs FI_MULTICAST and FI_RECV, which this {provider} endpoint lacks; ask for them in the hints"
         )));
@@ -144,8 +187,12 @@ fn events_for<'a, M: Threading>(port: &'a PortInner<M>, group: &Address, own: &A
         _ if group.format() != own.format() => "it is not of the endpoint's address format",
         Some(socket) if !socket.ip().is_multicast() => "it is no multicast address",
         Some(socket) if socket.port() == 0 => "it has no port",
-        Some(_) if port.info.is_loopback() => "the hints asked for loopback, and the system would choose the interface",
+        Some(_) if port.info.is_loopback() => {
+            "the hints asked for loopback, and the system would choose the interface"
+        }
         _ => return Ok(events),
     };
-    Err(Error::invalid(format!("{group} cannot be joined: {problem}")))
+    Err(Error::invalid(format!(
+        "{group} cannot be joined: {problem}"
+    )))
 }

@@ -27,13 +27,15 @@ pub struct Arguments {
     test: Test,
     #[command(flatten)]
     network: Network,
-    /// Message sizes, such as 8,64k,4MiB; 1k..1m doubles from one to the other [default: depends on the test]
+    /// Message sizes, such as 8,64k,4MiB; 1k..1m doubles from one to the other [default: depends on
+    /// the test]
     #[arg(short, long, short_alias = 'S', alias = "size", value_delimiter = ',', value_parser = Sizes::parse)]
     sizes: Vec<Sizes>,
     /// How the data moves
     #[arg(short, long, value_enum, ignore_case = true, default_value_t = Mode::Message)]
     mode: Mode,
-    /// Timed rounds for each size [default: as many as take a quarter of a second, from 10 to 100,000]
+    /// Timed rounds for each size [default: as many as take a quarter of a second, from 10 to
+    /// 100,000]
     #[arg(short = 'n', long, short_alias = 'I', value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     iterations: Option<u32>,
     /// Messages in a round of bandwidth or rate
@@ -94,7 +96,12 @@ impl Sizes {
         if first > last {
             return Err("a range goes from the smaller size to the larger".into());
         }
-        Ok(Self(iter::successors(Some(first), |&len| (len < last).then(|| (2 * len).clamp(1, last))).collect()))
+        Ok(Self(
+            iter::successors(Some(first), |&len| {
+                (len < last).then(|| (2 * len).clamp(1, last))
+            })
+            .collect(),
+        ))
     }
 }
 
@@ -129,7 +136,8 @@ fn run_two_ranks() -> Outcome {
     let start = |rank| {
         Child::start(|ofi| {
             ofi.env("RANK", rank).env("WORLD_SIZE", "2");
-            ofi.env("MASTER_ADDR", master.ip().to_string()).env("MASTER_PORT", master.port().to_string())
+            ofi.env("MASTER_ADDR", master.ip().to_string())
+                .env("MASTER_PORT", master.port().to_string())
         })
     };
     // Every wait of a rank has a deadline, so both end.
@@ -143,16 +151,32 @@ fn run_two_ranks() -> Outcome {
 
 impl Arguments {
     fn info(&self) -> Outcome<Info> {
-        let caps = if self.mode == Mode::Message { Caps::TAGGED } else { Caps::TAGGED | Caps::RMA };
+        let caps = if self.mode == Mode::Message {
+            Caps::TAGGED
+        } else {
+            Caps::TAGGED | Caps::RMA
+        };
         let hints = self.network.narrow(Hints::rdm().caps(caps));
-        let info = if self.loopback { hints.loopback() } else { hints }.first()?;
-        self.sizes().into_iter().try_for_each(|len| check_fits(len, &info))?;
+        let info = if self.loopback {
+            hints.loopback()
+        } else {
+            hints
+        }
+        .first()?;
+        self.sizes()
+            .into_iter()
+            .try_for_each(|len| check_fits(len, &info))?;
         Ok(info)
     }
 
     fn sizes(&self) -> Vec<usize> {
         match self.test {
-            _ if !self.sizes.is_empty() => self.sizes.iter().flat_map(|sizes| &sizes.0).copied().collect(),
+            _ if !self.sizes.is_empty() => self
+                .sizes
+                .iter()
+                .flat_map(|sizes| &sizes.0)
+                .copied()
+                .collect(),
             Test::Latency => vec![8, 64, 512, 4 << 10, 64 << 10, 1 << 20],
             Test::Bandwidth => vec![4 << 10, 64 << 10, 256 << 10, 1 << 20],
             Test::Rate => vec![8, 64, 512],
@@ -162,6 +186,10 @@ impl Arguments {
 
     /// The messages that go one way between two ranks in a round.
     fn window(&self) -> usize {
-        if matches!(self.test, Test::Bandwidth | Test::Rate) { self.window.into() } else { 1 }
+        if matches!(self.test, Test::Bandwidth | Test::Rate) {
+            self.window.into()
+        } else {
+            1
+        }
     }
 }

@@ -6,7 +6,13 @@ use libfabric::Info;
 use serde_json::{Map, Value, json};
 use std::io::{self, Write};
 
-pub const PERCENTILES: [(&str, usize); 5] = [("min", 0), ("p50", 50), ("p90", 90), ("p99", 99), ("max", 100)];
+pub const PERCENTILES: [(&str, usize); 5] = [
+    ("min", 0),
+    ("p50", 50),
+    ("p90", 90),
+    ("p99", 99),
+    ("max", 100),
+];
 
 /// The result for one size.
 pub struct Row {
@@ -30,7 +36,9 @@ pub enum Report {
 
 impl Report {
     pub fn new(arguments: &Arguments, info: &Info, ranks: usize) -> Self {
-        let Arguments { test, mode, verify, .. } = arguments;
+        let Arguments {
+            test, mode, verify, ..
+        } = arguments;
         let test_name = format!("{test:?}").to_lowercase();
         let mode_name = format!("{mode:?}").to_lowercase();
         if arguments.json {
@@ -56,14 +64,27 @@ impl Report {
         let domain = info.domain_name();
         let verified = if *verify { ", every byte checked" } else { "" };
         let names = PERCENTILES.map(|(name, _)| name.to_uppercase());
-        let header = line("SIZE", "ROUNDS", names, ["MB/S", "MESSAGES/S"].map(String::from), "SLOWEST PAIR");
+        let header = line(
+            "SIZE",
+            "ROUNDS",
+            names,
+            ["MB/S", "MESSAGES/S"].map(String::from),
+            "SLOWEST PAIR",
+        );
         Self::Table(Some(format!(
             "{test_name} of {ranks} ranks on {provider} ({domain}){verified}: microseconds for {timed}\n{header}\n"
         )))
     }
 
     pub fn add(&mut self, row: &Row) -> Outcome {
-        let Row { len, rounds, micros, rate, slowest_pair: [first, second], pair_micros } = *row;
+        let Row {
+            len,
+            rounds,
+            micros,
+            rate,
+            slowest_pair: [first, second],
+            pair_micros,
+        } = *row;
         let bandwidth = rate * len as f64;
         match self {
             Self::Table(heading) => {
@@ -97,7 +118,16 @@ impl Report {
     }
 }
 
-fn line(len: &str, rounds: &str, times: [String; PERCENTILES.len()], totals: [String; 2], pair: &str) -> String {
+fn line(
+    len: &str,
+    rounds: &str,
+    times: [String; PERCENTILES.len()],
+    totals: [String; 2],
+    pair: &str,
+) -> String {
     let times: String = times.iter().map(|time| format!(" {time:>9}")).collect();
-    format!("{len:>8} {rounds:>7}{times} {:>9} {:>11}  {pair}", totals[0], totals[1])
+    format!(
+        "{len:>8} {rounds:>7}{times} {:>9} {:>11}  {pair}",
+        totals[0], totals[1]
+    )
 }

@@ -6,8 +6,8 @@ use super::{
 };
 use crate::{Outcome, size};
 use libfabric::{
-    Access, Domain, Endpoint, Error, Local, Memory, MemoryRegion, Op, Peer, Received, RegionSlice, RemoteRegion,
-    Result, job::Job,
+    Access, Domain, Endpoint, Error, Local, Memory, MemoryRegion, Op, Peer, Received, RegionSlice,
+    RemoteRegion, Result, job::Job,
 };
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,8 @@ const MEETING: u64 = 1 << 20;
 
 type Slice = RegionSlice<u8, Local>;
 
-/// An endpoint that knows every rank, and memory that they all know: the outgoing slots, then the incoming ones.
+/// An endpoint that knows every rank, and memory that they all know: the outgoing slots, then the
+/// incoming ones.
 pub struct Exchange {
     /// Each operation comes with the rank at its other end.
     transmits: Vec<(usize, Op<Slice, Local>)>,
@@ -34,23 +35,41 @@ pub struct Exchange {
     /// From one slot to the next. Messages that nobody checks share one.
     stride: usize,
     inbox_start: usize,
-    /// Differs between any two calls of `run` that use the same slots, and is the same at both ends.
+    /// Differs between any two calls of `run` that use the same slots, and is the same at both
+    /// ends.
     pub epoch: u64,
 }
 
 impl Exchange {
-    pub fn open(arguments: &Arguments, job: &Job, domain: &Domain<Local>, slots: usize) -> Outcome<Self> {
-        let slot_len = arguments.sizes().into_iter().max().unwrap_or(0).max(1).next_multiple_of(64);
+    pub fn open(
+        arguments: &Arguments,
+        job: &Job,
+        domain: &Domain<Local>,
+        slots: usize,
+    ) -> Outcome<Self> {
+        let slot_len = arguments
+            .sizes()
+            .into_iter()
+            .max()
+            .unwrap_or(0)
+            .max(1)
+            .next_multiple_of(64);
         let stride = if arguments.verify { slot_len } else { 0 };
         let inbox_start = (slots - 1) * stride + slot_len;
         if 2 * inbox_start > MOST_MEMORY {
             let needed = size::show(2 * inbox_start);
             let most = size::show(MOST_MEMORY);
-            return Err(format!("checking {slots} messages at once takes {needed}, and the limit is {most}").into());
+            return Err(format!(
+                "checking {slots} messages at once takes {needed}, and the limit is {most}"
+            )
+            .into());
         }
         let memory = Memory::zeroed(2 * inbox_start)?;
-        // A page that was never written is the system's one page of zeros, which reads faster than real data.
-        (0..memory.len()).step_by(4096).try_for_each(|offset| memory.write(offset, &[0]))?;
+        // A page that was never written is the system's one page of zeros, which reads faster than
+        // real data.
+        (0..memory.len())
+            .step_by(4096)
+            .try_for_each(|offset| memory.write(offset, &[0]))?;
         let access = match arguments.mode {
             Mode::Message => Access::empty(),
             Mode::Write => Access::REMOTE_WRITE,
@@ -62,7 +81,11 @@ impl Exchange {
             transmits: Vec::new(),
             receives: Vec::new(),
             peers: job.peers(&endpoint)?,
-            remotes: if arguments.mode == Mode::Message { Vec::new() } else { job.remote_regions(domain, &region)? },
+            remotes: if arguments.mode == Mode::Message {
+                Vec::new()
+            } else {
+                job.remote_regions(domain, &region)?
+            },
             region,
             endpoint,
             rank: job.rank(),
@@ -80,20 +103,32 @@ impl Exchange {
         let mut times = Vec::with_capacity(rounds as usize);
         for round in 0..rounds {
             if self.verifies {
-                pattern.outgoing.iter().try_for_each(|flow| self.fill(flow, round))?;
+                pattern
+                    .outgoing
+                    .iter()
+                    .try_for_each(|flow| self.fill(flow, round))?;
                 self.meet(&pattern.partners)?;
             }
             let start = Instant::now();
             match self.mode {
                 Mode::Message => self.exchange_messages(pattern, round + 1 < rounds)?,
-                Mode::Write => pattern.outgoing.iter().try_for_each(|flow| self.write(flow))?,
-                Mode::Read => pattern.incoming.iter().try_for_each(|flow| self.read(flow))?,
+                Mode::Write => pattern
+                    .outgoing
+                    .iter()
+                    .try_for_each(|flow| self.write(flow))?,
+                Mode::Read => pattern
+                    .incoming
+                    .iter()
+                    .try_for_each(|flow| self.read(flow))?,
             }
             self.finish_transmits()?;
             times.push(start.elapsed());
             if self.verifies {
                 self.meet(&pattern.partners)?;
-                pattern.incoming.iter().try_for_each(|flow| self.check(flow, round))?;
+                pattern
+                    .incoming
+                    .iter()
+                    .try_for_each(|flow| self.check(flow, round))?;
             }
         }
         Ok(times)
@@ -105,10 +140,24 @@ impl Exchange {
         let tag = MEETING | self.rank as u64;
         let mut greetings = Vec::new();
         for &rank in partners {
-            greetings.push((rank, self.endpoint.recv(nothing.clone()).tag(MEETING | rank as u64).post()?));
-            self.transmits.push((rank, self.endpoint.send(self.peers[rank], nothing.clone()).tag(tag).post()?));
+            greetings.push((
+                rank,
+                self.endpoint
+                    .recv(nothing.clone())
+                    .tag(MEETING | rank as u64)
+                    .post()?,
+            ));
+            self.transmits.push((
+                rank,
+                self.endpoint
+                    .send(self.peers[rank], nothing.clone())
+                    .tag(tag)
+                    .post()?,
+            ));
         }
-        greetings.into_iter().try_for_each(|(rank, op)| complete(op, rank, self.timeout).map(drop))?;
+        greetings
+            .into_iter()
+            .try_for_each(|(rank, op)| complete(op, rank, self.timeout).map(drop))?;
         Ok(self.finish_transmits()?)
     }
 
@@ -118,49 +167,82 @@ impl Exchange {
         }
         if pattern.is_passive {
             self.finish_receives()?;
-            // The next window must find its receives. A single one is posted while the answer travels.
+            // The next window must find its receives. A single one is posted while the answer
+            // travels.
             if has_next_round && pattern.incoming.len() > 1 {
                 self.post_receives(pattern)?;
             }
         }
         let inject_size = self.endpoint.info().inject_size();
         for flow in &pattern.outgoing {
-            let send = self.endpoint.send(self.peers[flow.rank], self.outgoing(flow)?).tag(self.rank as u64);
-            self.transmits.push((flow.rank, if flow.len <= inject_size { send.inject().post() } else { send.post() }?));
+            let send = self
+                .endpoint
+                .send(self.peers[flow.rank], self.outgoing(flow)?)
+                .tag(self.rank as u64);
+            self.transmits.push((
+                flow.rank,
+                if flow.len <= inject_size {
+                    send.inject().post()
+                } else {
+                    send.post()
+                }?,
+            ));
         }
-        if pattern.is_passive { Ok(()) } else { self.finish_receives() }
+        if pattern.is_passive {
+            Ok(())
+        } else {
+            self.finish_receives()
+        }
     }
 
     fn post_receives(&mut self, pattern: &Pattern) -> Result<()> {
         for flow in &pattern.incoming {
-            self.receives.push((*flow, self.endpoint.recv(self.incoming(flow)?).tag(flow.rank as u64).post()?));
+            self.receives.push((
+                *flow,
+                self.endpoint
+                    .recv(self.incoming(flow)?)
+                    .tag(flow.rank as u64)
+                    .post()?,
+            ));
         }
         Ok(())
     }
 
     fn write(&mut self, flow: &Flow) -> Result<()> {
-        let remote = self.remotes[flow.rank].slice(self.inbox_start + flow.their_slot * self.stride..)?;
-        let op = self.endpoint.write(self.peers[flow.rank], self.outgoing(flow)?, &remote).delivered().post()?;
+        let remote =
+            self.remotes[flow.rank].slice(self.inbox_start + flow.their_slot * self.stride..)?;
+        let op = self
+            .endpoint
+            .write(self.peers[flow.rank], self.outgoing(flow)?, &remote)
+            .delivered()
+            .post()?;
         self.transmits.push((flow.rank, op));
         Ok(())
     }
 
     fn read(&mut self, flow: &Flow) -> Result<()> {
         let remote = self.remotes[flow.rank].slice(flow.their_slot * self.stride..)?;
-        let op = self.endpoint.read(self.peers[flow.rank], self.incoming(flow)?, &remote).post()?;
+        let op = self
+            .endpoint
+            .read(self.peers[flow.rank], self.incoming(flow)?, &remote)
+            .post()?;
         self.transmits.push((flow.rank, op));
         Ok(())
     }
 
     fn finish_transmits(&mut self) -> Result<()> {
-        self.transmits.drain(..).try_for_each(|(rank, op)| complete(op, rank, self.timeout).map(drop))
+        self.transmits
+            .drain(..)
+            .try_for_each(|(rank, op)| complete(op, rank, self.timeout).map(drop))
     }
 
     fn finish_receives(&mut self) -> Outcome {
         for (Flow { rank, len, .. }, op) in self.receives.drain(..) {
             let found = complete(op, rank, self.timeout)?.byte_len();
             if found != len {
-                return Err(format!("a message from rank {rank} has {found} bytes, not {len}").into());
+                return Err(
+                    format!("a message from rank {rank} has {found} bytes, not {len}").into(),
+                );
             }
         }
         Ok(())
@@ -178,7 +260,9 @@ impl Exchange {
 
     fn fill(&self, flow: &Flow, round: u32) -> Result<()> {
         let contents = self.contents([self.rank, flow.rank, flow.slot], round, flow.len);
-        self.region.memory().write(flow.slot * self.stride, &contents)
+        self.region
+            .memory()
+            .write(flow.slot * self.stride, &contents)
     }
 
     fn check(&self, flow: &Flow, round: u32) -> Outcome {
@@ -189,21 +273,34 @@ impl Exchange {
         if found == expected {
             return Ok(());
         }
-        let place = found.iter().zip(&expected).take_while(|(found, expected)| found == expected).count();
+        let place = found
+            .iter()
+            .zip(&expected)
+            .take_while(|(found, expected)| found == expected)
+            .count();
         Err(format!("byte {place} of a message of {len} bytes from rank {rank} is wrong").into())
     }
 
-    /// Bytes that differ with the sender, the receiver, the sender's slot, the round and their place.
+    /// Bytes that differ with the sender, the receiver, the sender's slot, the round and their
+    /// place.
     fn contents(&self, route: [usize; 3], round: u32, len: usize) -> Vec<u8> {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-        let parts = route.into_iter().map(|part| part as u64).chain([self.epoch, round.into()]);
-        let seed = parts.fold(ODD, |seed, part| (seed ^ part).wrapping_mul(ODD).rotate_left(29));
-        let words: Vec<_> = (0..len.div_ceil(8) as u64).map(|place| seed ^ place.wrapping_mul(ODD)).collect();
+        let parts = route
+            .into_iter()
+            .map(|part| part as u64)
+            .chain([self.epoch, round.into()]);
+        let seed = parts.fold(ODD, |seed, part| {
+            (seed ^ part).wrapping_mul(ODD).rotate_left(29)
+        });
+        let words: Vec<_> = (0..len.div_ceil(8) as u64)
+            .map(|place| seed ^ place.wrapping_mul(ODD))
+            .collect();
         libfabric::bytemuck::cast_slice(&words)[..len].to_vec()
     }
 }
 
 #[inline]
 fn complete<T: libfabric::Outcome>(op: Op<T, Local>, rank: usize, timeout: Duration) -> Result<T> {
-    op.wait_timeout(timeout).map_err(|failed| Error::from(failed).context(format_args!("with rank {rank}")))
+    op.wait_timeout(timeout)
+        .map_err(|failed| Error::from(failed).context(format_args!("with rank {rank}")))
 }

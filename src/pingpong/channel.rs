@@ -3,8 +3,8 @@
 use super::{Role, control::Control};
 use crate::Outcome;
 use libfabric::{
-    Access, Address, Caps, Connection, Domain, Endpoint, EndpointType, Hints, Info, Listener, Local, Memory,
-    MemoryRegion, Op, Peer, Received, RegionSlice, Waiting,
+    Access, Address, Caps, Connection, Domain, Endpoint, EndpointType, Hints, Info, Listener,
+    Local, Memory, MemoryRegion, Op, Peer, Received, RegionSlice, Waiting,
 };
 use std::thread;
 
@@ -27,16 +27,18 @@ enum Way {
 impl Channel {
     /// The server speaks first, so that the client can choose an interface that reaches it.
     pub fn open(hints: Hints, role: Role, control: &mut Control) -> Outcome<Self> {
-        let server = (role == Role::Client).then(|| control.receive_address()).transpose()?;
+        let server = (role == Role::Client)
+            .then(|| control.receive_address())
+            .transpose()?;
         let info = server.iter().fold(hints, towards).first()?;
         let domain = Domain::open_as::<Local>(&info)?;
         if thread::available_parallelism().is_ok_and(|cores| cores.get() > 1) {
             domain.set_waiting(Waiting::Spin);
         }
         let way = match (info.endpoint_type(), server) {
-            (EndpointType::Msg, Some(server)) => {
-                Way::Connected(Connection::connect(&domain, &server, &[]).wait_timeout(control.timeout)?)
-            }
+            (EndpointType::Msg, Some(server)) => Way::Connected(
+                Connection::connect(&domain, &server, &[]).wait_timeout(control.timeout)?,
+            ),
             (EndpointType::Msg, None) => {
                 let listener = Listener::open(&domain)?;
                 control.send_address(&listener.address()?)?;
@@ -46,12 +48,18 @@ impl Channel {
             (_, server) => {
                 let endpoint = Endpoint::open(&domain)?;
                 control.send_address(&endpoint.address()?)?;
-                let peer = endpoint.insert(&server.map_or_else(|| control.receive_address(), Ok)?)?;
+                let peer =
+                    endpoint.insert(&server.map_or_else(|| control.receive_address(), Ok)?)?;
                 Way::Connectionless(endpoint, peer)
             }
         };
         // Like the C program, go by what the provider granted.
-        Ok(Self { way, is_tagged: info.caps().contains(Caps::TAGGED), inject_size: info.inject_size(), domain })
+        Ok(Self {
+            way,
+            is_tagged: info.caps().contains(Caps::TAGGED),
+            inject_size: info.inject_size(),
+            domain,
+        })
     }
 
     pub fn info(&self) -> &Info {
@@ -63,7 +71,9 @@ impl Channel {
         let memory = Memory::zeroed(len)?;
         memory.write(0, &vec![0; len])?;
         Ok(match &self.way {
-            Way::Connectionless(endpoint, _) => MemoryRegion::new(endpoint, &memory, Access::empty())?,
+            Way::Connectionless(endpoint, _) => {
+                MemoryRegion::new(endpoint, &memory, Access::empty())?
+            }
             Way::Connected(connection) => MemoryRegion::new(connection, &memory, Access::empty())?,
         })
     }
@@ -76,7 +86,11 @@ impl Channel {
             Way::Connected(connection) => connection.send(message),
         };
         let send = if self.is_tagged { send.tag(TAG) } else { send };
-        Ok(if is_small { send.inject().post() } else { send.post() }?)
+        Ok(if is_small {
+            send.inject().post()
+        } else {
+            send.post()
+        }?)
     }
 
     #[inline]
@@ -85,7 +99,11 @@ impl Channel {
             Way::Connectionless(endpoint, _) => endpoint.recv(buffer),
             Way::Connected(connection) => connection.recv(buffer),
         };
-        Ok(if self.is_tagged { receive.tag(TAG).post() } else { receive.post() }?)
+        Ok(if self.is_tagged {
+            receive.tag(TAG).post()
+        } else {
+            receive.post()
+        }?)
     }
 }
 

@@ -29,7 +29,12 @@ impl Control {
     pub fn new(stream: TcpStream, timeout: Duration) -> Outcome<Self> {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(Duration::from_millis(1)))?;
-        Ok(Self { stream, inbox: Vec::new(), is_closed: false, timeout })
+        Ok(Self {
+            stream,
+            inbox: Vec::new(),
+            is_closed: false,
+            timeout,
+        })
     }
 
     pub fn connect(from: SocketAddr, to: SocketAddr, timeout: Duration) -> Outcome<Self> {
@@ -45,7 +50,10 @@ impl Control {
         loop {
             match attempt() {
                 Ok(stream) => return Self::new(stream, timeout),
-                Err(error) if error.kind() == ErrorKind::ConnectionRefused && start.elapsed() < patience => {
+                Err(error)
+                    if error.kind() == ErrorKind::ConnectionRefused
+                        && start.elapsed() < patience =>
+                {
                     thread::sleep(4 * GLANCE);
                 }
                 Err(error) => return Err(format!("cannot connect to {to}: {error}").into()),
@@ -54,14 +62,18 @@ impl Control {
     }
 
     pub fn send(&mut self, message: &Message) -> Outcome {
-        self.stream.write_all(&message.encode()).map_err(|error| format!("{GONE}: {error}").into())
+        self.stream
+            .write_all(&message.encode())
+            .map_err(|error| format!("{GONE}: {error}").into())
     }
 
     pub fn receive(&mut self, kind: Kind, idle: Idle<'_>) -> Outcome<Message> {
         let start = Instant::now();
         loop {
             let parsed = wire::parse(kind, &self.inbox);
-            if let Some((message, len)) = parsed.map_err(|fault| format!("bad control message: {fault}"))? {
+            if let Some((message, len)) =
+                parsed.map_err(|fault| format!("bad control message: {fault}"))?
+            {
                 self.inbox.drain(..len);
                 return Ok(message);
             }
@@ -71,7 +83,10 @@ impl Control {
     }
 
     pub fn send_address(&mut self, address: &Address) -> Outcome {
-        self.send(&Message::Name { format: address.format().as_raw(), address: address.as_raw_bytes().into() })
+        self.send(&Message::Name {
+            format: address.format().as_raw(),
+            address: address.as_raw_bytes().into(),
+        })
     }
 
     pub fn receive_address(&mut self) -> Outcome<Address> {
@@ -82,16 +97,22 @@ impl Control {
         Ok(address.map_err(|error| error.context("the other end's address"))?)
     }
 
-    /// Fails if a wait that began at `start` is in vain; otherwise reads what arrives within a moment.
+    /// Fails if a wait that began at `start` is in vain; otherwise reads what arrives within a
+    /// moment.
     ///
-    /// A closed connection fails only the next call, so that the caller first sees what was sent before.
+    /// A closed connection fails only the next call, so that the caller first sees what was sent
+    /// before.
     pub fn check(&mut self, start: Instant) -> Outcome {
         if self.is_closed {
             return Err(GONE.into());
         }
         if start.elapsed() > self.timeout {
             let advice = "both ends need the same -p, -e, -m, -S and -I";
-            return Err(format!("nothing came from the other end for {:?}; {advice}", self.timeout).into());
+            return Err(format!(
+                "nothing came from the other end for {:?}; {advice}",
+                self.timeout
+            )
+            .into());
         }
         let mut bytes = [0; wire::MAX_ADDRESS_LEN];
         if self.inbox.len() > 2 * bytes.len() {
@@ -99,7 +120,8 @@ impl Control {
         }
         match self.stream.read(&mut bytes) {
             Ok(count @ 1..) => self.inbox.extend(&bytes[..count]),
-            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
             Ok(0) | Err(_) => self.is_closed = true,
         }
         Ok(())

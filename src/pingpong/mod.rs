@@ -82,7 +82,11 @@ enum Sizes {
 
 impl Sizes {
     fn parse(text: &str) -> Result<Self, String> {
-        if text.eq_ignore_ascii_case("all") { Ok(Self::All) } else { size::parse(text).map(Self::One) }
+        if text.eq_ignore_ascii_case("all") {
+            Ok(Self::All)
+        } else {
+            size::parse(text).map(Self::One)
+        }
     }
 }
 
@@ -94,7 +98,9 @@ enum Role {
 
 pub fn run(arguments: &Arguments) -> Outcome {
     let hints = arguments.hints()?;
-    let first_process = std::env::var(FIRST_PROCESS_PORT).ok().filter(|_| arguments.loopback);
+    let first_process = std::env::var(FIRST_PROCESS_PORT)
+        .ok()
+        .filter(|_| arguments.loopback);
     let server = match (&arguments.server, first_process) {
         (Some(host), _) => Some(arguments.resolve(host)?),
         (None, Some(port)) => Some((arguments.local_ip(), port.parse()?).into()),
@@ -102,18 +108,41 @@ pub fn run(arguments: &Arguments) -> Outcome {
     };
     let timeout = arguments.network.timeout;
     if let Some(server) = server {
-        let any = if server.is_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
-        let from = (arguments.source.unwrap_or(any), arguments.source_port.unwrap_or(0));
-        return arguments.play(hints, Role::Client, Control::connect(from.into(), server, timeout)?);
+        let any = if server.is_ipv6() {
+            Ipv6Addr::UNSPECIFIED.into()
+        } else {
+            Ipv4Addr::UNSPECIFIED.into()
+        };
+        let from = (
+            arguments.source.unwrap_or(any),
+            arguments.source_port.unwrap_or(0),
+        );
+        return arguments.play(
+            hints,
+            Role::Client,
+            Control::connect(from.into(), server, timeout)?,
+        );
     }
 
-    let port = if arguments.loopback { 0 } else { arguments.source_port.unwrap_or(DEFAULT_PORT) };
+    let port = if arguments.loopback {
+        0
+    } else {
+        arguments.source_port.unwrap_or(DEFAULT_PORT)
+    };
     let at = SocketAddr::from((arguments.local_ip(), port));
-    let listener = TcpListener::bind(at).map_err(|error| format!("cannot listen on {at}: {error}"))?;
+    let listener =
+        TcpListener::bind(at).map_err(|error| format!("cannot listen on {at}: {error}"))?;
     let at = listener.local_addr()?;
     if arguments.loopback {
-        let mut client = Child::start(|ofi| ofi.env(FIRST_PROCESS_PORT, at.port().to_string()).stdout(Stdio::null()))?;
-        arguments.play(hints, Role::Server, accept_from(&mut client, listener, timeout)?)?;
+        let mut client = Child::start(|ofi| {
+            ofi.env(FIRST_PROCESS_PORT, at.port().to_string())
+                .stdout(Stdio::null())
+        })?;
+        arguments.play(
+            hints,
+            Role::Server,
+            accept_from(&mut client, listener, timeout)?,
+        )?;
         return client.finish(timeout);
     }
     eprintln!("waiting for a client on {at}");
@@ -145,15 +174,29 @@ impl Arguments {
         if self.local_ip().is_loopback() {
             hints = hints.loopback();
         }
-        let mut info = hints.clone().endpoint_type(self.endpoint.unwrap_or(EndpointType::Dgram)).first();
-        if self.endpoint.is_none() && info.as_ref().is_err_and(|error| error.kind() == ErrorKind::NoMatch) {
+        let mut info = hints
+            .clone()
+            .endpoint_type(self.endpoint.unwrap_or(EndpointType::Dgram))
+            .first();
+        if self.endpoint.is_none()
+            && info
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::NoMatch)
+        {
             info = hints.clone().endpoint_type(EndpointType::Rdm).first();
         }
         let info = info?;
         self.sizes(&info)?;
         // Other providers would take the address for a name.
-        if let Some(source) = self.source.filter(|_| info.source().is_some_and(|own| own.socket_address().is_some())) {
-            let format = if source.is_ipv6() { AddressFormat::SOCKADDR_IN6 } else { AddressFormat::SOCKADDR_IN };
+        if let Some(source) = self.source.filter(|_| {
+            info.source()
+                .is_some_and(|own| own.socket_address().is_some())
+        }) {
+            let format = if source.is_ipv6() {
+                AddressFormat::SOCKADDR_IN6
+            } else {
+                AddressFormat::SOCKADDR_IN
+            };
             hints = hints.address_format(format).source(&source.to_string(), "");
         }
         Ok(hints.endpoint_type(info.endpoint_type()))
@@ -169,16 +212,22 @@ impl Arguments {
     }
 
     fn resolve(&self, host: &str) -> Outcome<SocketAddr> {
-        let found = (host, self.port).to_socket_addrs().map_err(|error| format!("cannot find {host:?}: {error}"))?;
+        let found = (host, self.port)
+            .to_socket_addrs()
+            .map_err(|error| format!("cannot find {host:?}: {error}"))?;
         let best = found.min_by_key(|address| address.is_ipv6() != self.local_ip().is_ipv6());
         best.ok_or_else(|| format!("{host:?} has no address").into())
     }
 
-    /// The C program's sizes: the protocol does not carry them, so each end must arrive at the same list.
+    /// The C program's sizes: the protocol does not carry them, so each end must arrive at the same
+    /// list.
     fn sizes(&self, info: &Info) -> Outcome<Vec<usize>> {
         let mut sizes = match self.size {
             Some(Sizes::One(len)) => check_fits(len, info).map(|()| vec![len])?,
-            Some(Sizes::All) => [0, 1].into_iter().chain((0..22).flat_map(|shift| [2 << shift, 3 << shift])).collect(),
+            Some(Sizes::All) => [0, 1]
+                .into_iter()
+                .chain((0..22).flat_map(|shift| [2 << shift, 3 << shift]))
+                .collect(),
             None => vec![64, 256, 1 << 10, 4 << 10, 64 << 10, 1 << 20],
         };
         sizes.retain(|&len| len <= info.max_message_size());
@@ -191,8 +240,26 @@ impl Arguments {
             eprintln!("using {}", channel.info());
         }
         let sizes = self.sizes(channel.info())?;
-        let mut rally = Rally::new(channel, control, role, sizes.last().copied().unwrap_or(0), self.check)?;
-        print_row(["bytes", "#sent", "#ack", "total", "time", "MB/sec", "usec/xfer", "Mxfers/sec"].map(String::from))?;
+        let mut rally = Rally::new(
+            channel,
+            control,
+            role,
+            sizes.last().copied().unwrap_or(0),
+            self.check,
+        )?;
+        print_row(
+            [
+                "bytes",
+                "#sent",
+                "#ack",
+                "total",
+                "time",
+                "MB/sec",
+                "usec/xfer",
+                "Mxfers/sec",
+            ]
+            .map(String::from),
+        )?;
         for len in sizes {
             let count = self.iterations;
             let seconds = rally.time(len, self.iterations)?.as_secs_f64();
@@ -214,13 +281,20 @@ impl Arguments {
 }
 
 /// The C program's columns, for scripts that read them.
-fn print_row([len, sent, acked, total, time, bandwidth, latency, rate]: [String; 8]) -> io::Result<()> {
-    writeln!(io::stdout(), "{len:7} {sent:7} {acked:8} {total:7} {time:>8} {bandwidth:>10} {latency:>11} {rate:>11}")
+fn print_row(
+    [len, sent, acked, total, time, bandwidth, latency, rate]: [String; 8],
+) -> io::Result<()> {
+    writeln!(
+        io::stdout(),
+        "{len:7} {sent:7} {acked:8} {total:7} {time:>8} {bandwidth:>10} {latency:>11} {rate:>11}"
+    )
 }
 
 /// `1.5k` or `97k`, rounded down.
 fn brief(bytes: usize) -> String {
-    let unit = [(30, "g"), (20, "m"), (10, "k")].into_iter().find(|(shift, _)| bytes >> shift > 0);
+    let unit = [(30, "g"), (20, "m"), (10, "k")]
+        .into_iter()
+        .find(|(shift, _)| bytes >> shift > 0);
     let (shift, letter) = unit.unwrap_or((0, ""));
     match (bytes >> shift, (bytes % (1 << shift) * 10) >> shift) {
         (whole @ ..10, tenths @ 1..) => format!("{whole}.{tenths}{letter}"),

@@ -13,8 +13,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// With one to spare, an answer leaves before the next receive is posted. They share a buffer, since only one message
-/// is ever under way.
+/// With one to spare, an answer leaves before the next receive is posted. They share a buffer,
+/// since only one message is ever under way.
 const RECEIVES: usize = 2;
 /// How long an operation may take before we look whether the other end is still there.
 const UNDISTURBED: Duration = Duration::from_millis(250);
@@ -37,13 +37,30 @@ pub struct Rally {
 }
 
 impl Rally {
-    pub fn new(channel: Channel, control: Control, role: Role, longest: usize, is_checked: bool) -> Outcome<Self> {
+    pub fn new(
+        channel: Channel,
+        control: Control,
+        role: Role,
+        longest: usize,
+        is_checked: bool,
+    ) -> Outcome<Self> {
         let len = longest.max(FAREWELL.len());
         let outbox = channel.region(len)?;
         let inbox = channel.region(len)?;
-        let receives = (0..RECEIVES).map(|_| channel.receive(inbox.slice(..)?)).collect::<Outcome<_>>()?;
+        let receives = (0..RECEIVES)
+            .map(|_| channel.receive(inbox.slice(..)?))
+            .collect::<Outcome<_>>()?;
         let text = is_checked.then(|| ALPHABET.repeat(len / ALPHABET.len() + 2));
-        Ok(Self { receives, outbox, inbox, text, round: 0, role, channel, control })
+        Ok(Self {
+            receives,
+            outbox,
+            inbox,
+            text,
+            round: 0,
+            role,
+            channel,
+            control,
+        })
     }
 
     /// How long `count` round trips of `len` bytes take.
@@ -56,7 +73,12 @@ impl Rally {
             self.round = self.round.wrapping_add(1);
         }
         let elapsed = start.elapsed();
-        match self.exchange(Message::Count(count), Kind::Count, Message::Counted, Kind::Counted)? {
+        match self.exchange(
+            Message::Count(count),
+            Kind::Count,
+            Message::Counted,
+            Kind::Counted,
+        )? {
             Message::Count(theirs) if theirs != count => {
                 Err(format!("the client received {theirs} of {count} messages").into())
             }
@@ -75,7 +97,11 @@ impl Rally {
     #[inline]
     fn round_trip(&mut self, message: Slice) -> Outcome<Slice> {
         let len = message.len();
-        let ping = if self.role == Role::Server { Some(self.take_checked(len)?) } else { None };
+        let ping = if self.role == Role::Server {
+            Some(self.take_checked(len)?)
+        } else {
+            None
+        };
         if let Some(text) = self.expected(len) {
             self.outbox.memory().write(0, text)?;
         }
@@ -93,7 +119,9 @@ impl Rally {
 
     /// What this round's messages hold, if they are checked.
     fn expected(&self, len: usize) -> Option<&[u8]> {
-        self.text.as_ref().map(|text| &text[self.round.wrapping_mul(STRIDE) as usize % ALPHABET.len()..][..len])
+        self.text
+            .as_ref()
+            .map(|text| &text[self.round.wrapping_mul(STRIDE) as usize % ALPHABET.len()..][..len])
     }
 
     #[inline]
@@ -102,9 +130,16 @@ impl Rally {
         if let Some(expected) = self.expected(len) {
             let found = self.inbox.memory().to_vec(..len)?;
             if found != expected {
-                let place = found.iter().zip(expected).take_while(|(found, expected)| found == expected).count();
+                let place = found
+                    .iter()
+                    .zip(expected)
+                    .take_while(|(found, expected)| found == expected)
+                    .count();
                 let round = self.round;
-                return Err(format!("byte {place} of message {round} is wrong; does the other end have -c?").into());
+                return Err(format!(
+                    "byte {place} of message {round} is wrong; does the other end have -c?"
+                )
+                .into());
             }
         }
         Ok(buffer)
@@ -112,11 +147,17 @@ impl Rally {
 
     #[inline]
     fn take(&mut self, len: usize) -> Outcome<Slice> {
-        let receive = self.receives.pop_front().expect("a receive is posted in every round");
+        let receive = self
+            .receives
+            .pop_front()
+            .expect("a receive is posted in every round");
         let received = self.complete(receive)?;
         match received.byte_len() {
             found if found == len => Ok(received.into_buffer()),
-            found => Err(format!("a message has {found} bytes, not {len}; both ends need the same -S and -I").into()),
+            found => Err(format!(
+                "a message has {found} bytes, not {len}; both ends need the same -S and -I"
+            )
+            .into()),
         }
     }
 
@@ -132,7 +173,13 @@ impl Rally {
     }
 
     /// The client asks and the server answers. Gives what the other end said.
-    fn exchange(&mut self, question: Message, asked: Kind, answer: Message, answered: Kind) -> Outcome<Message> {
+    fn exchange(
+        &mut self,
+        question: Message,
+        asked: Kind,
+        answer: Message,
+        answered: Kind,
+    ) -> Outcome<Message> {
         let idle = || self.channel.domain.progress();
         if self.role == Role::Client {
             self.control.send(&question)?;

@@ -24,7 +24,8 @@ use std::{
 };
 use support::*;
 
-/// On shm, a process that is stopped while it holds a queue's lock holds up that queue; see docs/providers.md.
+/// On shm, a process that is stopped while it holds a queue's lock holds up that queue; see
+/// docs/providers.md.
 const LONGEST_STOP_ON_SHM: Duration = Duration::from_millis(300);
 
 /// The first byte of what the conductor sends. A rank answers each with one datagram.
@@ -54,15 +55,24 @@ struct Process {
 pub fn run_job(provider: &str, seeds: Range<u64>) -> TestResult {
     let mut caps = Caps::MSG | Caps::TAGGED | Caps::RMA;
     caps.set(Caps::ATOMIC, provider != "tcp");
-    caps.set(Caps::SOURCE | Caps::DIRECTED_RECV, seeds.start / crate::ROUNDS_PER_JOB % 3 != 1);
-    let mut ranks = (0..RANKS).map(|rank| Process::start(provider, caps, rank)).collect::<Result<Vec<_>, _>>()?;
+    caps.set(
+        Caps::SOURCE | Caps::DIRECTED_RECV,
+        seeds.start / crate::ROUNDS_PER_JOB % 3 != 1,
+    );
+    let mut ranks = (0..RANKS)
+        .map(|rank| Process::start(provider, caps, rank))
+        .collect::<Result<Vec<_>, _>>()?;
     // Their files stay until the end, as on a real host.
     let mut victims = Vec::new();
     let mut usual = Duration::from_millis(5);
     for round in seeds.map(Round::new) {
-        usual = play(provider, &mut ranks, &round, usual).map_err(|error| format!("{round:?}: {error}"))?;
+        usual = play(provider, &mut ranks, &round, usual)
+            .map_err(|error| format!("{round:?}: {error}"))?;
         if round.fate != Fate::StoppedThenResumed {
-            victims.push(std::mem::replace(&mut ranks[round.victim], Process::start(provider, caps, round.victim)?));
+            victims.push(std::mem::replace(
+                &mut ranks[round.victim],
+                Process::start(provider, caps, round.victim)?,
+            ));
         }
     }
     let everyone: Vec<usize> = (0..RANKS).collect();
@@ -71,34 +81,65 @@ pub fn run_job(provider: &str, seeds: Range<u64>) -> TestResult {
 }
 
 /// Gives the time that the survivors took.
-fn play(provider: &str, ranks: &mut [Process], round: &Round, usual: Duration) -> Fallible<Duration> {
+fn play(
+    provider: &str,
+    ranks: &mut [Process],
+    round: &Round,
+    usual: Duration,
+) -> Fallible<Duration> {
     let everyone: Vec<usize> = (0..RANKS).collect();
     let survivors: Vec<usize> = (0..RANKS).filter(|&rank| rank != round.victim).collect();
-    let cards = command(ranks, &everyone, &[&[order::PREPARE][..], &round.seed.to_ne_bytes()].concat())?;
-    let framed = cards.iter().flat_map(|card| [&[card.len() as u8][..], card].concat());
-    command(ranks, &everyone, &[order::MEET].into_iter().chain(framed).collect::<Vec<_>>())?;
+    let cards = command(
+        ranks,
+        &everyone,
+        &[&[order::PREPARE][..], &round.seed.to_ne_bytes()].concat(),
+    )?;
+    let framed = cards
+        .iter()
+        .flat_map(|card| [&[card.len() as u8][..], card].concat());
+    command(
+        ranks,
+        &everyone,
+        &[order::MEET].into_iter().chain(framed).collect::<Vec<_>>(),
+    )?;
 
     let start = Instant::now();
     for rank in ranks.iter() {
         rank.link.send(&[order::RUN])?;
     }
     let victim = ranks[round.victim].id;
-    thread::sleep(usual.min(Duration::from_millis(50)).mul_f64(round.moment * round.moment));
-    let end_stop = if round.fate == Fate::StoppedThenKilled { Signal::SIGKILL } else { Signal::SIGCONT };
-    let is_stopped = matches!(round.fate, Fate::StoppedThenKilled | Fate::StoppedThenResumed);
+    thread::sleep(
+        usual
+            .min(Duration::from_millis(50))
+            .mul_f64(round.moment * round.moment),
+    );
+    let end_stop = if round.fate == Fate::StoppedThenKilled {
+        Signal::SIGKILL
+    } else {
+        Signal::SIGCONT
+    };
+    let is_stopped = matches!(
+        round.fate,
+        Fate::StoppedThenKilled | Fate::StoppedThenResumed
+    );
     match round.fate {
         Fate::Killed => kill(victim, Signal::SIGKILL)?,
         Fate::DropsEndpoint => {}
         _ => kill(victim, Signal::SIGSTOP)?,
     }
     for &rank in &survivors {
-        if is_stopped && provider == "shm" && ranks[rank].answer_within(LONGEST_STOP_ON_SHM)?.is_some() {
+        if is_stopped
+            && provider == "shm"
+            && ranks[rank].answer_within(LONGEST_STOP_ON_SHM)?.is_some()
+        {
             continue;
         }
         if is_stopped && provider == "shm" {
             kill(victim, end_stop)?;
         }
-        ranks[rank].answer().map_err(|error| format!("rank {rank}: {error}"))?;
+        ranks[rank]
+            .answer()
+            .map_err(|error| format!("rank {rank}: {error}"))?;
     }
     let taken = start.elapsed();
     if is_stopped {
@@ -113,7 +154,9 @@ fn play(provider: &str, ranks: &mut [Process], round: &Round, usual: Duration) -
     }
     match round.fate {
         Fate::DropsEndpoint => ranks[round.victim].expect_exit()?,
-        _ => ranks[round.victim].expect_end(WaitStatus::Signaled(victim, Signal::SIGKILL, false))?,
+        _ => {
+            ranks[round.victim].expect_end(WaitStatus::Signaled(victim, Signal::SIGKILL, false))?
+        }
     }
     command(ranks, &survivors, &[order::MOURN])?;
     command(ranks, &survivors, &[order::CHECK])?;
@@ -127,17 +170,26 @@ fn command(ranks: &mut [Process], which: &[usize], order: &[u8]) -> Fallible<Vec
         // If it has died, waiting for its answer says how.
         let _ = ranks[rank].link.send(order);
     }
-    let answer =
-        |&rank: &usize| ranks[rank].answer().map_err(|error| format!("rank {rank}, order {}: {error}", order[0]));
+    let answer = |&rank: &usize| {
+        ranks[rank]
+            .answer()
+            .map_err(|error| format!("rank {rank}, order {}: {error}", order[0]))
+    };
     Ok(which.iter().map(answer).collect::<Result<_, _>>()?)
 }
 
-/// Each endpoint has a port that no other has had, so that what was meant for a victim reaches nobody.
+/// Each endpoint has a port that no other has had, so that what was meant for a victim reaches
+/// nobody.
 fn fresh_info(provider: &str, caps: Caps) -> libfabric::Result<Info> {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     let port = 2_000 + NEXT.fetch_add(1, Relaxed) % 30_000;
     let hints = hints(provider).caps(caps);
-    if matches!(provider, "shm" | "efa") { hints } else { hints.source("127.0.0.1", &port.to_string()) }.first()
+    if matches!(provider, "shm" | "efa") {
+        hints
+    } else {
+        hints.source("127.0.0.1", &port.to_string())
+    }
+    .first()
 }
 
 impl Process {
@@ -145,9 +197,14 @@ impl Process {
     fn start(provider: &str, caps: Caps, rank: usize) -> Fallible<Self> {
         let info = fresh_info(provider, caps)?;
         let (ours, theirs) = UnixDatagram::pair()?;
-        // SAFETY: the only other thread is the harness's, which holds no lock while it waits for this one.
+        // SAFETY: the only other thread is the harness's, which holds no lock while it waits for
+        // this one.
         if let ForkResult::Parent { child } = unsafe { fork() }? {
-            return Ok(Self { id: child, link: ours, is_reaped: false });
+            return Ok(Self {
+                id: child,
+                link: ours,
+                is_reaped: false,
+            });
         }
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             set_pdeathsig(Signal::SIGKILL).unwrap();
@@ -165,7 +222,11 @@ impl Process {
     fn answer_within(&mut self, time: Duration) -> Fallible<Option<Vec<u8>>> {
         let mut bytes = [0; 256];
         self.link.set_read_timeout(Some(time))?;
-        Ok(self.link.recv(&mut bytes).ok().map(|len| bytes[..len].to_vec()))
+        Ok(self
+            .link
+            .recv(&mut bytes)
+            .ok()
+            .map(|len| bytes[..len].to_vec()))
     }
 
     fn answer(&mut self) -> Fallible<Vec<u8>> {
@@ -192,7 +253,9 @@ impl Process {
             match self.status()? {
                 WaitStatus::StillAlive => thread::sleep(Duration::from_micros(200)),
                 status if status == expected => return Ok(()),
-                status => return Err(format!("a process ended with {status:?}, not {expected:?}").into()),
+                status => {
+                    return Err(format!("a process ended with {status:?}, not {expected:?}").into());
+                }
             }
         }
         Err("a process hangs as it ends".into())
@@ -205,7 +268,11 @@ impl Drop for Process {
             let _ = kill(self.id, Signal::SIGKILL).and_then(|()| waitpid(self.id, None));
         }
         for file in fs::read_dir("/dev/shm").into_iter().flatten().flatten() {
-            if file.file_name().to_string_lossy().starts_with(&format!("{}:", self.id)) {
+            if file
+                .file_name()
+                .to_string_lossy()
+                .starts_with(&format!("{}:", self.id))
+            {
                 let _ = fs::remove_file(file.path());
             }
         }

@@ -1,7 +1,9 @@
-//! Four processes exchange messages, reads, writes and atomics, while one is killed, stopped or drops its endpoint.
+//! Four processes exchange messages, reads, writes and atomics, while one is killed, stopped or
+//! drops its endpoint.
 //!
-//! The survivors check every byte and every sender, and must finish with each other. They live on into the next round,
-//! where a new process takes the victim's place. `scripts/stress chaos` runs it at full size.
+//! The survivors check every byte and every sender, and must finish with each other. They live on
+//! into the next round, where a new process takes the victim's place. `scripts/stress chaos` runs
+//! it at full size.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -18,7 +20,10 @@ use support::*;
 const ROUNDS_PER_JOB: u64 = 25;
 
 fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} should be a number")))
+    std::env::var(name).map_or(default, |text| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{name} should be a number"))
+    })
 }
 
 cases! {
@@ -32,8 +37,12 @@ cases! {
 
 #[test]
 fn survivors_finish_with_each_other_on_efa() {
-    if libfabric::version() < libfabric::Version::new(2, 6) && std::env::var_os("CHAOS_ROUNDS").is_none() {
-        return support::skip("before 2.6 about one death in a hundred stalls efa; set CHAOS_ROUNDS to run it");
+    if libfabric::version() < libfabric::Version::new(2, 6)
+        && std::env::var_os("CHAOS_ROUNDS").is_none()
+    {
+        return support::skip(
+            "before 2.6 about one death in a hundred stalls efa; set CHAOS_ROUNDS to run it",
+        );
     }
     isolated_under(&["with-efa-sim"], &[], || run_jobs("efa"));
 }
@@ -44,6 +53,10 @@ fn run_jobs(provider: &str) -> TestResult {
     for start in (first..end).step_by(ROUNDS_PER_JOB as usize) {
         conductor::run_job(provider, start..end.min(start + ROUNDS_PER_JOB))?;
     }
-    println!("{} rounds on {provider}, libfabric {}", end - first, libfabric::version());
+    println!(
+        "{} rounds on {provider}, libfabric {}",
+        end - first,
+        libfabric::version()
+    );
     Ok(())
 }

@@ -4,7 +4,9 @@ use fastrand::Rng;
 
 pub const RANKS: usize = 4;
 /// On both sides of each provider's limits for inline, injected, eager and segmented messages.
-const SIZES: [usize; 12] = [0, 8, 100, 300, 1_300, 4_096, 5_000, 16_384, 17_000, 60_000, 140_000, 300_000];
+const SIZES: [usize; 12] = [
+    0, 8, 100, 300, 1_300, 4_096, 5_000, 16_384, 17_000, 60_000, 140_000, 300_000,
+];
 pub const LONGEST_ACCESS: usize = 140_000;
 pub const LONGEST_UNTAGGED: usize = 60_000;
 /// More than a socket holds, so that a victim goes in the middle of it.
@@ -50,9 +52,19 @@ pub struct Traffic {
 impl Round {
     pub fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let fates =
-            [Fate::Killed, Fate::Killed, Fate::DropsEndpoint, Fate::StoppedThenKilled, Fate::StoppedThenResumed];
-        Self { seed, victim: random.usize(..RANKS), fate: fates[seed as usize % fates.len()], moment: random.f64() }
+        let fates = [
+            Fate::Killed,
+            Fate::Killed,
+            Fate::DropsEndpoint,
+            Fate::StoppedThenKilled,
+            Fate::StoppedThenResumed,
+        ];
+        Self {
+            seed,
+            victim: random.usize(..RANKS),
+            fate: fates[seed as usize % fates.len()],
+            moment: random.f64(),
+        }
     }
 
     pub fn traffic(&self, from: usize, to: usize) -> Traffic {
@@ -61,7 +73,11 @@ impl Round {
         let mut messages = Vec::new();
         for number in 0..4 {
             let is_huge = from == self.victim && random.u8(..16) == 0;
-            let len = if is_huge { HUGE } else { size(&mut random, usize::MAX) };
+            let len = if is_huge {
+                HUGE
+            } else {
+                size(&mut random, usize::MAX)
+            };
             messages.push(Message {
                 tag: (pair << 8) | number,
                 len,

@@ -79,18 +79,26 @@ pub fn run(info: &Info, own: usize, link: &UnixDatagram) -> TestResult {
     let mut bytes = [0; 1024];
     loop {
         let mut len = 0;
-        rank.wait(4 * LONG, |_| link.recv(&mut bytes).map(|received| len = received).is_ok())?;
+        rank.wait(4 * LONG, |_| {
+            link.recv(&mut bytes).map(|received| len = received).is_ok()
+        })?;
         let mut answer = Vec::new();
         match bytes[0] {
-            order::PREPARE => answer = rank.prepare(u64::from_ne_bytes(bytes[1..len].try_into()?))?,
+            order::PREPARE => {
+                answer = rank.prepare(u64::from_ne_bytes(bytes[1..len].try_into()?))?
+            }
             order::MEET => rank.meet(&bytes[1..len])?,
-            order::RUN if rank.round.victim == own && rank.round.fate == Fate::DropsEndpoint => return rank.desert(),
+            order::RUN if rank.round.victim == own && rank.round.fate == Fate::DropsEndpoint => {
+                return rank.desert();
+            }
             order::RUN => rank.exchange()?,
             order::MOURN => rank.mourn()?,
             order::INCLUDE => rank.include_victim()?,
             order::CHECK => rank.check_region()?,
             _ => {
-                rank.wait(LONG, |rank| rank.unfinished.keys().all(|job| rank.may_never_end(job)))?;
+                rank.wait(LONG, |rank| {
+                    rank.unfinished.keys().all(|job| rank.may_never_end(job))
+                })?;
                 return Ok(link.send(&[]).map(drop)?);
             }
         }
@@ -123,8 +131,11 @@ impl Rank {
 
     /// efa does not say whose message a receive from anyone has begun to take; see docs/efa.md.
     fn may_never_end(&self, job: &Job) -> bool {
-        let is_directed = || self.has(Caps::DIRECTED_RECV) && message(*job, job.other, self.own).is_directed;
-        self.endpoint.info().provider() == "efa" && matches!(job.kind, Kind::Receive(_)) && !is_directed()
+        let is_directed =
+            || self.has(Caps::DIRECTED_RECV) && message(*job, job.other, self.own).is_directed;
+        self.endpoint.info().provider() == "efa"
+            && matches!(job.kind, Kind::Receive(_))
+            && !is_directed()
     }
 
     fn prepare(&mut self, seed: u64) -> Result<Vec<u8>> {
@@ -132,9 +143,18 @@ impl Rank {
         self.random = Rng::with_seed(!(seed * RANKS as u64 + self.own as u64));
         self.heard.clear();
         let memory = Memory::<u8>::zeroed(written_by(RANKS))?;
-        memory.write(READABLE, &contents(seed, self.own, self.own, LONGEST_ACCESS))?;
-        let region = self.region.insert(MemoryRegion::new(&self.endpoint, &memory, Access::all())?);
-        Ok([region.remote().to_bytes(), self.endpoint.address()?.to_bytes()].concat())
+        memory.write(
+            READABLE,
+            &contents(seed, self.own, self.own, LONGEST_ACCESS),
+        )?;
+        let region = self
+            .region
+            .insert(MemoryRegion::new(&self.endpoint, &memory, Access::all())?);
+        Ok([
+            region.remote().to_bytes(),
+            self.endpoint.address()?.to_bytes(),
+        ]
+        .concat())
     }
 
     fn meet(&mut self, mut cards: &[u8]) -> Result<()> {
@@ -144,21 +164,33 @@ impl Rank {
             if rank == self.own {
                 continue;
             }
-            let peer = self.endpoint.insert(&Address::from_bytes(&card[TICKET_LEN..])?)?;
-            if let Some((former, _)) = self.peers.insert(rank, (peer, RemoteRegion::from_bytes(&card[..TICKET_LEN])?)) {
+            let peer = self
+                .endpoint
+                .insert(&Address::from_bytes(&card[TICKET_LEN..])?)?;
+            if let Some((former, _)) = self
+                .peers
+                .insert(rank, (peer, RemoteRegion::from_bytes(&card[..TICKET_LEN])?))
+            {
                 self.endpoint.address_vector().remove(former)?;
             }
         }
         Ok(())
     }
 
-    /// This round's operations, in the order of posting: expected receives, transmits, and late receives.
+    /// This round's operations, in the order of posting: expected receives, transmits, and late
+    /// receives.
     fn jobs(&mut self) -> Vec<Job> {
         let seed = self.round.seed;
         let mut stages = [Vec::new(), Vec::new(), Vec::new()];
         for other in self.others() {
             let job = |kind| Job { seed, other, kind };
-            for (number, message) in self.round.traffic(other, self.own).messages.iter().enumerate() {
+            for (number, message) in self
+                .round
+                .traffic(other, self.own)
+                .messages
+                .iter()
+                .enumerate()
+            {
                 match message.is_early {
                     false => stages[0].push(job(Kind::Receive(number))),
                     true if other == self.round.victim && self.random.bool() => {
@@ -170,7 +202,12 @@ impl Rank {
             let outgoing = self.round.traffic(self.own, other);
             stages[1].extend((0..outgoing.messages.len()).map(Kind::Send).map(job));
             stages[1].extend([Kind::SendUntagged, Kind::Read, Kind::Write].map(job));
-            stages[1].extend((0..outgoing.atomics).filter(|_| self.has(Caps::ATOMIC)).map(Kind::Atomic).map(job));
+            stages[1].extend(
+                (0..outgoing.atomics)
+                    .filter(|_| self.has(Caps::ATOMIC))
+                    .map(Kind::Atomic)
+                    .map(job),
+            );
         }
         for stage in &mut stages {
             self.random.shuffle(stage);
@@ -212,7 +249,11 @@ impl Rank {
             self.poll()?;
             thread::yield_now();
         }
-        let Self { endpoint, mut random, .. } = self;
+        let Self {
+            endpoint,
+            mut random,
+            ..
+        } = self;
         let domain = endpoint.domain().clone();
         drop(endpoint);
         for _ in 0..random.u8(..) {
@@ -230,7 +271,8 @@ impl Rank {
         // Nothing tells a receive from anyone that its message will never come.
         let is_directed = self.has(Caps::DIRECTED_RECV);
         let own = self.own;
-        self.receives.cancel(|job| !(is_directed && message(*job, job.other, own).is_directed));
+        self.receives
+            .cancel(|job| !(is_directed && message(*job, job.other, own).is_directed));
         Ok(())
     }
 
@@ -246,10 +288,22 @@ impl Rank {
         let memory = self.region.as_ref().expect("the round has begun").memory();
         for other in self.others().filter(|&other| !is_lost(seed, other)) {
             let traffic = self.round.traffic(other, self.own);
-            let written = memory.to_vec(written_by(other)..written_by(other) + traffic.write_len)?;
-            assert!(written == contents(seed, other, self.own, traffic.write_len), "the write of {other} is wrong");
+            let written =
+                memory.to_vec(written_by(other)..written_by(other) + traffic.write_len)?;
+            assert!(
+                written == contents(seed, other, self.own, traffic.write_len),
+                "the write of {other} is wrong"
+            );
             let count = memory.cast::<u64>()?.to_vec(other..=other)?[0];
-            assert_eq!(count, if self.has(Caps::ATOMIC) { traffic.atomics } else { 0 }, "the atomics of {other}");
+            assert_eq!(
+                count,
+                if self.has(Caps::ATOMIC) {
+                    traffic.atomics
+                } else {
+                    0
+                },
+                "the atomics of {other}"
+            );
         }
         Ok(())
     }
@@ -271,14 +325,29 @@ impl Rank {
                 let message = message(job, other, self.own);
                 let receive = endpoint.recv(vec![0u8; message.len]).tag(message.tag);
                 let is_directed = message.is_directed && self.has(Caps::DIRECTED_RECV);
-                self.receives.insert(job, if is_directed { receive.source(peer) } else { receive }.post()?);
+                self.receives.insert(
+                    job,
+                    if is_directed {
+                        receive.source(peer)
+                    } else {
+                        receive
+                    }
+                    .post()?,
+                );
                 return Ok(());
             }
             Kind::Atomic(number) => {
                 let counter = remote.cast::<u64>()?.slice(self.own..=self.own)?;
-                let op = match number % 2 == 0 && endpoint.fetch_atomic_limit::<u64>(atomic::Sum).is_ok() {
-                    true => endpoint.fetch_atomic(peer, atomic::Sum, vec![1], &counter).post()?,
-                    false => endpoint.atomic(peer, atomic::Sum, vec![1], &counter).delivered().post()?,
+                let op = match number % 2 == 0
+                    && endpoint.fetch_atomic_limit::<u64>(atomic::Sum).is_ok()
+                {
+                    true => endpoint
+                        .fetch_atomic(peer, atomic::Sum, vec![1], &counter)
+                        .post()?,
+                    false => endpoint
+                        .atomic(peer, atomic::Sum, vec![1], &counter)
+                        .delivered()
+                        .post()?,
                 };
                 self.atomics.insert(job, op);
                 return Ok(());
@@ -286,17 +355,35 @@ impl Rank {
             Kind::Send(_) => {
                 let message = message(job, self.own, other);
                 let send = endpoint.send(peer, bytes(message.len)).tag(message.tag);
-                let send = message.data.into_iter().fold(send, |send, data| send.data(data));
-                if message.is_delivered { send.delivered() } else { send }.post()?
+                let send = message
+                    .data
+                    .into_iter()
+                    .fold(send, |send, data| send.data(data));
+                if message.is_delivered {
+                    send.delivered()
+                } else {
+                    send
+                }
+                .post()?
             }
             Kind::SendUntagged => {
-                let message = [&seed.to_ne_bytes()[..], &[self.own as u8], &bytes(traffic.untagged_len)].concat();
+                let message = [
+                    &seed.to_ne_bytes()[..],
+                    &[self.own as u8],
+                    &bytes(traffic.untagged_len),
+                ]
+                .concat();
                 endpoint.send(peer, message).post()?
             }
-            Kind::Read => endpoint.read(peer, vec![0; traffic.read_len], &remote.slice(READABLE..)?).post()?,
+            Kind::Read => endpoint
+                .read(peer, vec![0; traffic.read_len], &remote.slice(READABLE..)?)
+                .post()?,
             Kind::Write => {
                 let place = remote.slice(written_by(self.own)..)?;
-                endpoint.write(peer, bytes(traffic.write_len), &place).delivered().post()?
+                endpoint
+                    .write(peer, bytes(traffic.write_len), &place)
+                    .delivered()
+                    .post()?
             }
         };
         self.transfers.insert(job, transfer);
@@ -310,17 +397,29 @@ impl Rank {
 
     /// Only an operation with a victim may fail.
     fn end(&mut self, job: Job, result: Result<()>) -> TestResult {
-        self.unfinished.remove(&job).expect("an operation ends once");
+        self.unfinished
+            .remove(&job)
+            .expect("an operation ends once");
         let Err(error) = result else { return Ok(()) };
-        let is_cancelled = matches!(job.kind, Kind::Receive(_)) && error.kind() == ErrorKind::Cancelled;
+        let is_cancelled =
+            matches!(job.kind, Kind::Receive(_)) && error.kind() == ErrorKind::Cancelled;
         let is_expected = error.kind() == ErrorKind::Unreachable || is_cancelled;
-        if is_lost(job.seed, job.other) && is_expected { Ok(()) } else { Err(format!("{job:?}: {error:?}").into()) }
+        if is_lost(job.seed, job.other) && is_expected {
+            Ok(())
+        } else {
+            Err(format!("{job:?}: {error:?}").into())
+        }
     }
 
     fn check_source(&self, received: &Received<Vec<u8>>, seed: u64, from: usize, peer: Peer) {
-        let is_reported = self.has(Caps::SOURCE) && self.endpoint.info().provider() != "udp;ofi_rxd";
+        let is_reported =
+            self.has(Caps::SOURCE) && self.endpoint.info().provider() != "udp;ofi_rxd";
         if received.source().is_some() || (is_reported && !is_lost(seed, from)) {
-            assert_eq!(received.source(), Some(peer), "the sender of rank {from}'s message in round {seed}");
+            assert_eq!(
+                received.source(),
+                Some(peer),
+                "the sender of rank {from}'s message in round {seed}"
+            );
         }
     }
 
@@ -329,12 +428,21 @@ impl Rank {
         let seed = u64::from_ne_bytes(header[..8].try_into()?);
         let from = usize::from(header[8]);
         let len = Round::new(seed).traffic(from, self.own).untagged_len;
-        assert!(body == contents(seed, from, self.own, len), "rank {from}'s untagged message is wrong");
+        assert!(
+            body == contents(seed, from, self.own, len),
+            "rank {from}'s untagged message is wrong"
+        );
         if seed == self.round.seed {
             self.check_source(received, seed, from, self.peers[&from].0);
-            assert!(self.heard.insert(from), "rank {from}'s untagged message came twice");
+            assert!(
+                self.heard.insert(from),
+                "rank {from}'s untagged message came twice"
+            );
         } else {
-            assert!(is_lost(seed, from), "rank {from}'s untagged message of round {seed} came again");
+            assert!(
+                is_lost(seed, from),
+                "rank {from}'s untagged message of round {seed} came again"
+            );
         }
         Ok(())
     }
@@ -347,9 +455,21 @@ impl Rank {
             if let Ok(received) = &result {
                 let message = message(job, job.other, self.own);
                 let expected = contents(job.seed, job.other, self.own, message.len);
-                let first = received.message().iter().zip(&expected).position(|(found, due)| found != due);
-                assert_eq!((received.byte_len(), first), (message.len, None), "{job:?}, {message:?}");
-                assert_eq!((received.tag(), received.data()), (message.tag, message.data), "{job:?}");
+                let first = received
+                    .message()
+                    .iter()
+                    .zip(&expected)
+                    .position(|(found, due)| found != due);
+                assert_eq!(
+                    (received.byte_len(), first),
+                    (message.len, None),
+                    "{job:?}, {message:?}"
+                );
+                assert_eq!(
+                    (received.tag(), received.data()),
+                    (message.tag, message.data),
+                    "{job:?}"
+                );
                 self.check_source(received, job.seed, job.other, self.unfinished[&job]);
             }
             self.end(job, result.map(drop).map_err(Error::from))?;
@@ -363,7 +483,10 @@ impl Rank {
         }
         while let Some((job, result)) = self.atomics.try_next() {
             let count = Round::new(job.seed).traffic(self.own, job.other).atomics;
-            assert!(result.iter().all(|values| values[0] <= count), "{job:?} fetched {result:?}");
+            assert!(
+                result.iter().all(|values| values[0] <= count),
+                "{job:?} fetched {result:?}"
+            );
             self.end(job, result.map(drop).map_err(Error::from))?;
         }
         while let Some(((), result)) = self.untagged.try_next() {
@@ -384,13 +507,19 @@ impl Rank {
         while !is_done(self) {
             if start.elapsed() > limit {
                 let left: Vec<_> = self.unfinished.keys().collect();
-                return Err(format!("stuck with {left:?}, and untagged messages from {:?}", self.heard).into());
+                return Err(format!(
+                    "stuck with {left:?}, and untagged messages from {:?}",
+                    self.heard
+                )
+                .into());
             }
             if self.poll()? {
                 last_moved = Instant::now();
             }
             match last_moved.elapsed() {
-                quiet if quiet > Duration::from_millis(1) => thread::sleep((quiet / 16).min(Duration::from_millis(1))),
+                quiet if quiet > Duration::from_millis(1) => {
+                    thread::sleep((quiet / 16).min(Duration::from_millis(1)))
+                }
                 _ => thread::yield_now(),
             }
         }
@@ -399,6 +528,8 @@ impl Rank {
 }
 
 fn message(job: Job, from: usize, to: usize) -> Message {
-    let (Kind::Send(number) | Kind::Receive(number)) = job.kind else { panic!("{job:?} is no tagged message") };
+    let (Kind::Send(number) | Kind::Receive(number)) = job.kind else {
+        panic!("{job:?} is no tagged message")
+    };
     Round::new(job.seed).traffic(from, to).messages[number]
 }

@@ -9,20 +9,33 @@ use std::{
 use tokio::time::timeout;
 
 pub fn run(test: impl Future<Output = TestResult>) -> TestResult {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_time().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_time()
+        .build()?;
     runtime.block_on(async { timeout(LONG, test).await? })
 }
 
 async fn echo_once<M: Threading>(listener: Listener<M>) -> Result<()> {
     listener.request().await?.reject(b"later")?;
-    let server = listener.request().await?.accept(listener.domain(), b"now").await?;
+    let server = listener
+        .request()
+        .await?
+        .accept(listener.domain(), b"now")
+        .await?;
     let received = server.recv(vec![0u8; 8]).await?;
     server.send(received.message().to_vec()).await?;
     server.closed().await
 }
 
 async fn call_twice<M: Threading>(domain: Domain<M>, address: Address) -> Result<()> {
-    assert_eq!(Connection::connect(&domain, &address, &[]).await.unwrap_err().private_data(), b"later");
+    assert_eq!(
+        Connection::connect(&domain, &address, &[])
+            .await
+            .unwrap_err()
+            .private_data(),
+        b"later"
+    );
     let client = Connection::connect(&domain, &address, &[]).await?;
     assert_eq!(client.private_data(), b"now");
     client.send(b"echo").await?;
@@ -60,7 +73,9 @@ fn idle_futures_are_left_asleep() {
             let domain = Domain::open(info)?;
             let (_client, server) = connect(&domain)?;
             let listener = Listener::open(&domain)?;
-            let mut either = pin!(smol::future::or(server.closed(), async { listener.request().await.map(drop) }));
+            let mut either = pin!(smol::future::or(server.closed(), async {
+                listener.request().await.map(drop)
+            }));
             let polls = AtomicUsize::new(0);
             let mut counted = pin!(poll_fn(|context| {
                 polls.fetch_add(1, Relaxed);

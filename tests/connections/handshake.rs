@@ -19,8 +19,14 @@ fn greet<M: Threading>(info: &Info) -> TestResult {
     let origin = request.peer_address().clone();
     let server = request.accept(&domain, &answer).wait_timeout(LONG)?;
     let client = connecting.wait_timeout(LONG)?;
-    assert_eq!((client.private_data(), server.private_data()), (&answer[..], &question[..]));
-    assert_eq!((client.peer_address(), server.peer_address()), (&listener.address()?, &origin));
+    assert_eq!(
+        (client.private_data(), server.private_data()),
+        (&answer[..], &question[..])
+    );
+    assert_eq!(
+        (client.peer_address(), server.peer_address()),
+        (&listener.address()?, &origin)
+    );
     assert_eq!(origin, client.address()?);
     drop((listener, domain));
     for len in [0, 1, 4097, 4 << 20] {
@@ -32,7 +38,9 @@ fn greet<M: Threading>(info: &Info) -> TestResult {
 
 #[test]
 fn private_data_and_messages_cross_both_ways_in_both_modes() {
-    each_connected(Caps::MSG, |info| greet::<Shared>(info).and_then(|()| greet::<Local>(info)));
+    each_connected(Caps::MSG, |info| {
+        greet::<Shared>(info).and_then(|()| greet::<Local>(info))
+    });
 }
 
 #[test]
@@ -45,7 +53,10 @@ fn a_rejection_carries_its_data_though_the_listener_has_gone() {
         drop(listener);
         request.reject(b"full")?;
         let failure = connecting.wait_timeout(LONG).unwrap_err();
-        assert_eq!((failure.kind(), failure.private_data()), (ErrorKind::Refused, &b"full"[..]));
+        assert_eq!(
+            (failure.kind(), failure.private_data()),
+            (ErrorKind::Refused, &b"full"[..])
+        );
         Ok(())
     });
 }
@@ -58,7 +69,10 @@ fn a_dropped_request_is_rejected() {
         let connecting = Connection::connect(&domain, &listener.address()?, b"please");
         drop(listener.wait_request(LONG)?);
         let failure = connecting.wait_timeout(LONG).unwrap_err();
-        assert_eq!((failure.kind(), failure.private_data()), (ErrorKind::Refused, &[][..]));
+        assert_eq!(
+            (failure.kind(), failure.private_data()),
+            (ErrorKind::Refused, &[][..])
+        );
         Ok(())
     });
 }
@@ -69,10 +83,16 @@ fn a_listener_that_closes_rejects_the_requests_that_nobody_took() {
         let domain = Domain::open(info)?;
         let listener = Listener::open(&domain)?;
         let address = listener.address()?;
-        let attempts: Vec<_> = (0..4).map(|_| Connection::connect(&domain, &address, b"please")).collect();
+        let attempts: Vec<_> = (0..4)
+            .map(|_| Connection::connect(&domain, &address, b"please"))
+            .collect();
         // The requests go out as the domain moves.
         let idle = Listener::open(&domain)?;
-        assert_fails(idle.wait_request(10 * SHORT), ErrorKind::TimedOut, "no request to connect came");
+        assert_fails(
+            idle.wait_request(10 * SHORT),
+            ErrorKind::TimedOut,
+            "no request to connect came",
+        );
         drop(listener);
         for attempt in attempts {
             assert_fails(attempt.wait_timeout(LONG), ErrorKind::Refused, "refused");
@@ -89,7 +109,11 @@ fn a_port_where_nothing_listens_refuses() {
         let holder = std::net::TcpStream::connect(other.local_addr()?)?;
         let address = Address::from(holder.local_addr()?);
         let attempt = Connection::connect(&Domain::open(info)?, &address, b"please");
-        assert_fails(attempt.wait_timeout(LONG), ErrorKind::Refused, &format!("no connection with {address}"));
+        assert_fails(
+            attempt.wait_timeout(LONG),
+            ErrorKind::Refused,
+            &format!("no connection with {address}"),
+        );
         Ok(())
     });
 }
@@ -98,7 +122,11 @@ fn a_port_where_nothing_listens_refuses() {
 fn a_server_that_hangs_up_without_an_answer_fails_the_attempt() {
     each_connected(Caps::MSG, |info| {
         let server = std::net::TcpListener::bind("127.0.0.1:0")?;
-        let attempt = Connection::connect(&Domain::open(info)?, &server.local_addr()?.into(), b"please");
+        let attempt = Connection::connect(
+            &Domain::open(info)?,
+            &server.local_addr()?.into(),
+            b"please",
+        );
         let (socket, _) = server.accept()?;
         socket.set_nonblocking(true)?;
         let start = Instant::now();
@@ -110,7 +138,10 @@ fn a_server_that_hangs_up_without_an_answer_fails_the_attempt() {
         server.set_nonblocking(true)?;
         assert!(server.accept().is_err());
         let failure = attempt.wait_timeout(LONG).unwrap_err();
-        assert!(matches!(failure.kind(), ErrorKind::Unreachable | ErrorKind::Refused), "{failure:?}");
+        assert!(
+            matches!(failure.kind(), ErrorKind::Unreachable | ErrorKind::Refused),
+            "{failure:?}"
+        );
         assert_eq!(failure.private_data(), [0u8; 0]);
         Ok(())
     });
@@ -124,16 +155,24 @@ fn an_attempt_ends_at_its_deadline_and_the_listener_goes_on() {
         assert!(listener.try_request()?.is_none());
         let attempt = Connection::connect(&domain, &listener.address()?, &[]);
         let late = listener.wait_request(LONG)?;
-        assert_fails(attempt.wait_timeout(Duration::ZERO), ErrorKind::TimedOut, "did not answer");
+        assert_fails(
+            attempt.wait_timeout(Duration::ZERO),
+            ErrorKind::TimedOut,
+            "did not answer",
+        );
         match late.accept(&domain, &[]).wait_timeout(LONG) {
-            // sockets forgets a shutdown that it sees while `fi_accept` is running; the manual says so.
+            // sockets forgets a shutdown that it sees while `fi_accept` is running; the manual says
+            // so.
             Ok(_) if info.provider() == "sockets" => {}
             Ok(connection) => connection.wait_closed(LONG)?,
             Err(failure) => assert_eq!(failure.kind(), ErrorKind::Unreachable, "{failure}"),
         }
 
         let attempt = Connection::connect(&domain, &listener.address()?, &[]);
-        let server = listener.wait_request(LONG)?.accept(&domain, &[]).wait_timeout(LONG)?;
+        let server = listener
+            .wait_request(LONG)?
+            .accept(&domain, &[])
+            .wait_timeout(LONG)?;
         assert_carries(&attempt.wait_timeout(LONG)?, &server, 8)
     });
 }
@@ -146,12 +185,20 @@ fn too_much_private_data_is_refused_before_the_provider_copies_it() {
         let listener = Listener::open(&domain)?;
         let address = listener.address()?;
         let complaint = "at most 256 bytes of private data, not 60000";
-        assert_fails(Connection::connect(&domain, &address, &excess).wait(), ErrorKind::InvalidInput, complaint);
+        assert_fails(
+            Connection::connect(&domain, &address, &excess).wait(),
+            ErrorKind::InvalidInput,
+            complaint,
+        );
         for accepts in [true, false] {
             let attempt = Connection::connect(&domain, &address, &[]);
             let request = listener.wait_request(LONG)?;
             match accepts {
-                true => assert_fails(request.accept(&domain, &excess).wait(), ErrorKind::InvalidInput, complaint),
+                true => assert_fails(
+                    request.accept(&domain, &excess).wait(),
+                    ErrorKind::InvalidInput,
+                    complaint,
+                ),
                 false => assert_fails(request.reject(&excess), ErrorKind::InvalidInput, complaint),
             }
             assert_fails(attempt.wait_timeout(LONG), ErrorKind::Refused, "refused");
@@ -167,12 +214,28 @@ fn a_listener_takes_the_address_that_it_is_given() {
         let at = |text: &str| text.parse::<SocketAddr>().map(Address::from);
         let listener = Listener::bind(&domain, &at("127.0.0.2:0")?)?;
         let address = listener.address()?;
-        assert_eq!(address.socket_address().map(|at| at.ip().to_string()).as_deref(), Some("127.0.0.2"));
-        assert_contains(Listener::bind(&domain, &address).unwrap_err(), &format!("cannot listen on {address}"));
-        assert_fails(Listener::bind(&domain, &at("[::1]:0")?), ErrorKind::InvalidInput, "addresses");
+        assert_eq!(
+            address
+                .socket_address()
+                .map(|at| at.ip().to_string())
+                .as_deref(),
+            Some("127.0.0.2")
+        );
+        assert_contains(
+            Listener::bind(&domain, &address).unwrap_err(),
+            &format!("cannot listen on {address}"),
+        );
+        assert_fails(
+            Listener::bind(&domain, &at("[::1]:0")?),
+            ErrorKind::InvalidInput,
+            "addresses",
+        );
 
         let attempt = Connection::connect(&domain, &address, &[]);
-        let server = listener.wait_request(LONG)?.accept(&domain, &[]).wait_timeout(LONG)?;
+        let server = listener
+            .wait_request(LONG)?
+            .accept(&domain, &[])
+            .wait_timeout(LONG)?;
         assert_carries(&attempt.wait_timeout(LONG)?, &server, 8)
     });
 }
@@ -181,10 +244,19 @@ fn a_listener_takes_the_address_that_it_is_given() {
 fn a_domain_that_names_a_port_listens_there_and_connects_from_another() {
     each_connected(Caps::MSG, |info| {
         // No other test uses this address, so the port stays free.
-        let port = std::net::TcpListener::bind("127.0.0.3:0")?.local_addr()?.port();
-        let domain = Domain::open(&connected_hints(info.provider()).source("127.0.0.3", &port.to_string()).first()?)?;
+        let port = std::net::TcpListener::bind("127.0.0.3:0")?
+            .local_addr()?
+            .port();
+        let domain = Domain::open(
+            &connected_hints(info.provider())
+                .source("127.0.0.3", &port.to_string())
+                .first()?,
+        )?;
         let (client, server) = connect(&domain)?;
-        assert_eq!(client.peer_address().socket_address(), Some(([127, 0, 0, 3], port).into()));
+        assert_eq!(
+            client.peer_address().socket_address(),
+            Some(([127, 0, 0, 3], port).into())
+        );
         assert_carries(&client, &server, 8)
     });
 }
@@ -194,23 +266,40 @@ fn the_two_kinds_of_endpoint_do_not_mix() -> TestResult {
     let connected = Domain::open(&connected_hints("tcp").first()?)?;
     let other = Domain::open(&info("tcp", Caps::MSG))?;
     let listener = Listener::open(&connected)?;
-    assert_fails(Endpoint::open(&connected), ErrorKind::InvalidInput, "is for connections");
-    assert_fails(Listener::open(&other), ErrorKind::InvalidInput, "has no connections");
+    assert_fails(
+        Endpoint::open(&connected),
+        ErrorKind::InvalidInput,
+        "is for connections",
+    );
+    assert_fails(
+        Listener::open(&other),
+        ErrorKind::InvalidInput,
+        "has no connections",
+    );
     let attempt = Connection::connect(&other, &listener.address()?, &[]);
-    assert_fails(attempt.wait(), ErrorKind::InvalidInput, "has no connections");
+    assert_fails(
+        attempt.wait(),
+        ErrorKind::InvalidInput,
+        "has no connections",
+    );
     Ok(())
 }
 
 #[test]
 fn a_request_cannot_be_accepted_by_another_provider() -> TestResult {
-    let [tcp, sockets] = PROVIDERS.map(|provider| Domain::open(&connected_hints(provider).first()?));
+    let [tcp, sockets] =
+        PROVIDERS.map(|provider| Domain::open(&connected_hints(provider).first()?));
     let tcp = tcp?;
     let sockets = sockets?;
     for (own, foreign) in [(&tcp, &sockets), (&sockets, &tcp)] {
         let listener = Listener::open(own)?;
         let attempt = Connection::connect(own, &listener.address()?, &[]);
         let accepting = listener.wait_request(LONG)?.accept(foreign, &[]);
-        assert_fails(accepting.wait(), ErrorKind::InvalidInput, &format!("cannot be accepted on {foreign:?}"));
+        assert_fails(
+            accepting.wait(),
+            ErrorKind::InvalidInput,
+            &format!("cannot be accepted on {foreign:?}"),
+        );
         assert_fails(attempt.wait_timeout(LONG), ErrorKind::Refused, "refused");
     }
     Ok(())

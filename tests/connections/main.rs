@@ -21,7 +21,10 @@ fn connected_hints(provider: &str) -> Hints {
 #[track_caller]
 fn each_connected(caps: Caps, test: impl Fn(&Info) -> TestResult) {
     for provider in PROVIDERS {
-        let info = connected_hints(provider).caps(caps).first().expect("the provider has connections");
+        let info = connected_hints(provider)
+            .caps(caps)
+            .first()
+            .expect("the provider has connections");
         println!("on {info}");
         test(&info).unwrap_or_else(|error| panic!("on {info}: {error}"));
     }
@@ -31,13 +34,23 @@ fn each_connected(caps: Caps, test: impl Fn(&Info) -> TestResult) {
 fn connect<M: Threading>(domain: &Domain<M>) -> Result<(Connection<M>, Connection<M>)> {
     let listener = Listener::open(domain)?;
     let connecting = Connection::connect(domain, &listener.address()?, &[]);
-    let server = listener.wait_request(LONG)?.accept(domain, &[]).wait_timeout(LONG)?;
+    let server = listener
+        .wait_request(LONG)?
+        .accept(domain, &[])
+        .wait_timeout(LONG)?;
     Ok((connecting.wait_timeout(LONG)?, server))
 }
 
-fn assert_carries<M: Threading>(from: &Connection<M>, to: &Connection<M>, len: usize) -> TestResult {
+fn assert_carries<M: Threading>(
+    from: &Connection<M>,
+    to: &Connection<M>,
+    len: usize,
+) -> TestResult {
     let incoming = to.recv(vec![0u8; len + 1]).post()?;
     from.send(pattern(len, 1)).post()?.wait_timeout(LONG)?;
-    assert!(incoming.wait_timeout(LONG)?.message() == pattern(len, 1), "{len} bytes");
+    assert!(
+        incoming.wait_timeout(LONG)?.message() == pattern(len, 1),
+        "{len} bytes"
+    );
     Ok(())
 }

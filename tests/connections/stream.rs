@@ -28,18 +28,27 @@ fn a_slow_reader_gets_every_byte_of_a_writer_that_finishes_and_goes() {
         thread::scope(|threads| {
             let writer = threads.spawn(|| {
                 let domain = Domain::open_as::<Local>(info)?;
-                let mut client = stream(Connection::connect(&domain, &address, &[]).wait_timeout(LONG)?)?;
+                let mut client =
+                    stream(Connection::connect(&domain, &address, &[]).wait_timeout(LONG)?)?;
                 let mut rest = &bytes[..];
                 for len in [1, 7, 32 << 10, 100_000, 0, 4093].into_iter().cycle() {
-                    let Some(piece) = rest.split_off(..len) else { break };
+                    let Some(piece) = rest.split_off(..len) else {
+                        break;
+                    };
                     client.write_all(piece)?;
                 }
                 client.write_all(rest)?;
                 client.finish()
             });
-            let mut server = stream(listener.wait_request(LONG)?.accept(listener.domain(), &[]).wait_timeout(LONG)?)?;
+            let mut server = stream(
+                listener
+                    .wait_request(LONG)?
+                    .accept(listener.domain(), &[])
+                    .wait_timeout(LONG)?,
+            )?;
             let mut read = vec![0; bytes.len() - WINDOW / 2];
-            read.chunks_mut(5001).try_for_each(|piece| server.read_exact(piece))?;
+            read.chunks_mut(5001)
+                .try_for_each(|piece| server.read_exact(piece))?;
             thread::sleep(SHORT);
             server.read_to_end(&mut read)?;
             assert!(read == bytes);
@@ -64,7 +73,10 @@ fn a_reader_that_stops_stops_the_writer_and_a_timeout_loses_nothing() {
                 Err(_) if written > WINDOW - 4096 => break,
                 Err(_) => {}
             }
-            assert!(written <= WINDOW, "{written} bytes were taken and none read");
+            assert!(
+                written <= WINDOW,
+                "{written} bytes were taken and none read"
+            );
         }
         let mut read = vec![0; written + 5];
         server.read_exact(&mut read[..written])?;
@@ -99,7 +111,10 @@ fn each_direction_ends_by_itself() {
         let (mut client, mut server) = streams::<Shared>(info)?;
         client.write_all(b"question")?;
         client.finish()?;
-        assert_eq!(client.write(b"more").unwrap_err().kind(), io::ErrorKind::BrokenPipe);
+        assert_eq!(
+            client.write(b"more").unwrap_err().kind(),
+            io::ErrorKind::BrokenPipe
+        );
         assert_eq!(io::read_to_string(&mut server)?, "question");
         server.write_all(b"answer")?;
         server.finish()?;
@@ -139,9 +154,15 @@ fn a_connection_that_breaks_is_not_the_end_of_the_stream() {
         client.flush()?;
         client.connection().shutdown()?;
         let mut read = Vec::new();
-        assert_eq!(server.read_to_end(&mut read).unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+        assert_eq!(
+            server.read_to_end(&mut read).unwrap_err().kind(),
+            io::ErrorKind::ConnectionReset
+        );
         assert_eq!(read, b"half");
-        assert_eq!(server.write(b"reply").unwrap_err().kind(), io::ErrorKind::BrokenPipe);
+        assert_eq!(
+            server.write(b"reply").unwrap_err().kind(),
+            io::ErrorKind::BrokenPipe
+        );
         Ok(())
     });
 }
@@ -149,19 +170,33 @@ fn a_connection_that_breaks_is_not_the_end_of_the_stream() {
 #[test]
 fn a_peer_that_breaks_the_protocol_is_told_apart() -> TestResult {
     let domain = Domain::open(&connected_hints("tcp").first()?)?;
-    let frame = |kind, number, credit, len| [&[b'S', b'1', kind, number, credit, 0, 0, 0][..], &vec![7; len]].concat();
+    let frame = |kind, number, credit, len| {
+        [
+            &[b'S', b'1', kind, number, credit, 0, 0, 0][..],
+            &vec![7; len],
+        ]
+        .concat()
+    };
     let cases = [
-        ("not part of a byte stream", vec![b"GET / HTTP/1.1".to_vec()]),
+        (
+            "not part of a byte stream",
+            vec![b"GET / HTTP/1.1".to_vec()],
+        ),
         ("not part of a byte stream", vec![vec![]]),
         ("out of order", vec![frame(0, 1, 0, 1)]),
         ("never spent", vec![frame(1, 0, 1, 0)]),
         ("brings nothing", vec![frame(1, 0, 0, 0)]),
-        ("overruns the window", (0..8).map(|number| frame(0, number, 0, 32_760)).collect()),
+        (
+            "overruns the window",
+            (0..8).map(|number| frame(0, number, 0, 32_760)).collect(),
+        ),
     ];
     for (complaint, messages) in cases {
         let (client, server) = connect(&domain)?;
         let mut server = stream(server)?;
-        messages.into_iter().try_for_each(|message| client.send(message).delivered().wait().map(drop))?;
+        messages
+            .into_iter()
+            .try_for_each(|message| client.send(message).delivered().wait().map(drop))?;
         let error = server.read_to_end(&mut Vec::new()).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::InvalidData, "{error}");
         assert_contains(error, complaint);
@@ -186,7 +221,8 @@ fn two_tasks_share_a_stream_and_an_echo_comes_back_whole() {
                 writer.write_all(&pattern(2 << 20, 6)).await?;
                 writer.shutdown().await
             });
-            // By then the writer waits for credit, on the receive that the reader is about to watch.
+            // By then the writer waits for credit, on the receive that the reader is about to
+            // watch.
             tokio::time::sleep(SHORT).await;
             let mut read = Vec::new();
             reader.read_to_end(&mut read).await?;

@@ -17,9 +17,13 @@ impl Drop for SetOnDrop<'_> {
     }
 }
 
-/// One thread accepts and closes connections, each after one message, while another polls their counter and queue.
+/// One thread accepts and closes connections, each after one message, while another polls their
+/// counter and queue.
 fn churn(provider: &str, model: ThreadingModel, count: u64) -> TestResult {
-    let info = connected_hints(provider).caps(Caps::MSG).threading(model).first()?;
+    let info = connected_hints(provider)
+        .caps(Caps::MSG)
+        .threading(model)
+        .first()?;
     assert_eq!(info.threading(), model);
     let domain = Domain::open(&info)?;
     let queue = CompletionQueue::open(&domain)?;
@@ -39,8 +43,12 @@ fn churn(provider: &str, model: ThreadingModel, count: u64) -> TestResult {
         });
         for number in 0..count {
             let connecting = Connection::connect(&domain, &address, &number.to_le_bytes());
-            let builder = Connection::builder(&domain).queue(&queue).counter(&counter, Counted::RECV);
-            let server = builder.accept(listener.wait_request(LONG)?, &[]).wait_timeout(LONG)?;
+            let builder = Connection::builder(&domain)
+                .queue(&queue)
+                .counter(&counter, Counted::RECV);
+            let server = builder
+                .accept(listener.wait_request(LONG)?, &[])
+                .wait_timeout(LONG)?;
             assert_eq!(server.private_data(), number.to_le_bytes());
             assert_carries(&connecting.wait_timeout(LONG)?, &server, 8)?;
         }
@@ -70,7 +78,10 @@ fn no_call_of_the_control_thread_overlaps_the_polling() {
         churn("tcp", ThreadingModel::Completion, 20)?;
         churn("sockets", ThreadingModel::Domain, 10)?;
         assert!(layer.get("calls.fi_eq_read") > 2000 && layer.get("calls.fi_cntr_read") > 0);
-        assert_eq!((layer.get("violations.serialization"), layer.get("open")), (0, 0));
+        assert_eq!(
+            (layer.get("violations.serialization"), layer.get("open")),
+            (0, 0)
+        );
         Ok(())
     });
 }
@@ -84,7 +95,10 @@ fn hand_over<M: Threading>(info: &Info) -> TestResult {
             let own = Domain::open_as::<Local>(info)?;
             for request in inbox {
                 let server = request.accept(&own, &[]).wait_timeout(LONG)?;
-                server.send(server.private_data().to_vec()).post()?.wait_timeout(LONG)?;
+                server
+                    .send(server.private_data().to_vec())
+                    .post()?
+                    .wait_timeout(LONG)?;
                 server.wait_closed(LONG)?;
             }
             Ok::<_, Error>(())
@@ -93,7 +107,14 @@ fn hand_over<M: Threading>(info: &Info) -> TestResult {
             let connecting = Connection::connect(&domain, &listener.address()?, &pattern(20, seed));
             requests.send(listener.wait_request(LONG)?)?;
             let client = connecting.wait_timeout(LONG)?;
-            assert_eq!(client.recv(vec![0u8; 64]).post()?.wait_timeout(LONG)?.message(), pattern(20, seed));
+            assert_eq!(
+                client
+                    .recv(vec![0u8; 64])
+                    .post()?
+                    .wait_timeout(LONG)?
+                    .message(),
+                pattern(20, seed)
+            );
         }
         drop((requests, listener));
         Ok(worker.join().expect("the worker does not panic")?)
@@ -102,5 +123,7 @@ fn hand_over<M: Threading>(info: &Info) -> TestResult {
 
 #[test]
 fn a_request_is_accepted_by_a_thread_with_a_local_domain() {
-    each_connected(Caps::MSG, |info| hand_over::<Shared>(info).and_then(|()| hand_over::<Local>(info)));
+    each_connected(Caps::MSG, |info| {
+        hand_over::<Shared>(info).and_then(|()| hand_over::<Local>(info))
+    });
 }

@@ -2,27 +2,52 @@
 
 use crate::child::{isolated, on_efa};
 use crate::{assert_contains, assert_fails};
-use libfabric::{ErrorKind, Hints, ParameterType, Version, fatal_variables, parameters, providers, version};
+use libfabric::{
+    ErrorKind, Hints, ParameterType, Version, fatal_variables, parameters, providers, version,
+};
 
 #[test]
 fn parameters_have_a_type_help_and_their_value() {
-    isolated(&[("FI_TCP_IFACE", "lo"), ("FI_UNIVERSE_SIZE", "77")], || {
-        let all = parameters().unwrap();
-        let find = |name| all.iter().find(|parameter| parameter.name() == name).expect(name);
-        assert_eq!((find("FI_TCP_IFACE").kind(), find("FI_TCP_IFACE").value()), (ParameterType::String, Some("lo")));
-        let size = find("FI_UNIVERSE_SIZE");
-        assert_eq!((size.kind(), size.value()), (ParameterType::Size, Some("77")));
-        assert_eq!(find("FI_PROVIDER").value(), None);
-        assert_contains(find("FI_LOG_LEVEL").help(), "warn");
-    });
+    isolated(
+        &[("FI_TCP_IFACE", "lo"), ("FI_UNIVERSE_SIZE", "77")],
+        || {
+            let all = parameters().unwrap();
+            let find = |name| {
+                all.iter()
+                    .find(|parameter| parameter.name() == name)
+                    .expect(name)
+            };
+            assert_eq!(
+                (find("FI_TCP_IFACE").kind(), find("FI_TCP_IFACE").value()),
+                (ParameterType::String, Some("lo"))
+            );
+            let size = find("FI_UNIVERSE_SIZE");
+            assert_eq!(
+                (size.kind(), size.value()),
+                (ParameterType::Size, Some("77"))
+            );
+            assert_eq!(find("FI_PROVIDER").value(), None);
+            assert_contains(find("FI_LOG_LEVEL").help(), "warn");
+        },
+    );
 }
 
 fn assert_refused(name: &str, value: &str) {
     let found = fatal_variables();
-    assert_eq!(found.iter().map(|each| (each.name(), each.value())).collect::<Vec<_>>(), [(name, value)]);
+    assert_eq!(
+        found
+            .iter()
+            .map(|each| (each.name(), each.value()))
+            .collect::<Vec<_>>(),
+        [(name, value)]
+    );
     assert_contains(found[0].remedy(), "unset");
     let message = format!("{name}={value:?} can make libfabric {} abort", version());
-    assert_fails(Hints::rdm().provider("tcp").query(), ErrorKind::InvalidInput, &message);
+    assert_fails(
+        Hints::rdm().provider("tcp").query(),
+        ErrorKind::InvalidInput,
+        &message,
+    );
     assert_fails(providers(), ErrorKind::InvalidInput, &message);
     assert_fails(parameters(), ErrorKind::InvalidInput, &message);
     // This would abort if it initialised the providers.
@@ -34,7 +59,8 @@ fn assert_harmless() {
     Hints::rdm().provider("efa").query().unwrap();
 }
 
-/// With a device, the provider reads its variables in every version, so one that is let through is really tried.
+/// With a device, the provider reads its variables in every version, so one that is let through is
+/// really tried.
 #[test]
 fn a_fatal_variable_is_an_error_in_the_versions_that_it_would_abort() {
     let since = |major, minor| version() >= Version::new(major, minor);
@@ -52,7 +78,13 @@ fn a_fatal_variable_is_an_error_in_the_versions_that_it_would_abort() {
         ("FI_EFA_USE_DEVICE_RDMA", "maybe", since(1, 18)),
         ("FI_EFA_USE_DEVICE_RDMA", "Off", false),
     ] {
-        on_efa(&[(name, value)], || if is_fatal { assert_refused(name, value) } else { assert_harmless() });
+        on_efa(&[(name, value)], || {
+            if is_fatal {
+                assert_refused(name, value)
+            } else {
+                assert_harmless()
+            }
+        });
     }
 }
 
@@ -61,9 +93,27 @@ fn huge_pages_with_fork_support_are_fatal_only_on_a_kernel_that_needs_it() {
     let huge = ("FI_EFA_USE_HUGE_PAGE", "1");
     for request in [("FI_EFA_FORK_SAFE", "yes"), ("RDMAV_FORK_SAFE", "0")] {
         on_efa(&[huge, request, ("EFA_SIM_FORK", "disabled")], || {
-            if version() >= Version::new(1, 19) { assert_refused(huge.0, huge.1) } else { assert_harmless() }
+            if version() >= Version::new(1, 19) {
+                assert_refused(huge.0, huge.1)
+            } else {
+                assert_harmless()
+            }
         });
     }
-    on_efa(&[huge, ("FI_EFA_FORK_SAFE", "1"), ("EFA_SIM_FORK", "unneeded")], assert_harmless);
-    on_efa(&[huge, ("FI_EFA_FORK_SAFE", "0"), ("EFA_SIM_FORK", "disabled")], assert_harmless);
+    on_efa(
+        &[
+            huge,
+            ("FI_EFA_FORK_SAFE", "1"),
+            ("EFA_SIM_FORK", "unneeded"),
+        ],
+        assert_harmless,
+    );
+    on_efa(
+        &[
+            huge,
+            ("FI_EFA_FORK_SAFE", "0"),
+            ("EFA_SIM_FORK", "disabled"),
+        ],
+        assert_harmless,
+    );
 }

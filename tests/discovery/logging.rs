@@ -25,7 +25,11 @@ impl Log for Logger {
 }
 
 fn keep(record: &Record<'_>) {
-    RECORDS.lock().unwrap().push((record.level(), record.target().into(), record.args().to_string()));
+    RECORDS.lock().unwrap().push((
+        record.level(),
+        record.target().into(),
+        record.args().to_string(),
+    ));
 }
 
 fn query_with(logger: &'static Logger, level: LevelFilter) -> Vec<(Level, String, String)> {
@@ -33,7 +37,11 @@ fn query_with(logger: &'static Logger, level: LevelFilter) -> Vec<(Level, String
     log::set_max_level(level);
     route_log().unwrap();
     route_log().unwrap();
-    Hints::dgram().provider("udp").caps(Caps::RMA).query().unwrap_err();
+    Hints::dgram()
+        .provider("udp")
+        .caps(Caps::RMA)
+        .query()
+        .unwrap_err();
     Hints::rdm().provider("shm").query().unwrap();
     RECORDS.lock().unwrap().clone()
 }
@@ -43,10 +51,17 @@ fn records_go_to_the_logger_and_not_to_standard_error() {
     let output = isolated_under(&[], &[("FI_LOG_LEVEL", "warn")], || {
         let records = query_with(&Logger("", keep), LevelFilter::Debug);
         let is_refusal = |text: &str| text.contains("Unsupported capabilities");
-        let (level, target, _) = records.iter().find(|(.., text)| is_refusal(text)).expect("udp's refusal");
+        let (level, target, _) = records
+            .iter()
+            .find(|(.., text)| is_refusal(text))
+            .expect("udp's refusal");
         assert_eq!(*level, Level::Debug);
         assert_contains(target, "libfabric::provider::");
-        assert!(records.iter().any(|(_, target, _)| target == "libfabric::provider::core"));
+        assert!(
+            records
+                .iter()
+                .any(|(_, target, _)| target == "libfabric::provider::core")
+        );
         assert!(records.iter().all(|(.., text)| !text.ends_with('\n')));
     });
     output.inspect(|output| assert_eq!(String::from_utf8_lossy(&output.stderr), ""));
@@ -56,11 +71,20 @@ fn records_go_to_the_logger_and_not_to_standard_error() {
 fn the_loggers_filter_replaces_libfabrics() {
     isolated(&[("FI_LOG_LEVEL", "debug")], || {
         let records = query_with(&Logger("", keep), LevelFilter::Warn);
-        assert!(records.iter().all(|(level, ..)| *level == Level::Warn), "{records:?}");
+        assert!(
+            records.iter().all(|(level, ..)| *level == Level::Warn),
+            "{records:?}"
+        );
     });
     isolated(&[], || {
         let records = query_with(&Logger("::udp", keep), LevelFilter::Trace);
-        assert!(!records.is_empty() && records.iter().all(|(_, target, _)| target.ends_with("::udp")), "{records:?}");
+        assert!(
+            !records.is_empty()
+                && records
+                    .iter()
+                    .all(|(_, target, _)| target.ends_with("::udp")),
+            "{records:?}"
+        );
     });
 }
 
@@ -81,15 +105,21 @@ fn a_logger_that_panics_does_no_harm() {
         keep(record);
         std::panic::resume_unwind(Box::new(()));
     }
-    isolated(&[], || assert!(query_with(&Logger("", panic), LevelFilter::Debug).len() > 1));
+    isolated(&[], || {
+        assert!(query_with(&Logger("", panic), LevelFilter::Debug).len() > 1)
+    });
 }
 
 /// libfabric logs while it holds the lock that a query takes.
 #[test]
 fn a_logger_that_calls_back_gets_an_error() {
     fn call_back(record: &Record<'_>) {
-        let errors = [libfabric::providers().map(drop), route_log()].map(|result| format!("{result:?}"));
-        RECORDS.lock().unwrap().push((record.level(), errors[0].clone(), errors[1].clone()));
+        let errors =
+            [libfabric::providers().map(drop), route_log()].map(|result| format!("{result:?}"));
+        RECORDS
+            .lock()
+            .unwrap()
+            .push((record.level(), errors[0].clone(), errors[1].clone()));
     }
     isolated(&[], || {
         let records = query_with(&Logger("", call_back), LevelFilter::Debug);

@@ -14,7 +14,13 @@ fn ofi_info(arguments: &str, variables: &[(&str, &str)]) -> Command {
 #[track_caller]
 fn printed(mut command: Command) -> String {
     let output = command.output().unwrap();
-    assert_eq!((output.status.code(), String::from_utf8_lossy(&output.stderr)), (Some(0), "".into()));
+    assert_eq!(
+        (
+            output.status.code(),
+            String::from_utf8_lossy(&output.stderr)
+        ),
+        (Some(0), "".into())
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -22,7 +28,10 @@ fn printed(mut command: Command) -> String {
 fn assert_complains(mut command: Command, status: i32, message: &str) {
     let output = command.output().unwrap();
     assert_contains(String::from_utf8_lossy(&output.stderr), message);
-    assert_eq!((output.status.code(), output.stdout), (Some(status), vec![]));
+    assert_eq!(
+        (output.status.code(), output.stdout),
+        (Some(status), vec![])
+    );
 }
 
 fn json(command: Command) -> Vec<Value> {
@@ -33,27 +42,46 @@ fn json(command: Command) -> Vec<Value> {
 fn the_table_has_a_row_for_each_provider_under_its_headings() {
     let table = printed(ofi_info("", &[]));
     let (heading, rows) = table.split_once('\n').unwrap();
-    assert!(heading.starts_with("PROVIDER") && heading.ends_with("CAPABILITIES"), "{heading}");
+    assert!(
+        heading.starts_with("PROVIDER") && heading.ends_with("CAPABILITIES"),
+        "{heading}"
+    );
     for provider in ["tcp ", "sockets ", "shm ", "udp "] {
         assert!(rows.lines().any(|row| row.starts_with(provider)), "{table}");
     }
     for row in rows.lines() {
-        let cell = row[heading.find("TYPE").unwrap()..].split(' ').next().unwrap();
+        let cell = row[heading.find("TYPE").unwrap()..]
+            .split(' ')
+            .next()
+            .unwrap();
         assert!(["rdm", "msg", "dgram"].contains(&cell), "{table}");
-        assert_eq!(rows.lines().filter(|other| *other == row).count(), 1, "{table}");
+        assert_eq!(
+            rows.lines().filter(|other| *other == row).count(),
+            1,
+            "{table}"
+        );
     }
 }
 
 #[test]
 fn options_narrow_the_list() {
-    let found = json(ofi_info("-p sockets -t FI_EP_MSG -c tagged,rma -c FI_ATOMIC -d lo --json", &[]));
+    let found = json(ofi_info(
+        "-p sockets -t FI_EP_MSG -c tagged,rma -c FI_ATOMIC -d lo --json",
+        &[],
+    ));
     assert!(!found.is_empty());
     for info in found {
         assert_eq!(info["fabric_attr"]["prov_name"], "sockets");
         assert_eq!(info["ep_attr"]["type"], "FI_EP_MSG");
         assert_eq!(info["domain_attr"]["name"], "lo");
         for capability in ["FI_TAGGED", "FI_RMA", "FI_ATOMIC"] {
-            assert!(info["caps"].as_array().unwrap().contains(&capability.into()), "{info}");
+            assert!(
+                info["caps"]
+                    .as_array()
+                    .unwrap()
+                    .contains(&capability.into()),
+                "{info}"
+            );
         }
     }
 }
@@ -62,25 +90,52 @@ fn options_narrow_the_list() {
 fn verbose_shows_every_attribute() {
     let text = printed(ofi_info("-v -p shm", &[]));
     assert!(text.starts_with("shm FI_EP_RDM on shm (shm)\n"), "{text}");
-    assert_contains(&text, &format!("inject_size: {},", Hints::new().provider("shm").first().unwrap().inject_size()));
+    assert_contains(
+        &text,
+        &format!(
+            "inject_size: {},",
+            Hints::new().provider("shm").first().unwrap().inject_size()
+        ),
+    );
     assert_contains(&text, "protocol: FI_PROTO_SHM,");
 }
 
 #[test]
 fn providers_and_variables_are_listed() {
     assert_contains(printed(ofi_info("--list", &[])), "\nsockets ");
-    assert!(json(ofi_info("--list --json", &[])).iter().any(|provider| provider["name"] == "shm"));
+    assert!(
+        json(ofi_info("--list --json", &[]))
+            .iter()
+            .any(|provider| provider["name"] == "shm")
+    );
     let awkward = [("FI_TCP_IFACE", "a\"b\\\n")];
-    assert_contains(printed(ofi_info("--env", &awkward)), r#"FI_TCP_IFACE = "a\"b\\\n""#);
+    assert_contains(
+        printed(ofi_info("--env", &awkward)),
+        r#"FI_TCP_IFACE = "a\"b\\\n""#,
+    );
     let variables = json(ofi_info("--env --json", &awkward));
-    assert_eq!(variables.iter().find(|each| each["name"] == awkward[0].0).unwrap()["value"], awkward[0].1);
+    assert_eq!(
+        variables
+            .iter()
+            .find(|each| each["name"] == awkward[0].0)
+            .unwrap()["value"],
+        awkward[0].1
+    );
 }
 
 #[test]
 fn no_match_is_explained_with_status_1() {
     assert_complains(ofi_info("-p tpc", &[]), 1, "did you mean \"tcp\"?");
-    assert_complains(ofi_info("-p udp -t dgram -c rma --json", &[]), 1, "udp: ruled out by capability FI_RMA");
-    assert_complains(ofi_info("-p shm", &[("FI_PROVIDER", "tcp")]), 1, "hidden by FI_PROVIDER");
+    assert_complains(
+        ofi_info("-p udp -t dgram -c rma --json", &[]),
+        1,
+        "udp: ruled out by capability FI_RMA",
+    );
+    assert_complains(
+        ofi_info("-p shm", &[("FI_PROVIDER", "tcp")]),
+        1,
+        "hidden by FI_PROVIDER",
+    );
 }
 
 #[test]
@@ -93,7 +148,11 @@ fn a_bad_argument_has_status_2() {
 #[test]
 fn a_fatal_variable_is_named() {
     let is_old = libfabric::version() < Version::new(1, 18);
-    let name = if is_old { "FI_EFA_SHM_MAX_MEDIUM_SIZE" } else { "FI_EFA_MTU_SIZE" };
+    let name = if is_old {
+        "FI_EFA_SHM_MAX_MEDIUM_SIZE"
+    } else {
+        "FI_EFA_MTU_SIZE"
+    };
     assert_complains(ofi_info("", &[(name, "4096")]), 1, name);
 }
 

@@ -24,10 +24,15 @@ const NO_SUPPORT: (&str, &str) = ("RDMAV_HUGEPAGES_SAFE", "1");
 
 static INSTALLED: AtomicUsize = AtomicUsize::new(0);
 
-/// Stands before glibc's function, which `pthread_atfork` calls, and counts the handlers that are in this program
-/// rather than in a shared library.
+/// Stands before glibc's function, which `pthread_atfork` calls, and counts the handlers that are
+/// in this program rather than in a shared library.
 #[unsafe(no_mangle)]
-extern "C" fn __register_atfork(before: *mut c_void, parent: usize, child: usize, owner: usize) -> c_int {
+extern "C" fn __register_atfork(
+    before: *mut c_void,
+    parent: usize,
+    child: usize,
+    owner: usize,
+) -> c_int {
     type Register = extern "C" fn(*mut c_void, usize, usize, usize) -> c_int;
     let file_of = |address: *const c_void| {
         // SAFETY: `dladdr` only looks the address up, and zeros are a valid answer.
@@ -37,10 +42,17 @@ extern "C" fn __register_atfork(before: *mut c_void, parent: usize, child: usize
             answer.dli_fbase
         }
     };
-    INSTALLED.fetch_add((file_of(before) == file_of(__register_atfork as *const c_void)).into(), SeqCst);
+    INSTALLED.fetch_add(
+        (file_of(before) == file_of(__register_atfork as *const c_void)).into(),
+        SeqCst,
+    );
     // SAFETY: that is the function's type.
-    let register =
-        unsafe { transmute::<*mut c_void, Register>(libc::dlsym(libc::RTLD_NEXT, c"__register_atfork".as_ptr())) };
+    let register = unsafe {
+        transmute::<*mut c_void, Register>(libc::dlsym(
+            libc::RTLD_NEXT,
+            c"__register_atfork".as_ptr(),
+        ))
+    };
     register(before, parent, child, owner)
 }
 
@@ -67,14 +79,29 @@ fn handlers() {
     simulated(|| {
         case(&[OLD_KERNEL], nothing_but_this_crates_domain_installs_any);
         case(&[], racing_threads_install_one_set);
-        case(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")], a_fork_waits_for_other_threads_to_leave_the_domain);
-        case(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")], traffic_goes_on_in_the_parent_and_is_refused_in_the_child);
-        case(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")], a_local_domain_survives_another_threads_fork);
+        case(
+            &[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")],
+            a_fork_waits_for_other_threads_to_leave_the_domain,
+        );
+        case(
+            &[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")],
+            traffic_goes_on_in_the_parent_and_is_refused_in_the_child,
+        );
+        case(
+            &[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "1")],
+            a_local_domain_survives_another_threads_fork,
+        );
         case(&[], forks_and_queries_hold_domains_in_one_order);
-        case(&[OLD_KERNEL, NO_SUPPORT], a_domain_that_would_make_fork_abort_is_refused);
+        case(
+            &[OLD_KERNEL, NO_SUPPORT],
+            a_domain_that_would_make_fork_abort_is_refused,
+        );
         case(&[OLD_KERNEL, NO_SUPPORT], the_policy_to_warn_warns_once);
         case(&[OLD_KERNEL], a_plain_domain_turns_support_on);
-        case(&[OLD_KERNEL, ("EFA_SIM_DEVICES", "0")], support_stays_off_without_a_device);
+        case(
+            &[OLD_KERNEL, ("EFA_SIM_DEVICES", "0")],
+            support_stays_off_without_a_device,
+        );
     });
 }
 
@@ -82,8 +109,15 @@ fn nothing_but_this_crates_domain_installs_any() -> TestResult {
     let before = INSTALLED.load(SeqCst);
     let tcp = support::info("tcp", Caps::MSG | Caps::RMA);
     assert_eq!(efa::devices()?.len(), 2);
-    let _others = (libfabric::Domain::open(&tcp)?, efa::Rails::open(std::slice::from_ref(&tcp))?);
-    assert_fails(Domain::open(&tcp), ErrorKind::InvalidInput, "is no EFA device");
+    let _others = (
+        libfabric::Domain::open(&tcp)?,
+        efa::Rails::open(std::slice::from_ref(&tcp))?,
+    );
+    assert_fails(
+        Domain::open(&tcp),
+        ErrorKind::InvalidInput,
+        "is no EFA device",
+    );
     let _plain = libfabric::Domain::open(&info(Caps::MSG))?;
     assert_eq!(INSTALLED.load(SeqCst), before);
     Ok(())
@@ -92,10 +126,22 @@ fn nothing_but_this_crates_domain_installs_any() -> TestResult {
 fn a_domain_that_would_make_fork_abort_is_refused() -> TestResult {
     let before = INSTALLED.load(SeqCst);
     let info = info(Caps::RMA);
-    assert_fails(libfabric::Domain::open(&info), ErrorKind::Unsupported, "RDMAV_HUGEPAGES_SAFE is set, so unset that");
-    assert_fails(Domain::open(&info), ErrorKind::Unsupported, "fork() aborts this process");
+    assert_fails(
+        libfabric::Domain::open(&info),
+        ErrorKind::Unsupported,
+        "RDMAV_HUGEPAGES_SAFE is set, so unset that",
+    );
+    assert_fails(
+        Domain::open(&info),
+        ErrorKind::Unsupported,
+        "fork() aborts this process",
+    );
     let refused = efa::Rails::open_as::<Local>(&[info]);
-    assert_fails(refused, ErrorKind::Unsupported, "rail 0 (efa_0-rdm): with an EFA domain open, fork() aborts");
+    assert_fails(
+        refused,
+        ErrorKind::Unsupported,
+        "rail 0 (efa_0-rdm): with an EFA domain open, fork() aborts",
+    );
     assert_eq!(INSTALLED.load(SeqCst), before);
     // The provider's own handler would abort this.
     fork_once();
@@ -149,7 +195,13 @@ fn a_fork_waits_for_other_threads_to_leave_the_domain() -> TestResult {
             })
         });
         entered.wait();
-        assert!(in_child(&[], || has_left.load(SeqCst).then_some(()).ok_or("it forked too early".into())).success());
+        assert!(
+            in_child(&[], || has_left
+                .load(SeqCst)
+                .then_some(())
+                .ok_or("it forked too early".into()))
+            .success()
+        );
     });
     Ok(domain.serialized(|| ())?)
 }
@@ -174,46 +226,71 @@ fn forks_and_queries_hold_domains_in_one_order() -> TestResult {
 }
 
 fn traffic_goes_on_in_the_parent_and_is_refused_in_the_child() -> TestResult {
-    let info = efa::hints().caps(Caps::MSG).offer_mr_modes(MrMode::VIRT_ADDR | MrMode::PROV_KEY).first()?;
+    let info = efa::hints()
+        .caps(Caps::MSG)
+        .offer_mr_modes(MrMode::VIRT_ADDR | MrMode::PROV_KEY)
+        .first()?;
     let domain = Domain::open(&info)?;
     let pair = Pair::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
     let message = support::pattern(100_000, 1);
     let is_over = AtomicBool::new(false);
-    // A plain buffer would be registered each time, and a child that is forked during that can open nothing.
+    // A plain buffer would be registered each time, and a child that is forked during that can open
+    // nothing.
     let region = |bytes| MemoryRegion::new(&pair.domain, &Memory::from_vec(bytes), Access::empty());
     let source = region(message.clone())?;
     let target = region(vec![0; message.len()])?;
     let exchange = || {
         target.memory().write(0, &vec![0; message.len()]).unwrap();
         let incoming = pair.b.recv(target.slice(..).unwrap()).post().unwrap();
-        pair.a.send(pair.to_b, source.slice(..).unwrap()).wait().unwrap();
+        pair.a
+            .send(pair.to_b, source.slice(..).unwrap())
+            .wait()
+            .unwrap();
         incoming.wait_timeout(LONG).unwrap();
         assert!(target.memory().to_vec(..).unwrap() == message);
     };
     let child = || {
-        assert_fails(pair.a.send(pair.to_b, b"x").wait(), ErrorKind::Forked, "opened at tests/efa/fork.rs");
+        assert_fails(
+            pair.a.send(pair.to_b, b"x").wait(),
+            ErrorKind::Forked,
+            "opened at tests/efa/fork.rs",
+        );
         assert_fails(domain.serialized(|| ()), ErrorKind::Forked, "forked from");
         let _own = Domain::open(&info)?;
         fork_once();
         Ok(())
     };
     let statuses: Vec<_> = thread::scope(|scope| {
-        scope.spawn(|| (0..100_000).take_while(|_| !is_over.load(SeqCst)).for_each(|_| exchange()));
+        scope.spawn(|| {
+            (0..100_000)
+                .take_while(|_| !is_over.load(SeqCst))
+                .for_each(|_| exchange())
+        });
         let statuses = (0..5).map(|_| in_child(&[], child)).collect();
         is_over.store(true, SeqCst);
         statuses
     });
-    assert!(statuses.iter().all(|status| status.success()), "{statuses:?}");
+    assert!(
+        statuses.iter().all(|status| status.success()),
+        "{statuses:?}"
+    );
     exchange();
     Ok(())
 }
 
 fn a_local_domain_survives_another_threads_fork() -> TestResult {
-    let cached = efa::hints().offer_mr_modes(MrMode::VIRT_ADDR | MrMode::PROV_KEY).first()?;
+    let cached = efa::hints()
+        .offer_mr_modes(MrMode::VIRT_ADDR | MrMode::PROV_KEY)
+        .first()?;
     let domain = Domain::open_as::<Local>(&cached)?;
     let endpoint = Endpoint::open(&domain)?;
     let incoming = endpoint.recv(vec![0u8; 100_000]).post()?;
-    let outgoing = endpoint.send(endpoint.insert(&endpoint.address()?)?, support::pattern(100_000, 1)).post()?;
+    let outgoing = endpoint
+        .send(
+            endpoint.insert(&endpoint.address()?)?,
+            support::pattern(100_000, 1),
+        )
+        .post()?;
     thread::spawn(fork_once).join().expect("it does not panic");
     assert!(incoming.wait_timeout(LONG)?.message() == support::pattern(100_000, 1));
     Ok(outgoing.wait_timeout(LONG).map(drop)?)
@@ -231,7 +308,8 @@ fn the_policy_to_warn_warns_once() -> TestResult {
     Ok(())
 }
 
-/// Asserts that after `prepare` the status is `expected`, before and after a domain opens, and that `fork` agrees.
+/// Asserts that after `prepare` the status is `expected`, before and after a domain opens, and that
+/// `fork` agrees.
 #[track_caller]
 fn row(variables: Variables, expected: ForkStatus, prepare: impl FnOnce() -> TestResult) {
     let status = in_child(variables, || {
@@ -243,12 +321,19 @@ fn row(variables: Variables, expected: ForkStatus, prepare: impl FnOnce() -> Tes
         Ok(())
     });
     let aborted = (expected == ForkStatus::WillAbort).then_some(libc::SIGABRT);
-    assert_eq!((status.signal(), status.success()), (aborted, aborted.is_none()), "{variables:?}: {status}");
+    assert_eq!(
+        (status.signal(), status.success()),
+        (aborted, aborted.is_none()),
+        "{variables:?}: {status}"
+    );
 }
 
 fn is_on_in_verbs() -> bool {
     // SAFETY: that is the function's type.
-    unsafe { transmute::<*mut c_void, extern "C" fn() -> c_int>(symbol(c"ibv_is_fork_initialized"))() == 1 }
+    unsafe {
+        transmute::<*mut c_void, extern "C" fn() -> c_int>(symbol(c"ibv_is_fork_initialized"))()
+            == 1
+    }
 }
 
 #[test]
@@ -256,10 +341,16 @@ fn the_status_says_what_fork_does() {
     use ForkStatus::*;
     let nothing = || Ok(());
     simulated(|| {
-        row(&[("FI_EFA_FORK_SAFE", "1")], Unneeded, || Ok(enable_fork_support()?));
+        row(&[("FI_EFA_FORK_SAFE", "1")], Unneeded, || {
+            Ok(enable_fork_support()?)
+        });
         row(&[OLD_KERNEL], Enabled, nothing);
         row(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "0")], Enabled, nothing);
-        row(&[OLD_KERNEL, ("FI_EFA_USE_HUGE_PAGE", "1")], if since(1, 19) { WillAbort } else { Enabled }, nothing);
+        row(
+            &[OLD_KERNEL, ("FI_EFA_USE_HUGE_PAGE", "1")],
+            if since(1, 19) { WillAbort } else { Enabled },
+            nothing,
+        );
         row(&[OLD_KERNEL, ("FI_EFA_FORK_SAFE", "on")], Enabled, nothing);
         row(&[OLD_KERNEL, ("RDMAV_FORK_SAFE", "0")], Enabled, nothing);
         row(&[OLD_KERNEL, ("IBV_FORK_SAFE", "")], Enabled, nothing);
@@ -270,7 +361,11 @@ fn the_status_says_what_fork_does() {
             Ok(enable_fork_support()?)
         });
         row(&[OLD_KERNEL, NO_SUPPORT], WillAbort, || {
-            assert_fails(enable_fork_support(), ErrorKind::InvalidInput, "RDMAV_HUGEPAGES_SAFE");
+            assert_fails(
+                enable_fork_support(),
+                ErrorKind::InvalidInput,
+                "RDMAV_HUGEPAGES_SAFE",
+            );
             Ok(())
         });
         row(&[OLD_KERNEL], Enabled, || {

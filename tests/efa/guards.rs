@@ -6,8 +6,8 @@ use crate::{
     simulator::{DEVICE_RDMA, case, fail, hooked_case, in_child, info, posted, simulated, since},
 };
 use libfabric::{
-    Access, Caps, Counted, Counter, Domain, Endpoint, ErrorKind, Event, Info, Limit, Memory, MemoryRegion, Mode,
-    Version,
+    Access, Caps, Counted, Counter, Domain, Endpoint, ErrorKind, Event, Info, Limit, Memory,
+    MemoryRegion, Mode, Version,
 };
 use std::{os::unix::net::UnixDatagram, time::Instant};
 use support::{LONG, Pair, SHORT, TestResult, assert_contains, assert_fails, pattern};
@@ -16,9 +16,13 @@ pub const EMULATED: (&str, &str) = ("EFA_SIM_RDMA", "none");
 const SLOW: (&str, &str) = ("EFA_SIM_DELAY_US", "2000");
 const LARGE: usize = 4 << 20;
 
-/// Endpoints of two domains, so that a wait on one does not poll the other; on two devices, or on one.
+/// Endpoints of two domains, so that a wait on one does not poll the other; on two devices, or on
+/// one.
 fn apart(infos: [&Info; 2]) -> libfabric::Result<Pair> {
-    Pair::of(Endpoint::open(&Domain::open(infos[0])?)?, Endpoint::open(&Domain::open(infos[1])?)?)
+    Pair::of(
+        Endpoint::open(&Domain::open(infos[0])?)?,
+        Endpoint::open(&Domain::open(infos[1])?)?,
+    )
 }
 
 /// Sends one message, which also gets the handshake done.
@@ -53,10 +57,17 @@ pub fn poll_briefly(domain: &Domain) {
 fn aborts() {
     simulated(|| {
         case(&[EMULATED, DEVICE_RDMA], || {
-            assert_fails(efa::devices(), ErrorKind::InvalidInput, "the EFA device has no RDMA read, so unset it");
+            assert_fails(
+                efa::devices(),
+                ErrorKind::InvalidInput,
+                "the EFA device has no RDMA read, so unset it",
+            );
             Ok(())
         });
-        case(&[EMULATED, ("EFA_SIM_PART", "0xefa2")], a_newer_part_without_rdma_needs_newer_headers);
+        case(
+            &[EMULATED, ("EFA_SIM_PART", "0xefa2")],
+            a_newer_part_without_rdma_needs_newer_headers,
+        );
         // Later versions pass over a handshake that fails.
         if !since(2, 0) {
             case(&[EMULATED], an_error_outside_any_operation_is_an_event);
@@ -76,14 +87,23 @@ fn a_newer_part_without_rdma_needs_newer_headers() -> TestResult {
 /// Without an event queue, the provider would abort.
 fn an_error_outside_any_operation_is_an_event() -> TestResult {
     let devices = efa::devices()?;
-    let [first, second] = [0, 1].map(|index| devices[index].hints().caps(Caps::MSG | Caps::RMA).first().unwrap());
+    let [first, second] = [0, 1].map(|index| {
+        devices[index]
+            .hints()
+            .caps(Caps::MSG | Caps::RMA)
+            .first()
+            .unwrap()
+    });
     let pair = apart([&first, &second])?;
     poll_briefly(pair.b.domain());
     // Nothing but the handshake that answers this message is sent from the second device.
     pair.a.send(pair.to_b, b"hello").wait()?;
     fail(1, 0);
     let event = pair.b.receive_queue().wait_event(LONG)?;
-    assert!(matches!(&event, Event::Error(error) if error.call() == Some("fi_eq_readerr")), "{event:?}");
+    assert!(
+        matches!(&event, Event::Error(error) if error.call() == Some("fi_eq_readerr")),
+        "{event:?}"
+    );
     Ok(())
 }
 
@@ -91,10 +111,14 @@ fn an_error_outside_any_operation_is_an_event() -> TestResult {
 fn batches() {
     simulated(|| {
         case(&[], a_batch_that_ends_at_a_neighbour_reaches_the_other_host);
-        case(&[DEVICE_RDMA], || a_batch_can_be_longer_than_the_queue(&info(Caps::MSG | Caps::RMA)));
+        case(&[DEVICE_RDMA], || {
+            a_batch_can_be_longer_than_the_queue(&info(Caps::MSG | Caps::RMA))
+        });
         if since(2, 1) {
             case(&[], || {
-                a_batch_can_be_longer_than_the_queue(&efa::direct_hints().caps(Caps::MSG | Caps::RMA).first()?)
+                a_batch_can_be_longer_than_the_queue(
+                    &efa::direct_hints().caps(Caps::MSG | Caps::RMA).first()?,
+                )
             });
         }
     });
@@ -107,7 +131,14 @@ fn a_batch_that_ends_at_a_neighbour_reaches_the_other_host() -> TestResult {
             let endpoint = Endpoint::open(&Domain::open(&info(Caps::MSG))?)?;
             theirs.send(&endpoint.address()?.to_bytes())?;
             for expected in [b"hello", b"batch"] {
-                assert_eq!(endpoint.recv(vec![0u8; 8]).post()?.wait_timeout(LONG)?.message(), expected);
+                assert_eq!(
+                    endpoint
+                        .recv(vec![0u8; 8])
+                        .post()?
+                        .wait_timeout(LONG)?
+                        .message(),
+                    expected
+                );
             }
             Ok(())
         })
@@ -131,19 +162,43 @@ fn a_batch_can_be_longer_than_the_queue(info: &Info) -> TestResult {
     let pair = Pair::open(info)?;
     greet(&pair)?;
     let count = 2 * info.limit(Limit::TransmitQueueSize) + 1;
-    let region = MemoryRegion::new(&pair.b, &Memory::<usize>::zeroed(count)?, Access::REMOTE_WRITE)?;
-    let source = MemoryRegion::new(&pair.a, &Memory::from_vec((0..count).collect()), Access::empty())?;
+    let region = MemoryRegion::new(
+        &pair.b,
+        &Memory::<usize>::zeroed(count)?,
+        Access::REMOTE_WRITE,
+    )?;
+    let source = MemoryRegion::new(
+        &pair.a,
+        &Memory::from_vec((0..count).collect()),
+        Access::empty(),
+    )?;
     let reversed = (0..count).map(|page| (page, count - 1 - page));
-    pair.a.write_pages(pair.to_b, source.slice(..)?, &region.remote(), 1, reversed).post()?.wait_timeout(LONG)?;
-    poll_until(&pair, || region.memory().to_vec(..).unwrap().into_iter().eq((0..count).rev()));
+    pair.a
+        .write_pages(pair.to_b, source.slice(..)?, &region.remote(), 1, reversed)
+        .post()?
+        .wait_timeout(LONG)?;
+    poll_until(&pair, || {
+        region
+            .memory()
+            .to_vec(..)
+            .unwrap()
+            .into_iter()
+            .eq((0..count).rev())
+    });
     Ok(())
 }
 
 #[test]
 fn errors() {
     simulated(|| {
-        case(&[], repeated_errors_reach_one_operation_and_its_buffer_is_withheld);
-        case(&[EMULATED, SLOW], a_region_can_be_dropped_under_a_peers_write);
+        case(
+            &[],
+            repeated_errors_reach_one_operation_and_its_buffer_is_withheld,
+        );
+        case(
+            &[EMULATED, SLOW],
+            a_region_can_be_dropped_under_a_peers_write,
+        );
     });
 }
 
@@ -152,17 +207,25 @@ fn repeated_errors_reach_one_operation_and_its_buffer_is_withheld() -> TestResul
     assert!(info.fabric_name() == "efa" && !info.mode().contains(Mode::MSG_PREFIX));
     let pair = Pair::open(&info)?;
     greet(&pair)?;
-    let Pair { domain, a, b, to_b, .. } = pair;
+    let Pair {
+        domain, a, b, to_b, ..
+    } = pair;
     let itself = a.insert(&a.address()?)?;
     drop(b);
 
     // Seven packets, each of which fails.
-    let failed = a.send(to_b, pattern(60_000, 1)).post()?.wait_timeout(LONG).unwrap_err();
+    let failed = a
+        .send(to_b, pattern(60_000, 1))
+        .post()?
+        .wait_timeout(LONG)
+        .unwrap_err();
     let (error, buffer) = failed.into_parts();
     assert!(buffer.is_none(), "{error}");
     assert_eq!(error.kind(), ErrorKind::Unreachable, "{error}");
     assert_contains(error, "security group");
-    let receives: Vec<_> = (0..8).map(|_| a.recv(vec![0u8; 8]).post()).collect::<Result<_, _>>()?;
+    let receives: Vec<_> = (0..8)
+        .map(|_| a.recv(vec![0u8; 8]).post())
+        .collect::<Result<_, _>>()?;
     poll_briefly(&domain);
     assert!(!receives.iter().any(|receive| receive.is_done()));
     for receive in receives {
@@ -171,7 +234,11 @@ fn repeated_errors_reach_one_operation_and_its_buffer_is_withheld() -> TestResul
     }
 
     // A borrowed buffer must come back, so the endpoint is closed for it.
-    assert_fails(a.send(to_b, &pattern(60_000, 2)).wait(), ErrorKind::Unreachable, "fi_send");
+    assert_fails(
+        a.send(to_b, &pattern(60_000, 2)).wait(),
+        ErrorKind::Unreachable,
+        "fi_send",
+    );
     assert_fails(a.send(itself, b"late").wait(), ErrorKind::Closed, "closed");
     Ok(())
 }
@@ -181,7 +248,11 @@ fn a_region_can_be_dropped_under_a_peers_write() -> TestResult {
     greet(&pair)?;
     let memory = Memory::<u8>::zeroed(LARGE)?;
     let region = MemoryRegion::new(&pair.b, &memory, Access::REMOTE_WRITE)?;
-    let write = pair.a.write(pair.to_b, vec![1u8; LARGE], &region.remote()).delivered().post()?;
+    let write = pair
+        .a
+        .write(pair.to_b, vec![1u8; LARGE], &region.remote())
+        .delivered()
+        .post()?;
     poll_until(&pair, || memory.to_vec(..1).unwrap() == [1]);
     assert_eq!(memory.to_vec(LARGE - 1..)?, [0]);
     drop((region, memory));
@@ -195,7 +266,10 @@ fn teardown() {
         case(&[], closing_does_not_wait_for_a_peer_that_never_polls);
         case(&[DEVICE_RDMA], regions_and_peers_outlive_their_operations);
         case(&[EMULATED], regions_and_peers_outlive_their_operations);
-        case(&[DEVICE_RDMA, SLOW], a_close_gives_back_only_what_is_out_of_reach);
+        case(
+            &[DEVICE_RDMA, SLOW],
+            a_close_gives_back_only_what_is_out_of_reach,
+        );
         case(&[], a_neighbour_can_close_under_a_message);
         case(&[], closing_does_not_wait_to_answer_a_peer_that_never_polls);
         case(&[], closing_reads_no_freed_memory);
@@ -216,13 +290,24 @@ fn closing_does_not_wait_for_a_peer_that_never_polls() -> TestResult {
         let transmit = match kind {
             "send" => endpoint.send(peer, bytes).post()?,
             "inject" => endpoint.send(peer, bytes).inject().post()?,
-            _ => endpoint.write(peer, bytes, &region.remote()).delivered().post()?,
+            _ => endpoint
+                .write(peer, bytes, &region.remote())
+                .delivered()
+                .post()?,
         };
         poll_briefly(&domain);
         drop(endpoint);
-        assert!(receive.wait_timeout(LONG).unwrap_err().into_buffer().is_some(), "{kind}");
+        assert!(
+            receive
+                .wait_timeout(LONG)
+                .unwrap_err()
+                .into_buffer()
+                .is_some(),
+            "{kind}"
+        );
         match transmit.wait_timeout(LONG) {
-            // There an endpoint gets its packet buffers as it opens, so its device takes a message unpolled.
+            // There an endpoint gets its packet buffers as it opens, so its device takes a message
+            // unpolled.
             Ok(_) if kind == "send" => assert!(!since(2, 6)),
             Ok(_) => assert_eq!(kind, "inject"),
             failed => assert_fails(failed, ErrorKind::Closed, "closed"),
@@ -234,7 +319,12 @@ fn closing_does_not_wait_for_a_peer_that_never_polls() -> TestResult {
 /// The answer is the provider's handshake, which a refused `try_post` also asks for.
 fn closing_does_not_wait_to_answer_a_peer_that_never_polls() -> TestResult {
     let info = info(Caps::MSG | Caps::RMA);
-    let Pair { a: silent, b: closing, to_b, .. } = apart([&info, &info])?;
+    let Pair {
+        a: silent,
+        b: closing,
+        to_b,
+        ..
+    } = apart([&info, &info])?;
     let region = MemoryRegion::new(&silent, &Memory::zeroed(8)?, Access::REMOTE_WRITE)?;
     let incoming = closing.recv(vec![0u8; 8]).post()?;
     closing.domain().progress()?;
@@ -244,7 +334,12 @@ fn closing_does_not_wait_to_answer_a_peer_that_never_polls() -> TestResult {
 
     let trying = Endpoint::open(&Domain::open(&info)?)?;
     let peer = trying.insert(&silent.address()?)?;
-    drop(trying.write(peer, vec![1u8; 8], &region.remote()).delivered().try_post());
+    drop(
+        trying
+            .write(peer, vec![1u8; 8], &region.remote())
+            .delivered()
+            .try_post(),
+    );
     drop(trying);
     Ok(())
 }
@@ -252,7 +347,11 @@ fn closing_does_not_wait_to_answer_a_peer_that_never_polls() -> TestResult {
 fn closing_reads_no_freed_memory() -> TestResult {
     let endpoint = Endpoint::open(&Domain::open(&info(Caps::MSG))?)?;
     // glibc spoils a freed block only once its cache for that size is full.
-    let blocks: Vec<Vec<u8>> = (8..1100).step_by(16).flat_map(|len| [len; 8]).map(|len| vec![1; len]).collect();
+    let blocks: Vec<Vec<u8>> = (8..1100)
+        .step_by(16)
+        .flat_map(|len| [len; 8])
+        .map(|len| vec![1; len])
+        .collect();
     drop(std::hint::black_box(blocks));
     // SAFETY: no preconditions.
     unsafe { libc::mallopt(libc::M_PERTURB, 0xa5) };
@@ -275,13 +374,18 @@ fn an_early_message_keeps_its_immediate_data() -> TestResult {
     greet(&pair)?;
     for len in [8, 60_000, 200_000, 2 << 20] {
         let send = || pair.a.send(pair.to_b, pattern(len, 1));
-        let sent = [send().data(7).post()?, send().post()?, send().tag(1).data(9).post()?];
+        let sent = [
+            send().data(7).post()?,
+            send().post()?,
+            send().tag(1).data(9).post()?,
+        ];
         (0..100).try_for_each(|_| pair.domain.progress().map(drop))?;
         let receive = || pair.b.recv(vec![0u8; len]);
         assert_eq!(receive().wait()?.data(), Some(7));
         assert_eq!(receive().wait()?.data(), None);
         assert_eq!(receive().tag(1).wait()?.data(), Some(9));
-        sent.into_iter().try_for_each(|op| op.wait_timeout(LONG).map(drop))?;
+        sent.into_iter()
+            .try_for_each(|op| op.wait_timeout(LONG).map(drop))?;
     }
     Ok(())
 }
@@ -289,12 +393,19 @@ fn an_early_message_keeps_its_immediate_data() -> TestResult {
 fn an_injected_write_is_counted() -> TestResult {
     let domain = Domain::open(&info(Caps::MSG | Caps::RMA))?;
     let counter = Counter::open(&domain)?;
-    let pair =
-        Pair::of(Endpoint::builder(&domain).counter(&counter, Counted::WRITE).open()?, Endpoint::open(&domain)?)?;
+    let pair = Pair::of(
+        Endpoint::builder(&domain)
+            .counter(&counter, Counted::WRITE)
+            .open()?,
+        Endpoint::open(&domain)?,
+    )?;
     greet(&pair)?;
     poll_briefly(&domain);
     let region = MemoryRegion::new(&pair.b, &Memory::<u8>::zeroed(1)?, Access::REMOTE_WRITE)?;
-    pair.a.write(pair.to_b, b"x", &region.remote()).inject().wait()?;
+    pair.a
+        .write(pair.to_b, b"x", &region.remote())
+        .inject()
+        .wait()?;
     poll_until(&pair, || counter.read().unwrap() == 1);
     Ok(())
 }
@@ -318,12 +429,17 @@ fn a_close_gives_back_only_what_is_out_of_reach() -> TestResult {
     let pair = Pair::open(&info(Caps::MSG | Caps::RMA))?;
     greet(&pair)?;
     poll_briefly(&pair.domain);
-    let Pair { domain, a, b, to_b, .. } = pair;
+    let Pair {
+        domain, a, b, to_b, ..
+    } = pair;
     let region = MemoryRegion::new(&b, &Memory::from_vec(vec![1u8; LARGE]), Access::REMOTE_READ)?;
     let read = a.read(to_b, vec![0u8; LARGE], &region.remote()).post()?;
     drop(a);
     assert!(posted(0, c"reads") > 0);
-    if let Some(mut buffer) = read.wait_timeout(LONG).map_or_else(|failed| failed.into_buffer(), Some) {
+    if let Some(mut buffer) = read
+        .wait_timeout(LONG)
+        .map_or_else(|failed| failed.into_buffer(), Some)
+    {
         buffer.fill(2);
         poll_briefly(&domain);
         assert!(buffer == vec![2; LARGE]);
@@ -334,16 +450,26 @@ fn a_close_gives_back_only_what_is_out_of_reach() -> TestResult {
 fn a_neighbour_can_close_under_a_message() -> TestResult {
     let pair = Pair::open(&info(Caps::MSG))?;
     greet(&pair)?;
-    let Pair { domain, a, b, to_a, to_b } = pair;
-    // A message that is waiting when its sender closes, and then one to the endpoint that has closed.
+    let Pair {
+        domain,
+        a,
+        b,
+        to_a,
+        to_b,
+    } = pair;
+    // A message that is waiting when its sender closes, and then one to the endpoint that has
+    // closed.
     let unanswered = a.send(to_b, pattern(100_000, 4)).post()?;
     drop(a);
     let late = b.recv(vec![0u8; 100_000]).post()?;
     let reply = b.send(to_a, vec![1u8; 8]).post()?;
-    let kept = unanswered.wait_timeout(LONG).map_or_else(|failed| failed.into_buffer(), Some).map(|mut buffer| {
-        buffer.fill(0xee);
-        buffer
-    });
+    let kept = unanswered
+        .wait_timeout(LONG)
+        .map_or_else(|failed| failed.into_buffer(), Some)
+        .map(|mut buffer| {
+            buffer.fill(0xee);
+            buffer
+        });
     poll_briefly(&domain);
     if let Ok(received) = late.wait_timeout(SHORT) {
         assert!(received.message() == pattern(100_000, 4));
@@ -356,7 +482,10 @@ fn a_neighbour_can_close_under_a_message() -> TestResult {
 fn queries() {
     simulated(|| {
         case(&[], a_query_that_misses_does_not_disturb_another_thread);
-        case(&[], a_local_domain_refuses_only_a_peer_with_which_a_query_would_disturb_it);
+        case(
+            &[],
+            a_local_domain_refuses_only_a_peer_with_which_a_query_would_disturb_it,
+        );
     });
 }
 
@@ -366,13 +495,22 @@ fn a_query_that_misses_does_not_disturb_another_thread() -> TestResult {
         let domain = Domain::open(&info)?;
         let pair = Pair::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
         let region = MemoryRegion::new(&pair.b, &Memory::<u8>::zeroed(8)?, Access::REMOTE_WRITE)?;
-        (0..2000).try_for_each(|_| pair.a.write(pair.to_b, b"x", &region.remote()).wait().map(drop))?;
+        (0..2000).try_for_each(|_| {
+            pair.a
+                .write(pair.to_b, b"x", &region.remote())
+                .wait()
+                .map(drop)
+        })?;
         Ok::<(), libfabric::Error>(())
     };
     std::thread::scope(|threads| {
         let writer = threads.spawn(write_often);
         while !writer.is_finished() {
-            assert_fails(efa::hints().caps(Caps::MULTICAST).first(), ErrorKind::NoMatch, "FI_MULTICAST");
+            assert_fails(
+                efa::hints().caps(Caps::MULTICAST).first(),
+                ErrorKind::NoMatch,
+                "FI_MULTICAST",
+            );
         }
         Ok(writer.join().expect("the writer does not panic")?)
     })
@@ -381,14 +519,28 @@ fn a_query_that_misses_does_not_disturb_another_thread() -> TestResult {
 fn a_local_domain_refuses_only_a_peer_with_which_a_query_would_disturb_it() -> TestResult {
     let pair = Pair::open_as::<libfabric::Local>(&info(Caps::TAGGED | Caps::RMA))?;
     let region = MemoryRegion::new(&pair.b, &Memory::<u8>::zeroed(8)?, Access::REMOTE_WRITE)?;
-    assert_fails(efa::hints().caps(Caps::MULTICAST).first(), ErrorKind::NoMatch, "FI_MULTICAST");
-    pair.a.write(pair.to_b, b"x", &region.remote()).delivered().wait()?;
+    assert_fails(
+        efa::hints().caps(Caps::MULTICAST).first(),
+        ErrorKind::NoMatch,
+        "FI_MULTICAST",
+    );
+    pair.a
+        .write(pair.to_b, b"x", &region.remote())
+        .delivered()
+        .wait()?;
 
     let shared = Endpoint::open(&Domain::open(&info(Caps::TAGGED))?)?;
     let foreign = Other::start_in_c(&shared)?;
-    match pair.a.insert(&shared.address_vector().address(foreign.peer)?) {
+    match pair
+        .a
+        .insert(&shared.address_vector().address(foreign.peer)?)
+    {
         inserted if since(1, 18) => drop(inserted?),
-        refused => assert_fails(refused, ErrorKind::Unsupported, "FI_EFA_ENABLE_SHM_TRANSFER=0"),
+        refused => assert_fails(
+            refused,
+            ErrorKind::Unsupported,
+            "FI_EFA_ENABLE_SHM_TRANSFER=0",
+        ),
     }
     Ok(())
 }

@@ -26,7 +26,9 @@ fn stopped() {
 }
 
 fn open() -> libfabric::Result<Endpoint> {
-    Endpoint::open(&Domain::open(&info(Caps::TAGGED | Caps::RMA | Caps::ATOMIC | Caps::DIRECTED_RECV))?)
+    Endpoint::open(&Domain::open(&info(
+        Caps::TAGGED | Caps::RMA | Caps::ATOMIC | Caps::DIRECTED_RECV,
+    ))?)
 }
 
 /// The peer takes each of these, and answers none.
@@ -44,15 +46,37 @@ fn operations_with_a_killed_peer_fail() -> TestResult {
     doomed.kill();
 
     let start = Instant::now();
-    assert_fails(us.recv(&mut [0u8; 8]).tag(6).source(peer).wait(), ErrorKind::Unreachable, "has ended");
-    assert_fails(receive.wait_timeout(PROMISED), ErrorKind::Unreachable, "has ended");
+    assert_fails(
+        us.recv(&mut [0u8; 8]).tag(6).source(peer).wait(),
+        ErrorKind::Unreachable,
+        "has ended",
+    );
+    assert_fails(
+        receive.wait_timeout(PROMISED),
+        ErrorKind::Unreachable,
+        "has ended",
+    );
     for send in sends.into_iter().chain([Ok(delivered)]) {
         assert_fails(send?.wait_timeout(PROMISED), ErrorKind::Unreachable, "");
     }
-    let write = us.write(peer, vec![0u8; 100_000], &remote).delivered().post()?;
+    let write = us
+        .write(peer, vec![0u8; 100_000], &remote)
+        .delivered()
+        .post()?;
     assert_fails(write.wait_timeout(PROMISED), ErrorKind::Unreachable, "");
-    assert_fails(us.read(peer, vec![0u8; 100_000], &remote).post()?.wait_timeout(PROMISED), ErrorKind::Unreachable, "");
-    assert_fails(us.fetch_atomic(peer, atomic::Sum, vec![1u8], &remote).wait(), ErrorKind::Unreachable, "");
+    assert_fails(
+        us.read(peer, vec![0u8; 100_000], &remote)
+            .post()?
+            .wait_timeout(PROMISED),
+        ErrorKind::Unreachable,
+        "",
+    );
+    assert_fails(
+        us.fetch_atomic(peer, atomic::Sum, vec![1u8], &remote)
+            .wait(),
+        ErrorKind::Unreachable,
+        "",
+    );
     assert!(start.elapsed() < PROMISED, "it took {:?}", start.elapsed());
     healthy.call(&us, 100_000)
 }
@@ -79,12 +103,18 @@ fn a_peer_that_does_not_poll_is_not_failed() -> TestResult {
     let peer = us.insert(&slow.address()?)?;
     let back = slow.insert(&us.address()?)?;
     let answer = us.recv(vec![0u8; 8]).tag(2).source(peer).post()?;
-    assert!(!answer.done_within(Duration::from_secs(2)), "the receive ended");
+    assert!(
+        !answer.done_within(Duration::from_secs(2)),
+        "the receive ended"
+    );
 
     let anything = slow.recv(vec![0u8; 8]).tag(0).ignore(u64::MAX).post()?;
     slow.send(back, pattern(8, 1)).tag(2).wait()?;
     assert_eq!(answer.wait_timeout(LONG)?.message(), pattern(8, 1));
-    assert!(!anything.done_within(support::SHORT), "it took a probe for a message");
+    assert!(
+        !anything.done_within(support::SHORT),
+        "it took a probe for a message"
+    );
     assert!(slow.receive_queue().try_event().is_none());
     Ok(())
 }

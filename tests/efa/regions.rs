@@ -36,13 +36,18 @@ fn acquainted(caps: Caps) -> Result<Pair, Box<dyn std::error::Error>> {
 fn the_device_refuses(caps: Caps) -> TestResult {
     let pair = acquainted(caps)?;
     for len in LENGTHS {
-        let stale = MemoryRegion::new(&pair.b, &Memory::from_vec(pattern(len, 1)), Access::all())?.remote();
+        let stale =
+            MemoryRegion::new(&pair.b, &Memory::from_vec(pattern(len, 1)), Access::all())?.remote();
         let read = pair.a.read(pair.to_b, vec![0u8; len], &stale).post()?;
         assert_fails(read.wait_timeout(LONG), ErrorKind::AccessDenied, "fi_read");
         // Before 1.18 every write is emulated.
         if since(1, 18) {
             let write = pair.a.write(pair.to_b, vec![0u8; len], &stale).post()?;
-            assert_fails(write.wait_timeout(LONG), ErrorKind::AccessDenied, "fi_write");
+            assert_fails(
+                write.wait_timeout(LONG),
+                ErrorKind::AccessDenied,
+                "fi_write",
+            );
         }
         greet(&pair)?;
     }
@@ -55,7 +60,12 @@ fn no_write_reaches_the_memory() -> TestResult {
         let memory = Memory::<u8>::zeroed(len)?;
         let live = MemoryRegion::new(&pair.b, &memory, Access::REMOTE_WRITE)?;
         let stale = MemoryRegion::new(&pair.b, &memory, Access::REMOTE_WRITE)?.remote();
-        let write = |ticket| pair.a.write(pair.to_b, vec![7u8; len], ticket).delivered().post();
+        let write = |ticket| {
+            pair.a
+                .write(pair.to_b, vec![7u8; len], ticket)
+                .delivered()
+                .post()
+        };
         assert!(write(&stale)?.done_within(LONG));
         assert!(memory.to_vec(..)? == vec![0; len]);
         write(&live.remote())?.wait_timeout(LONG)?;
@@ -80,9 +90,15 @@ fn no_atomic_reaches_the_memory() -> TestResult {
     let pair = acquainted(Caps::ATOMIC)?;
     let memory = Memory::from_vec(vec![7u64; 8]);
     let stale = MemoryRegion::new(&pair.b, &memory, Access::all())?.remote();
-    let fetched = pair.a.fetch_atomic(pair.to_b, atomic::Sum, vec![1; 8], &stale).post()?.wait_timeout(LONG);
+    let fetched = pair
+        .a
+        .fetch_atomic(pair.to_b, atomic::Sum, vec![1; 8], &stale)
+        .post()?
+        .wait_timeout(LONG);
     assert!(!fetched.is_ok_and(|values| values.contains(&7)));
-    pair.a.atomic(pair.to_b, atomic::Sum, vec![1; 8], &stale).wait()?;
+    pair.a
+        .atomic(pair.to_b, atomic::Sum, vec![1; 8], &stale)
+        .wait()?;
     greet(&pair)?;
     assert_eq!(memory.to_vec(..)?, [7; 8]);
     Ok(())
@@ -93,7 +109,12 @@ fn a_ticket_may_go_stale_before_the_endpoint_opens() -> TestResult {
     let memory = Memory::from_vec(vec![7u64]);
     let stale = MemoryRegion::new(&domain, &memory, Access::all())?.remote();
     let pair = Pair::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
-    assert!(pair.a.fetch_atomic(pair.to_b, atomic::Sum, vec![1], &stale).post()?.done_within(LONG));
+    assert!(
+        pair.a
+            .fetch_atomic(pair.to_b, atomic::Sum, vec![1], &stale)
+            .post()?
+            .done_within(LONG)
+    );
     assert_eq!(memory.to_vec(..)?, [7]);
     greet(&pair)
 }
@@ -104,7 +125,12 @@ fn keys_can_be_given_out_again() -> TestResult {
     let memory = Memory::<u64>::zeroed(1)?;
     for count in 0..500 {
         let region = MemoryRegion::new(&pair.b, &memory, Access::all())?;
-        assert_eq!(pair.a.fetch_atomic(pair.to_b, atomic::Sum, vec![1], &region.remote()).wait()?, [count]);
+        assert_eq!(
+            pair.a
+                .fetch_atomic(pair.to_b, atomic::Sum, vec![1], &region.remote())
+                .wait()?,
+            [count]
+        );
     }
     Ok(())
 }

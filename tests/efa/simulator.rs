@@ -1,5 +1,5 @@
-//! Cases on the simulated device. libfabric and the simulator read their environment once, so each case is a fork of a
-//! process that has used neither; that is much quicker than starting one.
+//! Cases on the simulated device. libfabric and the simulator read their environment once, so each
+//! case is a fork of a process that has used neither; that is much quicker than starting one.
 
 use libfabric::{Caps, Info, Version};
 use std::{
@@ -15,7 +15,8 @@ pub type Variables<'a> = &'a [(&'a str, &'a str)];
 
 thread_local!(static FAILED: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
 
-/// Runs `cases` under the simulator, and fails if any of them does. It must be all that its `#[test]` does.
+/// Runs `cases` under the simulator, and fails if any of them does. It must be all that its
+/// `#[test]` does.
 #[track_caller]
 pub fn simulated(cases: impl FnOnce()) {
     support::isolated_under(&["with-efa-sim"], &[], || {
@@ -51,11 +52,19 @@ pub fn in_child(variables: Variables, run: impl FnOnce() -> TestResult) -> ExitS
         assert!(child >= 0, "cannot fork");
         if child == 0 {
             libc::alarm(2 * support::LONG.as_secs() as u32);
-            libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+            libc::setrlimit(
+                libc::RLIMIT_CORE,
+                &libc::rlimit {
+                    rlim_cur: 0,
+                    rlim_max: 0,
+                },
+            );
             for (name, value) in variables.iter() {
                 std::env::set_var(name, value);
             }
-            let outcome = panic::catch_unwind(AssertUnwindSafe(|| run().unwrap_or_else(|error| panic!("{error}"))));
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+                run().unwrap_or_else(|error| panic!("{error}"))
+            }));
             libc::_exit(outcome.is_err().into());
         }
         let mut status = 0;
@@ -72,7 +81,10 @@ pub fn since(major: u16, minor: u16) -> bool {
 pub const DEVICE_RDMA: (&str, &str) = ("FI_EFA_USE_DEVICE_RDMA", "1");
 
 pub fn info(caps: Caps) -> Info {
-    efa::hints().caps(caps).first().expect("there is a simulated device")
+    efa::hints()
+        .caps(caps)
+        .first()
+        .expect("there is a simulated device")
 }
 
 pub fn symbol(name: &CStr) -> *mut c_void {
@@ -86,7 +98,8 @@ pub fn symbol(name: &CStr) -> *mut c_void {
 pub fn posted(device: usize, what: &CStr) -> i64 {
     type Counter = extern "C" fn(c_int, *const c_char) -> c_long;
     // SAFETY: that is the function's type.
-    let counter = unsafe { std::mem::transmute::<*mut c_void, Counter>(symbol(c"efa_sim_counter")) };
+    let counter =
+        unsafe { std::mem::transmute::<*mut c_void, Counter>(symbol(c"efa_sim_counter")) };
     counter(device as c_int, what.as_ptr())
 }
 

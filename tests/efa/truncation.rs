@@ -14,9 +14,12 @@ const LENGTHS: [usize; 4] = [1000, 60_000, 200_000, 2 << 20];
 fn on_efa() {
     simulated(|| {
         case(&[], || {
-            is_truncated_and_spoils_nothing(&info(Caps::MSG), &LENGTHS).inspect(|()| assert!(posted(0, c"reads") > 0))
+            is_truncated_and_spoils_nothing(&info(Caps::MSG), &LENGTHS)
+                .inspect(|()| assert!(posted(0, c"reads") > 0))
         });
-        case(&[EMULATED], || is_truncated_and_spoils_nothing(&info(Caps::MSG), &LENGTHS));
+        case(&[EMULATED], || {
+            is_truncated_and_spoils_nothing(&info(Caps::MSG), &LENGTHS)
+        });
     });
 }
 
@@ -26,7 +29,12 @@ fn on_efa_direct() {
         if !since(2, 1) {
             return skip("efa-direct needs libfabric 2.1");
         }
-        case(&[], || is_truncated_and_spoils_nothing(&efa::direct_hints().caps(Caps::MSG).first()?, &[20, 8000]));
+        case(&[], || {
+            is_truncated_and_spoils_nothing(
+                &efa::direct_hints().caps(Caps::MSG).first()?,
+                &[20, 8000],
+            )
+        });
     });
 }
 
@@ -41,7 +49,11 @@ fn is_truncated_and_spoils_nothing(info: &Info, lengths: &[usize]) -> TestResult
             pair.domain.progress()?;
             let incoming = pair.b.recv(vec![0u8; room]).post()?;
             let outgoing = early.map_or_else(send, Ok)?;
-            assert_fails(incoming.wait_timeout(LONG), ErrorKind::Truncated, &format!("the buffer has {room} bytes"));
+            assert_fails(
+                incoming.wait_timeout(LONG),
+                ErrorKind::Truncated,
+                &format!("the buffer has {room} bytes"),
+            );
             outgoing.wait_timeout(LONG)?;
             greet(&pair)?;
         }

@@ -1,6 +1,8 @@
-//! Faults between hosts. Each host is a network namespace that the test makes, and none has a way out.
+//! Faults between hosts. Each host is a network namespace that the test makes, and none has a way
+//! out.
 //!
-//! This host talks to two others through one endpoint. One of them suffers the fault, and the other must not notice.
+//! This host talks to two others through one endpoint. One of them suffers the fault, and the other
+//! must not notice.
 
 mod echo;
 mod network;
@@ -37,7 +39,9 @@ fn between_hosts(test: impl Fn(&mut Scene) -> TestResult) {
             println!("on {provider}");
             let mut victim = Host::start(number, provider)?;
             let mut bystander = Host::start(number + 1, provider)?;
-            [&mut victim, &mut bystander].into_iter().try_for_each(Host::plug_in)?;
+            [&mut victim, &mut bystander]
+                .into_iter()
+                .try_for_each(Host::plug_in)?;
             let endpoint = echo::endpoint(provider, network::THIS_HOST)?;
             let mut scene = Scene {
                 with_victim: Conversation::open(&endpoint, &mut victim)?,
@@ -63,7 +67,8 @@ impl Scene {
 
     /// While the victim is out of reach, a wait on it ends on time, and the bystander answers.
     fn assert_only_the_victim_is_silent(&mut self) -> TestResult {
-        let error = on_time(|| self.with_victim.say_within(DEADLINE)).expect_err("the victim cannot have it");
+        let error = on_time(|| self.with_victim.say_within(DEADLINE))
+            .expect_err("the victim cannot have it");
         assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}");
         self.with_bystander.chat(6)
     }
@@ -78,7 +83,11 @@ impl Scene {
 fn on_time<T>(wait: impl FnOnce() -> T) -> T {
     let start = Instant::now();
     let outcome = wait();
-    assert!(start.elapsed() < DEADLINE + SLACK, "a deadline of {DEADLINE:?} took {:?}", start.elapsed());
+    assert!(
+        start.elapsed() < DEADLINE + SLACK,
+        "a deadline of {DEADLINE:?} took {:?}",
+        start.elapsed()
+    );
     outcome
 }
 
@@ -90,9 +99,15 @@ fn a_peer_killed_in_mid_transfer() {
         filter.remove()?;
         // Its kernel may still send what it holds, which is less than one message.
         while let Some(answer) = on_time(|| scene.with_victim.hear_within(DEADLINE)) {
-            println!("answer: {}", answer.expect_err("the victim never sent all of it"));
+            println!(
+                "answer: {}",
+                answer.expect_err("the victim never sent all of it")
+            );
         }
-        println!("a later message: {}", on_time(|| scene.with_victim.say_within(DEADLINE)).expect_err("it is dead"));
+        println!(
+            "a later message: {}",
+            on_time(|| scene.with_victim.say_within(DEADLINE)).expect_err("it is dead")
+        );
         scene.with_bystander.chat(6)
     });
 }
@@ -112,7 +127,10 @@ fn a_peer_stopped_and_continued() {
 #[test]
 fn a_partition_that_heals() {
     between_hosts(|scene| {
-        let filters = [scene.stall_in_mid_transfer()?, Filter::on(&scene.victim, "")?];
+        let filters = [
+            scene.stall_in_mid_transfer()?,
+            Filter::on(&scene.victim, "")?,
+        ];
         scene.assert_only_the_victim_is_silent()?;
         assert!(!scene.with_victim.has_answer(DEADLINE));
         filters.into_iter().try_for_each(Filter::remove)?;
@@ -124,7 +142,10 @@ fn a_partition_that_heals() {
 fn one_packet_in_twenty_lost() {
     between_hosts(|scene| {
         let loss = "numgen random mod 100 < 5";
-        let filters = [Filter::on_this_host(&scene.victim, loss)?, Filter::on(&scene.victim, loss)?];
+        let filters = [
+            Filter::on_this_host(&scene.victim, loss)?,
+            Filter::on(&scene.victim, loss)?,
+        ];
         scene.with_victim.chat(18)?;
         scene.with_bystander.chat(3)?;
         for filter in filters {
@@ -141,10 +162,16 @@ fn perf_finds_a_changed_byte() {
     in_own_network(|| {
         network::corrupt_long_packets()?;
         for mode in ["message", "write", "read"] {
-            let arguments = format!("perf latency --loopback -p tcp -s 4k -n 3 --verify --timeout 5 -m {mode}");
-            let output = Command::new(env!("CARGO_BIN_EXE_ofi")).args(arguments.split(' ')).output()?;
+            let arguments =
+                format!("perf latency --loopback -p tcp -s 4k -n 3 --verify --timeout 5 -m {mode}");
+            let output = Command::new(env!("CARGO_BIN_EXE_ofi"))
+                .args(arguments.split(' '))
+                .output()?;
             assert_eq!(output.status.code(), Some(1));
-            assert_contains(String::from_utf8(output.stderr)?, "of a message of 4096 bytes from rank");
+            assert_contains(
+                String::from_utf8(output.stderr)?,
+                "of a message of 4096 bytes from rank",
+            );
         }
         Ok(())
     });

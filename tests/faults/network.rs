@@ -33,32 +33,56 @@ pub fn ip(number: u8) -> String {
 
 /// Runs `test` in a process and a network of its own, in which libfabric takes the wire.
 pub fn in_own_network(test: impl FnOnce() -> TestResult) {
-    let interfaces = ["FI_TCP_IFACE", "FI_SOCKETS_IFACE", "FI_UDP_IFACE", "FI_NET_IFACE"].map(|name| (name, WIRE));
+    let interfaces = [
+        "FI_TCP_IFACE",
+        "FI_SOCKETS_IFACE",
+        "FI_UDP_IFACE",
+        "FI_NET_IFACE",
+    ]
+    .map(|name| (name, WIRE));
     isolated_with_network(&[], &interfaces, test);
 }
 
 /// Runs a command of plain words, here or in the network of process `inside`.
 fn run(inside: Option<u32>, line: &str) -> Result<String> {
-    let line = inside.map_or(line.into(), |id| format!("nsenter --net --target {id} {line}"));
+    let line = inside.map_or(line.into(), |id| {
+        format!("nsenter --net --target {id} {line}")
+    });
     let words: Vec<_> = line.split_whitespace().collect();
-    let output = Command::new(words[0]).args(&words[1..]).output().map_err(|error| format!("{line}: {error}"))?;
+    let output = Command::new(words[0])
+        .args(&words[1..])
+        .output()
+        .map_err(|error| format!("{line}: {error}"))?;
     if !output.status.success() {
         return Err(format!("{line}: {}", String::from_utf8_lossy(&output.stderr)).into());
     }
     Ok(String::from_utf8(output.stdout)?)
 }
 
-/// One packet for each segment, so that a share of packets means that; and quick retransmission, for a short test.
+/// One packet for each segment, so that a share of packets means that; and quick retransmission,
+/// for a short test.
 fn bring_up(number: u8) -> TestResult {
     run(None, &format!("ip link set {WIRE} gso_max_segs 1 up"))?;
-    run(None, &format!("ip address add {}/24 dev {WIRE} noprefixroute", ip(number)))?;
-    run(None, &format!("ip route add {}/24 dev {WIRE} rto_min 10ms quickack 1 congctl reno", ip(0)))?;
+    run(
+        None,
+        &format!("ip address add {}/24 dev {WIRE} noprefixroute", ip(number)),
+    )?;
+    run(
+        None,
+        &format!(
+            "ip route add {}/24 dev {WIRE} rto_min 10ms quickack 1 congctl reno",
+            ip(0)
+        ),
+    )?;
     Ok(())
 }
 
 pub fn add_switch() -> TestResult {
     // A bridge with no address of its own takes a port's, and changes it as ports come and go.
-    run(None, &format!("ip link add {WIRE} address 02:00:00:00:00:01 type bridge"))?;
+    run(
+        None,
+        &format!("ip link add {WIRE} address 02:00:00:00:00:01 type bridge"),
+    )?;
     bring_up(THIS_HOST)
 }
 
@@ -93,13 +117,21 @@ pub struct Part {
 
 /// In another host's process, waits for its cable, and gives its part.
 pub fn join() -> Result<Option<Part>> {
-    let Ok(number) = env::var(HOST_NUMBER) else { return Ok(None) };
+    let Ok(number) = env::var(HOST_NUMBER) else {
+        return Ok(None);
+    };
     let number = number.parse()?;
-    let mut line = Line(BufReader::new(io::stdin().as_fd().try_clone_to_owned()?.into()));
+    let mut line = Line(BufReader::new(
+        io::stdin().as_fd().try_clone_to_owned()?.into(),
+    ));
     line.send("started")?;
     line.receive()?;
     bring_up(number)?;
-    Ok(Some(Part { number, provider: env::var(HOST_PROVIDER)?, line }))
+    Ok(Some(Part {
+        number,
+        provider: env::var(HOST_PROVIDER)?,
+        line,
+    }))
 }
 
 /// Another host. Dropping it ends its process.
@@ -107,7 +139,8 @@ pub struct Host {
     pub number: u8,
     pub line: Line,
     process: Child,
-    /// Keeps the namespace when the process has gone: its kernel still answers, as when a program crashes.
+    /// Keeps the namespace when the process has gone: its kernel still answers, as when a program
+    /// crashes.
     network: Option<File>,
 }
 
@@ -117,10 +150,24 @@ impl Host {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(LONG))?;
         let mut command = Command::new(script("with-own-network"));
-        command.arg(env::current_exe()?).args([thread::current().name().unwrap(), "--exact", "--nocapture"]);
-        command.env(HOST_NUMBER, number.to_string()).env(HOST_PROVIDER, provider);
-        let process = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
-        Ok(Self { number, line: Line(BufReader::new(ours)), process, network: None })
+        command.arg(env::current_exe()?).args([
+            thread::current().name().unwrap(),
+            "--exact",
+            "--nocapture",
+        ]);
+        command
+            .env(HOST_NUMBER, number.to_string())
+            .env(HOST_PROVIDER, provider);
+        let process = command
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .spawn()?;
+        Ok(Self {
+            number,
+            line: Line(BufReader::new(ours)),
+            process,
+            network: None,
+        })
     }
 
     pub fn plug_in(&mut self) -> TestResult {
@@ -128,14 +175,24 @@ impl Host {
         let id = self.process.id();
         self.line.receive()?;
         self.network = Some(File::open(format!("/proc/{id}/ns/net"))?);
-        run(None, &format!("ip link add port{number} up master {WIRE} type veth peer name {WIRE} netns {id}"))?;
+        run(
+            None,
+            &format!(
+                "ip link add port{number} up master {WIRE} type veth peer name {WIRE} netns {id}"
+            ),
+        )?;
         Ok(self.line.send("plugged in")?)
     }
 
     /// Sends `STOP`, `CONT` or `KILL`, and waits until it has taken effect in every thread.
     pub fn signal(&self, name: &str) -> TestResult {
         let id = self.process.id();
-        assert!(Command::new("sh").args(["-c", &format!("kill -{name} {id}")]).status()?.success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &format!("kill -{name} {id}")])
+                .status()?
+                .success()
+        );
         let state = match name {
             "STOP" => ") T ",
             "KILL" => ") Z ",
@@ -144,7 +201,9 @@ impl Host {
         eventually(name, || {
             thread::sleep(Duration::from_millis(1));
             let mut threads = fs::read_dir(format!("/proc/{id}/task"))?.flatten();
-            Ok(threads.all(|task| fs::read_to_string(task.path().join("stat")).is_ok_and(|stat| stat.contains(state))))
+            Ok(threads.all(|task| {
+                fs::read_to_string(task.path().join("stat")).is_ok_and(|stat| stat.contains(state))
+            }))
         })
     }
 }
@@ -172,25 +231,39 @@ pub struct Filter {
 impl Filter {
     /// Drops what comes from `sender` and meets `condition`.
     pub fn on_this_host(sender: &Host, condition: &str) -> Result<Self> {
-        Self::add(None, &format!("ip saddr {} {condition} counter drop", ip(sender.number)))
+        Self::add(
+            None,
+            &format!("ip saddr {} {condition} counter drop", ip(sender.number)),
+        )
     }
 
     /// Drops what comes to `host` and meets `condition`.
     pub fn on(host: &Host, condition: &str) -> Result<Self> {
-        Self::add(Some(host.process.id()), &format!("{condition} counter drop"))
+        Self::add(
+            Some(host.process.id()),
+            &format!("{condition} counter drop"),
+        )
     }
 
     fn add(inside: Option<u32>, rule: &str) -> Result<Self> {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let table = format!("ip fault{}", COUNT.fetch_add(1, Ordering::Relaxed));
         let chain = format!("add chain {table} arriving {{ type filter hook input priority 0 ; }}");
-        run(inside, &format!("nft add table {table} ; {chain} ; add rule {table} arriving {rule}"))?;
+        run(
+            inside,
+            &format!("nft add table {table} ; {chain} ; add rule {table} arriving {rule}"),
+        )?;
         Ok(Self { inside, table })
     }
 
     pub fn drops(&self) -> Result<u64> {
         let listing = run(self.inside, &format!("nft list table {}", self.table))?;
-        Ok(listing.split_whitespace().skip_while(|word| *word != "packets").nth(1).ok_or("no counter")?.parse()?)
+        Ok(listing
+            .split_whitespace()
+            .skip_while(|word| *word != "packets")
+            .nth(1)
+            .ok_or("no counter")?
+            .parse()?)
     }
 
     pub fn await_drops(&self, mut meanwhile: impl FnMut()) -> TestResult {

@@ -14,10 +14,15 @@ use libfabric::{Hints, Result, job::Job};
 fn assert_solves(solve: fn(&Job, Hints) -> Result<()>, launcher: Launcher, size: usize) {
     ranks(|| {
         let job = Job::from_env()?;
-        support::tested().iter().try_for_each(|provider| solve(&job, support::hints(provider)))?;
+        support::tested()
+            .iter()
+            .try_for_each(|provider| solve(&job, support::hints(provider)))?;
         Ok("solved".into())
     });
-    assert_eq!(Run::expecting(size).launch(launcher, size).finish(), (vec!["solved".to_owned(); size], true));
+    assert_eq!(
+        Run::expecting(size).launch(launcher, size).finish(),
+        (vec!["solved".to_owned(); size], true)
+    );
     solve(&Job::from_env().unwrap(), support::hints("tcp")).expect("a job of one solves it too");
 }
 

@@ -16,7 +16,9 @@ fn hang() -> ! {
 
 /// Runs the launchers side by side, since each spends its time waiting.
 fn assert_all_report(size: usize, reports: usize, expected: &str) {
-    for (launcher, run) in LAUNCHERS.map(|launcher| (launcher, Run::expecting(reports).launch(launcher, size))) {
+    for (launcher, run) in
+        LAUNCHERS.map(|launcher| (launcher, Run::expecting(reports).launch(launcher, size)))
+    {
         for report in run.reports() {
             assert!(report.starts_with(expected), "{launcher:?}: {report}");
         }
@@ -31,7 +33,11 @@ fn a_rank_that_never_joins_is_named() {
         }
         Job::from_env_timeout(TIMEOUT).map(|job| format!("{job:?}"))
     });
-    assert_all_report(4, 3, "TimedOut: joining the job: rank 2 did not arrive within 2s");
+    assert_all_report(
+        4,
+        3,
+        "TimedOut: joining the job: rank 2 did not arrive within 2s",
+    );
 }
 
 #[test]
@@ -42,7 +48,11 @@ fn a_missing_rank_0_is_named() {
         }
         Job::from_env_timeout(TIMEOUT).map(|job| format!("{job:?}"))
     });
-    assert_all_report(3, 2, "TimedOut: joining the job: rank 0 did not arrive within 2s");
+    assert_all_report(
+        3,
+        2,
+        "TimedOut: joining the job: rank 0 did not arrive within 2s",
+    );
 }
 
 #[test]
@@ -59,7 +69,11 @@ fn ranks_that_miss_a_collective_are_named_by_the_deadline_and_the_error_stays() 
         assert!(start.elapsed() < 2 * TIMEOUT);
         Err(error)
     });
-    assert_all_report(4, 2, "TimedOut: all_gather: rank 1, rank 3 did not arrive within 2s");
+    assert_all_report(
+        4,
+        2,
+        "TimedOut: all_gather: rank 1, rank 3 did not arrive within 2s",
+    );
 }
 
 #[test]
@@ -73,9 +87,14 @@ fn a_rank_that_leaves_early_is_named() {
         job.set_timeout(TIMEOUT);
         job.barrier().map(|()| "passed".into())
     });
-    for (launcher, run) in LAUNCHERS.map(|launcher| (launcher, Run::expecting(2).launch(launcher, 3))) {
+    for (launcher, run) in
+        LAUNCHERS.map(|launcher| (launcher, Run::expecting(2).launch(launcher, 3)))
+    {
         for report in run.reports() {
-            assert!(report.contains("barrier: rank 1 "), "{launcher:?}: {report}");
+            assert!(
+                report.contains("barrier: rank 1 "),
+                "{launcher:?}: {report}"
+            );
         }
     }
 }
@@ -94,7 +113,10 @@ fn a_dead_rank_is_named_at_once() {
         for rank in 0..3 {
             run.start_rank(rank, 3, &[("VICTIM", victim)]);
         }
-        assert_eq!(run.reports(), vec![format!("Unreachable: barrier: rank {victim} has gone"); 2]);
+        assert_eq!(
+            run.reports(),
+            vec![format!("Unreachable: barrier: rank {victim} has gone"); 2]
+        );
     }
 }
 
@@ -108,7 +130,11 @@ fn an_mpi_launcher_ends_the_job_when_a_rank_fails() {
         process::exit(0)
     });
     for launcher in [Launcher::Mpich, Launcher::OpenMpi] {
-        assert_eq!(Run::expecting(0).launch(launcher, 3).finish(), (vec![], false), "{launcher:?}");
+        assert_eq!(
+            Run::expecting(0).launch(launcher, 3).finish(),
+            (vec![], false),
+            "{launcher:?}"
+        );
     }
 }
 
@@ -117,12 +143,20 @@ fn a_rank_in_another_collective_is_named() {
     ranks(|| {
         let job = Job::from_env()?;
         if job.rank() == 0 {
-            return job.all_gather(b"here").map(|entries| format!("{entries:?}"));
+            return job
+                .all_gather(b"here")
+                .map(|entries| format!("{entries:?}"));
         }
         let _ = job.barrier();
         hang()
     });
     let report = |launcher| Run::expecting(1).launch(launcher, 2).reports().concat();
-    assert_eq!(report(Launcher::Variables), "InvalidInput: all_gather: rank 1 is not in the same collective as rank 0");
-    assert_eq!(report(Launcher::Mpich), "InvalidInput: all_gather: rank 1 gave nothing: it is in another collective");
+    assert_eq!(
+        report(Launcher::Variables),
+        "InvalidInput: all_gather: rank 1 is not in the same collective as rank 0"
+    );
+    assert_eq!(
+        report(Launcher::Mpich),
+        "InvalidInput: all_gather: rank 1 gave nothing: it is in another collective"
+    );
 }

@@ -14,7 +14,10 @@ fn bad_transfers_never_reach_the_provider_and_give_their_buffer_back() {
                 refusals(pair, &stranger).map(|()| assert_eq!(layer.get("calls.post"), before))
             });
         };
-        each_pair(Caps::RMA, &|Pair { a, b, to_a, to_b, .. }, stranger| {
+        each_pair(Caps::RMA, &|Pair {
+                                   a, b, to_a, to_b, ..
+                               },
+                               stranger| {
             let region = exposed(b, vec![0_u32; 4096])?;
             let to_b = *to_b;
             let remote = region.remote();
@@ -24,44 +27,120 @@ fn bad_transfers_never_reach_the_provider_and_give_their_buffer_back() {
                 assert!(buffer.is_some_and(|buffer| buffer.iter().all(|&element| element == 1)));
                 assert_fails(Err::<(), _>(error), kind, part);
             };
-            refused(a.write(to_b, vec![1; 3], &two).wait(), InvalidInput, "12 bytes, and the remote region only 8");
-            refused(a.read(to_b, vec![1; 3], &two).wait(), InvalidInput, "only 8");
-            refused(a.write_scattered(to_b, vec![1; 5], &[two.clone(), two.clone()]).wait(), InvalidInput, "only 16");
-            refused(a.read_gathered(to_b, vec![1], &[]).wait(), InvalidInput, "no remote region");
-            refused(a.write(to_b, vec![1; 4096], &remote).inject().wait(), InvalidInput, "to inject");
-            refused(a.write(*to_a, vec![1], &remote).wait(), InvalidInput, "address vector");
+            refused(
+                a.write(to_b, vec![1; 3], &two).wait(),
+                InvalidInput,
+                "12 bytes, and the remote region only 8",
+            );
+            refused(
+                a.read(to_b, vec![1; 3], &two).wait(),
+                InvalidInput,
+                "only 8",
+            );
+            refused(
+                a.write_scattered(to_b, vec![1; 5], &[two.clone(), two.clone()])
+                    .wait(),
+                InvalidInput,
+                "only 16",
+            );
+            refused(
+                a.read_gathered(to_b, vec![1], &[]).wait(),
+                InvalidInput,
+                "no remote region",
+            );
+            refused(
+                a.write(to_b, vec![1; 4096], &remote).inject().wait(),
+                InvalidInput,
+                "to inject",
+            );
+            refused(
+                a.write(*to_a, vec![1], &remote).wait(),
+                InvalidInput,
+                "address vector",
+            );
 
-            let pages = |len, pair| a.write_pages(to_b, vec![1; 5], &two, len, [(0, 0), pair]).wait();
-            refused(pages(2, (2, 0)), InvalidInput, "page 2 is not among the 2 pages of the buffer");
-            refused(pages(2, (0, 1)), InvalidInput, "page 1 is not among the 1 pages of the remote region");
+            let pages = |len, pair| {
+                a.write_pages(to_b, vec![1; 5], &two, len, [(0, 0), pair])
+                    .wait()
+            };
+            refused(
+                pages(2, (2, 0)),
+                InvalidInput,
+                "page 2 is not among the 2 pages of the buffer",
+            );
+            refused(
+                pages(2, (0, 1)),
+                InvalidInput,
+                "page 1 is not among the 1 pages of the remote region",
+            );
             refused(pages(2, (0, usize::MAX)), InvalidInput, "is not among");
             refused(pages(usize::MAX, (0, 0)), InvalidInput, "is not among");
             refused(pages(0, (0, 0)), InvalidInput, "cannot be empty");
-            assert_fails(a.write_pages(to_b, (vec![1], vec![1]), &two, 1, [(0, 0)]).wait(), InvalidInput, "one piece");
+            assert_fails(
+                a.write_pages(to_b, (vec![1], vec![1]), &two, 1, [(0, 0)])
+                    .wait(),
+                InvalidInput,
+                "one piece",
+            );
 
-            let ticket = |access| MemoryRegion::new(b, region.memory(), access).map(|region| region.remote());
+            let ticket = |access| {
+                MemoryRegion::new(b, region.memory(), access).map(|region| region.remote())
+            };
             let readable = ticket(Access::REMOTE_READ)?;
             let writable = ticket(Access::REMOTE_WRITE)?;
-            refused(a.write(to_b, vec![1], &readable).wait(), AccessDenied, "REMOTE_WRITE");
-            refused(a.read(to_b, vec![1], &writable).wait(), AccessDenied, "REMOTE_READ");
-            refused(a.read_pages(to_b, vec![1], &writable, 1, [(0, 0)]).wait(), AccessDenied, "REMOTE_READ");
-            refused(a.write_scattered(to_b, vec![1], &[two, readable]).wait(), AccessDenied, "REMOTE_WRITE");
+            refused(
+                a.write(to_b, vec![1], &readable).wait(),
+                AccessDenied,
+                "REMOTE_WRITE",
+            );
+            refused(
+                a.read(to_b, vec![1], &writable).wait(),
+                AccessDenied,
+                "REMOTE_READ",
+            );
+            refused(
+                a.read_pages(to_b, vec![1], &writable, 1, [(0, 0)]).wait(),
+                AccessDenied,
+                "REMOTE_READ",
+            );
+            refused(
+                a.write_scattered(to_b, vec![1], &[two, readable]).wait(),
+                AccessDenied,
+                "REMOTE_WRITE",
+            );
 
-            refused(a.atomic(to_b, atomic::Sum, vec![1], &remote).wait(), Unsupported, "FI_ATOMIC");
+            refused(
+                a.atomic(to_b, atomic::Sum, vec![1], &remote).wait(),
+                Unsupported,
+                "FI_ATOMIC",
+            );
             if !a.info().caps().contains(Caps::FENCE) {
-                refused(a.write(to_b, vec![1], &remote).fence().wait(), Unsupported, "FI_FENCE");
+                refused(
+                    a.write(to_b, vec![1], &remote).fence().wait(),
+                    Unsupported,
+                    "FI_FENCE",
+                );
             }
             let foreign = exposed(stranger, vec![1_u32])?;
-            assert_fails(a.write(to_b, foreign.slice(..)?, &remote).wait(), InvalidInput, "is registered with");
+            assert_fails(
+                a.write(to_b, foreign.slice(..)?, &remote).wait(),
+                InvalidInput,
+                "is registered with",
+            );
             let foreign = Registered::new(stranger, vec![1_u32])?;
-            assert_fails(a.read(to_b, foreign, &remote).wait(), InvalidInput, "is registered with");
+            assert_fails(
+                a.read(to_b, foreign, &remote).wait(),
+                InvalidInput,
+                "is registered with",
+            );
             Ok(())
         });
         each_pair(Caps::MSG, &|Pair { a, to_b, .. }, _| {
             let remote = RemoteRegion::<u8>::from_raw_parts(0, 1, 8, BOTH)?;
             assert_fails(a.write(*to_b, &[1], &remote).wait(), Unsupported, "FI_RMA");
             assert_fails(exposed(a, vec![0_u8]), Unsupported, "FI_RMA");
-            let unknown = MemoryRegion::new(a, &Memory::<u8>::zeroed(1)?, Access::from_bits_retain(1));
+            let unknown =
+                MemoryRegion::new(a, &Memory::<u8>::zeroed(1)?, Access::from_bits_retain(1));
             assert_fails(unknown, InvalidInput, "unknown bits");
             Ok(())
         });
@@ -74,13 +153,33 @@ fn bad_transfers_never_reach_the_provider_and_give_their_buffer_back() {
 fn a_wrong_ticket_reaches_no_memory() {
     // A made-up ticket crashes efa's target, which no guard can prevent.
     on(&software_providers(), Caps::RMA, |info| {
-        for (fault, is_read) in ["key", "range", "access", "stale"].into_iter().flat_map(|f| [(f, false), (f, true)]) {
+        for (fault, is_read) in ["key", "range", "access", "stale"]
+            .into_iter()
+            .flat_map(|f| [(f, false), (f, true)])
+        {
             let Pair { a, b, to_b, .. } = Pair::open(info)?;
             let whole = exposed(&b, vec![7_u8; 16])?;
             let unrelated = exposed(&b, vec![2_u8])?;
-            assert_eq!(a.read(to_b, vec![0], &unrelated.remote()).post()?.wait_timeout(LONG)?, [2]);
-            let other_access = if is_read { Access::REMOTE_WRITE } else { Access::REMOTE_READ };
-            let region = MemoryRegion::new(&b, whole.memory(), if fault == "access" { other_access } else { BOTH })?;
+            assert_eq!(
+                a.read(to_b, vec![0], &unrelated.remote())
+                    .post()?
+                    .wait_timeout(LONG)?,
+                [2]
+            );
+            let other_access = if is_read {
+                Access::REMOTE_WRITE
+            } else {
+                Access::REMOTE_READ
+            };
+            let region = MemoryRegion::new(
+                &b,
+                whole.memory(),
+                if fault == "access" {
+                    other_access
+                } else {
+                    BOTH
+                },
+            )?;
             let address = region.remote().address();
             let key = region.remote().key();
             let address = address + 12 * u64::from(fault == "range");
@@ -94,10 +193,23 @@ fn a_wrong_ticket_reaches_no_memory() {
             };
             let is_reported = info.provider() != "shm";
             let result = op.wait_timeout(if is_reported { LONG } else { SHORT });
-            assert!(!is_reported || result.as_ref().is_err_and(|failed| failed.error().code() > Some(0)), "{result:?}");
+            assert!(
+                !is_reported
+                    || result
+                        .as_ref()
+                        .is_err_and(|failed| failed.error().code() > Some(0)),
+                "{result:?}"
+            );
             let buffer = result.map_or_else(Failed::into_buffer, Some);
-            assert!(buffer.is_none_or(|buffer| !buffer.contains(&7)), "a read with the wrong {fault} got data");
-            assert_eq!(whole.memory().to_vec(..)?, [7; 16], "a write with the wrong {fault} arrived");
+            assert!(
+                buffer.is_none_or(|buffer| !buffer.contains(&7)),
+                "a read with the wrong {fault} got data"
+            );
+            assert_eq!(
+                whole.memory().to_vec(..)?,
+                [7; 16],
+                "a write with the wrong {fault} arrived"
+            );
         }
         Ok(())
     });
@@ -105,10 +217,21 @@ fn a_wrong_ticket_reaches_no_memory() {
 
 #[test]
 fn shm_is_never_put_in_the_mode_in_which_it_checks_nothing() {
-    for hints in [hints("shm"), hints("shm").offer_mr_modes(MrMode::VIRT_ADDR), Hints::rdm().loopback()] {
+    for hints in [
+        hints("shm"),
+        hints("shm").offer_mr_modes(MrMode::VIRT_ADDR),
+        Hints::rdm().loopback(),
+    ] {
         let found = hints.caps(Caps::RMA).query().expect("shm has RMA");
-        let modes: Vec<_> = found.iter().filter(|info| info.provider() == "shm").map(Info::mr_mode).collect();
-        assert!(!modes.is_empty() && modes.iter().all(|mode| !mode.contains(MrMode::VIRT_ADDR)), "{modes:?}");
+        let modes: Vec<_> = found
+            .iter()
+            .filter(|info| info.provider() == "shm")
+            .map(Info::mr_mode)
+            .collect();
+        assert!(
+            !modes.is_empty() && modes.iter().all(|mode| !mode.contains(MrMode::VIRT_ADDR)),
+            "{modes:?}"
+        );
     }
 }
 
@@ -119,11 +242,23 @@ fn a_failed_atomic_fails_once_and_spoils_nothing() {
         let Pair { a, b, to_b, .. } = Pair::open(info)?;
         let region = exposed(&b, vec![1_u64])?;
         let stale = exposed(&b, vec![1_u64])?.remote();
-        let failed = a.fetch_atomic(to_b, atomic::Sum, vec![5], &stale).post()?.wait_timeout(LONG).unwrap_err();
+        let failed = a
+            .fetch_atomic(to_b, atomic::Sum, vec![5], &stale)
+            .post()?
+            .wait_timeout(LONG)
+            .unwrap_err();
         assert_ne!(failed.kind(), ErrorKind::TimedOut);
         assert_eq!(failed.into_buffer(), Some(vec![5]));
-        assert_eq!(a.fetch_atomic(to_b, atomic::Sum, vec![5], &region.remote()).post()?.wait_timeout(LONG)?, [1]);
-        assert!(std::iter::from_fn(|| a.transmit_queue().try_event()).all(|event| matches!(event, Event::Error(_))));
+        assert_eq!(
+            a.fetch_atomic(to_b, atomic::Sum, vec![5], &region.remote())
+                .post()?
+                .wait_timeout(LONG)?,
+            [1]
+        );
+        assert!(
+            std::iter::from_fn(|| a.transmit_queue().try_event())
+                .all(|event| matches!(event, Event::Error(_)))
+        );
         Ok(())
     });
 }

@@ -44,7 +44,10 @@ fn exposed<T: Pod, M: Threading>(on: &Endpoint<M>, elements: Vec<T>) -> Result<M
 
 /// Polls `domain` until `is_done`.
 #[track_caller]
-fn poll_until<M: Threading>(domain: &Domain<M>, mut is_done: impl FnMut() -> Result<bool>) -> TestResult {
+fn poll_until<M: Threading>(
+    domain: &Domain<M>,
+    mut is_done: impl FnMut() -> Result<bool>,
+) -> TestResult {
     let start = std::time::Instant::now();
     while !is_done()? {
         assert!(start.elapsed() < LONG, "it never happened");

@@ -34,7 +34,8 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-/// Tables grow at moments that depend on timing, and then stay: so some run of rounds must allocate nothing.
+/// Tables grow at moments that depend on timing, and then stay: so some run of rounds must allocate
+/// nothing.
 #[track_caller]
 fn assert_settles(rounds: usize, mut round: impl FnMut() -> Result<()>) {
     let mut run = || {
@@ -44,8 +45,14 @@ fn assert_settles(rounds: usize, mut round: impl FnMut() -> Result<()>) {
         }
         ALLOCATIONS.get() - before
     };
-    let counts: Vec<_> = (0..8).map(|_| run()).take_while(|&count| count > 0).collect();
-    assert!(counts.len() < 8, "allocations in each {rounds} rounds: {counts:?}");
+    let counts: Vec<_> = (0..8)
+        .map(|_| run())
+        .take_while(|&count| count > 0)
+        .collect();
+    assert!(
+        counts.len() < 8,
+        "allocations in each {rounds} rounds: {counts:?}"
+    );
 }
 
 #[test]

@@ -24,10 +24,22 @@ fn a_long_stall_is_logged_once_with_its_peer() -> TestResult {
     let info = info("shm", Caps::MSG);
     let endpoint = Endpoint::open(&Domain::open(&info)?)?;
     let nobody = Nobody::on(&info)?;
-    let stalled = endpoint.send(endpoint.insert(&nobody.address)?, b"x").post()?;
+    let stalled = endpoint
+        .send(endpoint.insert(&nobody.address)?, b"x")
+        .post()?;
     let expected = format!("for {}, which may be dead", nobody.address);
-    let count = || WARNINGS.0.lock().unwrap().iter().filter(|warning| warning.contains(&expected)).count();
-    poll_until(endpoint.domain(), || stalled.done_within(SHORT) || count() > 0);
+    let count = || {
+        WARNINGS
+            .0
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|warning| warning.contains(&expected))
+            .count()
+    };
+    poll_until(endpoint.domain(), || {
+        stalled.done_within(SHORT) || count() > 0
+    });
     assert!(!stalled.done_within(SHORT));
     assert_eq!(count(), 1);
     Ok(())
@@ -38,7 +50,9 @@ fn more_than_the_provider_holds_arrives_in_order() {
     const COUNT: u32 = 4900;
     everywhere(Caps::MSG, |info| {
         let Pair { a, b, to_b, .. } = Pair::open_as::<Local>(info)?;
-        let incoming: Vec<_> = (0..COUNT).map(|_| b.recv(vec![0_u32]).post().unwrap()).collect();
+        let incoming: Vec<_> = (0..COUNT)
+            .map(|_| b.recv(vec![0_u32]).post().unwrap())
+            .collect();
         for number in 0..COUNT {
             let send = a.send(to_b, vec![number]);
             drop(if number % 3 == 0 { send.inject() } else { send }.post()?);
@@ -57,10 +71,16 @@ fn a_peer_that_is_not_there_holds_up_nobody() {
     everywhere(Caps::MSG, |info| {
         let Pair { a, b, to_b, .. } = Pair::open(info)?;
         let nobody = Nobody::on(info)?;
-        let stalled = a.send(a.insert(&nobody.address)?, vec![1u8]).delivered().post();
+        let stalled = a
+            .send(a.insert(&nobody.address)?, vec![1u8])
+            .delivered()
+            .post();
         assert_delivers(&a, to_b, &b);
         let failed = stalled.and_then(|op| op.wait_timeout(SHORT)).unwrap_err();
-        assert!(matches!(failed.kind(), TimedOut | Unreachable), "{failed:?}");
+        assert!(
+            matches!(failed.kind(), TimedOut | Unreachable),
+            "{failed:?}"
+        );
         assert_delivers(&a, to_b, &b);
         Ok(())
     });
@@ -72,8 +92,16 @@ fn what_waits_for_a_dead_peer_comes_back() {
         let endpoint = Endpoint::open(&Domain::open(info)?)?;
         let nobody = Nobody::on(info)?;
         let peer = endpoint.insert(&nobody.address)?;
-        let [cancelled, timed_out, closed] = [1u8, 2, 3].map(|byte| endpoint.send(peer, vec![byte]).post().unwrap());
-        assert_eq!(returned(endpoint.send(peer, vec![4u8]).try_post(), WouldBlock, "no room"), [4]);
+        let [cancelled, timed_out, closed] =
+            [1u8, 2, 3].map(|byte| endpoint.send(peer, vec![byte]).post().unwrap());
+        assert_eq!(
+            returned(
+                endpoint.send(peer, vec![4u8]).try_post(),
+                WouldBlock,
+                "no room"
+            ),
+            [4]
+        );
         assert_fails(endpoint.flush(SHORT), TimedOut, "3 transmits");
         cancelled.cancel();
         assert_eq!(returned(cancelled.wait(), Cancelled, "fi_send"), [1]);
@@ -87,7 +115,9 @@ fn what_waits_for_a_dead_peer_comes_back() {
 #[test]
 fn try_post_pushes_back_on_a_flood_that_nobody_receives() {
     on(&polled(), Caps::MSG, |info| {
-        let Pair { a, b: _idle, to_b, .. } = apart(info)?;
+        let Pair {
+            a, b: _idle, to_b, ..
+        } = apart(info)?;
         let message: std::sync::Arc<[u8]> = pattern(64 << 10, 1).into();
         let send = || a.send(to_b, message.clone()).delivered().try_post();
         let most = info.limit(Limit::TransmitQueueSize);
@@ -109,15 +139,27 @@ fn a_killed_peer_ends_no_wait_but_by_an_error_or_its_deadline() {
             let peer = link.introduce(&a)?;
             a.send(peer, b"hello").post()?.wait_timeout(LONG)?;
             link.meet_while_polling(a.domain())?;
-            // A peer that still runs may take the message: in its last poll, or on a thread of its provider.
+            // A peer that still runs may take the message: in its last poll, or on a thread of its
+            // provider.
             let child = link.child_id().expect("this is the first process") as libc::pid_t;
             // SAFETY: the child has not been reaped, and waiting for its stop does not reap it.
-            unsafe { (libc::kill(child, libc::SIGSTOP), libc::waitpid(child, std::ptr::null_mut(), libc::WUNTRACED)) };
+            unsafe {
+                (
+                    libc::kill(child, libc::SIGSTOP),
+                    libc::waitpid(child, std::ptr::null_mut(), libc::WUNTRACED),
+                )
+            };
             let sent = a.send(peer, vec![0u8; LARGE]).delivered().post()?;
             assert!(!sent.done_within(SHORT));
             link.kill();
-            let failed = sent.wait_timeout(SHORT).map(drop).expect_err("nobody received it");
-            assert!(matches!(failed.kind(), TimedOut | Unreachable), "{failed:?}");
+            let failed = sent
+                .wait_timeout(SHORT)
+                .map(drop)
+                .expect_err("nobody received it");
+            assert!(
+                matches!(failed.kind(), TimedOut | Unreachable),
+                "{failed:?}"
+            );
             assert_delivers(&a, to_b, &b);
             Ok(())
         },

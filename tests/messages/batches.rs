@@ -7,7 +7,11 @@ use support::*;
 #[test]
 fn batches_end_and_backlogs_keep_their_order() {
     with_layer(|layer| {
-        for test in [a_batch_is_never_left_open, a_backlog_can_be_cancelled_in_part, refusals_reorder_nothing] {
+        for test in [
+            a_batch_is_never_left_open,
+            a_backlog_can_be_cancelled_in_part,
+            refusals_reorder_nothing,
+        ] {
             each(Caps::MSG, |info| test(layer, info));
         }
         assert_eq!(layer.get("more.closed"), 0);
@@ -17,18 +21,31 @@ fn batches_end_and_backlogs_keep_their_order() {
 
 fn expect(endpoint: &Endpoint, bytes: impl IntoIterator<Item = u8>) -> TestResult {
     for byte in bytes {
-        assert_eq!(endpoint.recv(vec![0u8]).post()?.wait_timeout(LONG)?.message(), [byte]);
+        assert_eq!(
+            endpoint
+                .recv(vec![0u8])
+                .post()?
+                .wait_timeout(LONG)?
+                .message(),
+            [byte]
+        );
     }
     Ok(())
 }
 
 fn a_batch_is_never_left_open(layer: Layer, info: &Info) -> TestResult {
-    let Pair { a, b, to_a, to_b, .. } = acquainted::<Shared>(info)?;
+    let Pair {
+        a, b, to_a, to_b, ..
+    } = acquainted::<Shared>(info)?;
     let more = |byte: u8| a.send(to_b, vec![byte]).more().post();
 
     // The next operation never comes.
     drop([more(1)?, more(2)?]);
-    assert_eq!(layer.get("more.open"), i64::from(info.provider() != "efa"), "all but efa are told of the batch");
+    assert_eq!(
+        layer.get("more.open"),
+        i64::from(info.provider() != "efa"),
+        "all but efa are told of the batch"
+    );
     expect(&b, [1, 2])?;
     assert_eq!(layer.get("more.open"), 0);
 
@@ -53,7 +70,12 @@ fn a_batch_is_never_left_open(layer: Layer, info: &Info) -> TestResult {
     // It is for a peer with a backlog.
     let stalled = a.insert(&a.address()?)?;
     layer.set("eagain.peer", a.address_vector().raw_peer(stalled)? as i64);
-    drop((a.send(stalled, b"x").post()?, more(9)?, more(10)?, a.send(stalled, b"x").post()?));
+    drop((
+        a.send(stalled, b"x").post()?,
+        more(9)?,
+        more(10)?,
+        a.send(stalled, b"x").post()?,
+    ));
     assert_eq!(layer.get("more.open"), 0);
     expect(&b, [9, 10])?;
 
@@ -68,11 +90,15 @@ fn a_backlog_can_be_cancelled_in_part(layer: Layer, info: &Info) -> TestResult {
     let Pair { a, b, to_b, .. } = acquainted::<Shared>(info)?;
     let itself = a.insert(&a.address()?)?;
     layer.set("eagain.peer", a.address_vector().raw_peer(to_b)? as i64);
-    let mut sends: OpSet<_, _> = (0..200_u8).map(|byte| (byte, a.send(to_b, vec![byte]).post().unwrap())).collect();
+    let mut sends: OpSet<_, _> = (0..200_u8)
+        .map(|byte| (byte, a.send(to_b, vec![byte]).post().unwrap()))
+        .collect();
     assert_delivers(&a, itself, &a);
     sends.cancel(|byte| byte % 2 == 0);
     for _ in 0..100 {
-        let (byte, result) = sends.try_next().expect("a cancel in the backlog takes effect at once");
+        let (byte, result) = sends
+            .try_next()
+            .expect("a cancel in the backlog takes effect at once");
         assert_eq!(returned(result, Cancelled, ""), [byte]);
     }
     layer.set("eagain.peer", -1);
@@ -88,7 +114,14 @@ fn refusals_reorder_nothing(layer: Layer, info: &Info) -> TestResult {
     for number in 0..300_u32 {
         let send = a.send(to_b, vec![number]);
         let receive = b.recv(vec![0_u32]);
-        incoming.push(if number % 4 == 0 { receive.more() } else { receive }.post()?);
+        incoming.push(
+            if number % 4 == 0 {
+                receive.more()
+            } else {
+                receive
+            }
+            .post()?,
+        );
         drop(match number % 5 {
             0 | 1 => send.more().post(),
             2 => send.inject().post(),

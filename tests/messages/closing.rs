@@ -71,7 +71,13 @@ fn a_neighbour_may_close_with_its_messages_unread() {
     on(&["shm"], Caps::MSG, |info| {
         for (len, is_first_contact) in [(8, true), (8, false), (64 << 10, false)] {
             let open = || Endpoint::open(&Domain::open(info)?);
-            let Pair { a, b, to_a, to_b, domain } = Pair::of(open()?, open()?)?;
+            let Pair {
+                a,
+                b,
+                to_a,
+                to_b,
+                domain,
+            } = Pair::of(open()?, open()?)?;
             if !is_first_contact {
                 let _polling = domain.progress_thread()?;
                 let _sent = a.send(to_b, b"hello").post()?;
@@ -95,7 +101,9 @@ fn a_neighbour_may_close_with_its_messages_unread() {
 fn closing_in_the_middle_of_a_message_is_survived_by_both_ends() {
     everywhere(Caps::MSG, |info| {
         for closes_sender in [false, true] {
-            let Pair { domain, a, b, to_b, .. } = acquainted::<Shared>(info)?;
+            let Pair {
+                domain, a, b, to_b, ..
+            } = acquainted::<Shared>(info)?;
             let incoming = b.recv(vec![0u8; LARGE]).post()?;
             let sent = a.send(to_b, vec![1u8; LARGE]).post()?;
             (0..3).try_for_each(|_| domain.progress())?;
@@ -103,12 +111,29 @@ fn closing_in_the_middle_of_a_message_is_survived_by_both_ends() {
             drop(closed);
             let incoming = incoming.wait_timeout(SHORT);
             let sent = sent.wait_timeout(SHORT);
-            assert!(incoming.as_ref().ok().is_none_or(|whole| whole.message() == vec![1; LARGE]));
+            assert!(
+                incoming
+                    .as_ref()
+                    .ok()
+                    .is_none_or(|whole| whole.message() == vec![1; LARGE])
+            );
             let incoming = incoming.err().map(Error::from);
             let sent = sent.err().map(Error::from);
-            let (own, other) = if closes_sender { (sent, incoming) } else { (incoming, sent) };
-            assert!(own.as_ref().is_none_or(|error| error.kind() == Closed), "{own:?}");
-            assert!(other.as_ref().is_none_or(|error| matches!(error.kind(), TimedOut | Unreachable)), "{other:?}");
+            let (own, other) = if closes_sender {
+                (sent, incoming)
+            } else {
+                (incoming, sent)
+            };
+            assert!(
+                own.as_ref().is_none_or(|error| error.kind() == Closed),
+                "{own:?}"
+            );
+            assert!(
+                other
+                    .as_ref()
+                    .is_none_or(|error| matches!(error.kind(), TimedOut | Unreachable)),
+                "{other:?}"
+            );
             survivor.address()?;
         }
         Ok(())
@@ -131,7 +156,10 @@ fn a_buffer_that_another_process_can_still_read_is_withheld() {
             let sent = endpoint.send(peer, drops.watch(pattern(LARGE, 1))).post()?;
             drop(endpoint);
             let failed = sent.wait().err().expect("the endpoint has closed");
-            assert_eq!((failed.kind(), failed.into_buffer().is_none(), drops.count()), (Closed, true, 0));
+            assert_eq!(
+                (failed.kind(), failed.into_buffer().is_none(), drops.count()),
+                (Closed, true, 0)
+            );
             link.meet()?;
             poll_until(queue.domain(), || drops.count() == 1);
             Ok(link.meet()?)
@@ -142,7 +170,14 @@ fn a_buffer_that_another_process_can_still_read_is_withheld() {
             endpoint.recv(vec![0u8; 8]).post()?.wait_timeout(LONG)?;
             link.meet()?;
             link.meet()?;
-            assert!(endpoint.recv(vec![0u8; LARGE]).post()?.wait_timeout(LONG)?.message() == pattern(LARGE, 1));
+            assert!(
+                endpoint
+                    .recv(vec![0u8; LARGE])
+                    .post()?
+                    .wait_timeout(LONG)?
+                    .message()
+                    == pattern(LARGE, 1)
+            );
             Ok(link.meet()?)
         },
     );
@@ -172,15 +207,31 @@ fn a_receiver_closes_over_a_message_that_has_stopped_halfway() {
     });
 }
 
-/// tcp lets a receive take a message that is arriving at another endpoint, which goes on filling the buffer.
+/// tcp lets a receive take a message that is arriving at another endpoint, which goes on filling
+/// the buffer.
 #[test]
 fn a_buffer_that_comes_back_is_not_filled_by_another_endpoint() {
     const LEN: usize = 32 << 20;
     on(&["tcp"], Caps::TAGGED, |info| {
-        let Pair { a: sender, b: addressee, to_b, .. } =
-            Pair::of(Endpoint::open(&Domain::open(info)?)?, Endpoint::open(&Domain::open(info)?)?)?;
-        let turn = || sender.domain().progress().and(addressee.domain().progress());
-        let hello = (sender.send(to_b, b"hello").tag(0).post()?, addressee.recv(vec![0u8; 8]).tag(0).post()?);
+        let Pair {
+            a: sender,
+            b: addressee,
+            to_b,
+            ..
+        } = Pair::of(
+            Endpoint::open(&Domain::open(info)?)?,
+            Endpoint::open(&Domain::open(info)?)?,
+        )?;
+        let turn = || {
+            sender
+                .domain()
+                .progress()
+                .and(addressee.domain().progress())
+        };
+        let hello = (
+            sender.send(to_b, b"hello").tag(0).post()?,
+            addressee.recv(vec![0u8; 8]).tag(0).post()?,
+        );
         assert!((0..30_000).any(|_| turn().is_ok() && hello.1.done_within(std::time::Duration::from_millis(1))));
 
         let _long = sender.send(to_b, vec![1u8; LEN]).tag(1).post()?;
@@ -192,7 +243,10 @@ fn a_buffer_that_comes_back_is_not_filled_by_another_endpoint() {
         assert_eq!(error.kind(), Closed);
         let before = buffer.clone();
         (0..1000).try_for_each(|_| turn())?;
-        assert!(buffer == before, "the buffer was written after it came back");
+        assert!(
+            buffer == before,
+            "the buffer was written after it came back"
+        );
         Ok(())
     });
 }
@@ -201,12 +255,22 @@ fn a_buffer_that_comes_back_is_not_filled_by_another_endpoint() {
 fn a_long_message_whose_sender_was_dropped_fails_its_receive() {
     for caps in [Caps::MSG, Caps::MSG | Caps::SOURCE] {
         on(&["tcp;ofi_rxm"], caps, |info| {
-            let Pair { domain, a, b, to_b, .. } = acquainted::<Shared>(info)?;
+            let Pair {
+                domain, a, b, to_b, ..
+            } = acquainted::<Shared>(info)?;
             let drops = Drops::default();
-            assert!(!a.send(to_b, drops.watch(pattern(1 << 20, 1))).post()?.done_within(SHORT));
+            assert!(
+                !a.send(to_b, drops.watch(pattern(1 << 20, 1)))
+                    .post()?
+                    .done_within(SHORT)
+            );
             drop(a);
             b.receive_queue().wait_event(SHORT).unwrap_err();
-            assert_fails(b.recv(vec![0u8; 1 << 20]).post()?.wait_timeout(LONG), Unreachable, "connection broke");
+            assert_fails(
+                b.recv(vec![0u8; 1 << 20]).post()?.wait_timeout(LONG),
+                Unreachable,
+                "connection broke",
+            );
             poll_until(&domain, || drops.count() == 1);
             Ok(())
         });
@@ -226,7 +290,10 @@ fn a_long_message_whose_sender_has_died_fails_its_receive() {
             link.kill();
             // Long enough for the provider to notice.
             endpoint.receive_queue().wait_event(5 * SHORT).unwrap_err();
-            let received = endpoint.recv(vec![0u8; 1 << 20]).post().and_then(|op| op.wait_timeout(LONG));
+            let received = endpoint
+                .recv(vec![0u8; 1 << 20])
+                .post()
+                .and_then(|op| op.wait_timeout(LONG));
             returned(received, Unreachable, "");
             assert_delivers(&endpoint, endpoint.insert(&endpoint.address()?)?, &endpoint);
             Ok(())
@@ -247,37 +314,53 @@ fn a_long_message_whose_sender_has_died_fails_its_receive() {
 #[test]
 fn sockets_does_not_close_under_an_acknowledgement() {
     // So that freed memory is spoilt at once.
-    isolated_under(&[], &[("MALLOC_PERTURB_", "165"), ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")], || {
-        let domain = Domain::open(&support::info("sockets", Caps::MSG))?;
-        let receiver = Endpoint::open(&domain)?;
-        // More transmits than the domain has places, which any that are cut short would keep.
-        for round in 0..40 {
-            let sender = Endpoint::open(&domain)?;
-            let peer = sender.insert(&receiver.address()?)?;
-            for _ in 0..8 {
-                let send = sender.send(peer, vec![1u8; 64]);
-                drop(if round % 2 == 0 { send.inject() } else { send }.post()?);
+    isolated_under(
+        &[],
+        &[
+            ("MALLOC_PERTURB_", "165"),
+            ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0"),
+        ],
+        || {
+            let domain = Domain::open(&support::info("sockets", Caps::MSG))?;
+            let receiver = Endpoint::open(&domain)?;
+            // More transmits than the domain has places, which any that are cut short would keep.
+            for round in 0..40 {
+                let sender = Endpoint::open(&domain)?;
+                let peer = sender.insert(&receiver.address()?)?;
+                for _ in 0..8 {
+                    let send = sender.send(peer, vec![1u8; 64]);
+                    drop(if round % 2 == 0 { send.inject() } else { send }.post()?);
+                }
+                std::thread::sleep(std::time::Duration::from_micros(round * 37));
+                drop(sender);
+                for _ in 0..8 {
+                    receiver.recv(vec![0u8; 64]).post()?.wait_timeout(LONG)?;
+                }
             }
-            std::thread::sleep(std::time::Duration::from_micros(round * 37));
-            drop(sender);
-            for _ in 0..8 {
-                receiver.recv(vec![0u8; 64]).post()?.wait_timeout(LONG)?;
-            }
-        }
-        Ok(())
-    });
+            Ok(())
+        },
+    );
 }
 
 #[test]
 fn a_long_message_with_a_tag_is_not_cut_by_dropping_its_sender() {
     case("tcp", |provider| {
-        let Pair { domain, a, b, to_b, .. } = acquainted::<Shared>(&info(provider, Caps::MSG | Caps::TAGGED))?;
+        let Pair {
+            domain, a, b, to_b, ..
+        } = acquainted::<Shared>(&info(provider, Caps::MSG | Caps::TAGGED))?;
         let message = std::sync::Arc::<[u8]>::from(pattern(64 << 20, 1));
         let _sent = a.send(to_b, message.clone()).tag(3).post()?;
         domain.progress()?;
         drop(a);
         b.receive_queue().wait_event(SHORT).unwrap_err();
-        assert!(*b.recv(vec![0u8; 64 << 20]).tag(3).post()?.wait_timeout(LONG)?.message() == *message);
+        assert!(
+            *b.recv(vec![0u8; 64 << 20])
+                .tag(3)
+                .post()?
+                .wait_timeout(LONG)?
+                .message()
+                == *message
+        );
         Ok(())
     });
 }

@@ -11,7 +11,10 @@ fn a_queue_is_not_read_before_it_has_an_endpoint() {
         let queue = CompletionQueue::open(&domain)?;
         domain.progress()?;
         assert_fails(queue.wait_event(SHORT), ErrorKind::TimedOut, "no event");
-        assert_eq!(layer.get("calls.fi_cq_read") + layer.get("calls.fi_trywait"), 0);
+        assert_eq!(
+            layer.get("calls.fi_cq_read") + layer.get("calls.fi_trywait"),
+            0
+        );
 
         let _endpoint = Endpoint::builder(&domain).queue(&queue).open()?;
         domain.progress()?;
@@ -23,12 +26,23 @@ fn a_queue_is_not_read_before_it_has_an_endpoint() {
 #[test]
 fn tags_and_masks_keep_to_the_bits_that_the_provider_has() -> TestResult {
     // rxm answers with the format that it is asked for, and matches all bits even so.
-    let info = hints("tcp;ofi_rxm").caps(Caps::TAGGED).tag_format(0xaaaa).first()?;
+    let info = hints("tcp;ofi_rxm")
+        .caps(Caps::TAGGED)
+        .tag_format(0xaaaa)
+        .first()?;
     assert_eq!(info.tag_format(), 0xaaaa);
     let Pair { a, b, to_b, .. } = Pair::open(&info)?;
     let why = "tag 0x10007 is wider than the 16 bits";
-    assert_fails(a.send(to_b, b"wide").tag(0x1_0007).post(), ErrorKind::InvalidInput, why);
-    assert_fails(b.recv(vec![0u8; 8]).tag(0x1_0007).post(), ErrorKind::InvalidInput, why);
+    assert_fails(
+        a.send(to_b, b"wide").tag(0x1_0007).post(),
+        ErrorKind::InvalidInput,
+        why,
+    );
+    assert_fails(
+        b.recv(vec![0u8; 8]).tag(0x1_0007).post(),
+        ErrorKind::InvalidInput,
+        why,
+    );
     assert_fails(b.peek(0x1_0007).try_wait(), ErrorKind::InvalidInput, why);
 
     // A mask that had its upper bits would take the first message.
@@ -56,7 +70,10 @@ fn a_list_of_pieces_stays_as_it_is_until_its_operation_is_over() {
             drop(a.send(to_b, (b"he".to_vec(), b"llo".to_vec())).post()?);
         }
         assert_eq!(whole.wait_timeout(LONG)?.message(), b"hello");
-        assert_eq!(in_pieces.wait_timeout(LONG)?.into_buffer(), (b"h".to_vec(), b"ello".to_vec()));
+        assert_eq!(
+            in_pieces.wait_timeout(LONG)?.into_buffer(),
+            (b"h".to_vec(), b"ello".to_vec())
+        );
         Ok(())
     });
 }

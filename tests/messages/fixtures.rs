@@ -18,7 +18,14 @@ pub const LARGE: usize = 16 << 20;
 pub fn reliable() -> Vec<String> {
     let layered = ["tcp;ofi_rxm", "udp;ofi_rxd"].map(str::to_owned);
     let is_chosen = std::env::var_os("TEST_PROVIDERS").is_some();
-    tested().into_iter().chain(layered.into_iter().filter(|name| !is_chosen && !stands_for_tcp(name))).collect()
+    tested()
+        .into_iter()
+        .chain(
+            layered
+                .into_iter()
+                .filter(|name| !is_chosen && !stands_for_tcp(name)),
+        )
+        .collect()
 }
 
 /// On old versions, asking for tcp gives the layered provider.
@@ -30,7 +37,10 @@ fn stands_for_tcp(name: &str) -> bool {
 /// Those of [`reliable`] that move data only while they are polled.
 pub fn polled() -> Vec<String> {
     let all = ["tcp", "shm", "tcp;ofi_rxm", "udp;ofi_rxd"];
-    all.into_iter().filter(|name| !stands_for_tcp(name)).map(str::to_owned).collect()
+    all.into_iter()
+        .filter(|name| !stands_for_tcp(name))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// [`polled`] and sockets: for what hardware does differently, such as sharing an address vector.
@@ -54,10 +64,15 @@ pub fn everywhere(caps: Caps, test: impl Fn(&Info) -> TestResult) {
 }
 
 pub fn udp() -> Result<Info> {
-    Hints::dgram().provider("udp").caps(Caps::MSG | Caps::SOURCE).loopback().first()
+    Hints::dgram()
+        .provider("udp")
+        .caps(Caps::MSG | Caps::SOURCE)
+        .loopback()
+        .first()
 }
 
-/// Defines tests whose bodies run on each of [`tested`] in `Shared` mode, and on each of [`reliable`] in `Local` mode.
+/// Defines tests whose bodies run on each of [`tested`] in `Shared` mode, and on each of
+/// [`reliable`] in `Local` mode.
 macro_rules! in_both_modes {
     ($(#[caps($caps:expr)] fn $name:ident<$mode:ident>($info:ident: &Info) -> TestResult $body:block)*) => {$(
         #[test]
@@ -74,8 +89,15 @@ pub(crate) use in_both_modes;
 #[track_caller]
 pub fn assert_delivers<M: Threading>(from: &Endpoint<M>, peer: Peer, to: &Endpoint<M>) {
     let incoming = to.recv(vec![0u8; 16]).post().unwrap();
-    from.send(peer, b"still works").post().unwrap().wait_timeout(LONG).unwrap();
-    assert_eq!(incoming.wait_timeout(LONG).unwrap().message(), b"still works");
+    from.send(peer, b"still works")
+        .post()
+        .unwrap()
+        .wait_timeout(LONG)
+        .unwrap();
+    assert_eq!(
+        incoming.wait_timeout(LONG).unwrap().message(),
+        b"still works"
+    );
 }
 
 /// A pair that has made first contact, before which a provider may refuse to send.
@@ -103,7 +125,8 @@ pub fn returned<T, B>(result: Result<T, Failed<B>>, kind: ErrorKind, part: &str)
     buffer.expect("the buffer comes back")
 }
 
-/// An address that never answers: a port that is held and not listened on, or else an endpoint that is never polled.
+/// An address that never answers: a port that is held and not listened on, or else an endpoint that
+/// is never polled.
 pub struct Nobody {
     pub address: Address,
     _held: Box<dyn Any>,
@@ -113,7 +136,10 @@ impl Nobody {
     pub fn on(info: &Info) -> Result<Self, Box<dyn std::error::Error>> {
         if !info.address_format().to_string().contains("SOCKADDR") {
             let idle = Endpoint::open(&Domain::open(info)?)?;
-            return Ok(Self { address: idle.address()?, _held: Box::new(idle) });
+            return Ok(Self {
+                address: idle.address()?,
+                _held: Box::new(idle),
+            });
         }
         let hold = || {
             let listener = TcpListener::bind("127.0.0.1:0")?;

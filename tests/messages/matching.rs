@@ -49,7 +49,8 @@ in_both_modes! {
             send = data.into_iter().fold(send, SendBuilder::data);
             send = level.into_iter().fold(send, SendBuilder::completion);
             let incoming = receive.post()?;
-            // This ends the receive's batch; sockets loses the data of a message that comes before its receive.
+            // This ends the receive's batch; sockets loses the data of a message that comes before
+            // its receive.
             b.domain().progress()?;
             if injects { send.inject() } else { send }.wait()?;
             let received = incoming.wait_timeout(LONG)?;
@@ -64,13 +65,26 @@ fn messages_that_come_early_wait_in_order() {
     everywhere(Caps::TAGGED, |info| {
         let Pair { a, b, to_b, .. } = Pair::open(info)?;
         let lens = [8, 70_000, 0, 5000, 300_000, 1];
-        let sends: Vec<_> = lens.iter().map(|&len| a.send(to_b, pattern(len, 1)).tag(3).post().unwrap()).collect();
+        let sends: Vec<_> = lens
+            .iter()
+            .map(|&len| a.send(to_b, pattern(len, 1)).tag(3).post().unwrap())
+            .collect();
         sends[5].done_within(SHORT);
         for len in lens {
-            let received = b.recv(vec![0u8; 300_000]).tag(3).post()?.wait_timeout(LONG)?;
-            assert!(received.message() == pattern(len, 1), "{} bytes came, for {len}", received.byte_len());
+            let received = b
+                .recv(vec![0u8; 300_000])
+                .tag(3)
+                .post()?
+                .wait_timeout(LONG)?;
+            assert!(
+                received.message() == pattern(len, 1),
+                "{} bytes came, for {len}",
+                received.byte_len()
+            );
         }
-        Ok(sends.into_iter().try_for_each(|send| send.wait_timeout(LONG).map(drop))?)
+        Ok(sends
+            .into_iter()
+            .try_for_each(|send| send.wait_timeout(LONG).map(drop))?)
     });
 }
 
@@ -81,7 +95,10 @@ fn only_whole_elements_are_the_message() {
         let incoming = b.recv(vec![0u32; 4]).post()?;
         a.send(to_b, &[1u8; 10]).wait()?;
         let received = incoming.wait_timeout(LONG)?;
-        assert_eq!((received.message(), received.byte_len()), (&[0x0101_0101; 2][..], 10));
+        assert_eq!(
+            (received.message(), received.byte_len()),
+            (&[0x0101_0101; 2][..], 10)
+        );
         Ok(())
     });
 }
@@ -93,11 +110,17 @@ fn a_source_is_the_true_sender_or_none() {
         let [receiver, first, second, late] = [(); 4].map(|()| Endpoint::open(&domain).unwrap());
         let source_of = |sender: &Endpoint| -> Result<_> {
             let incoming = receiver.recv(vec![0u8; 8]).post()?;
-            sender.send(sender.insert(&receiver.address()?)?, b"x").post()?.wait_timeout(LONG)?;
+            sender
+                .send(sender.insert(&receiver.address()?)?, b"x")
+                .post()?
+                .wait_timeout(LONG)?;
             Ok(incoming.wait_timeout(LONG)?.source())
         };
         let known = |peer| Some(peer).filter(|_| info.provider() != "udp;ofi_rxd");
-        let peers = [receiver.insert(&first.address()?)?, receiver.insert(&second.address()?)?];
+        let peers = [
+            receiver.insert(&first.address()?)?,
+            receiver.insert(&second.address()?)?,
+        ];
         assert_eq!(source_of(&second)?, known(peers[1]));
         assert_eq!(source_of(&first)?, known(peers[0]));
         assert_eq!(source_of(&late)?, None);
@@ -115,15 +138,30 @@ fn a_source_is_the_true_sender_or_none() {
 #[test]
 fn a_directed_receive_takes_only_its_peer() {
     everywhere(Caps::MSG | Caps::TAGGED | Caps::DIRECTED_RECV, |info| {
-        let Pair { domain, a, b, to_a, to_b } = Pair::open(info)?;
+        let Pair {
+            domain,
+            a,
+            b,
+            to_a,
+            to_b,
+        } = Pair::open(info)?;
         let known = Pair::of(Endpoint::open(&domain)?, b.clone())?;
         let unknown = Endpoint::open(&domain)?;
-        let others = [(&known.a, known.to_b), (&unknown, unknown.insert(&b.address()?)?)];
-        assert_fails(b.recv(vec![0u8]).tag(1).source(to_b).post(), ErrorKind::InvalidInput, "another address vector");
+        let others = [
+            (&known.a, known.to_b),
+            (&unknown, unknown.insert(&b.address()?)?),
+        ];
+        assert_fails(
+            b.recv(vec![0u8]).tag(1).source(to_b).post(),
+            ErrorKind::InvalidInput,
+            "another address vector",
+        );
         for tag in [Some(1), None] {
             let receive = || tag.into_iter().fold(b.recv(vec![0u8; 8]), RecvBuilder::tag);
             let send = |from: &Endpoint, peer, text: &'static [u8]| {
-                tag.into_iter().fold(from.send(peer, text), SendBuilder::tag).post()
+                tag.into_iter()
+                    .fold(from.send(peer, text), SendBuilder::tag)
+                    .post()
             };
             let directed = receive().source(to_a).post();
             if tag.is_none() && info.provider() == "tcp" {

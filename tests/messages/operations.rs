@@ -92,7 +92,11 @@ fn a_cancel_that_races_with_a_message_loses_nothing() {
             incoming.cancel();
             let received = match incoming.wait_timeout(LONG) {
                 Ok(received) => received,
-                failed => b.recv(returned(failed, Cancelled, "")).tag(1).post()?.wait_timeout(LONG)?,
+                failed => b
+                    .recv(returned(failed, Cancelled, ""))
+                    .tag(1)
+                    .post()?
+                    .wait_timeout(LONG)?,
             };
             assert!(received.message() == pattern(len, round), "round {round}");
             sent.wait_timeout(LONG)?;
@@ -104,12 +108,20 @@ fn a_cancel_that_races_with_a_message_loses_nothing() {
 #[test]
 fn a_send_under_way_keeps_its_buffer_past_a_cancel_and_a_deadline() {
     on(&["tcp", "shm"], Caps::MSG, |info| {
-        let Pair { domain, a, b, to_b, .. } = apart(info)?;
+        let Pair {
+            domain, a, b, to_b, ..
+        } = apart(info)?;
         let drops = Drops::default();
-        let sent = a.send(to_b, drops.watch(pattern(LARGE, 1))).delivered().post()?;
+        let sent = a
+            .send(to_b, drops.watch(pattern(LARGE, 1)))
+            .delivered()
+            .post()?;
         sent.cancel();
         let failed = sent.wait_timeout(SHORT).err().expect("nothing receives it");
-        assert_eq!((failed.kind(), failed.into_buffer().is_none(), drops.count()), (TimedOut, true, 0));
+        assert_eq!(
+            (failed.kind(), failed.into_buffer().is_none(), drops.count()),
+            (TimedOut, true, 0)
+        );
         assert_fails(a.flush(SHORT), TimedOut, "1 transmits did not complete");
         let incoming = b.recv(vec![0u8; LARGE]).post()?;
         poll_until(&domain, || incoming.is_done() && drops.count() == 1);
@@ -121,8 +133,15 @@ fn a_send_under_way_keeps_its_buffer_past_a_cancel_and_a_deadline() {
 #[test]
 fn a_receive_that_the_provider_cannot_cancel_gives_its_buffer_back() -> TestResult {
     let Pair { a, b, to_b, .. } = Pair::open(&udp()?)?;
-    let failed = b.recv(vec![0u8; 8]).post()?.wait_timeout(SHORT).unwrap_err();
-    assert_eq!((failed.kind(), failed.into_buffer()), (TimedOut, Some(vec![0; 8])));
+    let failed = b
+        .recv(vec![0u8; 8])
+        .post()?
+        .wait_timeout(SHORT)
+        .unwrap_err();
+    assert_eq!(
+        (failed.kind(), failed.into_buffer()),
+        (TimedOut, Some(vec![0; 8]))
+    );
     assert_delivers(&a, to_b, &b);
     Ok(())
 }
@@ -152,8 +171,13 @@ fn the_failure_of_an_operation_that_nobody_awaits_is_an_event() {
         let _sent = a.send(to_b, b"too long").post()?;
         assert!(short.done_within(LONG));
         drop(short);
-        let Event::Error(error) = b.receive_queue().wait_event(LONG)? else { panic!("no error came") };
-        assert_eq!((error.call(), error.code()), (Some("fi_recv"), Some(sys::FI_ETRUNC)));
+        let Event::Error(error) = b.receive_queue().wait_event(LONG)? else {
+            panic!("no error came")
+        };
+        assert_eq!(
+            (error.call(), error.code()),
+            (Some("fi_recv"), Some(sys::FI_ETRUNC))
+        );
         assert_contains(&error, "after its `Op` was dropped");
         let converted = io::Error::from(error);
         assert_eq!(converted.kind(), io::ErrorKind::InvalidData);
@@ -173,7 +197,10 @@ fn a_signal_ends_a_wait_for_an_event() {
         });
         std::thread::sleep(SHORT);
         queue.signal(7)?;
-        assert!(matches!(waiting.join().expect("no panic")?, Event::Signal(7)));
+        assert!(matches!(
+            waiting.join().expect("no panic")?,
+            Event::Signal(7)
+        ));
         Ok(())
     });
 }

@@ -54,12 +54,20 @@ fn insertions_are_counted() {
 #[test]
 fn a_message_outlives_the_removal_of_both_its_ends() {
     everywhere(Caps::MSG, |info| {
-        let Pair { a, b, to_a, to_b, .. } = acquainted::<Shared>(info)?;
+        let Pair {
+            a, b, to_a, to_b, ..
+        } = acquainted::<Shared>(info)?;
         let sent = a.send(to_b, pattern(1 << 20, 1)).post()?;
         sent.done_within(SHORT);
         a.address_vector().remove(to_b)?;
         b.address_vector().remove(to_a)?;
-        assert!(b.recv(vec![0u8; 1 << 20]).post()?.wait_timeout(LONG)?.message() == pattern(1 << 20, 1));
+        assert!(
+            b.recv(vec![0u8; 1 << 20])
+                .post()?
+                .wait_timeout(LONG)?
+                .message()
+                == pattern(1 << 20, 1)
+        );
         Ok(sent.wait_timeout(LONG).map(drop)?)
     });
 }
@@ -69,9 +77,17 @@ fn an_address_that_the_provider_cannot_use_is_refused() {
     everywhere(Caps::MSG, |info| {
         let Pair { a, b, to_b, .. } = Pair::open(info)?;
         let is_ip = a.address()?.socket_address().is_some();
-        let others = ["fi_addr_77://00", "fi_sockaddr_in6://[::1]:1", "fi_sockaddr_in://127.0.0.1:0"];
+        let others = [
+            "fi_addr_77://00",
+            "fi_sockaddr_in6://[::1]:1",
+            "fi_sockaddr_in://127.0.0.1:0",
+        ];
         for text in others.into_iter().chain(is_ip.then_some("fi_shm://1:0:0")) {
-            assert_fails(a.insert(&text.parse()?), InvalidInput, &format!("{text} cannot be a peer"));
+            assert_fails(
+                a.insert(&text.parse()?),
+                InvalidInput,
+                &format!("{text} cannot be a peer"),
+            );
         }
         assert_delivers(&a, to_b, &b);
         Ok(())
@@ -82,14 +98,21 @@ fn an_address_that_the_provider_cannot_use_is_refused() {
 fn a_full_vector_says_so_and_keeps_its_peers() {
     const MANY: usize = 1100;
     // On old versions of shm, the library takes one place.
-    for (provider, room) in [("shm", 255..=256), ("udp;ofi_rxd", 1024..=1024), ("sockets", MANY..=MANY)] {
+    for (provider, room) in [
+        ("shm", 255..=256),
+        ("udp;ofi_rxd", 1024..=1024),
+        ("sockets", MANY..=MANY),
+    ] {
         on(&[provider], Caps::MSG, |info| {
             let Pair { a, b, to_b, .. } = Pair::open(info)?;
             let nobody = Nobody::on(info)?;
             let mut names = OtherNames(Vec::new());
             let mut insert = |number: usize| {
                 a.insert(&match nobody.address.socket_address() {
-                    Some(held) => SocketAddr::from(([127, 1, (number >> 8) as u8, number as u8], held.port())).into(),
+                    Some(held) => {
+                        SocketAddr::from(([127, 1, (number >> 8) as u8, number as u8], held.port()))
+                            .into()
+                    }
                     None => names.add(&nobody.address),
                 })
             };
@@ -111,7 +134,8 @@ struct OtherNames(Vec<String>);
 impl OtherNames {
     fn add(&mut self, address: &Address) -> Address {
         let name = format!("{address}-{}", self.0.len());
-        let [original, link] = [&address.to_string(), &name].map(|name| name.replace("fi_shm://", "/dev/shm/"));
+        let [original, link] =
+            [&address.to_string(), &name].map(|name| name.replace("fi_shm://", "/dev/shm/"));
         std::fs::hard_link(original, &link).unwrap();
         self.0.push(link);
         name.parse().unwrap()
@@ -130,9 +154,20 @@ impl Drop for OtherNames {
 fn a_vector_of_any_capacity_grows_or_is_refused() {
     on(&software(), Caps::MSG, |info| {
         let domain = Domain::open(info)?;
-        assert_fails(AddressVector::with_capacity(&domain, usize::MAX), InvalidInput, "at most");
+        assert_fails(
+            AddressVector::with_capacity(&domain, usize::MAX),
+            InvalidInput,
+            "at most",
+        );
         let peers = AddressVector::with_capacity(&domain, 1)?;
-        let all: Vec<_> = (0..4).map(|_| Endpoint::builder(&domain).address_vector(&peers).open().unwrap()).collect();
+        let all: Vec<_> = (0..4)
+            .map(|_| {
+                Endpoint::builder(&domain)
+                    .address_vector(&peers)
+                    .open()
+                    .unwrap()
+            })
+            .collect();
         for (rank, endpoint) in all.iter().enumerate() {
             let peer = peers.insert(&endpoint.address()?)?;
             assert_eq!(peer.index(), rank);
@@ -156,7 +191,11 @@ fn a_name_without_an_endpoint_is_refused() {
             "a://..".into(),
         ];
         for name in names {
-            assert_fails(a.insert(&name.parse()?), ErrorKind::Unreachable, &format!("{name} is not an open endpoint"));
+            assert_fails(
+                a.insert(&name.parse()?),
+                ErrorKind::Unreachable,
+                &format!("{name} is not an open endpoint"),
+            );
         }
         let Pair { a, b, to_b, .. } = Pair::of(a, Endpoint::open(&domain)?)?;
         assert_delivers(&a, to_b, &b);

@@ -1,4 +1,5 @@
-//! What the barest provider can do: messages of one packet, with no tags, no order and no cancelling.
+//! What the barest provider can do: messages of one packet, with no tags, no order and no
+//! cancelling.
 
 use crate::fixtures::*;
 use libfabric::{ErrorKind::*, *};
@@ -44,11 +45,20 @@ fn a_flood_sent_ahead_of_its_receives_arrives_once_in_some_order() {
     const COUNT: u32 = 700;
     each(Caps::MSG, |info| {
         let Pair { a, b, to_b, .. } = acquainted::<Local>(info)?;
-        let sends = (0..COUNT).map(|number| a.send(to_b, vec![number]).post()).collect::<Result<Vec<_>, _>>()?;
-        let incoming = (0..COUNT).map(|_| b.recv(vec![0_u32]).post()).collect::<Result<Vec<_>, _>>()?;
-        let mut numbers: Vec<_> = incoming.into_iter().map(|op| op.wait_timeout(LONG).unwrap().message()[0]).collect();
+        let sends = (0..COUNT)
+            .map(|number| a.send(to_b, vec![number]).post())
+            .collect::<Result<Vec<_>, _>>()?;
+        let incoming = (0..COUNT)
+            .map(|_| b.recv(vec![0_u32]).post())
+            .collect::<Result<Vec<_>, _>>()?;
+        let mut numbers: Vec<_> = incoming
+            .into_iter()
+            .map(|op| op.wait_timeout(LONG).unwrap().message()[0])
+            .collect();
         numbers.sort_unstable();
         assert!(numbers.into_iter().eq(0..COUNT));
-        Ok(sends.into_iter().try_for_each(|send| send.wait_timeout(LONG).map(drop))?)
+        Ok(sends
+            .into_iter()
+            .try_for_each(|send| send.wait_timeout(LONG).map(drop))?)
     });
 }

@@ -68,7 +68,10 @@ fn forgetting_an_operation_does_not_get_it_past_its_scope() {
         let mut unused = [0u8; 16];
         let incoming = b.recv(vec![0u8; 1 << 20]).post()?;
         scope(|s| {
-            std::mem::forget((a.send(to_b, &message).post_in(s).unwrap(), b.recv(&mut unused).post_in(s).unwrap()))
+            std::mem::forget((
+                a.send(to_b, &message).post_in(s).unwrap(),
+                b.recv(&mut unused).post_in(s).unwrap(),
+            ))
         });
         message.fill(0);
         assert!(incoming.wait_timeout(LONG)?.message() == pattern(1 << 20, 1));
@@ -96,8 +99,14 @@ fn the_end_of_a_scope_moves_all_its_domains() {
         let to_b = a.insert(&b.address()?)?;
         let message = pattern(1 << 20, 1);
         let mut buffer = vec![0u8; 1 << 20];
-        let posted = scope(|s| Ok::<_, Error>((b.recv(&mut buffer).post_in(s)?, a.send(to_b, &message).post_in(s)?)));
-        // The receive is cancelled unless the message has matched it, which no provider promises by then.
+        let posted = scope(|s| {
+            Ok::<_, Error>((
+                b.recv(&mut buffer).post_in(s)?,
+                a.send(to_b, &message).post_in(s)?,
+            ))
+        });
+        // The receive is cancelled unless the message has matched it, which no provider promises by
+        // then.
         posted?.1.wait()?;
         Ok(())
     });

@@ -41,17 +41,25 @@ in_both_modes! {
 
 #[test]
 fn one_set_spans_providers_and_takes_what_is_already_over() -> TestResult {
-    let pairs: Vec<_> = reliable().iter().map(|name| Pair::open(&info(name, Caps::MSG)).unwrap()).collect();
+    let pairs: Vec<_> = reliable()
+        .iter()
+        .map(|name| Pair::open(&info(name, Caps::MSG)).unwrap())
+        .collect();
     let mut sends = OpSet::new();
     let mut receives = OpSet::new();
     for (key, Pair { a, b, to_b, .. }) in pairs.iter().enumerate() {
-        receives.extend([(key, b.recv(vec![0_usize]).post()?), (key, b.recv(vec![0_usize]).post()?)]);
+        receives.extend([
+            (key, b.recv(vec![0_usize]).post()?),
+            (key, b.recv(vec![0_usize]).post()?),
+        ]);
         let over = a.send(*to_b, vec![key]).post()?;
         assert!(over.done_within(LONG));
         sends.extend([(key, over), (key, a.send(*to_b, vec![key]).post()?)]);
     }
     for _ in 0..2 * pairs.len() {
-        let (key, result) = receives.wait_next_timeout(LONG)?.expect("each message comes");
+        let (key, result) = receives
+            .wait_next_timeout(LONG)?
+            .expect("each message comes");
         assert_eq!(result?.message(), [key]);
         let (key, result) = sends.wait_next_timeout(LONG)?.expect("each send ends");
         assert_eq!(result?, [key]);

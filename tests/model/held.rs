@@ -37,7 +37,10 @@ pub struct Held<T, M: Threading> {
 fn conclude<T: Judged<M>, M: Threading>(id: Id, result: OpResult<T>, oracle: &mut Oracle) {
     match result.map_err(Failed::into_parts) {
         Ok(outcome) => {
-            assert!(!oracle.ledger.is_released(id), "buffer {id} was released, and then given back");
+            assert!(
+                !oracle.ledger.is_released(id),
+                "buffer {id} was released, and then given back"
+            );
             outcome.judge(id, oracle);
         }
         Err((error, buffer)) => oracle.failed(id, &error, buffer.is_some()),
@@ -46,7 +49,10 @@ fn conclude<T: Judged<M>, M: Threading>(id: Id, result: OpResult<T>, oracle: &mu
 
 impl<T: Judged<M>, M: Threading> Held<T, M> {
     pub fn new() -> Self {
-        Self { loose: Vec::new(), set: OpSet::new() }
+        Self {
+            loose: Vec::new(),
+            set: OpSet::new(),
+        }
     }
 
     pub fn add(&mut self, id: Id, posted: Result<Op<T, M>, Failed<Lent<M>>>, oracle: &mut Oracle) {
@@ -81,7 +87,9 @@ impl<T: Judged<M>, M: Threading> Held<T, M> {
             4 => return conclude(id, op.wait_timeout(brief), oracle),
             5..8 => return self.set.insert(id, op),
             8..11 => {
-                if let Poll::Ready(result) = Pin::new(&mut op).poll(&mut Context::from_waker(Waker::noop())) {
+                if let Poll::Ready(result) =
+                    Pin::new(&mut op).poll(&mut Context::from_waker(Waker::noop()))
+                {
                     return conclude(id, result, oracle);
                 }
             }
@@ -96,7 +104,12 @@ impl<T: Judged<M>, M: Threading> Held<T, M> {
         let next = match random.u8(..16) {
             0 => return self.set = OpSet::new(),
             1 => {
-                return self.set.cancel(|&id| random.bool().then(|| oracle.set_fate(id, Fate::Unsure)).is_some());
+                return self.set.cancel(|&id| {
+                    random
+                        .bool()
+                        .then(|| oracle.set_fate(id, Fate::Unsure))
+                        .is_some()
+                });
             }
             2..5 => self.set.wait_next_timeout(brief).unwrap_or_default(),
             _ => self.set.try_next(),

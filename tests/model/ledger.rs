@@ -1,4 +1,5 @@
-//! Buffers between canaries. A released one is poisoned and kept, so that a late read or write of it shows.
+//! Buffers between canaries. A released one is poisoned and kept, so that a late read or write of
+//! it shows.
 
 use libfabric::*;
 use std::{
@@ -30,7 +31,10 @@ unsafe impl Send for Entry {}
 
 impl Entry {
     fn whole(&self) -> *mut [u8] {
-        ptr::slice_from_raw_parts_mut(self.start.wrapping_sub(CANARY.len()), self.len + 2 * CANARY.len())
+        ptr::slice_from_raw_parts_mut(
+            self.start.wrapping_sub(CANARY.len()),
+            self.len + 2 * CANARY.len(),
+        )
     }
 
     /// A provider may be writing them, so each is either old or new.
@@ -44,7 +48,9 @@ impl Entry {
 
 impl Ledger {
     fn entries(&self) -> MutexGuard<'_, Vec<Entry>> {
-        self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        self.0
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
     pub fn next_id(&self) -> Id {
@@ -56,36 +62,64 @@ impl Ledger {
         let start = whole.cast::<u8>().wrapping_add(CANARY.len());
         let len = contents.len();
         let id = self.next_id();
-        self.entries().push(Entry { start, len, releases: 0, last: Vec::new() });
-        Guard { id, start, len, ledger: self.clone() }
+        self.entries().push(Entry {
+            start,
+            len,
+            releases: 0,
+            last: Vec::new(),
+        });
+        Guard {
+            id,
+            start,
+            len,
+            ledger: self.clone(),
+        }
     }
 
     /// Up to `len` of the first bytes, now or when the buffer was released.
     pub fn contents(&self, id: Id, len: usize) -> Vec<u8> {
         let entry = &self.entries()[id];
-        if entry.releases == 0 { entry.copy(len) } else { entry.last[..len.min(entry.len)].to_vec() }
+        if entry.releases == 0 {
+            entry.copy(len)
+        } else {
+            entry.last[..len.min(entry.len)].to_vec()
+        }
     }
 
     pub fn is_released(&self, id: Id) -> bool {
         self.entries()[id].releases > 0
     }
 
-    /// Checks every buffer, frees the released ones, and gives the others. The ledger is of no use afterwards.
+    /// Checks every buffer, frees the released ones, and gives the others. The ledger is of no use
+    /// afterwards.
     pub fn audit(&self, describe: impl Fn(Id) -> String) -> Vec<Id> {
         let mut leaked = Vec::new();
         for (id, entry) in std::mem::take(&mut *self.entries()).into_iter().enumerate() {
             // SAFETY: the memory has not been freed, and nothing may write the canaries.
-            let canaries = [entry.start.wrapping_sub(CANARY.len()), entry.start.wrapping_add(entry.len)]
-                .map(|canary| unsafe { canary.cast::<[u8; 64]>().read() });
+            let canaries = [
+                entry.start.wrapping_sub(CANARY.len()),
+                entry.start.wrapping_add(entry.len),
+            ]
+            .map(|canary| unsafe { canary.cast::<[u8; 64]>().read() });
             assert_eq!(canaries, [CANARY; 2], "a canary of buffer {id} changed");
-            assert!(entry.releases <= 1, "buffer {id} was released {} times", entry.releases);
+            assert!(
+                entry.releases <= 1,
+                "buffer {id} was released {} times",
+                entry.releases
+            );
             if entry.releases == 0 {
                 leaked.push(id);
                 continue;
             }
             let bytes = entry.copy(entry.len);
-            let written = (bytes != vec![POISON; entry.len]).then(|| bytes.iter().position(|&byte| byte != POISON));
-            assert_eq!(written, None, "buffer {id}, {}, was written there after its release", describe(id));
+            let written = (bytes != vec![POISON; entry.len])
+                .then(|| bytes.iter().position(|&byte| byte != POISON));
+            assert_eq!(
+                written,
+                None,
+                "buffer {id}, {}, was written there after its release",
+                describe(id)
+            );
             // SAFETY: `lend` made it from a box, and its guard has gone.
             drop(unsafe { Box::from_raw(entry.whole()) });
         }
@@ -112,7 +146,13 @@ impl Guard {
 
     pub fn into_memory(self) -> Memory {
         // SAFETY: the contents are initialised, and valid until the guard is dropped.
-        unsafe { Memory::from_raw_parts(NonNull::new(self.start).expect("it is allocated"), self.len, self) }
+        unsafe {
+            Memory::from_raw_parts(
+                NonNull::new(self.start).expect("it is allocated"),
+                self.len,
+                self,
+            )
+        }
     }
 }
 
@@ -152,7 +192,10 @@ unsafe impl<M: Threading> SendBuffer<M> for Lent<M> {
             Self::Plain(guard, pieces) => {
                 for piece in 0..*pieces {
                     let [from, to] = [piece, piece + 1].map(|cut| guard.len * cut / pieces);
-                    out.host(ptr::slice_from_raw_parts(guard.start.wrapping_add(from), to - from));
+                    out.host(ptr::slice_from_raw_parts(
+                        guard.start.wrapping_add(from),
+                        to - from,
+                    ));
                 }
             }
         }

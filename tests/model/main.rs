@@ -1,4 +1,5 @@
-//! Careless use at random, failures of every call, and long runs. `scripts/stress` runs them at full size.
+//! Careless use at random, failures of every call, and long runs. `scripts/stress` runs them at
+//! full size.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -20,7 +21,10 @@ use libfabric::{Caps, Info};
 use support::*;
 
 fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} should be a number")))
+    std::env::var(name).map_or(default, |text| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{name} should be a number"))
+    })
 }
 
 /// Each tested provider, with atomics if it has them.
@@ -28,9 +32,16 @@ fn capable() -> Vec<Info> {
     let caps = Caps::MSG | Caps::TAGGED | Caps::RMA;
     let best = |name: &String| hints(name).caps(caps | Caps::ATOMIC).first().ok();
     let mut infos: Vec<Info> = Vec::new();
-    // Asking for atomics can give a layered provider in place of the plain one; then both are wanted.
-    for info in tested().iter().flat_map(|name| best(name).into_iter().chain([info(name, caps)])) {
-        if infos.iter().all(|other| other.provider() != info.provider()) {
+    // Asking for atomics can give a layered provider in place of the plain one; then both are
+    // wanted.
+    for info in tested()
+        .iter()
+        .flat_map(|name| best(name).into_iter().chain([info(name, caps)]))
+    {
+        if infos
+            .iter()
+            .all(|other| other.provider() != info.provider())
+        {
             infos.push(info);
         }
     }
@@ -40,11 +51,17 @@ fn capable() -> Vec<Info> {
 /// Asks for the same provider again, and for `more` if it has that.
 fn again(info: &Info, more: Caps) -> libfabric::Result<Info> {
     let caps = info.caps() & (Caps::MSG | Caps::TAGGED | Caps::RMA | Caps::ATOMIC);
-    let ask = |caps| hints(info.provider()).fabric(info.fabric_name()).caps(caps).first();
+    let ask = |caps| {
+        hints(info.provider())
+            .fabric(info.fabric_name())
+            .caps(caps)
+            .first()
+    };
     ask(caps | more).or_else(|_| ask(caps))
 }
 
-/// Runs `test` in a network of its own, where what is sent to a closed endpoint's port can reach no stranger.
+/// Runs `test` in a network of its own, where what is sent to a closed endpoint's port can reach no
+/// stranger.
 #[track_caller]
 fn alone(test: impl FnOnce() -> TestResult) {
     isolated_with_network(&[], &[], test);

@@ -24,8 +24,11 @@ impl Usage {
         let own = format!("{}:", process::id());
         let files = fs::read_dir("/dev/shm").unwrap().flatten();
         let status = read("/proc/self/status");
-        // A ring in shared memory becomes resident as it is first gone round, so only private memory is counted.
-        let resident = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB"));
+        // A ring in shared memory becomes resident as it is first gone round, so only private
+        // memory is counted.
+        let resident = status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB"));
         // SAFETY: no preconditions.
         let heap = unsafe { libc::mallinfo2() };
         Self {
@@ -33,7 +36,9 @@ impl Usage {
             resident: resident.unwrap().parse::<i64>().unwrap() << 10,
             mappings: read("/proc/self/maps").lines().count() as i64,
             descriptors: fs::read_dir("/proc/self/fd").unwrap().count() as i64,
-            files: files.filter(|file| file.file_name().to_string_lossy().starts_with(&own)).count() as i64,
+            files: files
+                .filter(|file| file.file_name().to_string_lossy().starts_with(&own))
+                .count() as i64,
         }
     }
 
@@ -58,7 +63,8 @@ impl Usage {
     }
 }
 
-/// Runs `round` so many times, after a tenth as many in which pools and caches fill. Each opens `endpoints`.
+/// Runs `round` so many times, after a tenth as many in which pools and caches fill. Each opens
+/// `endpoints`.
 fn assert_flat(
     info: &Info,
     what: &str,
@@ -71,10 +77,25 @@ fn assert_flat(
     let start = Instant::now();
     (0..rounds).try_for_each(|_| round())?;
     let growth = before.growth();
-    println!("{}: {what} in {:.1?} grew {growth:?}", info.provider(), start.elapsed());
-    // shm, also inside efa, keeps the name of each endpoint until the process ends; see docs/providers.md.
-    let names = if matches!(info.provider(), "shm" | "efa") { 288 * endpoints * rounds } else { 0 };
-    assert!(Usage { heap: growth.heap - names as i64, ..growth }.is_flat());
+    println!(
+        "{}: {what} in {:.1?} grew {growth:?}",
+        info.provider(),
+        start.elapsed()
+    );
+    // shm, also inside efa, keeps the name of each endpoint until the process ends; see
+    // docs/providers.md.
+    let names = if matches!(info.provider(), "shm" | "efa") {
+        288 * endpoints * rounds
+    } else {
+        0
+    };
+    assert!(
+        Usage {
+            heap: growth.heap - names as i64,
+            ..growth
+        }
+        .is_flat()
+    );
     Ok(())
 }
 
@@ -85,8 +106,8 @@ fn exchange(from: &Endpoint, peer: Peer, to: &Endpoint) -> Result<()> {
     Ok(())
 }
 
-/// A round is a window of each of four kinds: receives, sends that are dropped, receives that are dropped, and accesses
-/// to a region. It also makes a registration and an event.
+/// A round is a window of each of four kinds: receives, sends that are dropped, receives that are
+/// dropped, and accesses to a region. It also makes a registration and an event.
 fn operations(info: &Info) -> TestResult {
     let count = setting("SOAK_OPERATIONS", 5000);
     let Pair { a, b, to_b, .. } = Pair::open(info)?;
@@ -99,29 +120,35 @@ fn operations(info: &Info) -> TestResult {
     let remote = region.remote();
     let short = pattern(40, 1);
     let long = pattern(5000, 1);
-    assert_flat(info, &format!("{count} operations"), count.div_ceil(4 * WINDOW), 0, || {
-        for tag in 0..WINDOW {
-            let sent = if tag == 0 { &long } else { &short };
-            receives.insert(sent, b.recv(vec![0u8; sent.len()]).tag(tag).post()?);
-            drop(a.send(to_b, sent.clone()).tag(tag).post()?);
-            drop(b.recv(vec![0u8; 8]).tag(WINDOW).post()?);
-            let access = match tag {
-                0 => a.write(to_b, short.clone(), &remote).data(1).post(),
-                _ if tag % 2 == 0 => a.write(to_b, short.clone(), &remote).post(),
-                _ => a.read(to_b, vec![0; short.len()], &remote).post(),
-            };
-            accesses.insert((), access?);
-        }
-        while let Some((sent, received)) = receives.wait_next() {
-            assert!(received?.message() == sent);
-        }
-        while let Some(((), buffer)) = accesses.wait_next() {
-            assert!(buffer? == short);
-        }
-        drop(MemoryRegion::new(&b, &memory, Access::REMOTE_READ)?);
-        b.receive_queue().wait_immediates(1, 1, LONG)?;
-        a.flush(LONG)
-    })?;
+    assert_flat(
+        info,
+        &format!("{count} operations"),
+        count.div_ceil(4 * WINDOW),
+        0,
+        || {
+            for tag in 0..WINDOW {
+                let sent = if tag == 0 { &long } else { &short };
+                receives.insert(sent, b.recv(vec![0u8; sent.len()]).tag(tag).post()?);
+                drop(a.send(to_b, sent.clone()).tag(tag).post()?);
+                drop(b.recv(vec![0u8; 8]).tag(WINDOW).post()?);
+                let access = match tag {
+                    0 => a.write(to_b, short.clone(), &remote).data(1).post(),
+                    _ if tag % 2 == 0 => a.write(to_b, short.clone(), &remote).post(),
+                    _ => a.read(to_b, vec![0; short.len()], &remote).post(),
+                };
+                accesses.insert((), access?);
+            }
+            while let Some((sent, received)) = receives.wait_next() {
+                assert!(received?.message() == sent);
+            }
+            while let Some(((), buffer)) = accesses.wait_next() {
+                assert!(buffer? == short);
+            }
+            drop(MemoryRegion::new(&b, &memory, Access::REMOTE_READ)?);
+            b.receive_queue().wait_immediates(1, 1, LONG)?;
+            a.flush(LONG)
+        },
+    )?;
     Ok(())
 }
 
@@ -129,10 +156,17 @@ fn operations(info: &Info) -> TestResult {
 fn pairs(info: &Info) -> TestResult {
     let count = setting("SOAK_CYCLES", 10);
     let domain = Domain::open(info)?;
-    assert_flat(info, &format!("{count} endpoints in pairs"), count.div_ceil(2), 2, || {
-        let Pair { a, b, to_b, .. } = Pair::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
-        exchange(&a, to_b, &b)
-    })?;
+    assert_flat(
+        info,
+        &format!("{count} endpoints in pairs"),
+        count.div_ceil(2),
+        2,
+        || {
+            let Pair { a, b, to_b, .. } =
+                Pair::of(Endpoint::open(&domain)?, Endpoint::open(&domain)?)?;
+            exchange(&a, to_b, &b)
+        },
+    )?;
     Ok(())
 }
 
@@ -157,7 +191,10 @@ fn visitors(info: &Info) -> TestResult {
         exchange(&a, to_b, &host)?;
     }
     let growth = before.growth();
-    println!("{}: a host and {VISITORS} visitors that have gone hold {growth:?}", info.provider());
+    println!(
+        "{}: a host and {VISITORS} visitors that have gone hold {growth:?}",
+        info.provider()
+    );
     assert_eq!(growth.files, 1 + VISITORS);
     drop(host);
     assert!(before.growth().is_flat(), "{:?}", before.growth());
@@ -167,10 +204,15 @@ fn visitors(info: &Info) -> TestResult {
 #[test]
 fn long_runs_leave_nothing_behind() {
     alone(|| {
-        // Left to choose, the allocator keeps the pages of a provider's large pools after they are freed.
+        // Left to choose, the allocator keeps the pages of a provider's large pools after they are
+        // freed.
         // SAFETY: no preconditions.
         unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20) };
-        each(CAPS, |info| operations(info).and_then(|()| pairs(info)).and_then(|()| domains(info)));
+        each(CAPS, |info| {
+            operations(info)
+                .and_then(|()| pairs(info))
+                .and_then(|()| domains(info))
+        });
         visitors(&info("shm", CAPS))
     });
 }

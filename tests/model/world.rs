@@ -24,8 +24,16 @@ impl<M: Threading> Site<M> {
         let domain = Domain::open_as::<M>(info)?;
         let shared = (&domain as &dyn Any).downcast_ref::<Domain>();
         let wants_thread = random.u8(..3) == 0;
-        let _thread = shared.filter(|_| wants_thread).map(Domain::progress_thread).transpose()?;
-        Ok(Self { queue: CompletionQueue::open(&domain)?, vector: AddressVector::open(&domain)?, domain, _thread })
+        let _thread = shared
+            .filter(|_| wants_thread)
+            .map(Domain::progress_thread)
+            .transpose()?;
+        Ok(Self {
+            queue: CompletionQueue::open(&domain)?,
+            vector: AddressVector::open(&domain)?,
+            domain,
+            _thread,
+        })
     }
 }
 
@@ -61,7 +69,9 @@ impl<M: Threading> World<M> {
     pub fn new(info: &Info, seed: u64, expects_errors: bool) -> Result<Self> {
         let mut random = Rng::with_seed(seed);
         let count = random.usize(1..=2);
-        let sites = (0..count).map(|_| Site::open(info, &mut random)).collect::<Result<_>>()?;
+        let sites = (0..count)
+            .map(|_| Site::open(info, &mut random))
+            .collect::<Result<_>>()?;
         // An episode without these is held to more: nothing may leak, and nothing may fail.
         let may_forget = random.u8(..4) == 0;
         let may_close = random.u8(..3) > 0;
@@ -73,7 +83,10 @@ impl<M: Threading> World<M> {
             may_forget,
             may_close,
             random,
-            oracle: Oracle { expects_errors, ..Oracle::default() },
+            oracle: Oracle {
+                expects_errors,
+                ..Oracle::default()
+            },
             info: info.clone(),
             members: BTreeMap::new(),
             strays: Vec::new(),
@@ -83,22 +96,32 @@ impl<M: Threading> World<M> {
     }
 
     pub fn step(&mut self) {
-        let Some(node) = self.pick().filter(|_| self.members.len() > 1) else { return self.open() };
+        let Some(node) = self.pick().filter(|_| self.members.len() > 1) else {
+            return self.open();
+        };
         let choice = self.random.u8(..200);
         let oracle = &mut self.oracle;
         match choice {
             0..36 => self.send(node),
             36..72 => self.receive(node),
             72..90 => self.access(node),
-            90..125 => self.receives.meddle(&mut self.random, oracle, self.may_forget),
-            125..165 => self.transmits.meddle(&mut self.random, oracle, self.may_forget),
+            90..125 => self
+                .receives
+                .meddle(&mut self.random, oracle, self.may_forget),
+            125..165 => self
+                .transmits
+                .meddle(&mut self.random, oracle, self.may_forget),
             165..168 => self.borrow(node),
             168..171 if self.may_claim => self.claim(node),
             171..174 if self.may_use_inbox => self.use_inbox(node),
             174..178 => self.register(node),
             178..180 => self.remove_peer(node),
             180..183 => self.take_events(node),
-            183..185 => drop(self.members[&node].endpoint.flush(Duration::from_micros(100))),
+            183..185 => drop(
+                self.members[&node]
+                    .endpoint
+                    .flush(Duration::from_micros(100)),
+            ),
             185..187 if self.members.len() < self.most_open => self.open(),
             187..189 if self.may_close => self.close(node),
             _ => self.progress(),
@@ -113,7 +136,9 @@ impl<M: Threading> World<M> {
     #[track_caller]
     pub fn tolerate<T>(&self, result: Result<T>) -> Option<T> {
         match result {
-            Err(error) if !self.oracle.expects_errors && error.kind() != ErrorKind::Unsupported => panic!("{error}"),
+            Err(error) if !self.oracle.expects_errors && error.kind() != ErrorKind::Unsupported => {
+                panic!("{error}")
+            }
             result => result.ok(),
         }
     }
@@ -134,11 +159,17 @@ impl<M: Threading> World<M> {
         }
         let opened = match self.random.u8(..4) {
             0 => builder.queue(&site.queue).open(),
-            1 => CompletionQueue::open(&site.domain)
-                .and_then(|own| builder.transmit_queue(&site.queue).receive_queue(&own).open()),
+            1 => CompletionQueue::open(&site.domain).and_then(|own| {
+                builder
+                    .transmit_queue(&site.queue)
+                    .receive_queue(&own)
+                    .open()
+            }),
             _ => builder.open(),
         };
-        let Some((address, endpoint)) = self.tolerate(opened.and_then(|each| Ok((each.address()?, each)))) else {
+        let Some((address, endpoint)) =
+            self.tolerate(opened.and_then(|each| Ok((each.address()?, each))))
+        else {
             return;
         };
         let node = self.members.len() + self.oracle.closed.len();
@@ -146,18 +177,38 @@ impl<M: Threading> World<M> {
             self.oracle.unordered.insert(node);
         }
         let peers = BTreeMap::new();
-        self.members
-            .insert(node, Member { endpoint, site: place, address, peers, has_own_vector, inbox: None, region: None });
+        self.members.insert(
+            node,
+            Member {
+                endpoint,
+                site: place,
+                address,
+                peers,
+                has_own_vector,
+                inbox: None,
+                region: None,
+            },
+        );
     }
 
     pub fn close(&mut self, node: Node) {
-        let Member { endpoint, inbox, region, .. } = self.members.remove(&node).expect("it is open");
+        let Member {
+            endpoint,
+            inbox,
+            region,
+            ..
+        } = self.members.remove(&node).expect("it is open");
         self.oracle.closed.insert(node);
         if let Some((id, region)) = region {
             self.expect_refusals(id, node);
-            self.strays.extend((self.random.bool() || !self.may_close).then_some(region));
+            self.strays
+                .extend((self.random.bool() || !self.may_close).then_some(region));
         }
-        if self.random.bool() { drop((endpoint, inbox)) } else { drop((inbox, endpoint)) }
+        if self.random.bool() {
+            drop((endpoint, inbox))
+        } else {
+            drop((inbox, endpoint))
+        }
     }
 
     /// What `from` calls `to`. Each comes to know the other.
@@ -175,12 +226,17 @@ impl<M: Threading> World<M> {
 
     fn remove_peer(&mut self, node: Node) {
         let member = self.members.get_mut(&node).expect("it is open");
-        let Some(other) = self.random.choice(member.peers.keys().copied()) else { return };
+        let Some(other) = self.random.choice(member.peers.keys().copied()) else {
+            return;
+        };
         let peer = member.peers.remove(&other).expect("it is a peer");
         member.endpoint.address_vector().remove(peer).unwrap();
         if member.has_own_vector && !member.peers.values().any(|&same| same == peer) {
             let refusal = member.endpoint.send(peer, b"late").post().unwrap_err();
-            assert!(refusal.kind() == ErrorKind::InvalidInput || self.oracle.expects_errors, "{refusal}");
+            assert!(
+                refusal.kind() == ErrorKind::InvalidInput || self.oracle.expects_errors,
+                "{refusal}"
+            );
         }
     }
 
@@ -191,12 +247,16 @@ impl<M: Threading> World<M> {
             return self.expect_refusals(id, node);
         }
         if member.region.is_none() {
-            let guard = self.oracle.ledger.lend(&[&NOISE[..HALF], &[0; HALF]].concat());
+            let guard = self
+                .oracle
+                .ledger
+                .lend(&[&NOISE[..HALF], &[0; HALF]].concat());
             let id = guard.id;
             self.oracle.jobs.insert(id, (node, Job::Region));
             let access = Access::REMOTE_READ | Access::REMOTE_WRITE;
             let region = MemoryRegion::new(&member.endpoint, &guard.into_memory(), access);
-            self.members.get_mut(&node).expect("it is open").region = self.tolerate(region).map(|region| (id, region));
+            self.members.get_mut(&node).expect("it is open").region =
+                self.tolerate(region).map(|region| (id, region));
         }
     }
 
@@ -221,7 +281,9 @@ impl<M: Threading> World<M> {
         };
         match inbox.try_message() {
             Ok(Some(message)) => {
-                let id = self.oracle.check_message(node, &message, None, message.data());
+                let id = self
+                    .oracle
+                    .check_message(node, &message, None, message.data());
                 self.oracle.from_inboxes.extend(id);
             }
             Ok(None) => drop(member.inbox.take_if(|_| self.random.u8(..4) == 0)),
@@ -234,7 +296,10 @@ impl<M: Threading> World<M> {
         for queue in [endpoint.receive_queue(), endpoint.transmit_queue()] {
             for event in std::iter::from_fn(|| queue.try_event()).take(100) {
                 if let Event::RemoteWrite { data, .. } = event {
-                    assert!(self.oracle.immediates.remove(&data), "immediate data {data} came twice, or was not sent");
+                    assert!(
+                        self.oracle.immediates.remove(&data),
+                        "immediate data {data} came twice, or was not sent"
+                    );
                 }
             }
         }

@@ -20,7 +20,9 @@ type Pairs = Arc<PerThread<[Pair<Local>; 2]>>;
 fn pairs() -> Pairs {
     let shm = info("shm", Caps::MSG);
     let tcp = info("tcp", Caps::MSG);
-    Arc::new(PerThread::new(move || Ok([Pair::open_as(&shm)?, Pair::open_as(&tcp)?])))
+    Arc::new(PerThread::new(move || {
+        Ok([Pair::open_as(&shm)?, Pair::open_as(&tcp)?])
+    }))
 }
 
 /// In a job that rayon has spawned, a panic aborts the process.
@@ -43,7 +45,11 @@ fn keep_busy(pool: &ThreadPool, job: impl Fn() + Send + Sync + 'static) {
 fn leave_pool(manner: &str, delay: Duration) {
     let pairs = pairs();
     let builder = ThreadPoolBuilder::new().num_threads(2);
-    let builder = if manner == "cleared" { builder.exit_handler(|_| clear_thread_locals()) } else { builder };
+    let builder = if manner == "cleared" {
+        builder.exit_handler(|_| clear_thread_locals())
+    } else {
+        builder
+    };
     let pool = builder.build().unwrap();
     pool.broadcast(|_| work(&pairs));
     assert_eq!(files_of(std::process::id()).len(), 4);
@@ -68,11 +74,22 @@ fn exit_under_a_live_pool_is_clean() {
         return leave_pool(manner, Duration::from_micros(delay.parse().unwrap()));
     }
     let runs = std::env::var("TEST_EXIT_RUNS").map_or(MANNERS.len(), |runs| runs.parse().unwrap());
-    let roles =
-        (0..runs).map(|run| format!("{} {}", MANNERS[run % MANNERS.len()], (run / MANNERS.len() % 50).pow(3) / 2));
+    let roles = (0..runs).map(|run| {
+        format!(
+            "{} {}",
+            MANNERS[run % MANNERS.len()],
+            (run / MANNERS.len() % 50).pow(3) / 2
+        )
+    });
     let endings = roles.map(|role| (run(again(&role).env("MALLOC_PERTURB_", "165")), role));
-    let unclean: Vec<_> = endings.filter(|(ending, _)| !ending.status.success() || ending.files_left > 0).collect();
-    assert!(unclean.is_empty(), "{} of {runs} runs: {unclean:?}", unclean.len());
+    let unclean: Vec<_> = endings
+        .filter(|(ending, _)| !ending.status.success() || ending.files_left > 0)
+        .collect();
+    assert!(
+        unclean.is_empty(),
+        "{} of {runs} runs: {unclean:?}",
+        unclean.len()
+    );
 }
 
 static OUTLASTS_LIBRARIES: AtomicBool = AtomicBool::new(false);
@@ -80,11 +97,18 @@ static LIBRARIES_ARE_GONE: AtomicBool = AtomicBool::new(false);
 static LATE_DROP_IS_DONE: AtomicBool = AtomicBool::new(false);
 
 fn shared_mappings() -> usize {
-    std::fs::read_to_string("/proc/self/maps").unwrap().matches("/dev/shm/").count()
+    std::fs::read_to_string("/proc/self/maps")
+        .unwrap()
+        .matches("/dev/shm/")
+        .count()
 }
 
 unsafe extern "C" {
-    fn __cxa_atexit(handler: extern "C" fn(*mut c_void), argument: *mut c_void, library: *mut c_void) -> c_int;
+    fn __cxa_atexit(
+        handler: extern "C" fn(*mut c_void),
+        argument: *mut c_void,
+        library: *mut c_void,
+    ) -> c_int;
 }
 
 /// This runs before the destructors of libraries. A handler that it registers runs after them.
@@ -116,7 +140,10 @@ fn threads_that_go_on_after_the_teardown_of_libfabric_do_no_harm() {
     let all_ready = ready.clone();
     pool.spawn_broadcast(move |context| {
         pairs.get().unwrap();
-        let stranger = Endpoint::open(&pairs.get().unwrap()[0].domain).unwrap().address().unwrap();
+        let stranger = Endpoint::open(&pairs.get().unwrap()[0].domain)
+            .unwrap()
+            .address()
+            .unwrap();
         ready.wait();
         until(|| LIBRARIES_ARE_GONE.load(SeqCst));
         match context.index() {
@@ -124,7 +151,10 @@ fn threads_that_go_on_after_the_teardown_of_libfabric_do_no_harm() {
                 let before = shared_mappings();
                 let start = Instant::now();
                 clear_thread_locals();
-                assert!(start.elapsed() < Duration::from_secs(2), "a drop was paused, as only other calls should be");
+                assert!(
+                    start.elapsed() < Duration::from_secs(2),
+                    "a drop was paused, as only other calls should be"
+                );
                 assert_eq!(shared_mappings(), before, "an endpoint was closed");
                 LATE_DROP_IS_DONE.store(true, SeqCst);
             }

@@ -27,7 +27,9 @@ struct Handles<M: Threading> {
 impl<M: Threading> Handles<M> {
     fn open(domain: &Domain<M>) -> Result<Self> {
         let counter = Counter::open(domain)?;
-        let b = Endpoint::builder(domain).counter(&counter, Counted::RECV).open()?;
+        let b = Endpoint::builder(domain)
+            .counter(&counter, Counted::RECV)
+            .open()?;
         let pool = Pool::new(&b, 2, 8)?;
         let receive = || b.recv(vec![0u8; 8]).post();
         Ok(Self {
@@ -44,13 +46,24 @@ impl<M: Threading> Handles<M> {
 
     /// The error of everything that can be tried.
     fn errors(self) -> Vec<Error> {
-        let Self { pair: Pair { domain, a, b, to_b, .. }, counter, region, receives: [first, second], mut set, .. } =
-            self;
+        let Self {
+            pair: Pair {
+                domain, a, b, to_b, ..
+            },
+            counter,
+            region,
+            receives: [first, second],
+            mut set,
+            ..
+        } = self;
         let queue = b.receive_queue();
         let vector = a.address_vector();
         let remote = region.remote();
-        let Some(Event::Error(event)) = queue.try_event() else { panic!("the queue gives no error") };
-        let Poll::Ready(awaited) = pin!(second).poll(&mut Context::from_waker(Waker::noop())) else {
+        let Some(Event::Error(event)) = queue.try_event() else {
+            panic!("the queue gives no error")
+        };
+        let Poll::Ready(awaited) = pin!(second).poll(&mut Context::from_waker(Waker::noop()))
+        else {
             panic!("pending")
         };
         assert!(self.pool.take().is_none() && first.is_done());
@@ -78,7 +91,10 @@ impl<M: Threading> Handles<M> {
             b.recv(self.registered).post(),
             b.recv(self.taken).try_post(),
             b.recv(region.slice(..).unwrap()).wait(),
-            vector.insert(&Address::from(std::net::SocketAddr::from(([127, 0, 0, 1], 1)))),
+            vector.insert(&Address::from(std::net::SocketAddr::from((
+                [127, 0, 0, 1],
+                1
+            )))),
             vector.address(to_b),
             vector.remove(to_b),
             queue.wait_event(LONG),
@@ -94,13 +110,32 @@ impl<M: Threading> Handles<M> {
 
     fn assert_undisturbed(mut self) -> TestResult {
         let Pair { a, to_b, .. } = &self.pair;
-        (0..3).try_for_each(|_| a.send(*to_b, b"parent").post()?.wait_timeout(LONG).map(drop))?;
-        let last = self.set.wait_next_timeout(LONG)?.expect("the message comes").1;
-        for received in self.receives.map(|op| op.wait_timeout(LONG)).into_iter().chain([last]) {
+        (0..3).try_for_each(|_| {
+            a.send(*to_b, b"parent")
+                .post()?
+                .wait_timeout(LONG)
+                .map(drop)
+        })?;
+        let last = self
+            .set
+            .wait_next_timeout(LONG)?
+            .expect("the message comes")
+            .1;
+        for received in self
+            .receives
+            .map(|op| op.wait_timeout(LONG))
+            .into_iter()
+            .chain([last])
+        {
             assert_eq!(received?.message(), b"parent");
         }
         assert_eq!(self.counter.wait_reached(3, LONG)?, 3);
-        assert_eq!(a.read(*to_b, vec![0u8; 8], &self.region.remote()).post()?.wait_timeout(LONG)?, pattern(8, 1));
+        assert_eq!(
+            a.read(*to_b, vec![0u8; 8], &self.region.remote())
+                .post()?
+                .wait_timeout(LONG)?,
+            pattern(8, 1)
+        );
         Ok(())
     }
 }
@@ -116,10 +151,18 @@ fn inherit<M: Threading>(info: &Info, first_line: u32) -> TestResult {
         let fabric = domain.take().unwrap().fabric().clone();
         let on_fabric = Domain::open_on_as::<M>(&fabric, info);
         assert_contains(on_fabric.as_ref().unwrap_err(), &first);
-        assert_fails(on_fabric, ErrorKind::Forked, &format!("its fabric was opened at {}:{line}:", file!()));
+        assert_fails(
+            on_fabric,
+            ErrorKind::Forked,
+            &format!("its fabric was opened at {}:{line}:", file!()),
+        );
         for error in handles.take().unwrap().errors() {
             assert_contains(&error, &first);
-            assert_fails(Err::<(), _>(error), ErrorKind::Forked, &format!("domain was opened at {}:{line}:", file!()));
+            assert_fails(
+                Err::<(), _>(error),
+                ErrorKind::Forked,
+                &format!("domain was opened at {}:{line}:", file!()),
+            );
         }
         Ok(())
     });
@@ -135,17 +178,30 @@ fn inherit<M: Threading>(info: &Info, first_line: u32) -> TestResult {
 fn inherited_handles_fail_naming_both_lines_and_leave_the_parent_alone() {
     with_layer(|layer| {
         // AddressSanitizer is linked into the executable, and registers a handler of its own.
-        let sanitizers = if std::env::var_os("ASAN_OPTIONS").is_some() { layer.get("atfork.executable") } else { 0 };
+        let sanitizers = if std::env::var_os("ASAN_OPTIONS").is_some() {
+            layer.get("atfork.executable")
+        } else {
+            0
+        };
         assert_eq!(first_call(), None);
         let _ = providers()?;
         let line = line!();
-        assert_eq!(first_call().map(|call| (call.file(), call.line())), Some((file!(), line)));
-        each(CAPS, |info| inherit::<Shared>(info, line).and_then(|()| inherit::<Local>(info, line)));
+        assert_eq!(
+            first_call().map(|call| (call.file(), call.line())),
+            Some((file!(), line))
+        );
+        each(CAPS, |info| {
+            inherit::<Shared>(info, line).and_then(|()| inherit::<Local>(info, line))
+        });
 
         assert_eq!(layer.get("atfork.executable"), sanitizers);
         // SAFETY: there are no handlers to run.
         unsafe { libc::pthread_atfork(None, None, None) };
-        assert_eq!(layer.get("atfork.executable"), sanitizers + 1, "the layer would have seen one");
+        assert_eq!(
+            layer.get("atfork.executable"),
+            sanitizers + 1,
+            "the layer would have seen one"
+        );
         Ok(())
     });
 }
@@ -188,7 +244,11 @@ fn a_child_forked_during_a_control_call_is_told_so() {
             until(|| layer.get("calls.fi_fabric") > 0);
             layer.set("linger_us", 0);
             in_child(|| {
-                assert_fails(Domain::open(&info), ErrorKind::Forked, "while another thread was opening or closing");
+                assert_fails(
+                    Domain::open(&info),
+                    ErrorKind::Forked,
+                    "while another thread was opening or closing",
+                );
                 assert_fails(providers(), ErrorKind::Forked, "first used at");
                 Ok(())
             });
@@ -210,7 +270,10 @@ fn meet(info: &Info, mut link: &UnixStream) -> TestResult {
     assert_ne!(own, theirs);
     let peer = endpoint.insert(&theirs)?;
     let incoming = endpoint.recv(vec![0u8; 1 << 20]).post()?;
-    endpoint.send(peer, pattern(1 << 20, 5)).post()?.wait_timeout(LONG)?;
+    endpoint
+        .send(peer, pattern(1 << 20, 5))
+        .post()?
+        .wait_timeout(LONG)?;
     assert!(incoming.wait_timeout(LONG)?.message() == pattern(1 << 20, 5));
     link.write_all(&[0])?;
     link.set_nonblocking(true)?;
@@ -228,7 +291,14 @@ fn a_child_opens_a_fresh_domain_and_talks_to_its_parent() {
                 let (ours, theirs) = UnixStream::pair()?;
                 let child = fork(|| {
                     let provider = inherited.provider().split(';').next().unwrap();
-                    meet(&if asks_again { info(provider, Caps::MSG) } else { inherited.clone() }, &theirs)
+                    meet(
+                        &if asks_again {
+                            info(provider, Caps::MSG)
+                        } else {
+                            inherited.clone()
+                        },
+                        &theirs,
+                    )
                 });
                 drop(theirs);
                 let met = meet(inherited, &ours);
@@ -249,7 +319,12 @@ fn inherited_connections_fail_and_stay_connected() {
             let line = line!();
             let listener = Listener::open(&domain)?;
             let address = listener.address()?;
-            let connect = || (Connection::connect(&domain, &address, &[]), listener.wait_request(LONG).unwrap());
+            let connect = || {
+                (
+                    Connection::connect(&domain, &address, &[]),
+                    listener.wait_request(LONG).unwrap(),
+                )
+            };
             let (client, request) = connect();
             let server = request.accept(&domain, &[]).wait_timeout(LONG)?;
             let client = client.wait_timeout(LONG)?;
@@ -272,7 +347,10 @@ fn inherited_connections_fail_and_stay_connected() {
                 Ok(())
             });
             let (_listener, client, connecting, request) = inherited.unwrap();
-            let _second = (request.accept(&domain, &[]).wait_timeout(LONG)?, connecting.wait_timeout(LONG)?);
+            let _second = (
+                request.accept(&domain, &[]).wait_timeout(LONG)?,
+                connecting.wait_timeout(LONG)?,
+            );
             let incoming = server.recv(vec![0u8; 8]).post()?;
             client.send(b"parent").post()?.wait_timeout(LONG)?;
             assert_eq!(incoming.wait_timeout(LONG)?.message(), b"parent");

@@ -41,11 +41,20 @@ fn each_thread_of_a_pool_has_one_domain_and_closes_it() {
                 let domain = domains.get().unwrap();
                 let line = line!();
                 assert_contains(format!("{domain:?}"), &format!("{}:{line}:", file!()));
-                exchange(&Pair::of(Endpoint::open(&domain).unwrap(), Endpoint::open(&domain).unwrap()).unwrap())
-                    .unwrap();
+                exchange(
+                    &Pair::of(
+                        Endpoint::open(&domain).unwrap(),
+                        Endpoint::open(&domain).unwrap(),
+                    )
+                    .unwrap(),
+                )
+                .unwrap();
             });
         }
-        assert_eq!((layer.get("calls.fi_domain"), layer.get("open.domain")), (3, 3));
+        assert_eq!(
+            (layer.get("calls.fi_domain"), layer.get("open.domain")),
+            (3, 3)
+        );
         pool.broadcast(|_| clear_thread_locals());
         assert_eq!(layer.get("open"), 0);
         pool.broadcast(|_| drop(domains.get().unwrap()));
@@ -86,7 +95,14 @@ fn a_failure_to_open_is_tried_again_and_holders_nest() -> TestResult {
     let domains = PerThread::domain(&info("tcp", Caps::MSG));
     let has_failed = AtomicBool::new(false);
     let queues = PerThread::new(move || {
-        CompletionQueue::with_capacity(&*domains.get()?, if has_failed.swap(true, SeqCst) { 8 } else { usize::MAX })
+        CompletionQueue::with_capacity(
+            &*domains.get()?,
+            if has_failed.swap(true, SeqCst) {
+                8
+            } else {
+                usize::MAX
+            },
+        )
     });
     assert_fails(queues.get(), ErrorKind::InvalidInput, "at most");
     assert!(queues.get()?.try_event().is_none());
@@ -102,7 +118,12 @@ fn a_value_may_use_a_holder_or_panic_as_its_thread_ends() {
         let numbers = numbers.clone();
         let record = record.clone();
         Ok(OnDrop(Box::new(move || {
-            record.lock().unwrap().push(numbers.get().map(|number| *number).map_err(|error| error.kind()));
+            record.lock().unwrap().push(
+                numbers
+                    .get()
+                    .map(|number| *number)
+                    .map_err(|error| error.kind()),
+            );
             std::panic::resume_unwind(Box::new(()));
         })))
     }));

@@ -25,13 +25,17 @@ fn set(signal: c_int, handler: libc::sighandler_t) {
     unsafe {
         libc::sigaction(
             signal,
-            &libc::sigaction { sa_sigaction: handler, ..std::mem::zeroed() },
+            &libc::sigaction {
+                sa_sigaction: handler,
+                ..std::mem::zeroed()
+            },
             &mut std::mem::zeroed(),
         )
     };
 }
 
-/// Installs a handler as tokio does, which also calls the one before it. The result raises the signal twice.
+/// Installs a handler as tokio does, which also calls the one before it. The result raises the
+/// signal twice.
 fn handle(signal: c_int) -> impl Fn() {
     let was_handled = Arc::<AtomicBool>::default();
     signal_hook::flag::register(signal, was_handled.clone()).expect("the signal can be handled");
@@ -46,12 +50,15 @@ fn handle(signal: c_int) -> impl Fn() {
 /// Without its file, an endpoint cannot be reached by a new peer.
 fn assert_usable(pair: &Pair) -> TestResult {
     let mappings = fs::read_to_string("/proc/self/maps")?;
-    let removed = mappings.lines().find(|line| line.contains("/dev/shm/") && line.ends_with("(deleted)"));
+    let removed = mappings
+        .lines()
+        .find(|line| line.contains("/dev/shm/") && line.ends_with("(deleted)"));
     assert_eq!(removed, None);
     exchange(pair)
 }
 
-/// Each case is a process whose first endpoint is yet to come, and which does not ignore its signals.
+/// Each case is a process whose first endpoint is yet to come, and which does not ignore its
+/// signals.
 fn in_fresh_processes(providers: &[impl AsRef<str>], test: impl Fn(&Info) -> TestResult) {
     isolated(|| {
         for signal in [SIGINT, SIGTERM] {
@@ -86,14 +93,22 @@ fn an_ignored_signal_stays_ignored_when_threads_open_at_once() {
         let open = || {
             let domain = Domain::open(info).unwrap();
             start.wait();
-            let pair = Pair::of(Endpoint::open(&domain).unwrap(), Endpoint::open(&domain).unwrap()).unwrap();
+            let pair = Pair::of(
+                Endpoint::open(&domain).unwrap(),
+                Endpoint::open(&domain).unwrap(),
+            )
+            .unwrap();
             for each in [SIGINT, SIGTERM] {
                 raise(each);
             }
             start.wait();
             pair
         };
-        let pairs = thread::scope(|s| [(); 4].map(|()| s.spawn(open)).map(|thread| thread.join().unwrap()));
+        let pairs = thread::scope(|s| {
+            [(); 4]
+                .map(|()| s.spawn(open))
+                .map(|thread| thread.join().unwrap())
+        });
         pairs.iter().try_for_each(assert_usable)
     });
 }
@@ -108,7 +123,10 @@ fn the_default_action_removes_the_files_of_that_process_only() {
                 raise(signal);
                 Ok(())
             }));
-            assert_eq!((ending.status.signal(), ending.files_left), (Some(signal), 0));
+            assert_eq!(
+                (ending.status.signal(), ending.files_left),
+                (Some(signal), 0)
+            );
         };
         die(SIGINT, true);
         die(SIGTERM, true);
@@ -124,7 +142,12 @@ fn loading_the_library_takes_no_signal() {
         handle(SIGINT)();
         return raise(SIGTERM);
     }
-    assert_eq!(run(again("loaded").env_remove("IPATH_NO_BACKTRACE")).status.signal(), Some(SIGTERM));
+    assert_eq!(
+        run(again("loaded").env_remove("IPATH_NO_BACKTRACE"))
+            .status
+            .signal(),
+        Some(SIGTERM)
+    );
 }
 
 #[test]
@@ -139,14 +162,27 @@ fn a_signal_neither_ends_nor_extends_a_wait() {
         let before = SIGNALS.load(SeqCst);
         wait();
         assert!(start.elapsed() >= TIMEOUT);
-        // At most 200 are sent within the timeout. Unlike the clock, this count stands still while the thread does.
+        // At most 200 are sent within the timeout. Unlike the clock, this count stands still while
+        // the thread does.
         assert!(SIGNALS.load(SeqCst) - before < 600);
     }
     fn waits(pair: Pair) -> Result<()> {
         let counter = Counter::open(&pair.domain)?;
         let receive = || pair.b.recv(vec![0u8; 8]).post();
-        lasts(|| assert_fails(receive().unwrap().wait_timeout(TIMEOUT), ErrorKind::TimedOut, ""));
-        lasts(|| assert_fails(pair.b.receive_queue().wait_event(TIMEOUT), ErrorKind::TimedOut, ""));
+        lasts(|| {
+            assert_fails(
+                receive().unwrap().wait_timeout(TIMEOUT),
+                ErrorKind::TimedOut,
+                "",
+            )
+        });
+        lasts(|| {
+            assert_fails(
+                pair.b.receive_queue().wait_event(TIMEOUT),
+                ErrorKind::TimedOut,
+                "",
+            )
+        });
         lasts(|| assert_fails(counter.wait_reached(1, TIMEOUT), ErrorKind::TimedOut, ""));
         let mut set: OpSet<_> = [((), receive()?)].into_iter().collect();
         lasts(|| assert_fails(set.wait_next_timeout(TIMEOUT), ErrorKind::TimedOut, ""));
@@ -156,7 +192,10 @@ fn a_signal_neither_ends_nor_extends_a_wait() {
                 until(|| SIGNALS.load(SeqCst) > before + 20);
                 pair.a.send(pair.to_b, b"at last").wait().unwrap();
             });
-            assert_eq!(set.wait_next().expect("it has one").1?.message(), b"at last");
+            assert_eq!(
+                set.wait_next().expect("it has one").1?.message(),
+                b"at last"
+            );
             Ok(())
         })
     }

@@ -12,7 +12,8 @@ cases! {
         let to_b = a.insert(&b.address()?)?;
         let stray = UdpSocket::bind("127.0.0.1:0")?;
         stray.connect(b.address()?.socket_address().expect("it is an IP address"))?;
-        // More than the endpoint has buffers for. Some are what a peer of an earlier owner of the port would send.
+        // More than the endpoint has buffers for. Some are what a peer of an earlier owner of the
+        // port would send.
         for kind in 0..=255 {
             let mut stale = [0; 32];
             stale[..5].copy_from_slice(&[2, kind, 0, 0, 77]);
@@ -25,7 +26,8 @@ cases! {
         Ok(())
     }
 
-    /// The packet is what a peer of an earlier owner of the port would send, with the very number that comes next.
+    /// The packet is what a peer of an earlier owner of the port would send, with the very number
+    /// that comes next.
     #[on(rxd)]
     fn a_stale_message_is_not_taken_for_a_peers(provider: &str) -> TestResult {
         let [a, b] = endpoints(provider, Caps::empty())?;
@@ -61,7 +63,8 @@ cases! {
         Other::call(&us, peer, 100_000)
     }
 
-    /// Whether it was posted before the message began or in the middle, and though it names no peer.
+    /// Whether it was posted before the message began or in the middle, and though it names no
+    /// peer.
     #[on(rxd)]
     fn a_message_that_is_cut_short_fails_its_receive(provider: &str) -> TestResult {
         let us = open(provider, Caps::empty())?;

@@ -34,7 +34,10 @@ pub fn poll(endpoint: &Endpoint, time: Duration) -> Result<()> {
 pub fn exchange(from: &Endpoint, peer: Peer, to: &Endpoint, len: usize, tag: u64) -> TestResult {
     let incoming = to.recv(vec![0u8; len]).tag(tag).post()?;
     let outgoing = from.send(peer, pattern(len, tag as u8)).tag(tag).post()?;
-    assert!(incoming.wait_timeout(LONG)?.message() == pattern(len, tag as u8), "the bytes are wrong");
+    assert!(
+        incoming.wait_timeout(LONG)?.message() == pattern(len, tag as u8),
+        "the bytes are wrong"
+    );
     outgoing.wait_timeout(LONG)?;
     Ok(())
 }

@@ -15,17 +15,24 @@ fn work(provider: &str) -> Result<()> {
     let to_b = a.insert(&b.address()?)?;
     for len in [8, 4000, 60_000] {
         let incoming = b.recv(vec![0u8; len]).tag(1).post()?;
-        a.send(to_b, pattern(len, 1)).tag(1).post()?.wait_timeout(PROMISED)?;
-        let received = incoming.wait_timeout(PROMISED).map_err(|failed| match b.receive_queue().try_event() {
-            Some(Event::Error(cause)) => cause,
-            _ => failed.into(),
-        });
+        a.send(to_b, pattern(len, 1))
+            .tag(1)
+            .post()?
+            .wait_timeout(PROMISED)?;
+        let received =
+            incoming
+                .wait_timeout(PROMISED)
+                .map_err(|failed| match b.receive_queue().try_event() {
+                    Some(Event::Error(cause)) => cause,
+                    _ => failed.into(),
+                });
         assert!(received?.message() == pattern(len, 1));
     }
     Ok(())
 }
 
-/// Works under each of `limits` until one is enough, and then under none. Gives how many were too low.
+/// Works under each of `limits` until one is enough, and then under none. Gives how many were too
+/// low.
 fn raise_until_enough(
     provider: &str,
     resource: Resource,
@@ -49,18 +56,36 @@ fn raise_until_enough(
 /// A number in `/proc/self/status`.
 fn status(field: &str) -> u64 {
     let text = fs::read_to_string("/proc/self/status").expect("/proc is mounted");
-    let line = text.lines().find_map(|line| line.strip_prefix(field)).expect("the field is there");
-    line.split_whitespace().next().and_then(|number| number.parse().ok()).expect("it is a number")
+    let line = text
+        .lines()
+        .find_map(|line| line.strip_prefix(field))
+        .expect("the field is there");
+    line.split_whitespace()
+        .next()
+        .and_then(|number| number.parse().ok())
+        .expect("it is a number")
 }
 
 /// Runs `test` with a `/dev/shm` of its own, as large as Docker's.
 fn in_container(test: impl FnOnce() -> TestResult) -> TestResult {
-    if Command::new(script("with-own-shm")).arg("true").status()?.success() {
+    if Command::new(script("with-own-shm"))
+        .arg("true")
+        .status()?
+        .success()
+    {
         // The provider offers nothing without room for a file on each processor.
-        let processors = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1);
-        isolated_under(&["with-own-shm"], &[("SHM_SIZE", &format!("{}m", 32 + 16 * processors))], test);
+        let processors =
+            nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN)?.unwrap_or(1);
+        isolated_under(
+            &["with-own-shm"],
+            &[("SHM_SIZE", &format!("{}m", 32 + 16 * processors))],
+            test,
+        );
     } else {
-        assert!(std::env::var_os("CI").is_none(), "cannot make a mount namespace");
+        assert!(
+            std::env::var_os("CI").is_none(),
+            "cannot make a mount namespace"
+        );
         skip("cannot make a mount namespace");
     }
     Ok(())

@@ -11,7 +11,11 @@ fn its_domain_is_refused_with_what_to_use_instead() {
             return Ok(());
         }
         let info = Hints::rdm().provider("lnx").caps(Caps::TAGGED).first()?;
-        assert_fails(Domain::open(&info), ErrorKind::Unsupported, "each of the providers that it links");
+        assert_fails(
+            Domain::open(&info),
+            ErrorKind::Unsupported,
+            "each of the providers that it links",
+        );
         Ok(())
     });
 }

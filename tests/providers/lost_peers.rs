@@ -19,13 +19,21 @@ fn assert_unreachable<T: Outcome>(posted: Result<Op<T>, Failed<<T::Buffer as Buf
     assert_fails(result, ErrorKind::Unreachable, "");
 }
 
-/// A port that nothing else is given while a test leaves it closed: the system hands out only higher ones.
+/// A port that nothing else is given while a test leaves it closed: the system hands out only
+/// higher ones.
 pub fn free_port() -> String {
     static NEXT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
-    let candidate =
-        || 10_000 + (std::process::id() * 16 + NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)) % 20_000;
+    let candidate = || {
+        10_000
+            + (std::process::id() * 16 + NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
+                % 20_000
+    };
     let is_free = |&port: &u32| TcpListener::bind(("127.0.0.1", port as u16)).is_ok();
-    std::iter::repeat_with(candidate).take(100).find(is_free).expect("a port is free").to_string()
+    std::iter::repeat_with(candidate)
+        .take(100)
+        .find(is_free)
+        .expect("a port is free")
+        .to_string()
 }
 
 cases! {

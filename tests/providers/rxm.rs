@@ -31,15 +31,29 @@ fn await_early(us: &Endpoint, tag: u64) -> TestResult {
 
 /// Has `target` refuse a read, which breaks its connection with `reader`.
 fn break_connection(reader: &Endpoint, peer: Peer, target: &Endpoint) -> TestResult {
-    let gone = MemoryRegion::new(target, &Memory::from_vec(pattern(64, 0)), Access::REMOTE_READ)?.remote();
-    assert_fails(reader.read(peer, vec![0u8; 64], &gone).post()?.wait_timeout(LONG), ErrorKind::Unreachable, "");
+    let gone = MemoryRegion::new(
+        target,
+        &Memory::from_vec(pattern(64, 0)),
+        Access::REMOTE_READ,
+    )?
+    .remote();
+    assert_fails(
+        reader
+            .read(peer, vec![0u8; 64], &gone)
+            .post()?
+            .wait_timeout(LONG),
+        ErrorKind::Unreachable,
+        "",
+    );
     Ok(())
 }
 
 /// For an operation whose connection may or may not have broken in time to fail it.
 #[track_caller]
 fn unless_unreachable<T, B>(result: Result<T, Failed<B>>) -> Option<T> {
-    result.inspect_err(|failed| assert_eq!(failed.kind(), ErrorKind::Unreachable, "{failed}")).ok()
+    result
+        .inspect_err(|failed| assert_eq!(failed.kind(), ErrorKind::Unreachable, "{failed}"))
+        .ok()
 }
 
 cases! {
@@ -88,7 +102,8 @@ cases! {
         Ok(())
     }
 
-    /// What has arrived is received, from the right peer. The rest fails, and never takes a newcomer's bytes.
+    /// What has arrived is received, from the right peer. The rest fails, and never takes a
+    /// newcomer's bytes.
     #[on(rxm)]
     fn early_messages_outlive_a_killed_sender(provider: &str) -> TestResult {
         for caps in [Caps::empty(), Caps::SOURCE | Caps::DIRECTED_RECV] {
@@ -314,7 +329,10 @@ fn a_long_message_is_truncated_where_buffers_must_be_registered() {
         layer.set("demand.mr_local", 1);
         let Pair { a, b, to_b, .. } = Pair::open(&info(RXM, Caps::TAGGED))?;
         for len in [SHORT, SEGMENTED, LONG_MESSAGE] {
-            for (room, is_early) in [0, 100, len - 1].into_iter().flat_map(|room| [(room, false), (room, true)]) {
+            for (room, is_early) in [0, 100, len - 1]
+                .into_iter()
+                .flat_map(|room| [(room, false), (room, true)])
+            {
                 let halves = (pattern(len / 2, 1), pattern(len / 2, 2));
                 let receive = || b.recv(vec![0u8; room]).tag(1).post();
                 let expected = (!is_early).then(receive);
@@ -322,7 +340,11 @@ fn a_long_message_is_truncated_where_buffers_must_be_registered() {
                 if is_early {
                     await_early(&b, 1)?;
                 }
-                assert_fails(expected.unwrap_or_else(receive)?.wait_timeout(LONG), ErrorKind::Truncated, "");
+                assert_fails(
+                    expected.unwrap_or_else(receive)?.wait_timeout(LONG),
+                    ErrorKind::Truncated,
+                    "",
+                );
                 send.wait_timeout(LONG)?;
                 exchange(&a, to_b, &b, len, 1)?;
             }

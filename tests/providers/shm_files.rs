@@ -15,7 +15,12 @@ const MANY: usize = 270;
 
 fn file_of(address: &Address) -> PathBuf {
     let name = String::from_utf8_lossy(address.as_raw_bytes());
-    PathBuf::from("/dev/shm").join(name.trim_end_matches('\0').rsplit("://").next().expect("it has a part"))
+    PathBuf::from("/dev/shm").join(
+        name.trim_end_matches('\0')
+            .rsplit("://")
+            .next()
+            .expect("it has a part"),
+    )
 }
 
 /// A name that no other test has, and whose file goes with it.
@@ -33,7 +38,8 @@ impl Drop for Name {
     }
 }
 
-/// Runs `server` here. Another process opens an endpoint for each of `MANY` clients in turn, and runs `client` on it.
+/// Runs `server` here. Another process opens an endpoint for each of `MANY` clients in turn, and
+/// runs `client` on it.
 fn serve_many(
     provider: &str,
     server: impl Fn(&Endpoint, &Address, u64) -> TestResult,
@@ -64,7 +70,12 @@ fn serve_many(
         }
         Ok(())
     };
-    two_processes(&[provider], Caps::TAGGED | Caps::SOURCE | Caps::DIRECTED_RECV, first, second);
+    two_processes(
+        &[provider],
+        Caps::TAGGED | Caps::SOURCE | Caps::DIRECTED_RECV,
+        first,
+        second,
+    );
     Ok(())
 }
 
@@ -183,7 +194,8 @@ cases! {
         Ok(())
     }
 
-    /// As it does in a version whose layout is not known, and with XPMEM, which this host need not have.
+    /// As it does in a version whose layout is not known, and with XPMEM, which this host need not
+    /// have.
     #[on(shm)]
     fn a_peer_is_watched_where_the_provider_keeps_its_table(provider: &str) -> TestResult {
         isolated_under(&[], &[("FI_SHM_USE_XPMEM", "1")], || {
@@ -237,7 +249,8 @@ cases! {
             let own = file_of(&first.address()?).to_string_lossy().into_owned();
             let (stem, number) = own.rsplit_once(':').expect("the name ends in a number");
             let next = |step| Ok::<_, Box<dyn std::error::Error>>(format!("{stem}:{}", number.parse::<u32>()? + step));
-            // One that was killed as it began its file, one that was killed later, and something else altogether.
+            // One that was killed as it began its file, one that was killed later, and something
+            // else altogether.
             let leftovers = [(next(1)?, Vec::new()), (next(2)?, fs::read(&own)?), (next(3)?, b"foreign".to_vec())];
             leftovers.iter().try_for_each(|(path, bytes)| fs::write(path, bytes))?;
             let opened: Result<Vec<_>> = leftovers.iter().map(|_| Endpoint::open(first.domain())).collect();

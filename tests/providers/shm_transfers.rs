@@ -219,10 +219,21 @@ fn refuse_each_access(a: &Endpoint, b: &Endpoint) -> TestResult {
         let write = a.write(to_b, pattern(len, 2), &gone).delivered().post()?;
         let sum = a.fetch_atomic(to_b, atomic::Sum, vec![1u8], &gone).post()?;
         let admitted = a.read(to_b, vec![0u8; len], &kept.remote()).post()?;
-        assert!(admitted.wait_timeout(LONG)? == pattern(LONGEST, 1)[..len], "the bytes are wrong");
+        assert!(
+            admitted.wait_timeout(LONG)? == pattern(LONGEST, 1)[..len],
+            "the bytes are wrong"
+        );
         assert_fails(read.wait_timeout(LONG), ErrorKind::AccessDenied, "fi_read");
-        assert_fails(write.wait_timeout(LONG), ErrorKind::AccessDenied, "fi_write");
-        assert_fails(sum.wait_timeout(LONG), ErrorKind::AccessDenied, "fi_fetch_atomic");
+        assert_fails(
+            write.wait_timeout(LONG),
+            ErrorKind::AccessDenied,
+            "fi_write",
+        );
+        assert_fails(
+            sum.wait_timeout(LONG),
+            ErrorKind::AccessDenied,
+            "fi_fetch_atomic",
+        );
         exchange(a, to_b, b, len, 0)?;
     }
     Ok(())

@@ -23,12 +23,23 @@ fn send_early(from: &Endpoint, to: Peer, tag: Option<u64>, data: Option<u64>) ->
     Ok(())
 }
 
-/// Connections that say nothing, a little, or nonsense. Some have closed, and the others stay open with the result.
+/// Connections that say nothing, a little, or nonsense. Some have closed, and the others stay open
+/// with the result.
 fn stray_connections(address: &Address) -> std::io::Result<Vec<TcpStream>> {
     let address = address.socket_address().expect("it is an IP address");
     let http = b"GET / HTTP/1.1\r\nHost: localhost\r\nUser-Agent: a scanner\r\nAccept: */*\r\n\r\n";
     let mut open = Vec::new();
-    for bytes in [&b""[..], &[2], &[0; 9], &[1; 8], &[2, 12, 0], http, &[0; 400], &[2; 400], &[255; 400]] {
+    for bytes in [
+        &b""[..],
+        &[2],
+        &[0; 9],
+        &[1; 8],
+        &[2, 12, 0],
+        http,
+        &[0; 400],
+        &[2; 400],
+        &[255; 400],
+    ] {
         TcpStream::connect(address)?.write_all(bytes)?;
         let mut stream = TcpStream::connect(address)?;
         stream.write_all(bytes)?;

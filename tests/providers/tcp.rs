@@ -1,4 +1,5 @@
-//! The early messages of tcp's own reliable endpoints. The other providers show that the outcome is the usual one.
+//! The early messages of tcp's own reliable endpoints. The other providers show that the outcome is
+//! the usual one.
 
 use crate::fixtures::*;
 use libfabric::*;

@@ -1,4 +1,5 @@
-//! The faults that remain, each shown by a C program on plain libfabric. One that fails here has been mended upstream.
+//! The faults that remain, each shown by a C program on plain libfabric. One that fails here has
+//! been mended upstream.
 
 use std::{path::Path, process::Command};
 use support::*;
@@ -7,7 +8,8 @@ use support::*;
 #[track_caller]
 fn shows_its_fault(name: &str, wrapper: &[&str], arguments: &[&str]) -> TestResult {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/upstream/{name}.c"));
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{}", std::process::id()));
+    let program =
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{}", std::process::id()));
     let built = Command::new("cc")
         .args(["-O1", "-Wall", "-Werror"])
         .arg(source)
@@ -16,8 +18,12 @@ fn shows_its_fault(name: &str, wrapper: &[&str], arguments: &[&str]) -> TestResu
         .arg(&program)
         .status();
     assert!(built?.success());
-    let output =
-        Command::new("timeout").args(["--signal=KILL", "60"]).args(wrapper).arg(&program).args(arguments).output()?;
+    let output = Command::new("timeout")
+        .args(["--signal=KILL", "60"])
+        .args(wrapper)
+        .arg(&program)
+        .args(arguments)
+        .output()?;
     std::fs::remove_file(program)?;
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     Ok(())

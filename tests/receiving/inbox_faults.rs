@@ -20,8 +20,16 @@ fn an_inbox_goes_on_after_faults_and_meets_the_demands_of_hardware() {
         let caps = Caps::MSG | Caps::MULTI_RECV;
         for multi_receive in [false, true] {
             let pair = Pair::open(&manual_sockets(caps)?)?;
-            let mut inbox = pair.b.inbox(8).buffers(1).buffer_len(32).multi_receive(multi_receive).open()?;
-            layer.set("cq.fail_flags", Caps::RECV.bits() as i64).set("cq.fail", EPROTO);
+            let mut inbox = pair
+                .b
+                .inbox(8)
+                .buffers(1)
+                .buffer_len(32)
+                .multi_receive(multi_receive)
+                .open()?;
+            layer
+                .set("cq.fail_flags", Caps::RECV.bits() as i64)
+                .set("cq.fail", EPROTO);
             pair.a.send(pair.to_b, &[9u8; 8]).wait()?;
             assert_fails(inbox.wait_message(LONG), ErrorKind::Other, "fi_recv");
             pass(&pair, &mut inbox, 20)?;
@@ -39,9 +47,16 @@ fn an_inbox_goes_on_after_faults_and_meets_the_demands_of_hardware() {
         drop((pair, inbox));
         assert_eq!(layer.get("open"), 0);
 
-        layer.set("demand.mr_local", 1).set("demand.mr_endpoint", 1).set("demand.context2", 1);
+        layer
+            .set("demand.mr_local", 1)
+            .set("demand.mr_endpoint", 1)
+            .set("demand.context2", 1);
         let pair = Pair::open(&manual_sockets(caps)?)?;
-        assert_fails(pair.b.inbox(8).multi_receive(true).open(), ErrorKind::Unsupported, "cannot be registered");
+        assert_fails(
+            pair.b.inbox(8).multi_receive(true).open(),
+            ErrorKind::Unsupported,
+            "cannot be registered",
+        );
         let mut inbox = pair.b.inbox(8).buffers(2).open()?;
         pass(&pair, &mut inbox, 1)?;
         let registrations = layer.get("calls.fi_mr_regattr");

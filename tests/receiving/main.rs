@@ -20,14 +20,19 @@ const RXD: &str = "udp;ofi_rxd";
 /// The tested providers, and the layered one that tcp does not stand for in every version.
 fn reliable() -> Vec<String> {
     let mut providers = support::tested();
-    if providers.iter().any(|provider| provider == "tcp") && support::info("tcp", Caps::MSG).provider() != RXM {
+    if providers.iter().any(|provider| provider == "tcp")
+        && support::info("tcp", Caps::MSG).provider() != RXM
+    {
         providers.push(RXM.into());
     }
     providers
 }
 
 fn manual_sockets(caps: Caps) -> Result<Info> {
-    support::hints("sockets").caps(caps).data_progress(ProgressModel::Manual).first()
+    support::hints("sockets")
+        .caps(caps)
+        .data_progress(ProgressModel::Manual)
+        .first()
 }
 
 fn udp(caps: Caps) -> Result<Info> {

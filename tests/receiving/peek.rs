@@ -16,18 +16,32 @@ fn where_peek_works(caps: Caps, test: impl Fn(&Pair) -> TestResult) {
         if can_peek(info) {
             return test(&pair);
         }
-        assert_fails(pair.b.peek(1).try_wait(), ErrorKind::Unsupported, "reports no miss");
-        assert_fails(pair.b.peek(1).claim().wait(), ErrorKind::Unsupported, "reports no miss");
+        assert_fails(
+            pair.b.peek(1).try_wait(),
+            ErrorKind::Unsupported,
+            "reports no miss",
+        );
+        assert_fails(
+            pair.b.peek(1).claim().wait(),
+            ErrorKind::Unsupported,
+            "reports no miss",
+        );
         Ok(())
     });
 }
 
 fn where_claims_work(test: impl Fn(&Pair) -> TestResult) {
     where_peek_works(Caps::empty(), |pair| {
-        if pair.b.info().provider() != RXM || !(Version::new(1, 18)..Version::new(2, 0)).contains(&version()) {
+        if pair.b.info().provider() != RXM
+            || !(Version::new(1, 18)..Version::new(2, 0)).contains(&version())
+        {
             return test(pair);
         }
-        assert_fails(pair.b.peek(1).claim().try_wait(), ErrorKind::Unsupported, "only the first segment");
+        assert_fails(
+            pair.b.peek(1).claim().try_wait(),
+            ErrorKind::Unsupported,
+            "only the first segment",
+        );
         Ok(())
     });
 }
@@ -36,14 +50,28 @@ fn where_claims_work(test: impl Fn(&Pair) -> TestResult) {
 fn a_peek_shows_a_message_and_leaves_it() {
     where_peek_works(Caps::empty(), |Pair { a, b, to_b, .. }| {
         assert!(b.peek(0x17).try_wait()?.is_none());
-        assert_fails(b.peek(0x17).wait_timeout(SHORT), ErrorKind::TimedOut, "no such message");
+        assert_fails(
+            b.peek(0x17).wait_timeout(SHORT),
+            ErrorKind::TimedOut,
+            "no such message",
+        );
         for len in LENS {
             let sent = a.send(*to_b, pattern(len, 1)).tag(0x17).post()?;
             let seen = b.peek(0x10).ignore(0xf).wait_timeout(LONG)?;
-            assert_eq!((seen.byte_len(), seen.tag(), seen.data()), (len, 0x17, None));
+            assert_eq!(
+                (seen.byte_len(), seen.tag(), seen.data()),
+                (len, 0x17, None)
+            );
             assert!(b.peek(0x18).try_wait()?.is_none());
             assert_eq!(smol::block_on(b.peek(0x17))?.byte_len(), len);
-            assert!(b.recv(vec![0u8; len]).tag(0x17).post()?.wait_timeout(LONG)?.message() == pattern(len, 1));
+            assert!(
+                b.recv(vec![0u8; len])
+                    .tag(0x17)
+                    .post()?
+                    .wait_timeout(LONG)?
+                    .message()
+                    == pattern(len, 1)
+            );
             sent.wait_timeout(LONG)?;
         }
         assert!(b.receive_queue().try_event().is_none());
@@ -67,8 +95,19 @@ fn rxd_peeks_and_is_refused_a_claim() -> TestResult {
     for len in [5, 100_000] {
         let sent = a.send(to_b, pattern(len, 1)).tag(3).post()?;
         assert_eq!(b.peek(3).wait_timeout(LONG)?.byte_len(), len);
-        assert_fails(b.peek(3).claim().try_wait(), ErrorKind::Unsupported, "crashes with several claims");
-        assert!(b.recv(vec![0u8; len]).tag(3).post()?.wait_timeout(LONG)?.message() == pattern(len, 1));
+        assert_fails(
+            b.peek(3).claim().try_wait(),
+            ErrorKind::Unsupported,
+            "crashes with several claims",
+        );
+        assert!(
+            b.recv(vec![0u8; len])
+                .tag(3)
+                .post()?
+                .wait_timeout(LONG)?
+                .message()
+                == pattern(len, 1)
+        );
         sent.wait_timeout(LONG)?;
     }
     Ok(())
@@ -85,7 +124,10 @@ fn a_claimed_message_goes_only_to_its_claim() {
             let rival = b.recv(vec![0u8; 8]).tag(3).post()?;
 
             let received = claim.recv(vec![0u8; len + 1]).post()?.wait_timeout(LONG)?;
-            assert!(received.message() == pattern(len, 1) && received.tag() == 3, "{len} bytes");
+            assert!(
+                received.message() == pattern(len, 1) && received.tag() == 3,
+                "{len} bytes"
+            );
             sent.wait_timeout(LONG)?;
             let _next = a.send(*to_b, b"next".to_vec()).tag(3).post()?;
             assert_eq!(rival.wait_timeout(LONG)?.message(), b"next");
@@ -97,15 +139,25 @@ fn a_claimed_message_goes_only_to_its_claim() {
 #[test]
 fn claims_are_received_in_any_order_and_in_every_way() {
     where_claims_work(|Pair { a, b, to_b, .. }| {
-        let _sent = (0..4u8).map(|index| a.send(*to_b, vec![index; 4]).tag(3).post()).collect::<Result<Vec<_>, _>>()?;
-        let [first, second, third, fourth] = [(); 4].map(|()| b.peek(3).claim().wait_timeout(LONG).unwrap());
+        let _sent = (0..4u8)
+            .map(|index| a.send(*to_b, vec![index; 4]).tag(3).post())
+            .collect::<Result<Vec<_>, _>>()?;
+        let [first, second, third, fourth] =
+            [(); 4].map(|()| b.peek(3).claim().wait_timeout(LONG).unwrap());
         let mut borrowed = [9u8; 4];
         let mut scoped = [9u8; 4];
-        assert_fails(fourth.recv(vec![0u8; 2]).wait(), ErrorKind::Truncated, "the buffer has 2 bytes");
+        assert_fails(
+            fourth.recv(vec![0u8; 2]).wait(),
+            ErrorKind::Truncated,
+            "the buffer has 2 bytes",
+        );
         third.recv(&mut borrowed).wait()?;
         scope(|scope| first.recv(&mut scoped).post_in(scope)?.wait().map(drop))?;
         let awaited = smol::block_on(second.recv(vec![0u8; 4]).into_future())?;
-        assert_eq!((scoped, awaited.message(), borrowed), ([0; 4], &[1; 4][..], [2; 4]));
+        assert_eq!(
+            (scoped, awaited.message(), borrowed),
+            ([0; 4], &[1; 4][..], [2; 4])
+        );
         Ok(())
     });
 }
@@ -113,14 +165,25 @@ fn claims_are_received_in_any_order_and_in_every_way() {
 #[test]
 fn a_discarded_message_is_gone_and_its_send_completes() {
     where_claims_work(|Pair { a, b, to_b, .. }| {
-        let ways: [fn(Claim); 3] =
-            [|claim| claim.discard().unwrap(), drop, |claim| drop(claim.recv(vec![0u8; 1 << 20]).post())];
+        let ways: [fn(Claim); 3] = [
+            |claim| claim.discard().unwrap(),
+            drop,
+            |claim| drop(claim.recv(vec![0u8; 1 << 20]).post()),
+        ];
         for (len, discard) in LENS.into_iter().flat_map(|len| ways.map(|way| (len, way))) {
             let sent = a.send(*to_b, pattern(len, 1)).tag(3).post()?;
             discard(b.peek(3).claim().wait_timeout(LONG)?);
-            sent.wait_timeout(LONG).map_err(|failed| format!("{len} bytes: {failed}"))?;
+            sent.wait_timeout(LONG)
+                .map_err(|failed| format!("{len} bytes: {failed}"))?;
             let _next = a.send(*to_b, b"next".to_vec()).tag(3).post()?;
-            assert_eq!(b.recv(vec![0u8; 8]).tag(3).post()?.wait_timeout(LONG)?.message(), b"next");
+            assert_eq!(
+                b.recv(vec![0u8; 8])
+                    .tag(3)
+                    .post()?
+                    .wait_timeout(LONG)?
+                    .message(),
+                b"next"
+            );
         }
         assert!(b.receive_queue().try_event().is_none());
         Ok(())
@@ -129,15 +192,28 @@ fn a_discarded_message_is_gone_and_its_send_completes() {
 
 #[test]
 fn a_peek_can_name_its_sender() {
-    where_peek_works(Caps::DIRECTED_RECV, |Pair { domain, a, b, to_a, to_b }| {
-        let silent = Endpoint::open(domain)?;
-        let to_silent = b.insert(&silent.address()?)?;
-        let _sent = a.send(*to_b, vec![1u8]).tag(3).post()?;
-        assert_eq!(b.peek(3).source(*to_a).wait_timeout(LONG)?.byte_len(), 1);
-        assert!(b.peek(3).source(to_silent).try_wait()?.is_none());
-        assert_fails(b.peek(3).source(*to_b).try_wait(), ErrorKind::InvalidInput, "another address vector");
-        Ok(())
-    });
+    where_peek_works(
+        Caps::DIRECTED_RECV,
+        |Pair {
+             domain,
+             a,
+             b,
+             to_a,
+             to_b,
+         }| {
+            let silent = Endpoint::open(domain)?;
+            let to_silent = b.insert(&silent.address()?)?;
+            let _sent = a.send(*to_b, vec![1u8]).tag(3).post()?;
+            assert_eq!(b.peek(3).source(*to_a).wait_timeout(LONG)?.byte_len(), 1);
+            assert!(b.peek(3).source(to_silent).try_wait()?.is_none());
+            assert_fails(
+                b.peek(3).source(*to_b).try_wait(),
+                ErrorKind::InvalidInput,
+                "another address vector",
+            );
+            Ok(())
+        },
+    );
 }
 
 #[test]

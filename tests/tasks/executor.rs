@@ -26,7 +26,12 @@ pub enum Executor {
 }
 
 pub const DRIVEN: [Executor; 3] = [Executor::Tokio, Executor::TokioThreads, Executor::Smol];
-pub const ALL: [Executor; 4] = [Executor::Tokio, Executor::TokioThreads, Executor::Smol, Executor::Undriven];
+pub const ALL: [Executor; 4] = [
+    Executor::Tokio,
+    Executor::TokioThreads,
+    Executor::Smol,
+    Executor::Undriven,
+];
 
 pub type Task<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
@@ -36,7 +41,10 @@ pub enum Spawner {
 }
 
 impl Spawner {
-    pub fn spawn<T: Send + 'static>(&self, future: impl Future<Output = T> + Send + 'static) -> Task<T> {
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        future: impl Future<Output = T> + Send + 'static,
+    ) -> Task<T> {
         match self {
             Self::Tokio => {
                 let task = tokio::spawn(future);
@@ -52,11 +60,18 @@ pub fn one_thread() -> Runtime {
 }
 
 pub fn two_threads() -> Runtime {
-    Builder::new_multi_thread().worker_threads(2).build().unwrap()
+    Builder::new_multi_thread()
+        .worker_threads(2)
+        .build()
+        .unwrap()
 }
 
 impl Executor {
-    pub fn run<M: Threading>(self, domain: &Domain<M>, main: impl AsyncFnOnce(&Spawner) -> TestResult) -> TestResult {
+    pub fn run<M: Threading>(
+        self,
+        domain: &Domain<M>,
+        main: impl AsyncFnOnce(&Spawner) -> TestResult,
+    ) -> TestResult {
         println!("on {self:?}");
         match self {
             Self::Tokio => one_thread().block_on(main(&Spawner::Tokio)),
@@ -72,11 +87,17 @@ impl Executor {
 }
 
 /// Runs `test` for each provider and each of `executors`, with a pair of its own.
-pub fn on_pairs(executors: &[Executor], caps: Caps, test: impl AsyncFn(&Pair, &Spawner) -> TestResult) {
+pub fn on_pairs(
+    executors: &[Executor],
+    caps: Caps,
+    test: impl AsyncFn(&Pair, &Spawner) -> TestResult,
+) {
     each(caps, |info: &Info| {
         executors.iter().try_for_each(|executor| {
             let pair = Pair::open(info)?;
-            executor.run(&pair.domain, async |spawner| in_time(test(&pair, spawner)).await)
+            executor.run(&pair.domain, async |spawner| {
+                in_time(test(&pair, spawner)).await
+            })
         })
     });
 }

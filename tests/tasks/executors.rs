@@ -6,7 +6,8 @@ use smol::future::{poll_once, zip};
 use std::{rc::Rc, thread};
 use support::*;
 
-/// The large message needs both sides to be polled, and the pause lets the driving task fall asleep.
+/// The large message needs both sides to be polled, and the pause lets the driving task fall
+/// asleep.
 async fn exchange<M: Threading>(Pair { a, b, to_b, .. }: &Pair<M>) -> TestResult {
     for len in [8, 1 << 20] {
         let sending = async {
@@ -41,7 +42,8 @@ fn local_tasks_sleep_on_a_local_set() {
                 &runtime,
                 in_time(async {
                     needs_driving.then(|| tokio::task::spawn_local(pair.domain.drive()));
-                    let receiving = tokio::task::spawn_local(polls.of(pair.b.recv(vec![0u8; 8]).post()?));
+                    let receiving =
+                        tokio::task::spawn_local(polls.of(pair.b.recv(vec![0u8; 8]).post()?));
                     polls.settled(1).await;
                     pair.a.send(pair.to_b, b"local").await?;
                     assert_eq!(receiving.await??.message(), b"local");
@@ -56,7 +58,9 @@ fn local_tasks_sleep_on_a_local_set() {
 #[test]
 fn shared_futures_move_between_threads() {
     each(Caps::MSG, |info| {
-        let Pair { domain, a, b, to_b, .. } = Pair::open(info)?;
+        let Pair {
+            domain, a, b, to_b, ..
+        } = Pair::open(info)?;
         let queue = b.receive_queue();
         let mut set = OpSet::new();
         let mut incoming = b.recv(vec![0u8; 8]).post()?;
@@ -64,15 +68,22 @@ fn shared_futures_move_between_threads() {
         assert!(smol::block_on(poll_once(&mut incoming)).is_none());
         // That this compiles shows that each future is `Send`.
         let all = async {
-            assert!(poll_once(domain.drive()).await.is_none() && poll_once(queue.event()).await.is_none());
+            assert!(
+                poll_once(domain.drive()).await.is_none()
+                    && poll_once(queue.event()).await.is_none()
+            );
             queue.immediates(1, 0).await?;
             a.send(to_b, b"one").await?;
             a.send(to_b, b"two").await?;
             a.flushed().await?;
             Ok::<_, Error>((incoming.await?, set.next().await.expect("there is one").1?))
         };
-        let (first, second) = thread::scope(|scope| scope.spawn(|| smol::block_on(in_time(all))).join().unwrap())?;
-        assert_eq!((first.message(), second.message()), (&b"one"[..], &b"two"[..]));
+        let (first, second) =
+            thread::scope(|scope| scope.spawn(|| smol::block_on(in_time(all))).join().unwrap())?;
+        assert_eq!(
+            (first.message(), second.message()),
+            (&b"one"[..], &b"two"[..])
+        );
         Ok(())
     });
 }
@@ -111,7 +122,10 @@ fn a_local_domain_is_left_alone_while_another_thread_runs_its_runtime() {
         let incoming = pair.b.recv(vec![0u8; 8]).post()?;
         thread::scope(|scope| {
             scope.spawn(|| runtime.block_on(pause(SHORT)));
-            remote.send(remote.insert(&pair.b.address()?)?, b"home").wait().map_err(Error::from)
+            remote
+                .send(remote.insert(&pair.b.address()?)?, b"home")
+                .wait()
+                .map_err(Error::from)
         })?;
         assert_eq!(runtime.block_on(in_time(incoming))?.message(), b"home");
         runtime.block_on(exchange(&pair))
@@ -131,7 +145,11 @@ fn driving_ends_with_the_domain_and_unasked_driving_with_the_last_wait() {
         exchange(&pair).await.unwrap();
         let driving = tokio::spawn(pair.domain.drive());
         exchange(&pair).await.unwrap();
-        assert_eq!(runtime.metrics().num_alive_tasks(), 1, "the user's task replaces the other");
+        assert_eq!(
+            runtime.metrics().num_alive_tasks(),
+            1,
+            "the user's task replaces the other"
+        );
         drop(pair);
         driving.await.unwrap();
     }));
@@ -139,11 +157,22 @@ fn driving_ends_with_the_domain_and_unasked_driving_with_the_last_wait() {
 
 #[test]
 fn a_refused_operation_gives_its_error_and_its_buffer() {
-    on_pairs(&[Executor::Tokio], Caps::MSG, async |Pair { a, to_b, .. }, _| {
-        let len = a.info().inject_size() + 1;
-        let mut op = a.send(*to_b, vec![0u8; len]).inject().into_future();
-        assert_eq!((&mut op).await.unwrap_err().into_buffer().map(|buffer| buffer.len()), Some(len));
-        assert_fails(op.await, ErrorKind::InvalidInput, "taken already");
-        Ok(())
-    });
+    on_pairs(
+        &[Executor::Tokio],
+        Caps::MSG,
+        async |Pair { a, to_b, .. }, _| {
+            let len = a.info().inject_size() + 1;
+            let mut op = a.send(*to_b, vec![0u8; len]).inject().into_future();
+            assert_eq!(
+                (&mut op)
+                    .await
+                    .unwrap_err()
+                    .into_buffer()
+                    .map(|buffer| buffer.len()),
+                Some(len)
+            );
+            assert_fails(op.await, ErrorKind::InvalidInput, "taken already");
+            Ok(())
+        },
+    );
 }

@@ -51,7 +51,9 @@ fn a_waker_that_panics_does_not_part_an_operation_from_its_result() -> TestResul
     cancelled.cancel();
     assert!(cancelled.done_within(LONG));
     panic_on_next_drop();
-    let _ = catch_unwind(AssertUnwindSafe(|| Pin::new(&mut cancelled).poll(&mut Context::from_waker(hooked()))));
+    let _ = catch_unwind(AssertUnwindSafe(|| {
+        Pin::new(&mut cancelled).poll(&mut Context::from_waker(hooked()))
+    }));
     assert!(ON_DROP.take().is_none());
 
     // It takes the same slot, which the other must no longer think its own.
@@ -62,14 +64,20 @@ fn a_waker_that_panics_does_not_part_an_operation_from_its_result() -> TestResul
     Ok(())
 }
 
-/// A scope, or a wait on borrowed memory, can hold the last handle of a queue, and neither may unwind early.
+/// A scope, or a wait on borrowed memory, can hold the last handle of a queue, and neither may
+/// unwind early.
 #[test]
 fn a_waker_that_panics_does_not_unwind_out_of_its_queues_drop() -> TestResult {
     let domain = Domain::open(&info("tcp", Caps::MSG))?;
     let queue = Endpoint::open(&domain)?.receive_queue();
     let mut driving = pin!(domain.drive());
     for _ in 0..2 {
-        assert!(driving.as_mut().poll(&mut Context::from_waker(hooked())).is_pending());
+        assert!(
+            driving
+                .as_mut()
+                .poll(&mut Context::from_waker(hooked()))
+                .is_pending()
+        );
         std::thread::sleep(SHORT / 10);
     }
     panic_on_next_drop();
@@ -84,13 +92,19 @@ fn a_frame_that_arrives_as_its_reader_parks_wakes_it() -> TestResult {
     let listener = Listener::open(&domain)?;
     let connecting = Connection::connect(&domain, &listener.address()?, b"");
     let accepting = async { listener.request().await?.accept(&domain, b"").await };
-    let (client, server) = smol::block_on(smol::future::try_zip(connecting.into_future(), accepting))?;
+    let (client, server) =
+        smol::block_on(smol::future::try_zip(connecting.into_future(), accepting))?;
     let mut writer = ByteStream::new(client)?;
     let mut reader = ByteStream::new(server)?;
 
     // From here on, futures rely on being woken.
     let mut driving = pin!(domain.drive());
-    assert!(driving.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    assert!(
+        driving
+            .as_mut()
+            .poll(&mut Context::from_waker(Waker::noop()))
+            .is_pending()
+    );
     let (keep, _kept) = std::sync::mpsc::channel();
     ON_CLONE.set(Some(Box::new(move || {
         std::io::Write::write_all(&mut writer, b"x").unwrap();
@@ -102,13 +116,21 @@ fn a_frame_that_arrives_as_its_reader_parks_wakes_it() -> TestResult {
     })));
     let context = &mut Context::from_waker(hooked());
     let mut byte = [0];
-    assert!(Pin::new(&mut reader).poll_read(context, &mut ReadBuf::new(&mut byte)).is_pending());
+    assert!(
+        Pin::new(&mut reader)
+            .poll_read(context, &mut ReadBuf::new(&mut byte))
+            .is_pending()
+    );
     let start = Instant::now();
     while WAKES.get() == 0 {
         assert!(start.elapsed() < LONG, "the reader was never woken");
         domain.progress()?;
     }
-    assert!(Pin::new(&mut reader).poll_read(context, &mut ReadBuf::new(&mut byte))?.is_ready());
+    assert!(
+        Pin::new(&mut reader)
+            .poll_read(context, &mut ReadBuf::new(&mut byte))?
+            .is_ready()
+    );
     assert_eq!(&byte, b"x");
     Ok(())
 }

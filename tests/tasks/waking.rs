@@ -10,102 +10,131 @@ use support::*;
 fn completions_wake_only_their_own_tasks() {
     const WAITING: usize = 1000;
     const SENT: usize = 50;
-    on_pairs(&DRIVEN, Caps::TAGGED, async |Pair { a, b, to_b, .. }, spawner| {
-        let polls = Polls::default();
-        let mut tasks = Vec::new();
-        for tag in 0..WAITING as u64 {
-            tasks.push(spawner.spawn(polls.of(b.recv(vec![0u8; 8]).tag(tag).post()?)));
-        }
-        let before = polls.settled(WAITING).await;
-        for (tag, task) in (0u64..).zip(tasks.drain(..SENT)) {
-            a.send(*to_b, tag.to_ne_bytes().to_vec()).tag(tag).await?;
-            assert_eq!(task.await?.message(), tag.to_ne_bytes());
-        }
-        assert_eq!(polls.settled(0).await - before, SENT);
-        Ok(())
-    });
+    on_pairs(
+        &DRIVEN,
+        Caps::TAGGED,
+        async |Pair { a, b, to_b, .. }, spawner| {
+            let polls = Polls::default();
+            let mut tasks = Vec::new();
+            for tag in 0..WAITING as u64 {
+                tasks.push(spawner.spawn(polls.of(b.recv(vec![0u8; 8]).tag(tag).post()?)));
+            }
+            let before = polls.settled(WAITING).await;
+            for (tag, task) in (0u64..).zip(tasks.drain(..SENT)) {
+                a.send(*to_b, tag.to_ne_bytes().to_vec()).tag(tag).await?;
+                assert_eq!(task.await?.message(), tag.to_ne_bytes());
+            }
+            assert_eq!(polls.settled(0).await - before, SENT);
+            Ok(())
+        },
+    );
 }
 
 #[test]
 fn immediates_wake_only_the_tasks_that_they_satisfy() {
     const WAITING: usize = 100;
-    on_pairs(&DRIVEN, Caps::RMA, async |Pair { a, b, to_b, .. }, spawner| {
-        let region = MemoryRegion::new(b, &Memory::<u8>::zeroed(1)?, Access::REMOTE_WRITE)?;
-        let polls = Polls::default();
-        let wait = |data| {
-            let queue = b.receive_queue();
-            spawner.spawn(polls.of(async move { queue.immediates(data, 3).await }))
-        };
-        let mut tasks: Vec<_> = (0..WAITING as u64).map(wait).collect();
-        let before = polls.settled(WAITING).await;
-        for data in [7, 8, 7, 8, 7] {
-            a.write(*to_b, b"x", &region.remote()).data(data).await?;
-        }
-        tasks.remove(7).await?;
-        assert_eq!(polls.settled(0).await - before, 1);
-        Ok(())
-    });
+    on_pairs(
+        &DRIVEN,
+        Caps::RMA,
+        async |Pair { a, b, to_b, .. }, spawner| {
+            let region = MemoryRegion::new(b, &Memory::<u8>::zeroed(1)?, Access::REMOTE_WRITE)?;
+            let polls = Polls::default();
+            let wait = |data| {
+                let queue = b.receive_queue();
+                spawner.spawn(polls.of(async move { queue.immediates(data, 3).await }))
+            };
+            let mut tasks: Vec<_> = (0..WAITING as u64).map(wait).collect();
+            let before = polls.settled(WAITING).await;
+            for data in [7, 8, 7, 8, 7] {
+                a.write(*to_b, b"x", &region.remote()).data(data).await?;
+            }
+            tasks.remove(7).await?;
+            assert_eq!(polls.settled(0).await - before, 1);
+            Ok(())
+        },
+    );
 }
 
 #[test]
 fn a_future_that_is_left_unpolled_holds_up_no_other() {
-    on_pairs(&DRIVEN, Caps::TAGGED, async |Pair { a, b, to_b, .. }, spawner| {
-        let mut neglected = b.recv(vec![0u8; 8]).tag(1).post()?;
-        let polls = Polls::default();
-        assert!(poll_once(&mut neglected).await.is_none());
-        let other = spawner.spawn(polls.of(b.recv(vec![0u8; 8]).tag(2).post()?));
-        polls.settled(1).await;
-        assert!(poll_once(&mut neglected).await.is_none());
-        drop(a.send(*to_b, b"other").tag(2).post()?);
-        assert_eq!(other.await?.message(), b"other");
-        Ok(())
-    });
+    on_pairs(
+        &DRIVEN,
+        Caps::TAGGED,
+        async |Pair { a, b, to_b, .. }, spawner| {
+            let mut neglected = b.recv(vec![0u8; 8]).tag(1).post()?;
+            let polls = Polls::default();
+            assert!(poll_once(&mut neglected).await.is_none());
+            let other = spawner.spawn(polls.of(b.recv(vec![0u8; 8]).tag(2).post()?));
+            polls.settled(1).await;
+            assert!(poll_once(&mut neglected).await.is_none());
+            drop(a.send(*to_b, b"other").tag(2).post()?);
+            assert_eq!(other.await?.message(), b"other");
+            Ok(())
+        },
+    );
 }
 
 #[test]
 fn waiting_tasks_outlive_the_driving_one() {
-    on_pairs(&[Executor::Undriven, Executor::Tokio], Caps::MSG, async |Pair { domain, a, b, to_b, .. }, spawner| {
-        let polls = Polls::default();
-        let queue = b.receive_queue();
-        let op = spawner.spawn(polls.of(b.recv(vec![0u8; 8]).post()?));
-        let mut set = OpSet::from_iter([((), b.recv(vec![0u8; 8]).post()?)]);
-        let next = spawner.spawn(polls.of(async move { set.next().await }));
-        let event_polls = Polls::default();
-        let _event = spawner.spawn(event_polls.of(async move { queue.event().await }));
-        let settling = async {
-            polls.settled(2).await;
-            event_polls.settled(1).await
-        };
-        let driving = async {
-            domain.drive().await;
-            unreachable!("the domain is open")
-        };
-        let before = smol::future::or(settling, driving).await;
-        drop((a.send(*to_b, b"one").post()?, a.send(*to_b, b"two").post()?));
-        assert_eq!(op.await?.message(), b"one");
-        assert_eq!(next.await.expect("there is one").1?.message(), b"two");
-        while event_polls.count() == before {
-            pause(SHORT).await;
-        }
-        Ok(())
-    });
+    on_pairs(
+        &[Executor::Undriven, Executor::Tokio],
+        Caps::MSG,
+        async |Pair {
+                   domain, a, b, to_b, ..
+               },
+               spawner| {
+            let polls = Polls::default();
+            let queue = b.receive_queue();
+            let op = spawner.spawn(polls.of(b.recv(vec![0u8; 8]).post()?));
+            let mut set = OpSet::from_iter([((), b.recv(vec![0u8; 8]).post()?)]);
+            let next = spawner.spawn(polls.of(async move { set.next().await }));
+            let event_polls = Polls::default();
+            let _event = spawner.spawn(event_polls.of(async move { queue.event().await }));
+            let settling = async {
+                polls.settled(2).await;
+                event_polls.settled(1).await
+            };
+            let driving = async {
+                domain.drive().await;
+                unreachable!("the domain is open")
+            };
+            let before = smol::future::or(settling, driving).await;
+            drop((a.send(*to_b, b"one").post()?, a.send(*to_b, b"two").post()?));
+            assert_eq!(op.await?.message(), b"one");
+            assert_eq!(next.await.expect("there is one").1?.message(), b"two");
+            while event_polls.count() == before {
+                pause(SHORT).await;
+            }
+            Ok(())
+        },
+    );
 }
 
 #[test]
 fn a_blocking_wait_and_a_closing_endpoint_wake_tasks() {
-    on_pairs(&ALL, Caps::TAGGED, async |Pair { domain, a, b, to_b, .. }, spawner| {
-        let closing = Endpoint::open(domain)?;
-        let polls = Polls::default();
-        let reaped = spawner.spawn(polls.of(b.recv(vec![0u8; 8]).tag(1).post()?));
-        let failed = spawner.spawn(polls.of(closing.recv(vec![0u8; 8]).tag(1).post()?));
-        pause(SHORT / 10).await;
-        drop((a.send(*to_b, b"task").tag(1).post()?, a.send(*to_b, b"thread").tag(2).post()?));
-        b.recv(vec![0u8; 8]).tag(2).post()?.wait_timeout(LONG)?;
-        assert_eq!(reaped.await?.message(), b"task");
-        drop(closing);
-        assert_eq!(failed.await.unwrap_err().kind(), ErrorKind::Closed);
-        Ok(())
-    });
+    on_pairs(
+        &ALL,
+        Caps::TAGGED,
+        async |Pair {
+                   domain, a, b, to_b, ..
+               },
+               spawner| {
+            let closing = Endpoint::open(domain)?;
+            let polls = Polls::default();
+            let reaped = spawner.spawn(polls.of(b.recv(vec![0u8; 8]).tag(1).post()?));
+            let failed = spawner.spawn(polls.of(closing.recv(vec![0u8; 8]).tag(1).post()?));
+            pause(SHORT / 10).await;
+            drop((
+                a.send(*to_b, b"task").tag(1).post()?,
+                a.send(*to_b, b"thread").tag(2).post()?,
+            ));
+            b.recv(vec![0u8; 8]).tag(2).post()?.wait_timeout(LONG)?;
+            assert_eq!(reaped.await?.message(), b"task");
+            drop(closing);
+            assert_eq!(failed.await.unwrap_err().kind(), ErrorKind::Closed);
+            Ok(())
+        },
+    );
 }
 
 /// After `QUIET`, the timer behind the descriptor is some 30 ms away.
@@ -113,8 +142,10 @@ fn a_blocking_wait_and_a_closing_endpoint_wake_tasks() {
 fn the_descriptor_ends_a_sleep() {
     const QUIET: Duration = Duration::from_millis(70);
     on(&["tcp"], Caps::MSG, |info| {
-        let Pair { a, b, to_b, .. } =
-            Pair::of(Endpoint::open(&Domain::open(info)?)?, Endpoint::open(&Domain::open(info)?)?)?;
+        let Pair { a, b, to_b, .. } = Pair::of(
+            Endpoint::open(&Domain::open(info)?)?,
+            Endpoint::open(&Domain::open(info)?)?,
+        )?;
         for executor in [Executor::Tokio, Executor::Smol] {
             executor.run(b.domain(), async |_| {
                 for _ in 0..30 {
@@ -144,7 +175,11 @@ fn tasks_that_await_connections_sleep_and_outlive_the_driving_one() -> TestResul
         let polls = Polls::default();
         let address = listener.address()?;
         let serving = spawner.spawn(polls.of(async move {
-            let connection = listener.request().await?.accept(listener.domain(), b"").await?;
+            let connection = listener
+                .request()
+                .await?
+                .accept(listener.domain(), b"")
+                .await?;
             connection.closed().await
         }));
         let while_driven = async |least| {
@@ -160,5 +195,7 @@ fn tasks_that_await_connections_sleep_and_outlive_the_driving_one() -> TestResul
         client.shutdown()?;
         Ok(serving.await?)
     };
-    ALL.iter().try_for_each(|executor| executor.run(&domain, async |spawner| in_time(test(spawner)).await))
+    ALL.iter().try_for_each(|executor| {
+        executor.run(&domain, async |spawner| in_time(test(spawner)).await)
+    })
 }

@@ -6,21 +6,33 @@ use support::assert_contains;
 
 /// The size and the two counts of each row, which both programs write alike.
 fn counts(table: &str) -> Vec<String> {
-    table.lines().skip(1).map(|row| row.split_whitespace().take(3).collect::<Vec<_>>().join(" ")).collect()
+    table
+        .lines()
+        .skip(1)
+        .map(|row| row.split_whitespace().take(3).collect::<Vec<_>>().join(" "))
+        .collect()
 }
 
 fn c_client(port: u16, options: &str) -> Running {
-    start(&Command::new("fi_pingpong"), &format!("{options} -P {port} 127.0.0.1"))
+    start(
+        &Command::new("fi_pingpong"),
+        &format!("{options} -P {port} 127.0.0.1"),
+    )
 }
 
 /// It listens on every interface, and cannot be told otherwise.
 fn c_server(options: &str) -> (Running, u16) {
     let port = free_port();
-    let server = start(&Command::new("fi_pingpong"), &format!("{options} -B {port}"));
+    let server = start(
+        &Command::new("fi_pingpong"),
+        &format!("{options} -B {port}"),
+    );
     let entry = format!(":{port:04X} 00000000:0000 0A");
     let listens = (0..3000).any(|_| {
         thread::sleep(Duration::from_millis(10));
-        fs::read_to_string("/proc/net/tcp").unwrap().contains(&entry)
+        fs::read_to_string("/proc/net/tcp")
+            .unwrap()
+            .contains(&entry)
     });
     assert!(listens, "fi_pingpong does not listen on port {port}");
     (server, port)
@@ -33,7 +45,8 @@ type Client = fn(u16, &str) -> Running;
 fn assert_plays(server: Server, client: Client, options: &str, rows: usize) {
     let options = format!("{options} -c -I 2");
     let (server, port) = server(&options);
-    let [of_client, of_server] = [client(port, &options), server].map(|end| counts(&end.succeeds()));
+    let [of_client, of_server] =
+        [client(port, &options), server].map(|end| counts(&end.succeeds()));
     assert_eq!(of_client.len(), rows, "{of_client:?}");
     assert_eq!(of_client, of_server);
 }
@@ -69,7 +82,10 @@ fn sockets_connected() {
     if code == Some(0) {
         return assert_plays(c_server, client, options, 1);
     }
-    assert!(libfabric::version() >= libfabric::Version::new(1, 18), "{errors}");
+    assert!(
+        libfabric::version() >= libfabric::Version::new(1, 18),
+        "{errors}"
+    );
     assert_contains(errors, "Connection refused");
     let (_server, port) = c_server(options);
     assert_contains(client(port, options).fails(), "Connection refused");
@@ -97,9 +113,14 @@ fn udp_reliable() {
 
 #[test]
 fn loopback_starts_the_other_end() {
-    for (options, row) in
-        [("-S 1k", "1k 10 =10"), ("-p shm -S 0", "0 10 =10"), ("-p tcp -e msg -S 1.5m", "1.5m 10 =10")]
-    {
-        assert_eq!(counts(&ofi(&format!("pingpong --loopback -c {options}")).succeeds()), [row]);
+    for (options, row) in [
+        ("-S 1k", "1k 10 =10"),
+        ("-p shm -S 0", "0 10 =10"),
+        ("-p tcp -e msg -S 1.5m", "1.5m 10 =10"),
+    ] {
+        assert_eq!(
+            counts(&ofi(&format!("pingpong --loopback -c {options}")).succeeds()),
+            [row]
+        );
     }
 }

@@ -1,7 +1,8 @@
 //! Learning that every stripe of a write has landed.
 //!
-//! Each stripe carries the same 32 bits of immediate data, a *notice*: the id in the high 24, and the write's number
-//! of stripes in the low 8. The target counts them, so their order does not matter.
+//! Each stripe carries the same 32 bits of immediate data, a *notice*: the id in the high 24, and
+//! the write's number of stripes in the low 8. The target counts them, so their order does not
+//! matter.
 
 use super::Rails;
 use crate::invalid;
@@ -14,7 +15,13 @@ const MOST_ID: u32 = u32::MAX >> COUNT_BITS;
 const EVENTS_PER_TURN: usize = 256;
 
 fn check_id(id: u32) -> Result<()> {
-    if id <= MOST_ID { Ok(()) } else { Err(invalid(format!("an id is at most {MOST_ID:#x}, not {id:#x}"))) }
+    if id <= MOST_ID {
+        Ok(())
+    } else {
+        Err(invalid(format!(
+            "an id is at most {MOST_ID:#x}, not {id:#x}"
+        )))
+    }
 }
 
 pub(super) fn notice(id: u32, stripes: usize) -> Result<u64> {
@@ -54,26 +61,36 @@ impl Arrivals {
 }
 
 impl<M: Threading> Rails<M> {
-    /// Blocks until so many `writes` that [`notify`](crate::RailWriteBuilder::notify) `id` have landed in full, and takes
-    /// them. Writes with other ids are kept for later, and so are these after an error.
+    /// Blocks until so many `writes` that [`notify`](crate::RailWriteBuilder::notify) `id` have
+    /// landed in full, and takes them. Writes with other ids are kept for later, and so are these
+    /// after an error.
     ///
-    /// Stripes do not say which write they are of, so `writes` must be all that can be under way with this id.
+    /// Stripes do not say which write they are of, so `writes` must be all that can be under way
+    /// with this id.
     ///
     /// # Errors
-    /// Besides a timeout: a rail's own failure, or that of a [`RailOp`](crate::RailOp) that was dropped.
+    /// Besides a timeout: a rail's own failure, or that of a [`RailOp`](crate::RailOp) that was
+    /// dropped.
     pub fn wait_landed(&self, id: u32, writes: usize, timeout: Duration) -> Result<()> {
-        let look = || self.try_landed(id, writes).map(|landed| landed.then_some(())).transpose();
+        let look = || {
+            self.try_landed(id, writes)
+                .map(|landed| landed.then_some(()))
+                .transpose()
+        };
         extension::wait_until(&self.domains, Some(timeout), look)?.unwrap_or_else(|| {
             let landed = self.arrivals.lock().landed(id);
-            let message = format!("only {landed} of {writes} writes with id {id} landed within {timeout:?}");
+            let message =
+                format!("only {landed} of {writes} writes with id {id} landed within {timeout:?}");
             Err(Error::new(ErrorKind::TimedOut, message))
         })
     }
 
-    /// Like [`wait_landed`](Self::wait_landed), but polls once, and says whether it took the writes.
+    /// Like [`wait_landed`](Self::wait_landed), but polls once, and says whether it took the
+    /// writes.
     pub fn try_landed(&self, id: u32, writes: usize) -> Result<bool> {
         check_id(id)?;
-        // In a child of `fork` this fails before the lock is taken, which a thread that is gone may hold.
+        // In a child of `fork` this fails before the lock is taken, which a thread that is gone may
+        // hold.
         self.on_each(|_, rail| {
             let queue = rail.data().receive_queue();
             for event in std::iter::from_fn(|| queue.try_event()).take(EVENTS_PER_TURN) {

@@ -3,8 +3,8 @@
 use super::{MOST_RAILS, arrivals::Arrivals, check_count, on_rail, stored::Stored};
 use crate::{ForkPolicy, domain::is_efa, invalid};
 use libfabric::{
-    Address, Caps, Domain, Endpoint, EndpointOption, Error, ErrorKind, Info, Mode, Op, OpResult, OptionValue, Outcome,
-    Peer, Received, Result, Shared, Threading,
+    Address, Caps, Domain, Endpoint, EndpointOption, Error, ErrorKind, Info, Mode, Op, OpResult,
+    OptionValue, Outcome, Peer, Received, Result, Shared, Threading,
     extension::{self, Setting},
 };
 use parking_lot::Mutex;
@@ -15,11 +15,13 @@ use std::{
 };
 
 const DEFAULT_STRIPE_SIZE: usize = 128 << 10;
-/// How many notices can land on a rail between two polls, where each takes a receive. More wait at the sender.
+/// How many notices can land on a rail between two polls, where each takes a receive. More wait at
+/// the sender.
 const NOTICE_RECEIVES: usize = 64;
 
-/// Several network interfaces, of any provider, used as one. Large reads and writes are cut into a stripe for each
-/// rail, and small ones take turns. Rail *i* talks to a peer's rail *i*, so all groups must have as many.
+/// Several network interfaces, of any provider, used as one. Large reads and writes are cut into a
+/// stripe for each rail, and small ones take turns. Rail *i* talks to a peer's rail *i*, so all
+/// groups must have as many.
 ///
 /// ```
 /// use efa::{RailRegion, Rails};
@@ -46,8 +48,8 @@ pub struct Rails<M: Threading = Shared> {
     pub(super) arrivals: Mutex<Arrivals>,
 }
 
-/// One domain, with an endpoint for the group's reads and writes and one for the program's messages. Each has a queue
-/// and an address vector of its own in that domain.
+/// One domain, with an endpoint for the group's reads and writes and one for the program's
+/// messages. Each has a queue and an address vector of its own in that domain.
 #[derive(Debug)]
 pub struct Rail<M: Threading = Shared> {
     _notice_receives: Vec<Op<Received<Vec<u8>>, M>>,
@@ -100,7 +102,12 @@ impl Rails<Shared> {
     pub fn builder(infos: &[Info]) -> RailsBuilder {
         let policy = ForkPolicy::default();
         let stripe_size = DEFAULT_STRIPE_SIZE;
-        RailsBuilder { infos: infos.to_vec(), policy, stripe_size, settings: Vec::new() }
+        RailsBuilder {
+            infos: infos.to_vec(),
+            policy,
+            stripe_size,
+            settings: Vec::new(),
+        }
     }
 }
 
@@ -133,14 +140,20 @@ impl RailsBuilder {
     #[track_caller]
     pub fn open_as<M: Threading>(self) -> Result<Rails<M>> {
         if !(1..=MOST_RAILS).contains(&self.infos.len()) {
-            return Err(invalid(format!("a group has from 1 to {MOST_RAILS} rails, not {}", self.infos.len())));
+            return Err(invalid(format!(
+                "a group has from 1 to {MOST_RAILS} rails, not {}",
+                self.infos.len()
+            )));
         }
         if self.stripe_size == 0 {
             return Err(invalid("a stripe cannot be empty"));
         }
         let mut rails = Vec::new();
         for (index, info) in self.infos.iter().enumerate() {
-            rails.push(self.open_rail(info).map_err(|error| on_rail(index, info, error))?);
+            rails.push(
+                self.open_rail(info)
+                    .map_err(|error| on_rail(index, info, error))?,
+            );
         }
         Ok(Rails {
             domains: rails.iter().map(|rail| rail.domain().clone()).collect(),
@@ -154,20 +167,39 @@ impl RailsBuilder {
     #[track_caller]
     fn open_rail<M: Threading>(&self, info: &Info) -> Result<Rail<M>> {
         if !info.caps().contains(Caps::RMA) {
-            return Err(Error::new(ErrorKind::Unsupported, "a rail needs FI_RMA in its hints"));
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "a rail needs FI_RMA in its hints",
+            ));
         }
         let domain = match is_efa(info) {
             true => crate::Domain::open_with_as(info, self.policy)?.into(),
             false => Domain::open_as::<M>(info)?,
         };
-        let open =
-            || self.settings.iter().fold(Endpoint::builder(&domain), |builder, setting| setting.apply(builder)).open();
+        let open = || {
+            self.settings
+                .iter()
+                .fold(Endpoint::builder(&domain), |builder, setting| {
+                    setting.apply(builder)
+                })
+                .open()
+        };
         let data = open()?;
         let control = open()?;
         // The core posts such a receive again whenever immediate data has taken it.
-        let count = if info.mode().contains(Mode::RX_CQ_DATA) { NOTICE_RECEIVES } else { 0 };
-        let receives = (0..count).map(|_| data.recv(vec![0]).post()).collect::<Result<_, _>>()?;
-        Ok(Rail { _notice_receives: receives, data, control })
+        let count = if info.mode().contains(Mode::RX_CQ_DATA) {
+            NOTICE_RECEIVES
+        } else {
+            0
+        };
+        let receives = (0..count)
+            .map(|_| data.recv(vec![0]).post())
+            .collect::<Result<_, _>>()?;
+        Ok(Rail {
+            _notice_receives: receives,
+            data,
+            control,
+        })
     }
 }
 
@@ -179,10 +211,12 @@ impl<M: Threading> Rails<M> {
 
     /// Where this group is.
     pub fn address(&self) -> Result<RailAddress> {
-        self.on_each(|_, rail| Ok([rail.data.address()?, rail.control.address()?])).map(RailAddress)
+        self.on_each(|_, rail| Ok([rail.data.address()?, rail.control.address()?]))
+            .map(RailAddress)
     }
 
-    /// Makes another group a peer. On `efa-direct`, it must insert this one too before it is read or written.
+    /// Makes another group a peer. On `efa-direct`, it must insert this one too before it is read
+    /// or written.
     pub fn insert(&self, address: &RailAddress) -> Result<RailPeer> {
         check_count("the peer", address.0.len(), self.rails.len())?;
         let peers = self.on_each(|index, rail| {
@@ -197,8 +231,8 @@ impl<M: Threading> Rails<M> {
         self.domains.iter().try_for_each(Domain::progress)
     }
 
-    /// Like [`Op::wait_timeout`], and keeps every rail moving: for a control message that a peer sends only after its
-    /// reads or writes have been served.
+    /// Like [`Op::wait_timeout`], and keeps every rail moving: for a control message that a peer
+    /// sends only after its reads or writes have been served.
     pub fn wait_for<T: Outcome>(&self, op: Op<T, M>, timeout: Duration) -> OpResult<T> {
         // Whatever ends this wait, the operation's own says it too.
         let _ = extension::wait_until(&self.domains, Some(timeout), || op.is_done().then_some(()));
@@ -206,9 +240,16 @@ impl<M: Threading> Rails<M> {
     }
 
     /// Runs `work` on each rail, up to the first error, which is given the rail's name.
-    pub(super) fn on_each<R>(&self, mut work: impl FnMut(usize, &Rail<M>) -> Result<R>) -> Result<Vec<R>> {
+    pub(super) fn on_each<R>(
+        &self,
+        mut work: impl FnMut(usize, &Rail<M>) -> Result<R>,
+    ) -> Result<Vec<R>> {
         let rails = self.rails.iter().enumerate();
-        rails.map(|(index, rail)| work(index, rail).map_err(|error| on_rail(index, rail.data.info(), error))).collect()
+        rails
+            .map(|(index, rail)| {
+                work(index, rail).map_err(|error| on_rail(index, rail.data.info(), error))
+            })
+            .collect()
     }
 }
 
@@ -218,7 +259,8 @@ impl<M: Threading> Rail<M> {
         self.data.domain()
     }
 
-    /// The endpoint of the group's reads and writes. Its receives, and its queue's events, are the group's.
+    /// The endpoint of the group's reads and writes. Its receives, and its queue's events, are the
+    /// group's.
     pub fn data(&self) -> &Endpoint<M> {
         &self.data
     }
@@ -247,7 +289,10 @@ impl RailPeer {
     }
 }
 
-const STORED: Stored = Stored { what: "a rail group's address", magic: *b"RA" };
+const STORED: Stored = Stored {
+    what: "a rail group's address",
+    magic: *b"RA",
+};
 
 impl RailAddress {
     /// The number of rails.
@@ -277,6 +322,8 @@ impl<M: Threading> fmt::Debug for Rails<M> {
 
 impl fmt::Debug for RailsBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RailsBuilder").field("rails", &self.infos.len()).finish_non_exhaustive()
+        f.debug_struct("RailsBuilder")
+            .field("rails", &self.infos.len())
+            .finish_non_exhaustive()
     }
 }

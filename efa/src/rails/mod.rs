@@ -25,5 +25,7 @@ fn check_count(what: &str, theirs: usize, ours: usize) -> Result<()> {
     if theirs == ours {
         return Ok(());
     }
-    Err(crate::invalid(format!("{what} has {theirs} rails, and this group has {ours}")))
+    Err(crate::invalid(format!(
+        "{what} has {theirs} rails, and this group has {ours}"
+    )))
 }

@@ -1,7 +1,9 @@
 //! The stripes of a read or a write, as one operation.
 
 use super::on_rail;
-use libfabric::{Domain, Error, ErrorKind, Op, RegionSlice, Result, Shared, Threading, bytemuck::Pod, extension};
+use libfabric::{
+    Domain, Error, ErrorKind, Op, RegionSlice, Result, Shared, Threading, bytemuck::Pod, extension,
+};
 use std::{
     fmt,
     pin::Pin,
@@ -14,9 +16,9 @@ type Stripe<T, M> = (usize, Op<RegionSlice<T, M>, M>);
 
 /// A read or a write under way, which is over once every stripe is. It can be awaited.
 ///
-/// If a stripe fails, so does the operation, with an error that names the rail; the other stripes may have moved their
-/// data. Each stripe keeps the memory alive and registered for as long as its provider may touch it, so the operation
-/// and the region can be dropped at any time.
+/// If a stripe fails, so does the operation, with an error that names the rail; the other stripes
+/// may have moved their data. Each stripe keeps the memory alive and registered for as long as its
+/// provider may touch it, so the operation and the region can be dropped at any time.
 #[must_use = "only waiting tells whether it succeeded"]
 pub struct RailOp<T: Pod = u8, M: Threading = Shared> {
     domains: Arc<[Domain<M>]>,
@@ -26,12 +28,20 @@ pub struct RailOp<T: Pod = u8, M: Threading = Shared> {
 
 impl<T: Pod, M: Threading> RailOp<T, M> {
     pub(super) fn new(domains: Arc<[Domain<M>]>, pending: Vec<Stripe<T, M>>) -> Self {
-        Self { domains, pending, failure: None }
+        Self {
+            domains,
+            pending,
+            failure: None,
+        }
     }
 
     /// Leaves a refusal for the wait to report.
     pub(super) fn or_refused(posted: Result<Self>) -> Self {
-        posted.unwrap_or_else(|error| Self { domains: Arc::new([]), pending: Vec::new(), failure: Some(error) })
+        posted.unwrap_or_else(|error| Self {
+            domains: Arc::new([]),
+            pending: Vec::new(),
+            failure: Some(error),
+        })
     }
 
     /// Blocks until every stripe is over, keeping all the rails moving meanwhile.
@@ -39,7 +49,8 @@ impl<T: Pod, M: Threading> RailOp<T, M> {
         self.wait_until(None)
     }
 
-    /// Like [`wait`](Self::wait), but at the deadline cancels the stripes that have not started. The rest go on.
+    /// Like [`wait`](Self::wait), but at the deadline cancels the stripes that have not started.
+    /// The rest go on.
     pub fn wait_timeout(self, timeout: Duration) -> Result<()> {
         self.wait_until(Some(timeout))
     }
@@ -87,16 +98,25 @@ impl<T: Pod, M: Threading> Future for RailOp<T, M> {
         let mut pending = std::mem::take(&mut self.pending);
         pending.retain_mut(|(rail, op)| {
             let polled = Pin::new(op).poll(context);
-            polled.map(|result| self.record(*rail, result.err().map(Error::from))).is_pending()
+            polled
+                .map(|result| self.record(*rail, result.err().map(Error::from)))
+                .is_pending()
         });
         self.pending = pending;
-        if self.pending.is_empty() { Poll::Ready(self.outcome()) } else { Poll::Pending }
+        if self.pending.is_empty() {
+            Poll::Ready(self.outcome())
+        } else {
+            Poll::Pending
+        }
     }
 }
 
 impl<T: Pod, M: Threading> fmt::Debug for RailOp<T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rails: Vec<_> = self.pending.iter().map(|(rail, _)| rail).collect();
-        f.debug_struct("RailOp").field("rails", &rails).field("failure", &self.failure).finish()
+        f.debug_struct("RailOp")
+            .field("rails", &rails)
+            .field("failure", &self.failure)
+            .finish()
     }
 }

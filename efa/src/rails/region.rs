@@ -1,14 +1,17 @@
 //! Memory that is registered on every rail.
 
 use super::{Rails, stored::Stored};
-use libfabric::{Access, Memory, MemoryRegion, RegionSlice, RemoteRegion, Result, Shared, Threading, bytemuck::Pod};
+use libfabric::{
+    Access, Memory, MemoryRegion, RegionSlice, RemoteRegion, Result, Shared, Threading,
+    bytemuck::Pod,
+};
 use std::{fmt, ops::RangeBounds};
 
 /// A [`Memory`] that is registered on every rail of a group; see [`Rails`] and [`MemoryRegion`].
 pub struct RailRegion<T: Pod = u8, M: Threading = Shared>(Vec<MemoryRegion<T, M>>);
 
-/// Part of a [`RailRegion`], to write from or read into. It keeps the memory registered, and any number of operations
-/// may use it at once.
+/// Part of a [`RailRegion`], to write from or read into. It keeps the memory registered, and any
+/// number of operations may use it at once.
 pub struct RailSlice<T: Pod = u8, M: Threading = Shared>(pub(super) Vec<RegionSlice<T, M>>);
 
 /// The right to reach some elements of a peer's [`RailRegion`]: a [`RemoteRegion`] for each rail.
@@ -17,7 +20,9 @@ pub struct RemoteRailRegion<T: Pod = u8>(pub(super) Vec<RemoteRegion<T>>);
 impl<T: Pod, M: Threading> RailRegion<T, M> {
     /// Registers `memory` on each of `rails`.
     pub fn new(rails: &Rails<M>, memory: &Memory<T>, access: Access) -> Result<Self> {
-        rails.on_each(|_, rail| MemoryRegion::new(rail.data(), memory, access)).map(Self)
+        rails
+            .on_each(|_, rail| MemoryRegion::new(rail.data(), memory, access))
+            .map(Self)
     }
 
     /// The ticket with which a peer reaches this region.
@@ -27,7 +32,11 @@ impl<T: Pod, M: Threading> RailRegion<T, M> {
 
     /// Some of the elements.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<RailSlice<T, M>> {
-        self.0.iter().map(|region| region.slice(bounds(&range))).collect::<Result<_>>().map(RailSlice)
+        self.0
+            .iter()
+            .map(|region| region.slice(bounds(&range)))
+            .collect::<Result<_>>()
+            .map(RailSlice)
     }
 
     /// The memory that is registered.
@@ -53,7 +62,10 @@ impl<T: Pod, M: Threading> RailSlice<T, M> {
     }
 }
 
-const STORED: Stored = Stored { what: "a rail region's ticket", magic: *b"RR" };
+const STORED: Stored = Stored {
+    what: "a rail region's ticket",
+    magic: *b"RR",
+};
 
 impl<T: Pod> RemoteRailRegion<T> {
     /// A versioned form with checksums, which every later release reads.
@@ -64,13 +76,23 @@ impl<T: Pod> RemoteRailRegion<T> {
     /// Reads what [`to_bytes`](Self::to_bytes) wrote for the same element type.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let parts = STORED.split(bytes, RemoteRegion::<T>::from_bytes)?;
-        let is_alike = |part: &RemoteRegion<T>| (part.len(), part.access()) == (parts[0].len(), parts[0].access());
-        if parts.iter().all(is_alike) { Ok(Self(parts)) } else { Err(STORED.damaged()) }
+        let is_alike = |part: &RemoteRegion<T>| {
+            (part.len(), part.access()) == (parts[0].len(), parts[0].access())
+        };
+        if parts.iter().all(is_alike) {
+            Ok(Self(parts))
+        } else {
+            Err(STORED.damaged())
+        }
     }
 
     /// Some of the elements.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        self.0.iter().map(|remote| remote.slice(bounds(&range))).collect::<Result<_>>().map(Self)
+        self.0
+            .iter()
+            .map(|remote| remote.slice(bounds(&range)))
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     /// The number of elements.

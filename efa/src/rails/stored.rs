@@ -1,7 +1,7 @@
 //! The byte form of what has one part for each rail.
 //!
-//! Version 1: two letters, the version, the number of parts, then each part after its length as a little-endian `u16`.
-//! The parts are the core's own byte forms, which have checksums.
+//! Version 1: two letters, the version, the number of parts, then each part after its length as a
+//! little-endian `u16`. The parts are the core's own byte forms, which have checksums.
 
 use crate::invalid;
 use libfabric::{Error, ErrorKind, Result};
@@ -24,28 +24,45 @@ impl Stored {
     }
 
     /// Gives at least one part.
-    pub(super) fn split<T>(&self, bytes: &[u8], read: impl Fn(&[u8]) -> Result<T>) -> Result<Vec<T>> {
+    pub(super) fn split<T>(
+        &self,
+        bytes: &[u8],
+        read: impl Fn(&[u8]) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let what = self.what;
-        let Some((&[version, count], mut rest)) = bytes.strip_prefix(&self.magic).and_then(<[u8]>::split_first_chunk)
+        let Some((&[version, count], mut rest)) = bytes
+            .strip_prefix(&self.magic)
+            .and_then(<[u8]>::split_first_chunk)
         else {
-            return Err(invalid(format!("these bytes are not {what} from `to_bytes`")));
+            return Err(invalid(format!(
+                "these bytes are not {what} from `to_bytes`"
+            )));
         };
         if version != VERSION {
-            let message = format!("{what} has format version {version}; this library reads {VERSION}");
+            let message =
+                format!("{what} has format version {version}; this library reads {VERSION}");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let mut parts = Vec::new();
         for _ in 0..count {
             let sized = rest.split_first_chunk();
-            let part = sized.and_then(|(&len, rest)| rest.split_at_checked(u16::from_le_bytes(len).into()));
+            let part = sized
+                .and_then(|(&len, rest)| rest.split_at_checked(u16::from_le_bytes(len).into()));
             let (part, after) = part.ok_or_else(|| self.damaged())?;
             parts.push(read(part).map_err(|error| error.context(what))?);
             rest = after;
         }
-        if parts.is_empty() || !rest.is_empty() { Err(self.damaged()) } else { Ok(parts) }
+        if parts.is_empty() || !rest.is_empty() {
+            Err(self.damaged())
+        } else {
+            Ok(parts)
+        }
     }
 
     pub(super) fn damaged(&self) -> Error {
-        invalid(format!("these bytes are damaged: the parts of {} do not add up", self.what))
+        invalid(format!(
+            "these bytes are damaged: the parts of {} do not add up",
+            self.what
+        ))
     }
 }

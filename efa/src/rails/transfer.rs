@@ -1,6 +1,8 @@
 //! Cutting a read or a write into stripes.
 
-use super::{RailOp, RailPeer, RailSlice, Rails, RemoteRailRegion, arrivals::notice, check_count, on_rail};
+use super::{
+    RailOp, RailPeer, RailSlice, Rails, RemoteRailRegion, arrivals::notice, check_count, on_rail,
+};
 use crate::invalid;
 use libfabric::{Op, RegionSlice, Result, Shared, Threading, bytemuck::Pod};
 use std::{fmt, ops::Range, sync::atomic::Ordering::Relaxed};
@@ -49,7 +51,11 @@ impl<M: Threading> Rails<M> {
         local: &'a RailSlice<T, M>,
         remote: &'a RemoteRailRegion<T>,
     ) -> RailWriteBuilder<'a, T, M> {
-        RailWriteBuilder { transfer: self.read(peer, local, remote).0, id: None, is_delivered: false }
+        RailWriteBuilder {
+            transfer: self.read(peer, local, remote).0,
+            id: None,
+            is_delivered: false,
+        }
     }
 
     /// Fills `local` from the start of `remote`.
@@ -59,11 +65,17 @@ impl<M: Threading> Rails<M> {
         local: &'a RailSlice<T, M>,
         remote: &'a RemoteRailRegion<T>,
     ) -> RailReadBuilder<'a, T, M> {
-        RailReadBuilder(Transfer { rails: self, peer, local, remote, pages: None })
+        RailReadBuilder(Transfer {
+            rails: self,
+            peer,
+            local,
+            remote,
+            pages: None,
+        })
     }
 
-    /// Writes pages of `page_len` elements. Each pair is the number of a page of `local` and that of the page of
-    /// `remote` that it goes to. The rails divide the list evenly.
+    /// Writes pages of `page_len` elements. Each pair is the number of a page of `local` and that
+    /// of the page of `remote` that it goes to. The rails divide the list evenly.
     pub fn write_pages<'a, T: Pod>(
         &'a self,
         peer: &'a RailPeer,
@@ -88,13 +100,23 @@ impl<M: Threading> Rails<M> {
         page_len: usize,
         pages: impl IntoIterator<Item = (usize, usize)>,
     ) -> RailReadBuilder<'a, T, M> {
-        let pages = Some(Pages { len: page_len, pairs: pages.into_iter().collect() });
-        RailReadBuilder(Transfer { rails: self, peer, local, remote, pages })
+        let pages = Some(Pages {
+            len: page_len,
+            pairs: pages.into_iter().collect(),
+        });
+        RailReadBuilder(Transfer {
+            rails: self,
+            peer,
+            local,
+            remote,
+            pages,
+        })
     }
 }
 
 impl<T: Pod, M: Threading> Transfer<'_, T, M> {
-    /// Whatever else the core refuses, it refuses of the first stripe too, so a mistake moves no data.
+    /// Whatever else the core refuses, it refuses of the first stripe too, so a mistake moves no
+    /// data.
     fn check(&self) -> Result<()> {
         let count = self.rails.rails.len();
         let here = self.local.len();
@@ -103,15 +125,22 @@ impl<T: Pod, M: Threading> Transfer<'_, T, M> {
         check_count("the local region", self.local.0.len(), count)?;
         check_count("the remote region", self.remote.0.len(), count)?;
         match &self.pages {
-            None if here > there => Err(invalid(format!("{here} elements do not fit a remote region of {there}"))),
+            None if here > there => Err(invalid(format!(
+                "{here} elements do not fit a remote region of {there}"
+            ))),
             None => Ok(()),
             Some(Pages { len: 0, .. }) => Err(invalid("a page cannot be empty")),
             Some(Pages { len, pairs }) => {
                 let here = here / len;
                 let there = there / len;
-                pairs.iter().find(|pair| pair.0 >= here || pair.1 >= there).map_or(Ok(()), |pair| {
-                    Err(invalid(format!("pages {pair:?} are not among the {here} local and {there} remote pages")))
-                })
+                pairs
+                    .iter()
+                    .find(|pair| pair.0 >= here || pair.1 >= there)
+                    .map_or(Ok(()), |pair| {
+                        Err(invalid(format!(
+                            "pages {pair:?} are not among the {here} local and {there} remote pages"
+                        )))
+                    })
             }
         }
     }
@@ -128,13 +157,26 @@ impl<T: Pod, M: Threading> Transfer<'_, T, M> {
         };
         let rails = self.rails.rails.len();
         let steps = units.div_ceil(step);
-        let of = units.saturating_mul(unit_size).div_ceil(self.rails.stripe_size).min(rails).min(steps).max(1);
+        let of = units
+            .saturating_mul(unit_size)
+            .div_ceil(self.rails.stripe_size)
+            .min(rails)
+            .min(steps)
+            .max(1);
         let first = self.rails.turn.fetch_add(of, Relaxed) % rails;
-        let cut = move |place: usize| ((place * (steps / of) + place.min(steps % of)) * step).min(units);
-        (0..of).map(move |place| Stripe { rail: (first + place) % rails, share: cut(place)..cut(place + 1), of })
+        let cut =
+            move |place: usize| ((place * (steps / of) + place.min(steps % of)) * step).min(units);
+        (0..of).map(move |place| Stripe {
+            rail: (first + place) % rails,
+            share: cut(place)..cut(place + 1),
+            of,
+        })
     }
 
-    fn post(&self, post: impl Fn(&Stripe) -> Result<Op<RegionSlice<T, M>, M>>) -> Result<RailOp<T, M>> {
+    fn post(
+        &self,
+        post: impl Fn(&Stripe) -> Result<Op<RegionSlice<T, M>, M>>,
+    ) -> Result<RailOp<T, M>> {
         self.check()?;
         let domains = &self.rails.domains;
         let posted = self.stripes().map(|stripe| match post(&stripe) {
@@ -148,18 +190,30 @@ impl<T: Pod, M: Threading> Transfer<'_, T, M> {
 /// The core's builder for one stripe, by its method for a range or its method for pages.
 macro_rules! stripe {
     ($transfer:expr, $stripe:expr, $range:ident, $pages:ident) => {{
-        let (Transfer { rails, peer, local, remote, pages }, Stripe { rail, share, .. }) = (&$transfer, $stripe);
+        let (
+            Transfer {
+                rails,
+                peer,
+                local,
+                remote,
+                pages,
+            },
+            Stripe { rail, share, .. },
+        ) = (&$transfer, $stripe);
         let (endpoint, peer) = (rails.rails[*rail].data(), peer.data(*rail));
         let (local, remote, share) = (&local.0[*rail], &remote.0[*rail], || share.clone());
         match pages {
-            Some(Pages { len, pairs }) => endpoint.$pages(peer, local.clone(), remote, *len, pairs[share()].to_vec()),
+            Some(Pages { len, pairs }) => {
+                endpoint.$pages(peer, local.clone(), remote, *len, pairs[share()].to_vec())
+            }
             None => endpoint.$range(peer, local.slice(share())?, &remote.slice(share())?),
         }
     }};
 }
 
 impl<T: Pod, M: Threading> RailWriteBuilder<'_, T, M> {
-    /// Lets the peer learn from [`Rails::wait_landed`] that the whole write has landed. An id has 24 bits.
+    /// Lets the peer learn from [`Rails::wait_landed`] that the whole write has landed. An id has
+    /// 24 bits.
     pub fn notify(mut self, id: u32) -> Self {
         self.id = Some(id);
         self
@@ -178,7 +232,12 @@ impl<T: Pod, M: Threading> RailWriteBuilder<'_, T, M> {
             if let Some(id) = self.id {
                 write = write.data(notice(id, stripe.of)?);
             }
-            Ok(if self.is_delivered { write.delivered() } else { write }.post()?)
+            Ok(if self.is_delivered {
+                write.delivered()
+            } else {
+                write
+            }
+            .post()?)
         })
     }
 
@@ -191,7 +250,8 @@ impl<T: Pod, M: Threading> RailWriteBuilder<'_, T, M> {
 impl<T: Pod, M: Threading> RailReadBuilder<'_, T, M> {
     /// Starts every stripe. It never blocks.
     pub fn post(self) -> Result<RailOp<T, M>> {
-        self.0.post(|stripe| Ok(stripe!(self.0, stripe, read, read_pages).post()?))
+        self.0
+            .post(|stripe| Ok(stripe!(self.0, stripe, read, read_pages).post()?))
     }
 
     /// Posts the read and [waits](RailOp::wait) for it.
@@ -225,6 +285,8 @@ impl<T: Pod, M: Threading> fmt::Debug for RailWriteBuilder<'_, T, M> {
 
 impl<T: Pod, M: Threading> fmt::Debug for RailReadBuilder<'_, T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RailReadBuilder").field("peer", self.0.peer).finish_non_exhaustive()
+        f.debug_struct("RailReadBuilder")
+            .field("peer", self.0.peer)
+            .finish_non_exhaustive()
     }
 }

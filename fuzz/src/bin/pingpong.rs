@@ -7,7 +7,13 @@ mod wire;
 use wire::{Kind, MAX_ADDRESS_LEN, parse};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    for kind in [Kind::Name, Kind::Ready, Kind::Go, Kind::Count, Kind::Counted] {
+    for kind in [
+        Kind::Name,
+        Kind::Ready,
+        Kind::Go,
+        Kind::Count,
+        Kind::Counted,
+    ] {
         match parse(kind, bytes) {
             Ok(Some((message, len))) => {
                 assert_eq!(message.encode(), bytes[..len]);

@@ -1,4 +1,5 @@
-//! The envelope of stored byte forms: two letters, a version, the body, and a checksum (32-bit FNV-1a) of all that.
+//! The envelope of stored byte forms: two letters, a version, the body, and a checksum (32-bit
+//! FNV-1a) of all that.
 
 use crate::error::{Error, Result};
 
@@ -13,7 +14,12 @@ const HEADER: usize = 3;
 const CHECKSUM: usize = 4;
 
 fn checksum(bytes: &[u8]) -> [u8; CHECKSUM] {
-    bytes.iter().fold(0x811c_9dc5_u32, |sum, &byte| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193)).to_le_bytes()
+    bytes
+        .iter()
+        .fold(0x811c_9dc5_u32, |sum, &byte| {
+            (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+        })
+        .to_le_bytes()
 }
 
 impl Envelope {
@@ -28,19 +34,27 @@ impl Envelope {
         let len = bytes.len();
         let longest = HEADER + self.longest_body + CHECKSUM;
         if !(HEADER + CHECKSUM..=longest).contains(&len) {
-            return Err(Error::invalid(format!("{len} bytes are not {what}, which has at most {longest}")));
+            return Err(Error::invalid(format!(
+                "{len} bytes are not {what}, which has at most {longest}"
+            )));
         }
         let (sealed, sum) = bytes.split_at(len - CHECKSUM);
         if sealed[..2] != self.magic {
-            return Err(Error::invalid(format!("these bytes are not {what} from `to_bytes`")));
+            return Err(Error::invalid(format!(
+                "these bytes are not {what} from `to_bytes`"
+            )));
         }
         if checksum(sealed) != sum {
-            return Err(Error::invalid(format!("these bytes are damaged: the checksum of {what} does not match")));
+            return Err(Error::invalid(format!(
+                "these bytes are damaged: the checksum of {what} does not match"
+            )));
         }
         if sealed[2] != self.version {
             let found = sealed[2];
             let known = self.version;
-            return Err(Error::unsupported(format!("{what} has format version {found}; this library reads {known}")));
+            return Err(Error::unsupported(format!(
+                "{what} has format version {found}; this library reads {known}"
+            )));
         }
         Ok(&sealed[HEADER..])
     }

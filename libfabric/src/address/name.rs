@@ -15,7 +15,12 @@ const IPV6_LEN: usize = 28;
 pub(super) const EFA_LEN: usize = 32;
 
 /// Version 1: the format as a little-endian `u32`, then the provider's own form.
-const STORED: Envelope = Envelope { what: "an address", magic: *b"FA", version: 1, longest_body: 4 + LONGEST };
+const STORED: Envelope = Envelope {
+    what: "an address",
+    magic: *b"FA",
+    version: 1,
+    longest_body: 4 + LONGEST,
+};
 
 /// Where an endpoint is. Send it to a peer by any means, as bytes or as text.
 ///
@@ -44,7 +49,9 @@ impl Address {
     /// Reads what [`to_bytes`](Self::to_bytes) wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let body = STORED.open(bytes)?;
-        let (format, raw) = body.split_first_chunk().ok_or_else(|| Error::invalid("the address has no format"))?;
+        let (format, raw) = body
+            .split_first_chunk()
+            .ok_or_else(|| Error::invalid("the address has no format"))?;
         Self::from_raw_bytes(AddressFormat::from_raw(u32::from_le_bytes(*format)), raw)
     }
 
@@ -53,11 +60,14 @@ impl Address {
         &self.raw
     }
 
-    /// Checks an address from a C program; `format` is [`Info::address_format`](crate::Info::address_format).
+    /// Checks an address from a C program; `format` is
+    /// [`Info::address_format`](crate::Info::address_format).
     pub fn from_raw_bytes(format: AddressFormat, raw: &[u8]) -> Result<Self> {
         let len = raw.len();
         if !(1..=LONGEST).contains(&len) {
-            return Err(Error::invalid(format!("an address has from 1 to {LONGEST} bytes, not {len}")));
+            return Err(Error::invalid(format!(
+                "an address has from 1 to {LONGEST} bytes, not {len}"
+            )));
         }
         let raw = match format {
             _ if format.is_ip() => return ip_address(format, raw),
@@ -87,7 +97,8 @@ impl Address {
 }
 
 impl Info {
-    /// The address that endpoints bind to, if the provider gives a valid one. Port 0 stands for any that is free.
+    /// The address that endpoints bind to, if the provider gives a valid one. Port 0 stands for any
+    /// that is free.
     #[doc(alias = "src_addr")]
     pub fn source(&self) -> Option<Address> {
         Address::from_raw_bytes(self.address_format(), self.source_bytes()?).ok()
@@ -101,24 +112,41 @@ impl Info {
 }
 
 fn ip_address(format: AddressFormat, raw: &[u8]) -> Result<Address> {
-    let is_either = !matches!(format, AddressFormat::SOCKADDR_IN | AddressFormat::SOCKADDR_IN6);
-    let address = format.socket_address(raw).map(Address::from).filter(|address| is_either || address.format == format);
+    let is_either = !matches!(
+        format,
+        AddressFormat::SOCKADDR_IN | AddressFormat::SOCKADDR_IN6
+    );
+    let address = format
+        .socket_address(raw)
+        .map(Address::from)
+        .filter(|address| is_either || address.format == format);
     address.ok_or_else(|| {
-        Error::invalid(format!("these {} bytes have the wrong length or family for a {format} address", raw.len()))
+        Error::invalid(format!(
+            "these {} bytes have the wrong length or family for a {format} address",
+            raw.len()
+        ))
     })
 }
 
 fn terminated(raw: &[u8]) -> Result<&[u8]> {
     let end = raw.iter().position(|&byte| byte == 0);
-    let end = end.ok_or_else(|| Error::invalid("an address in string format must end with a zero byte"))?;
+    let end =
+        end.ok_or_else(|| Error::invalid("an address in string format must end with a zero byte"))?;
     if end == 0 || !raw[..end].iter().all(u8::is_ascii_graphic) {
-        return Err(Error::invalid("an address in string format must be visible ASCII characters, and at least one"));
+        return Err(Error::invalid(
+            "an address in string format must be visible ASCII characters, and at least one",
+        ));
     }
     Ok(&raw[..=end])
 }
 
 fn efa_address(raw: &[u8]) -> Result<[u8; EFA_LEN]> {
-    let wrong_length = |_| Error::invalid(format!("an EFA address has {EFA_LEN} bytes, not {}", raw.len()));
+    let wrong_length = |_| {
+        Error::invalid(format!(
+            "an EFA address has {EFA_LEN} bytes, not {}",
+            raw.len()
+        ))
+    };
     let mut address: [u8; EFA_LEN] = raw.try_into().map_err(wrong_length)?;
     if address[..16] == [0; 16] {
         return Err(Error::invalid("the GID of an EFA address cannot be zero"));
@@ -145,6 +173,9 @@ impl From<SocketAddr> for Address {
         };
         raw[..2].copy_from_slice(&(family as u16).to_ne_bytes());
         raw[2..4].copy_from_slice(&address.port().to_be_bytes());
-        Self { format, raw: raw[..len].into() }
+        Self {
+            format,
+            raw: raw[..len].into(),
+        }
     }
 }

@@ -10,21 +10,25 @@ use libfabric_sys::fi_addr_t;
 use rustc_hash::FxHashMap;
 use std::{collections::HashMap, fmt, num::NonZeroU64, sync::Arc};
 
-/// An address that was inserted into an address vector. It is checked at each use: with another vector, or after its
-/// removal, it gives an error.
+/// An address that was inserted into an address vector. It is checked at each use: with another
+/// vector, or after its removal, it gives an error.
 #[doc(alias = "fi_addr_t")]
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-// A stamp that differs with each insertion, over the index. A stamp recurs after 2^32 insertions, but the index is
-// checked too, so a stale peer that is mistaken then still names an entry of the vector.
+// A stamp that differs with each insertion, over the index. A stamp recurs after 2^32 insertions,
+// but the index is checked too, so a stale peer that is mistaken then still names an entry of the
+// vector.
 pub struct Peer(NonZeroU64);
 
 impl Peer {
     fn new(index: u32) -> Self {
-        Self(NonZeroU64::new(unique_id() << 32 | u64::from(index)).unwrap_or_else(|| Self::new(index).0))
+        Self(
+            NonZeroU64::new(unique_id() << 32 | u64::from(index))
+                .unwrap_or_else(|| Self::new(index).0),
+        )
     }
 
-    /// How many different addresses were inserted before this one: its rank, if they were inserted in rank order.
-    /// A receive context that has been named counts as an address.
+    /// How many different addresses were inserted before this one: its rank, if they were inserted
+    /// in rank order. A receive context that has been named counts as an address.
     #[inline]
     pub fn index(self) -> usize {
         self.0.get() as u32 as usize
@@ -69,7 +73,10 @@ struct Record {
 
 impl Peers {
     pub(super) fn table(slots: Option<Arc<PeerMap>>) -> PeerTable {
-        ReadMostly::new(Self { slots, ..Self::default() })
+        ReadMostly::new(Self {
+            slots,
+            ..Self::default()
+        })
     }
 
     #[inline(always)]
@@ -81,12 +88,19 @@ impl Peers {
     }
 
     pub(crate) fn checked_route(&self, peer: Peer) -> Result<fi_addr_t> {
-        let stranger = || Error::invalid(format!("{peer:?} belongs to another address vector, or has been removed"));
+        let stranger = || {
+            Error::invalid(format!(
+                "{peer:?} belongs to another address vector, or has been removed"
+            ))
+        };
         self.route(peer).ok_or_else(stranger)
     }
 
     pub(crate) fn route_at(&self, index: usize) -> Option<fi_addr_t> {
-        self.routes.get(index).filter(|route| route.peer.is_some()).map(|route| route.raw)
+        self.routes
+            .get(index)
+            .filter(|route| route.peer.is_some())
+            .map(|route| route.raw)
     }
 
     pub(crate) fn peer_at(&self, raw: fi_addr_t) -> Option<Peer> {
@@ -94,11 +108,15 @@ impl Peers {
     }
 
     pub(crate) fn address_at(&self, raw: fi_addr_t) -> Option<&Address> {
-        self.by_raw.get(&raw).map(|&index| &self.records[index as usize].address)
+        self.by_raw
+            .get(&raw)
+            .map(|&index| &self.records[index as usize].address)
     }
 
     pub(crate) fn liveness_at(&self, raw: fi_addr_t) -> Option<&Liveness> {
-        self.records[*self.by_raw.get(&raw)? as usize].liveness.as_deref()
+        self.records[*self.by_raw.get(&raw)? as usize]
+            .liveness
+            .as_deref()
     }
 
     /// Begins to watch a peer, unless it was one already.
@@ -110,7 +128,8 @@ impl Peers {
     }
 
     pub(super) fn address(&self, peer: Peer) -> Result<&Address> {
-        self.checked_route(peer).map(|_| &self.records[peer.index()].address)
+        self.checked_route(peer)
+            .map(|_| &self.records[peer.index()].address)
     }
 
     /// How many addresses the provider has been given.
@@ -119,21 +138,32 @@ impl Peers {
     }
 
     /// Calls `announce` only for an address that the provider has not been given.
-    pub(super) fn insert(&mut self, address: &Address, announce: impl FnOnce() -> Result<fi_addr_t>) -> Result<Peer> {
+    pub(super) fn insert(
+        &mut self,
+        address: &Address,
+        announce: impl FnOnce() -> Result<fi_addr_t>,
+    ) -> Result<Peer> {
         let index = match self.by_address.get(address) {
             Some(&index) => index,
             None => {
-                let index = u32::try_from(self.known()).map_err(|_| Error::from_code("fi_av_insert", libc::ENOSPC))?;
+                let index = u32::try_from(self.known())
+                    .map_err(|_| Error::from_code("fi_av_insert", libc::ENOSPC))?;
                 let raw = announce()?;
                 self.routes.push(Route { peer: None, raw });
-                self.records.push(Record { address: address.clone(), insertions: 0, liveness: None });
+                self.records.push(Record {
+                    address: address.clone(),
+                    insertions: 0,
+                    liveness: None,
+                });
                 self.by_raw.insert(raw, index);
                 self.by_address.insert(address.clone(), index);
                 index
             }
         };
         self.records[index as usize].insertions += 1;
-        Ok(*self.routes[index as usize].peer.get_or_insert_with(|| Peer::new(index)))
+        Ok(*self.routes[index as usize]
+            .peer
+            .get_or_insert_with(|| Peer::new(index)))
     }
 
     /// The provider's number for `address`, unless that has been retired.
@@ -166,7 +196,9 @@ impl Peers {
     pub(super) fn retire(&mut self, raw: fi_addr_t) -> bool {
         let was_retiring = self.retiring.extract_if(.., |other| *other == raw).count() > 0;
         if let Some(index) = was_retiring.then(|| self.by_raw.remove(&raw)).flatten() {
-            self.records[index as usize].liveness.take_if(|_| self.routes[index as usize].raw == raw);
+            self.records[index as usize]
+                .liveness
+                .take_if(|_| self.routes[index as usize].raw == raw);
         }
         was_retiring
     }
@@ -176,27 +208,43 @@ impl Peers {
         Ok(self.by_address[self.address(peer)?])
     }
 
-    /// `number` turns the provider's number for an endpoint into that for one of its receive contexts.
-    pub(super) fn context(&mut self, peer: Peer, number: impl FnOnce(fi_addr_t) -> fi_addr_t) -> Result<Peer> {
+    /// `number` turns the provider's number for an endpoint into that for one of its receive
+    /// contexts.
+    pub(super) fn context(
+        &mut self,
+        peer: Peer,
+        number: impl FnOnce(fi_addr_t) -> fi_addr_t,
+    ) -> Result<Peer> {
         let endpoint = self.endpoint_of(peer)?;
         let raw = number(self.routes[endpoint as usize].raw);
         let index = match self.by_raw.get(&raw) {
             Some(&index) => index,
             None => {
-                let index = u32::try_from(self.known()).map_err(|_| Error::from_code("fi_rx_addr", libc::ENOSPC))?;
+                let index = u32::try_from(self.known())
+                    .map_err(|_| Error::from_code("fi_rx_addr", libc::ENOSPC))?;
                 self.routes.push(Route { peer: None, raw });
-                self.records.push(Record { insertions: 0, ..self.records[endpoint as usize].clone() });
+                self.records.push(Record {
+                    insertions: 0,
+                    ..self.records[endpoint as usize].clone()
+                });
                 self.by_raw.insert(raw, index);
-                self.contexts.entry(endpoint.into()).or_default().push(index);
+                self.contexts
+                    .entry(endpoint.into())
+                    .or_default()
+                    .push(index);
                 index
             }
         };
-        Ok(*self.routes[index as usize].peer.get_or_insert_with(|| Peer::new(index)))
+        Ok(*self.routes[index as usize]
+            .peer
+            .get_or_insert_with(|| Peer::new(index)))
     }
 
     pub(super) fn remove(&mut self, peer: Peer) -> Result<()> {
         if self.endpoint_of(peer)? as usize != peer.index() {
-            return Err(Error::invalid(format!("{peer:?} is a receive context, and is removed with its endpoint")));
+            return Err(Error::invalid(format!(
+                "{peer:?} is a receive context, and is removed with its endpoint"
+            )));
         }
         let record = &mut self.records[peer.index()];
         record.insertions -= 1;
@@ -205,7 +253,11 @@ impl Peers {
             if self.slots.is_some() {
                 self.retiring.push(self.routes[peer.index()].raw);
             }
-            let contexts = self.contexts.get(&(peer.index() as u64)).into_iter().flatten();
+            let contexts = self
+                .contexts
+                .get(&(peer.index() as u64))
+                .into_iter()
+                .flatten();
             for &index in contexts {
                 self.routes[index as usize].peer = None;
             }

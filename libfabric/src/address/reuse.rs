@@ -1,7 +1,8 @@
-//! Inserting and removing where the provider has few numbers, so that one peer's must go to another.
+//! Inserting and removing where the provider has few numbers, so that one peer's must go to
+//! another.
 //!
-//! A number is reused only once no operation and no unread completion has it. The provider's own records are
-//! `PeerMap`'s concern.
+//! A number is reused only once no operation and no unread completion has it. The provider's own
+//! records are `PeerMap`'s concern.
 
 use super::{Address, AddressVector, Peer, vector::not_open};
 use crate::{
@@ -16,9 +17,12 @@ impl<M: Threading> AddressVector<M> {
         self.release_slots(slots)?;
         let hold = |peers: &mut super::peer::Peers| {
             let raw = slots.hold(name).map_err(|error| error.context(address))?;
-            raw.or(peers.number_of(address)).ok_or_else(|| not_open(address))
+            raw.or(peers.number_of(address))
+                .ok_or_else(|| not_open(address))
         };
-        if slots.has_reused_numbers() && self.edit(|peers| Ok(Some(hold(peers)?) != peers.number_of(address)))? {
+        if slots.has_reused_numbers()
+            && self.edit(|peers| Ok(Some(hold(peers)?) != peers.number_of(address)))?
+        {
             // What is still in a queue came from the number's last owner.
             self.0.domain.0.drivers.peers_in_use(&self.0.peers);
         }

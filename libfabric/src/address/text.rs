@@ -51,12 +51,17 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self> {
         if text.len() > LONGEST {
-            return Err(Error::invalid(format!("an address has at most {LONGEST} characters, not {}", text.len())));
+            return Err(Error::invalid(format!(
+                "an address has at most {LONGEST} characters, not {}",
+                text.len()
+            )));
         }
         let text = text.trim();
         let malformed = || {
             let text = text.escape_debug();
-            Error::invalid(format!("`{text}` is not an address, such as `fi_sockaddr_in://127.0.0.1:4711`"))
+            Error::invalid(format!(
+                "`{text}` is not an address, such as `fi_sockaddr_in://127.0.0.1:4711`"
+            ))
         };
         if is_plain_name(text) && !text.contains('\0') {
             return Self::from_raw_bytes(AddressFormat::STR, format!("{text}\0").as_bytes());
@@ -65,9 +70,13 @@ impl FromStr for Address {
         match (scheme, rest.parse::<SocketAddr>()) {
             ("fi_sockaddr_in", Ok(address)) if address.is_ipv4() => Ok(address.into()),
             ("fi_sockaddr_in6", Ok(address)) if address.is_ipv6() => Ok(address.into()),
-            ("fi_addr_efa", _) => Self::from_raw_bytes(AddressFormat::EFA, &parse_efa(rest).ok_or_else(malformed)?),
+            ("fi_addr_efa", _) => {
+                Self::from_raw_bytes(AddressFormat::EFA, &parse_efa(rest).ok_or_else(malformed)?)
+            }
             _ => {
-                let format = scheme.strip_prefix("fi_addr_").and_then(|number| number.parse().ok());
+                let format = scheme
+                    .strip_prefix("fi_addr_")
+                    .and_then(|number| number.parse().ok());
                 let (format, raw) = format.zip(parse_hex(rest)).ok_or_else(malformed)?;
                 Self::from_raw_bytes(AddressFormat::from_raw(format), &raw)
             }
@@ -86,9 +95,14 @@ fn parse_efa(text: &str) -> Option<[u8; EFA_LEN]> {
 }
 
 fn parse_hex(text: &str) -> Option<Vec<u8>> {
-    let (pairs, []) = text.as_bytes().as_chunks::<2>() else { return None };
+    let (pairs, []) = text.as_bytes().as_chunks::<2>() else {
+        return None;
+    };
     let digit = |byte: u8| char::from(byte).to_digit(16);
-    pairs.iter().map(|&[high, low]| Some((digit(high)? * 16 + digit(low)?) as u8)).collect()
+    pairs
+        .iter()
+        .map(|&[high, low]| Some((digit(high)? * 16 + digit(low)?) as u8))
+        .collect()
 }
 
 #[cfg(feature = "serde")]
@@ -101,6 +115,8 @@ impl serde::Serialize for Address {
 #[cfg(feature = "serde")]
 impl<'de> serde::Deserialize<'de> for Address {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(serde::de::Error::custom)
     }
 }

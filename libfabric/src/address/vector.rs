@@ -26,8 +26,8 @@ use std::{ffi::c_void, fmt, ptr, sync::Arc};
 
 /// The peers that one or more endpoints can talk to.
 ///
-/// [`Endpoint::open`](crate::Endpoint::open) makes one of its own. Share one so that a [`Peer`] is good on several
-/// endpoints.
+/// [`Endpoint::open`](crate::Endpoint::open) makes one of its own. Share one so that a [`Peer`] is
+/// good on several endpoints.
 ///
 /// ```
 /// use libfabric::{AddressVector, Domain, Endpoint, Hints};
@@ -66,20 +66,34 @@ impl<M: Threading> AddressVector<M> {
 
     /// Opens an empty vector that expects this many peers.
     pub fn with_capacity(domain: &Domain<M>, peers: usize) -> Result<Self> {
-        Self::open_with(domain, sys::fi_av_attr { count: peers, ..Default::default() })
+        Self::open_with(
+            domain,
+            sys::fi_av_attr {
+                count: peers,
+                ..Default::default()
+            },
+        )
     }
 
     pub(crate) fn open_with(domain: &Domain<M>, mut attributes: sys::fi_av_attr) -> Result<Self> {
         const MOST: usize = 1 << 24;
         domain.0.check()?;
         if attributes.count > MOST {
-            return Err(Error::invalid(format!("a vector expects at most {MOST} peers, not {}", attributes.count)));
+            return Err(Error::invalid(format!(
+                "a vector expects at most {MOST} peers, not {}",
+                attributes.count
+            )));
         }
-        attributes.type_ = domain.info().address_vector_type().map_or(sys::FI_AV_TABLE, |kind| kind as _);
+        attributes.type_ = domain
+            .info()
+            .address_vector_type()
+            .map_or(sys::FI_AV_TABLE, |kind| kind as _);
         attributes.rx_ctx_bits = context_bits(domain.info());
         let is_directed = domain.info().caps().contains(Caps::DIRECTED_RECV);
         let has_roster = is_directed && domain.0.quirks().strangers_match_any_source;
-        attributes.count = attributes.count.max(if has_roster { Roster::CAPACITY } else { 0 });
+        attributes.count = attributes
+            .count
+            .max(if has_roster { Roster::CAPACITY } else { 0 });
         let id = unique_id();
         // No address, and nothing else's context.
         let context = ptr::without_provenance_mut(!id as usize);
@@ -89,11 +103,20 @@ impl<M: Threading> AddressVector<M> {
             domain.0.fid.open("fi_av_open", Locking::Exclusive, open)
         }?;
         // SAFETY: the vector is new, and has a context of its own.
-        let shm = if borrows_shm(domain.info()) { unsafe { ShmVector::detach(&domain.0.fid, &fid) }? } else { None };
+        let shm = if borrows_shm(domain.info()) {
+            unsafe { ShmVector::detach(&domain.0.fid, &fid) }?
+        } else {
+            None
+        };
         // The provider registers each peer's file with the accelerator as it maps it.
-        let chooses_slots = domain.0.quirks().names_files && !domain.info().caps().contains(Caps::HMEM);
+        let chooses_slots =
+            domain.0.quirks().names_files && !domain.info().caps().contains(Caps::HMEM);
         // SAFETY: the vector is new, and is shm's.
-        let slots = if chooses_slots { unsafe { PeerMap::take_over(&fid) }? } else { None };
+        let slots = if chooses_slots {
+            unsafe { PeerMap::take_over(&fid) }?
+        } else {
+            None
+        };
         let peers = Arc::new(Peers::table(slots.clone()));
         let tether = domain.0.new_tether();
         if let Some(tether) = &tether {
@@ -101,13 +124,23 @@ impl<M: Threading> AddressVector<M> {
         }
         let fid = Arc::new(fid);
         let roster = has_roster.then(|| Roster::new(&fid));
-        let inner = VectorInner { id, peers, fid, slots, roster, shm, tether, domain: domain.clone() };
+        let inner = VectorInner {
+            id,
+            peers,
+            fid,
+            slots,
+            roster,
+            shm,
+            tether,
+            domain: domain.clone(),
+        };
         Ok(Self(Handle::new(inner)))
     }
 
     /// Makes `address` a peer. Nothing is sent yet. Inserting it again gives the same peer.
     ///
-    /// On shm, the endpoint must be open by now; otherwise it is [`Unreachable`](ErrorKind::Unreachable).
+    /// On shm, the endpoint must be open by now; otherwise it is
+    /// [`Unreachable`](ErrorKind::Unreachable).
     #[doc(alias = "fi_av_insert")]
     pub fn insert(&self, address: &Address) -> Result<Peer> {
         let vector = &*self.0;
@@ -118,10 +151,18 @@ impl<M: Threading> AddressVector<M> {
         }
         let insert = |is_neighbour| {
             self.edit(|peers| {
-                let most = vector.domain.0.quirks().most_peers.filter(|&most| peers.known() >= most);
+                let most = vector
+                    .domain
+                    .0
+                    .quirks()
+                    .most_peers
+                    .filter(|&most| peers.known() >= most);
                 let is_first = peers.known() == 0;
                 let peer = peers.insert(address, || match most {
-                    Some(most) => Err(Error::new(ErrorKind::Exhausted, format!("the provider takes {most} peers"))),
+                    Some(most) => Err(Error::new(
+                        ErrorKind::Exhausted,
+                        format!("the provider takes {most} peers"),
+                    )),
                     None if vector.domain.0.quirks().needs_live_peers => {
                         vector.announce_live(address, is_first, is_neighbour)
                     }
@@ -138,10 +179,12 @@ impl<M: Threading> AddressVector<M> {
         }
     }
 
-    /// The peer that stands for one receive context of `peer`, a [`ScalableEndpoint`](crate::ScalableEndpoint). It
-    /// is removed with `peer`. This needs [`Caps::NAMED_RX_CTX`].
+    /// The peer that stands for one receive context of `peer`, a
+    /// [`ScalableEndpoint`](crate::ScalableEndpoint). It is removed with `peer`. This needs
+    /// [`Caps::NAMED_RX_CTX`].
     ///
-    /// Nothing tells how many contexts `peer` has, and a transmit to one that it lacks may never complete.
+    /// Nothing tells how many contexts `peer` has, and a transmit to one that it lacks may never
+    /// complete.
     #[doc(alias = "fi_rx_addr")]
     pub fn receive_context(&self, peer: Peer, index: usize) -> Result<Peer> {
         let info = self.0.domain.info();
@@ -158,18 +201,26 @@ impl<M: Threading> AddressVector<M> {
             )));
         }
         // SAFETY: it only computes.
-        self.edit(|peers| peers.context(peer, |raw| unsafe { sys::fi_rx_addr(raw, index as _, bits) }))
+        self.edit(|peers| {
+            peers.context(peer, |raw| unsafe {
+                sys::fi_rx_addr(raw, index as _, bits)
+            })
+        })
     }
 
-    /// Undoes one [`insert`](Self::insert). After the last, `peer` is refused, even if its address is inserted again.
+    /// Undoes one [`insert`](Self::insert). After the last, `peer` is refused, even if its address
+    /// is inserted again.
     ///
-    /// Operations under way go on. On shm, the peer's place is free once it has closed and its messages have been
-    /// received. Other providers keep its entry until the vector closes, because several crash or lose completions
-    /// when one is removed.
+    /// Operations under way go on. On shm, the peer's place is free once it has closed and its
+    /// messages have been received. Other providers keep its entry until the vector closes, because
+    /// several crash or lose completions when one is removed.
     #[doc(alias = "fi_av_remove")]
     pub fn remove(&self, peer: Peer) -> Result<()> {
         self.edit(|peers| peers.remove(peer))?;
-        self.0.slots.as_ref().map_or(Ok(()), |slots| self.release_slots(slots))
+        self.0
+            .slots
+            .as_ref()
+            .map_or(Ok(()), |slots| self.release_slots(slots))
     }
 
     /// The address that `peer` stands for.
@@ -204,7 +255,9 @@ impl<M: Threading> AddressVector<M> {
     pub(super) fn edit<R>(&self, edit: impl FnOnce(&mut Peers) -> Result<R>) -> Result<R> {
         self.0.domain.0.check()?;
         // SAFETY: the locks are those of the table's domain.
-        self.0.fid.exclusively(|exclusive| edit(unsafe { self.0.peers.write(exclusive) }))
+        self.0
+            .fid
+            .exclusively(|exclusive| edit(unsafe { self.0.peers.write(exclusive) }))
     }
 }
 
@@ -219,7 +272,12 @@ impl<M: Threading> VectorInner<M> {
     }
 
     /// For a provider that maps a peer's file as it is inserted. Call it exclusively.
-    fn announce_live(&self, address: &Address, is_first: bool, is_neighbour: bool) -> Result<sys::fi_addr_t> {
+    fn announce_live(
+        &self,
+        address: &Address,
+        is_first: bool,
+        is_neighbour: bool,
+    ) -> Result<sys::fi_addr_t> {
         let file = String::from_utf8_lossy(names::file_of(address.as_raw_bytes()));
         let check_live = || match names::is_endpoint(address.as_raw_bytes()) {
             true => Ok(()),
@@ -228,11 +286,18 @@ impl<M: Threading> VectorInner<M> {
         check_live()?;
         if is_first && self.domain.0.quirks().blames_first_peer {
             // The same file under another name takes the number that strangers are given.
-            self.announce(&Address::from_raw_bytes(AddressFormat::STR, format!("?://{file}\0").as_bytes())?)?;
+            self.announce(&Address::from_raw_bytes(
+                AddressFormat::STR,
+                format!("?://{file}\0").as_bytes(),
+            )?)?;
         }
         let raw = if is_neighbour && self.domain.0.quirks().mislocates_neighbours {
-            // Under another name it is mapped afresh, as any other process's is. What it sends bears its own name.
-            let alias = Address::from_raw_bytes(AddressFormat::STR, format!("fi_shm:///{file}\0").as_bytes())?;
+            // Under another name it is mapped afresh, as any other process's is. What it sends
+            // bears its own name.
+            let alias = Address::from_raw_bytes(
+                AddressFormat::STR,
+                format!("fi_shm:///{file}\0").as_bytes(),
+            )?;
             let raw = self.announce(&alias)?;
             self.announce_as(address, Some(raw)).map(|_| raw)?
         } else {
@@ -251,7 +316,8 @@ impl<M: Threading> VectorInner<M> {
         match &self.shm {
             // SAFETY: the vector is open and ours alone.
             Some(shm) => unsafe { shm.insert(address.as_raw_bytes(), || self.announce(address)) },
-            None => efa::check_is_no_neighbour(address.as_raw_bytes()).and_then(|()| self.announce(address)),
+            None => efa::check_is_no_neighbour(address.as_raw_bytes())
+                .and_then(|()| self.announce(address)),
         }
     }
 
@@ -264,27 +330,43 @@ impl<M: Threading> VectorInner<M> {
     }
 
     /// Call it exclusively. Messages from `address` will be said to come from `source`.
-    fn announce_as(&self, address: &Address, source: Option<sys::fi_addr_t>) -> Result<sys::fi_addr_t> {
+    fn announce_as(
+        &self,
+        address: &Address,
+        source: Option<sys::fi_addr_t>,
+    ) -> Result<sys::fi_addr_t> {
         let padded = address.padded();
         let mut raw = source.unwrap_or(sys::FI_ADDR_NOTAVAIL);
         let flags = source.map_or(0, |_| sys::FI_AV_USER_ID);
         let bytes = padded.as_ptr().cast::<c_void>();
-        let is_indirect = address.format() == AddressFormat::STR && !self.domain.0.quirks().takes_strings_in_place;
-        let list = if is_indirect { (&raw const bytes).cast() } else { bytes };
-        // SAFETY: the vector is open and ours alone; the address is valid for its format, with zeros after it.
-        let count = unsafe { sys::fi_av_insert(self.fid.raw(), list, 1, &mut raw, flags, ptr::null_mut()) };
+        let is_indirect = address.format() == AddressFormat::STR
+            && !self.domain.0.quirks().takes_strings_in_place;
+        let list = if is_indirect {
+            (&raw const bytes).cast()
+        } else {
+            bytes
+        };
+        // SAFETY: the vector is open and ours alone; the address is valid for its format, with
+        // zeros after it.
+        let count =
+            unsafe { sys::fi_av_insert(self.fid.raw(), list, 1, &mut raw, flags, ptr::null_mut()) };
         match count {
             1 if raw != sys::FI_ADDR_NOTAVAIL => Ok(raw),
             ..=-1 => Err(Error::from_code("fi_av_insert", count).context(address)),
             _ => Err(Error::from_code("fi_av_insert", libc::ENOSPC)
                 .context(address)
-                .with_note("the address vector is full, or the provider does not accept the address")),
+                .with_note(
+                    "the address vector is full, or the provider does not accept the address",
+                )),
         }
     }
 }
 
 pub(super) fn not_open(address: &Address) -> Error {
-    Error::new(ErrorKind::Unreachable, format!("{address} is not an open endpoint on this host"))
+    Error::new(
+        ErrorKind::Unreachable,
+        format!("{address} is not an open endpoint on this host"),
+    )
 }
 
 fn borrows_shm(info: &Info) -> bool {
@@ -293,29 +375,50 @@ fn borrows_shm(info: &Info) -> bool {
 
 /// How many bits of a peer's number name its receive context.
 fn context_bits(info: &Info) -> i32 {
-    let most = if info.caps().contains(Caps::NAMED_RX_CTX) { info.limit(Limit::ScalableReceiveContexts) } else { 0 };
+    let most = if info.caps().contains(Caps::NAMED_RX_CTX) {
+        info.limit(Limit::ScalableReceiveContexts)
+    } else {
+        0
+    };
     (usize::BITS - most.saturating_sub(1).leading_zeros()) as i32
 }
 
 /// Fails unless an endpoint opened from `info` could talk to `address`.
 pub(crate) fn check_reachable(info: &Info, address: &Address) -> Result<()> {
-    let own = info.source_socket_address().map_or(info.address_format(), |own| Address::from(own).format());
-    let is_either = own.is_ip() && !matches!(own, AddressFormat::SOCKADDR_IN | AddressFormat::SOCKADDR_IN6);
-    let has_own_length = info.source_bytes().is_none_or(|own| own.len() == address.as_raw_bytes().len());
+    let own = info
+        .source_socket_address()
+        .map_or(info.address_format(), |own| Address::from(own).format());
+    let is_either = own.is_ip()
+        && !matches!(
+            own,
+            AddressFormat::SOCKADDR_IN | AddressFormat::SOCKADDR_IN6
+        );
+    let has_own_length = info
+        .source_bytes()
+        .is_none_or(|own| own.len() == address.as_raw_bytes().len());
     let problem = match address.socket_address() {
         _ if address.format() != own && !(is_either && address.format().is_ip()) => {
             format!("{} uses {own} addresses", info.provider())
         }
-        Some(socket) if socket.port() == 0 || socket.ip().is_unspecified() => "it names no host or no port".into(),
-        Some(socket) if info.is_loopback() && !socket.ip().is_loopback() => "the hints asked for loopback".into(),
+        Some(socket) if socket.port() == 0 || socket.ip().is_unspecified() => {
+            "it names no host or no port".into()
+        }
+        Some(socket) if info.is_loopback() && !socket.ip().is_loopback() => {
+            "the hints asked for loopback".into()
+        }
         None if own != AddressFormat::STR && !has_own_length => "it has the wrong length".into(),
         _ => return Ok(()),
     };
-    Err(Error::invalid(format!("{address} cannot be a peer: {problem}")))
+    Err(Error::invalid(format!(
+        "{address} cannot be a peer: {problem}"
+    )))
 }
 
 impl<M: Threading> fmt::Debug for AddressVector<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AddressVector").field("id", &self.0.id).field("domain", &self.0.domain).finish()
+        f.debug_struct("AddressVector")
+            .field("id", &self.0.id)
+            .field("domain", &self.0.domain)
+            .finish()
     }
 }

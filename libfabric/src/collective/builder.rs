@@ -19,7 +19,8 @@ use libc::iovec;
 use libfabric_sys as sys;
 use std::fmt;
 
-/// A collective operation of a [`Group`](crate::Group). `try_post` refuses it while the group has another under way.
+/// A collective operation of a [`Group`](crate::Group). `try_post` refuses it while the group has
+/// another under way.
 #[must_use = "nothing happens until it is posted, waited for or awaited"]
 pub struct CollectiveBuilder<'a, B, M: Threading = Shared>(pub(super) Call<'a, B, M>);
 
@@ -40,7 +41,8 @@ impl<B: RecvBuffer<M>, M: Threading> CollectiveBuilder<'_, B, M> {
         self.0.wait()
     }
 
-    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in order.
+    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in
+    /// order.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn post(self) -> Result<Op<B, M>, Failed<B::Owned>>
     where
@@ -57,13 +59,25 @@ impl<B: RecvBuffer<M>, M: Threading> Unposted<M> for Call<'_, B, M> {
     const IS_STATIC: bool = B::IS_STATIC;
 
     unsafe fn start(self, when_full: WhenFull) -> Launch<B, M> {
-        let Self { port, buffer, kind, seat } = self;
+        let Self {
+            port,
+            buffer,
+            kind,
+            seat,
+        } = self;
         // SAFETY: the caller's contract; the `Op` leaves the buffer untouched until release.
         unsafe {
             Op::start(&port.0.transmit.queue, buffer, |buffer| {
                 let mut segments = Segments::new();
                 B::segments_mut(buffer, &mut segments);
-                start(&port.0, kind, seat, size_of::<B::Item>(), &segments, when_full)
+                start(
+                    &port.0,
+                    kind,
+                    seat,
+                    size_of::<B::Item>(),
+                    &segments,
+                    when_full,
+                )
             })
         }
     }
@@ -71,17 +85,29 @@ impl<B: RecvBuffer<M>, M: Threading> Unposted<M> for Call<'_, B, M> {
 
 impl<B, M: Threading> fmt::Debug for Call<'_, B, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Call").field("rank", &self.seat.rank).finish_non_exhaustive()
+        f.debug_struct("Call")
+            .field("rank", &self.seat.rank)
+            .finish_non_exhaustive()
     }
 }
 
 /// Call it under the transmit queue's lock, on an endpoint that has joined a group.
-pub(super) fn can_reduce<M: Threading>(port: &PortInner<M>, _: &mut State, how: Arithmetic) -> bool {
+pub(super) fn can_reduce<M: Threading>(
+    port: &PortInner<M>,
+    _: &mut State,
+    how: Arithmetic,
+) -> bool {
     let op = how.op.into();
     let datatype = how.datatype.into();
-    let mut attributes = sys::fi_collective_attr { op, datatype, ..Default::default() };
+    let mut attributes = sys::fi_collective_attr {
+        op,
+        datatype,
+        ..Default::default()
+    };
     // SAFETY: the domain is open and has collectives; the query changes nothing in it.
-    unsafe { sys::fi_query_collective(port.domain.as_raw(), sys::FI_ALLREDUCE, &mut attributes, 0) == 0 }
+    unsafe {
+        sys::fi_query_collective(port.domain.as_raw(), sys::FI_ALLREDUCE, &mut attributes, 0) == 0
+    }
 }
 
 /// # Safety
@@ -97,32 +123,58 @@ unsafe fn start<M: Threading>(
     port.domain.0.check()?;
     let len = segments.byte_len();
     if let Some(root) = kind.root().filter(|&root| root >= seat.size) {
-        return Err(Error::invalid(format!("the root is rank {root}, and the group has {} members", seat.size)));
+        return Err(Error::invalid(format!(
+            "the root is rank {root}, and the group has {} members",
+            seat.size
+        )));
     }
     let parts = kind.parts(seat);
     if !len.is_multiple_of(parts) || !(len / parts).is_multiple_of(element) {
         let count = len / element.max(1);
-        return Err(Error::invalid(format!("a buffer of {count} elements does not have {parts} equal parts")));
+        return Err(Error::invalid(format!(
+            "a buffer of {count} elements does not have {parts} equal parts"
+        )));
     }
     // SAFETY: the caller's contract.
-    if segments.iter().any(|segment| unsafe { segment.registration() }.is_some_and(|own| own.is_on_device)) {
-        return Err(Error::unsupported("a collective would have the host copy an accelerator's memory"));
+    if segments
+        .iter()
+        .any(|segment| unsafe { segment.registration() }.is_some_and(|own| own.is_on_device))
+    {
+        return Err(Error::unsupported(
+            "a collective would have the host copy an accelerator's memory",
+        ));
     }
-    let buffer = segments.iter().map(|each| iovec { iov_base: each.start.cast(), iov_len: each.len }).collect();
+    let buffer = segments
+        .iter()
+        .map(|each| iovec {
+            iov_base: each.start.cast(),
+            iov_len: each.len,
+        })
+        .collect();
     let lane = port.transmit.lane;
     let collective = Collective::new(kind, seat, buffer, len / parts);
     let started = port.transmit.queue.with(|state| {
         state.lane(lane).usable_endpoint()?;
-        if let Some(how) = kind.arithmetic().filter(|&how| !can_reduce(port, state, how)) {
+        if let Some(how) = kind
+            .arithmetic()
+            .filter(|&how| !can_reduce(port, state, how))
+        {
             let provider = port.info.provider();
             let size = how.size;
-            return Err(Error::unsupported(format!("{provider} lacks this reduction on this type of {size} bytes")));
+            return Err(Error::unsupported(format!(
+                "{provider} lacks this reduction on this type of {size} bytes"
+            )));
         }
         let has_work = len > 0 || matches!(kind, Kind::Barrier);
         // SAFETY: the caller's contract.
-        has_work.then(|| unsafe { post(state, [lane, seat.team as u32], collective, when_full) }).transpose()
+        has_work
+            .then(|| unsafe { post(state, [lane, seat.team as u32], collective, when_full) })
+            .transpose()
     });
-    if started.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+    if started
+        .as_ref()
+        .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    {
         port.domain.0.drivers.progress_all();
     }
     started

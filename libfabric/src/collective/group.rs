@@ -18,13 +18,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Endpoints that do collectives together, from [`Endpoint::join_group`](crate::Endpoint::join_group).
+/// Endpoints that do collectives together, from
+/// [`Endpoint::join_group`](crate::Endpoint::join_group).
 ///
-/// Every member posts the same collectives in the same order, with the same root, operation and length; they run in
-/// that order. Each works in place, on one buffer. Where that has *parts*, there is one for each rank, all equally long.
+/// Every member posts the same collectives in the same order, with the same root, operation and
+/// length; they run in that order. Each works in place, on one buffer. Where that has *parts*,
+/// there is one for each rank, all equally long.
 ///
-/// A collective that is cancelled or times out gives its buffer back, and the group's later ones fail. So do all of them
-/// once a member has gone. The group keeps its endpoint open.
+/// A collective that is cancelled or times out gives its buffer back, and the group's later ones
+/// fail. So do all of them once a member has gone. The group keeps its endpoint open.
 ///
 /// ```
 /// use libfabric::{Caps, Domain, Endpoint, Hints, atomic::Sum};
@@ -51,22 +53,51 @@ pub struct Group<M: Threading = Shared> {
 }
 
 impl<M: Threading> Group<M> {
-    pub(crate) fn join(port: &Port<M>, vector: &AddressVector<M>, members: &[Peer], timeout: Duration) -> Result<Self> {
+    pub(crate) fn join(
+        port: &Port<M>,
+        vector: &AddressVector<M>,
+        members: &[Peer],
+        timeout: Duration,
+    ) -> Result<Self> {
         let start = Instant::now();
         let own = port.name()?;
         events_for_groups(&port.0)?;
-        let addresses = members.iter().map(|&member| vector.address(member)).collect::<Result<Vec<_>>>()?;
-        let rank = addresses.iter().position(|address| address.as_raw_bytes() == own.as_raw_bytes());
-        let rank =
-            rank.ok_or_else(|| Error::invalid(format!("the endpoint itself, {own}, is not among the members")))?;
+        let addresses = members
+            .iter()
+            .map(|&member| vector.address(member))
+            .collect::<Result<Vec<_>>>()?;
+        let rank = addresses
+            .iter()
+            .position(|address| address.as_raw_bytes() == own.as_raw_bytes());
+        let rank = rank.ok_or_else(|| {
+            Error::invalid(format!(
+                "the endpoint itself, {own}, is not among the members"
+            ))
+        })?;
         let (seat, number) = join_group(&port.0, vector, members, rank, timeout)?;
 
-        // The members agree on the highest group number that any has used, and on the shortest packet.
-        let mut group = Self { port: port.clone(), seat: Seat { packet: LARGEST_ELEMENT, ..seat } };
-        let agreement = group.all_reduce(crate::transfer::atomic::Max, vec![number, !(seat.packet as u64)]).post()?;
-        let agreed = agreement.wait_timeout(timeout.saturating_sub(start.elapsed())).map_err(Error::from);
-        let agreed = agreed.map_err(|error| error.context("a member did not finish joining the group"))?;
-        group.seat.packet = (!agreed[1] as usize).clamp(LARGEST_ELEMENT.max(seat.size), seat.packet);
+        // The members agree on the highest group number that any has used, and on the shortest
+        // packet.
+        let mut group = Self {
+            port: port.clone(),
+            seat: Seat {
+                packet: LARGEST_ELEMENT,
+                ..seat
+            },
+        };
+        let agreement = group
+            .all_reduce(
+                crate::transfer::atomic::Max,
+                vec![number, !(seat.packet as u64)],
+            )
+            .post()?;
+        let agreed = agreement
+            .wait_timeout(timeout.saturating_sub(start.elapsed()))
+            .map_err(Error::from);
+        let agreed =
+            agreed.map_err(|error| error.context("a member did not finish joining the group"))?;
+        group.seat.packet =
+            (!agreed[1] as usize).clamp(LARGEST_ELEMENT.max(seat.size), seat.packet);
         end_join(&port.0, agreed[0]);
         Ok(group)
     }
@@ -87,7 +118,10 @@ impl<M: Threading> Group<M> {
         let port = &*self.port.0;
         let how = arithmetic::<T, _>(op);
         port.domain.0.check()?;
-        Ok(port.transmit.queue.briefly(|state| can_reduce(port, state, how)))
+        Ok(port
+            .transmit
+            .queue
+            .briefly(|state| can_reduce(port, state, how)))
     }
 
     /// Completes once every member has posted it.
@@ -98,7 +132,11 @@ impl<M: Threading> Group<M> {
 
     /// Copies the root's buffer to all the others.
     #[doc(alias = "fi_broadcast")]
-    pub fn broadcast<B: RecvBuffer<M>>(&self, root: usize, buffer: B) -> CollectiveBuilder<'_, B, M> {
+    pub fn broadcast<B: RecvBuffer<M>>(
+        &self,
+        root: usize,
+        buffer: B,
+    ) -> CollectiveBuilder<'_, B, M> {
         self.collective(Kind::Broadcast(root), buffer)
     }
 
@@ -113,16 +151,28 @@ impl<M: Threading> Group<M> {
 
     /// Like [`all_reduce`](Self::all_reduce), but changes only the root's buffer.
     #[doc(alias = "fi_reduce")]
-    pub fn reduce<B>(&self, root: usize, op: impl Update<B::Item>, buffer: B) -> CollectiveBuilder<'_, B, M>
+    pub fn reduce<B>(
+        &self,
+        root: usize,
+        op: impl Update<B::Item>,
+        buffer: B,
+    ) -> CollectiveBuilder<'_, B, M>
     where
         B: RecvBuffer<M, Item: Element>,
     {
-        self.collective(Kind::Reduce(Some(root), arithmetic::<B::Item, _>(op)), buffer)
+        self.collective(
+            Kind::Reduce(Some(root), arithmetic::<B::Item, _>(op)),
+            buffer,
+        )
     }
 
     /// Like [`all_reduce`](Self::all_reduce), but changes only each member's own part.
     #[doc(alias = "fi_reduce_scatter")]
-    pub fn reduce_scatter<B>(&self, op: impl Update<B::Item>, parts: B) -> CollectiveBuilder<'_, B, M>
+    pub fn reduce_scatter<B>(
+        &self,
+        op: impl Update<B::Item>,
+        parts: B,
+    ) -> CollectiveBuilder<'_, B, M>
     where
         B: RecvBuffer<M, Item: Element>,
     {
@@ -135,13 +185,15 @@ impl<M: Threading> Group<M> {
         self.collective(Kind::Gather(None), parts)
     }
 
-    /// Copies each other member's buffer to its part of the root's. Only the root's buffer has parts.
+    /// Copies each other member's buffer to its part of the root's. Only the root's buffer has
+    /// parts.
     #[doc(alias = "fi_gather")]
     pub fn gather<B: RecvBuffer<M>>(&self, root: usize, buffer: B) -> CollectiveBuilder<'_, B, M> {
         self.collective(Kind::Gather(Some(root)), buffer)
     }
 
-    /// Fills each other member's buffer with its part of the root's. Only the root's buffer has parts.
+    /// Fills each other member's buffer with its part of the root's. Only the root's buffer has
+    /// parts.
     #[doc(alias = "fi_scatter")]
     pub fn scatter<B: RecvBuffer<M>>(&self, root: usize, buffer: B) -> CollectiveBuilder<'_, B, M> {
         self.collective(Kind::Scatter(root), buffer)
@@ -154,12 +206,20 @@ impl<M: Threading> Group<M> {
     }
 
     fn collective<B: RecvBuffer<M>>(&self, kind: Kind, buffer: B) -> CollectiveBuilder<'_, B, M> {
-        CollectiveBuilder(Call { port: &self.port, buffer, kind, seat: self.seat })
+        CollectiveBuilder(Call {
+            port: &self.port,
+            buffer,
+            kind,
+            seat: self.seat,
+        })
     }
 }
 
 impl<M: Threading> fmt::Debug for Group<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Group").field("rank", &self.rank()).field("size", &self.size()).finish()
+        f.debug_struct("Group")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish()
     }
 }

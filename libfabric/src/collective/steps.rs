@@ -1,7 +1,8 @@
 //! One collective, as a series of calls on the library's own memory.
 //!
-//! The provider never sees the user's buffer: it cannot cancel a collective, overruns a broadcast, and loses every
-//! transfer that is longer than one packet. It has four calls with data, from which the other kinds are made.
+//! The provider never sees the user's buffer: it cannot cancel a collective, overruns a broadcast,
+//! and loses every transfer that is longer than one packet. It has four calls with data, from which
+//! the other kinds are made.
 #![allow(unsafe_code)]
 
 use crate::{
@@ -39,7 +40,8 @@ pub(crate) struct Seat {
     pub(crate) raw: sys::fi_addr_t,
     pub(crate) rank: usize,
     pub(crate) size: usize,
-    /// The longest transfer, in bytes. It is the same for all members, and at least `LARGEST_ELEMENT`.
+    /// The longest transfer, in bytes. It is the same for all members, and at least
+    /// `LARGEST_ELEMENT`.
     pub(crate) packet: usize,
 }
 
@@ -53,7 +55,11 @@ impl Kind {
     }
 
     pub(crate) fn arithmetic(self) -> Option<Arithmetic> {
-        if let Self::Reduce(_, arithmetic) | Self::ReduceScatter(arithmetic) = self { Some(arithmetic) } else { None }
+        if let Self::Reduce(_, arithmetic) | Self::ReduceScatter(arithmetic) = self {
+            Some(arithmetic)
+        } else {
+            None
+        }
     }
 
     /// How many equal parts this member's buffer has.
@@ -87,9 +93,17 @@ pub(crate) struct Collective {
 }
 
 impl Collective {
-    /// `buffer` is `kind.parts(seat)` times `part` bytes, of whole elements; a root is a rank of the group.
+    /// `buffer` is `kind.parts(seat)` times `part` bytes, of whole elements; a root is a rank of
+    /// the group.
     pub(crate) fn new(kind: Kind, seat: Seat, buffer: Vec<iovec>, part: usize) -> Self {
-        Self { kind, seat, buffer, part, offset: 0, round: 0 }
+        Self {
+            kind,
+            seat,
+            buffer,
+            part,
+            offset: 0,
+            round: 0,
+        }
     }
 
     /// The stripe's length in each part.
@@ -126,7 +140,8 @@ impl Collective {
         }
     }
 
-    /// Visits the stripe of these parts in contiguous runs: the address, the place in the stage, and the length.
+    /// Visits the stripe of these parts in contiguous runs: the address, the place in the stage,
+    /// and the length.
     fn each_run(&self, parts: Range<usize>, mut visit: impl FnMut(*mut u8, usize, usize)) {
         let width = self.width();
         for (place, part) in parts.enumerate() {
@@ -135,7 +150,11 @@ impl Collective {
             for piece in &self.buffer {
                 let len = piece.iov_len.saturating_sub(skip).min(width - done);
                 if len > 0 {
-                    visit(piece.iov_base.cast::<u8>().wrapping_add(skip), place * width + done, len);
+                    visit(
+                        piece.iov_base.cast::<u8>().wrapping_add(skip),
+                        place * width + done,
+                        len,
+                    );
                 }
                 skip = skip.saturating_sub(piece.iov_len);
                 done += len;
@@ -146,9 +165,15 @@ impl Collective {
     /// Makes the next call.
     ///
     /// # Safety
-    /// `ep` is open, serialized, and has joined the seat's group. The buffer is valid. The provider is done with
-    /// `stage`, which is left alone from here until this call has completed or the endpoint has closed.
-    pub(super) unsafe fn begin(&self, ep: *mut sys::fid_ep, stage: &mut Stage, context: *mut c_void) -> Result<()> {
+    /// `ep` is open, serialized, and has joined the seat's group. The buffer is valid. The provider
+    /// is done with `stage`, which is left alone from here until this call has completed or the
+    /// endpoint has closed.
+    pub(super) unsafe fn begin(
+        &self,
+        ep: *mut sys::fid_ep,
+        stage: &mut Stage,
+        context: *mut c_void,
+    ) -> Result<()> {
         let width = self.width();
         let Seat { raw, size, .. } = self.seat;
         let padded = width.next_multiple_of(size);
@@ -158,34 +183,59 @@ impl Collective {
             Kind::Gather(_) => [width, width * size],
             _ => [width, width],
         };
-        let [input, output] = [(&mut stage.input, read), (&mut stage.output, filled)].map(|(memory, len)| {
-            memory.resize(len.div_ceil(LARGEST_ELEMENT).max(memory.len()), 0);
-            memory.as_mut_ptr().cast::<c_void>()
-        });
-        let input = if matches!(self.kind, Kind::Broadcast(_)) { output } else { input };
+        let [input, output] =
+            [(&mut stage.input, read), (&mut stage.output, filled)].map(|(memory, len)| {
+                memory.resize(len.div_ceil(LARGEST_ELEMENT).max(memory.len()), 0);
+                memory.as_mut_ptr().cast::<c_void>()
+            });
+        let input = if matches!(self.kind, Kind::Broadcast(_)) {
+            output
+        } else {
+            input
+        };
         let [loaded, _] = self.parts_used();
         let none = ptr::null_mut();
         let bytes = sys::FI_UINT8;
-        // SAFETY: the caller's contract; the stage has just been given room for all that is copied, or that the call
-        // touches.
+        // SAFETY: the caller's contract; the stage has just been given room for all that is copied,
+        // or that the call touches.
         let (call, code) = unsafe {
-            self.each_run(loaded, |from, place, len| copy_shared(from, input.add(place).cast(), len));
-            let scatter = |root| sys::fi_scatter(ep, input, width, none, output, none, raw, root, bytes, 0, context);
+            self.each_run(loaded, |from, place, len| {
+                copy_shared(from, input.add(place).cast(), len)
+            });
+            let scatter = |root| {
+                sys::fi_scatter(
+                    ep, input, width, none, output, none, raw, root, bytes, 0, context,
+                )
+            };
             match self.kind {
                 Kind::Barrier => ("fi_barrier", sys::fi_barrier(ep, raw, context)),
-                Kind::Broadcast(root) => {
-                    ("fi_broadcast", sys::fi_broadcast(ep, output, padded, none, raw, root as u64, bytes, 0, context))
-                }
+                Kind::Broadcast(root) => (
+                    "fi_broadcast",
+                    sys::fi_broadcast(
+                        ep,
+                        output,
+                        padded,
+                        none,
+                        raw,
+                        root as u64,
+                        bytes,
+                        0,
+                        context,
+                    ),
+                ),
                 Kind::Scatter(root) => ("fi_scatter", scatter(root as u64)),
                 Kind::AllToAll => ("fi_scatter", scatter(self.round as u64)),
-                Kind::Gather(_) => {
-                    ("fi_allgather", sys::fi_allgather(ep, input, width, none, output, none, raw, bytes, 0, context))
-                }
+                Kind::Gather(_) => (
+                    "fi_allgather",
+                    sys::fi_allgather(ep, input, width, none, output, none, raw, bytes, 0, context),
+                ),
                 Kind::Reduce(_, how) | Kind::ReduceScatter(how) => {
                     let count = width / usize::from(how.size);
                     let datatype = how.datatype.into();
                     let op = how.op.into();
-                    let code = sys::fi_allreduce(ep, input, count, none, output, none, raw, datatype, op, 0, context);
+                    let code = sys::fi_allreduce(
+                        ep, input, count, none, output, none, raw, datatype, op, 0, context,
+                    );
                     ("fi_allreduce", code)
                 }
             }
@@ -206,8 +256,14 @@ impl Collective {
         let [_, filled] = self.parts_used();
         let output = stage.output.as_ptr().cast::<u8>();
         // SAFETY: the caller's contract; `begin` gave the stage room for these parts.
-        self.each_run(filled, |to, place, len| unsafe { copy_shared(output.add(place), to, len) });
-        let rounds = if matches!(self.kind, Kind::AllToAll | Kind::ReduceScatter(_)) { self.seat.size } else { 1 };
+        self.each_run(filled, |to, place, len| unsafe {
+            copy_shared(output.add(place), to, len)
+        });
+        let rounds = if matches!(self.kind, Kind::AllToAll | Kind::ReduceScatter(_)) {
+            self.seat.size
+        } else {
+            1
+        };
         self.round = (self.round + 1) % rounds;
         if self.round == 0 {
             self.offset += self.width();

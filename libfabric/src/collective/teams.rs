@@ -1,7 +1,8 @@
 //! The collectives that wait their turn in each group that an endpoint has joined.
 //!
-//! A collective's slot stays `Queued`, since the provider never has its buffer, so it can end at any moment. The one
-//! call that a group has under way, its *step*, has a slot of its own, which no `Op` knows of.
+//! A collective's slot stays `Queued`, since the provider never has its buffer, so it can end at
+//! any moment. The one call that a group has under way, its *step*, has a slot of its own, which no
+//! `Op` knows of.
 #![allow(unsafe_code)]
 
 use super::steps::{Collective, Stage};
@@ -39,7 +40,10 @@ struct Team {
 
 impl Teams {
     pub(crate) fn add(&mut self, members: Vec<fi_addr_t>) -> usize {
-        self.list.push(Team { members: members.into(), ..Team::default() });
+        self.list.push(Team {
+            members: members.into(),
+            ..Team::default()
+        });
         self.list.len() - 1
     }
 }
@@ -56,8 +60,14 @@ fn team(state: &mut State, [lane, team]: Key) -> &mut Team {
 }
 
 /// # Safety
-/// The collective is for this team, and its buffer stays valid and writable until the slot is released.
-pub(super) unsafe fn post(state: &mut State, key: Key, collective: Collective, when_full: WhenFull) -> Result<Token> {
+/// The collective is for this team, and its buffer stays valid and writable until the slot is
+/// released.
+pub(super) unsafe fn post(
+    state: &mut State,
+    key: Key,
+    collective: Collective,
+    when_full: WhenFull,
+) -> Result<Token> {
     team(state, key).fault.clone().map_or(Ok(()), Err)?;
     let is_idle = team(state, key).waiting.is_empty();
     if !is_idle && when_full == WhenFull::Refuse {
@@ -78,7 +88,14 @@ pub(super) unsafe fn post(state: &mut State, key: Key, collective: Collective, w
 fn occupy(state: &mut State, key: Key, feature: &'static dyn Feature) -> Result<Token> {
     let mut extra = state.slots.spare_extra();
     extra.owner = Some(Owner { feature, key });
-    let index = state.occupy(key[0], &Request { verb: Verb::Send, ..Request::EMPTY }, Some(extra))?;
+    let index = state.occupy(
+        key[0],
+        &Request {
+            verb: Verb::Send,
+            ..Request::EMPTY
+        },
+        Some(extra),
+    )?;
     Ok(state.slot(index).token)
 }
 
@@ -96,9 +113,13 @@ fn begin_step(state: &mut State, key: Key) {
         let team = team(state, key);
         debug_assert!(team.step.is_none() && team.fault.is_none());
         team.step = Some(step);
-        // SAFETY: a lane that refuses nothing has an open endpoint, which the lock serializes; the slot is not
-        // released; and the team has no other step, nor a fault.
-        unsafe { team.waiting[0].1.begin(ep, &mut team.stage, step.as_context()) }
+        // SAFETY: a lane that refuses nothing has an open endpoint, which the lock serializes; the
+        // slot is not released; and the team has no other step, nor a fault.
+        unsafe {
+            team.waiting[0]
+                .1
+                .begin(ep, &mut team.stage, step.as_context())
+        }
     };
     if let Err(error) = begin() {
         fail(state, key, &error);
@@ -138,7 +159,10 @@ impl Feature for Turn {
     fn settled(&self, state: &mut State, index: u32, _: Phase, error: Option<&Error>) -> bool {
         let key = state.slot(index).key();
         let token = state.slot(index).token;
-        let is_oldest = team(state, key).waiting.front().is_some_and(|&(oldest, _)| oldest == token);
+        let is_oldest = team(state, key)
+            .waiting
+            .front()
+            .is_some_and(|&(oldest, _)| oldest == token);
         match error.filter(|_| is_oldest) {
             Some(error) if error.kind() == ErrorKind::Cancelled => fail(state, key, &out_of_step()),
             Some(error) => fail(state, key, error),
@@ -160,7 +184,8 @@ impl Feature for Step {
         }
         forget_step(state, key);
         let own = team(state, key);
-        // SAFETY: the step has succeeded. The oldest collective is not released, since that forgets the step.
+        // SAFETY: the step has succeeded. The oldest collective is not released, since that forgets
+        // the step.
         if unsafe { own.waiting[0].1.end(&own.stage) } {
             let (token, _) = own.waiting.pop_front().expect("it has just ended");
             state.settle(token.index(), Phase::Released, None);

@@ -17,7 +17,9 @@ struct Watch<'a, M: Threading> {
 impl<M: Threading> Drop for Watch<'_, M> {
     fn drop(&mut self) {
         if self.queue.0.process.is_usable() {
-            self.queue.0.with(|state| state.forget_interest(self.interest));
+            self.queue
+                .0
+                .with(|state| state.forget_interest(self.interest));
         }
     }
 }
@@ -28,20 +30,41 @@ impl<M: Threading> CompletionQueue<M> {
         self.watch(None, next_event).await
     }
 
-    /// Awaits `count` writes with the immediate `data`, and takes their events. Dropping the future loses nothing.
+    /// Awaits `count` writes with the immediate `data`, and takes their events. Dropping the future
+    /// loses nothing.
     pub async fn immediates(&self, data: u64, count: usize) -> Result<()> {
-        self.watch(Some((data, count)), |state| state.events.take_immediates(data, count).then_some(())).await
+        self.watch(Some((data, count)), |state| {
+            state.events.take_immediates(data, count).then_some(())
+        })
+        .await
     }
 
-    async fn watch<R>(&self, immediates: Option<(u64, usize)>, look: impl Fn(&mut State) -> Option<R>) -> Result<R> {
-        let (queue, watch) = (&self.0, Watch { queue: self, interest: Interest { immediates, id: unique_id() } });
+    async fn watch<R>(
+        &self,
+        immediates: Option<(u64, usize)>,
+        look: impl Fn(&mut State) -> Option<R>,
+    ) -> Result<R> {
+        let (queue, watch) = (
+            &self.0,
+            Watch {
+                queue: self,
+                interest: Interest {
+                    immediates,
+                    id: unique_id(),
+                },
+            },
+        );
         poll_fn(|context| {
             if let Some(found) = queue.try_for(&look)? {
                 return Poll::Ready(Ok(found));
             }
             let mut waker = Some(context.waker().clone());
             let found = queue.with(|state| {
-                look(state).ok_or_else(|| waker.take().is_some_and(|waker| state.watch_events(watch.interest, waker)))
+                look(state).ok_or_else(|| {
+                    waker
+                        .take()
+                        .is_some_and(|waker| state.watch_events(watch.interest, waker))
+                })
             });
             match found {
                 Ok(found) => Poll::Ready(Ok(found)),
@@ -56,7 +79,8 @@ impl<M: Threading> CompletionQueue<M> {
 }
 
 impl<M: Threading> Counter<M> {
-    /// Awaits at least `threshold` successes, and gives the count. It fails as [`wait_reached`](Self::wait_reached) does.
+    /// Awaits at least `threshold` successes, and gives the count. It fails as
+    /// [`wait_reached`](Self::wait_reached) does.
     pub async fn reached(&self, threshold: u64) -> Result<u64> {
         let domain = &self.0.domain;
         let mut last = None;

@@ -49,13 +49,16 @@ impl Counted {
             )));
         }
         if !info.caps().contains(Caps::RMA_EVENT) {
-            return Err(Error::unsupported("counting peers' accesses needs FI_RMA_EVENT in the hints"));
+            return Err(Error::unsupported(
+                "counting peers' accesses needs FI_RMA_EVENT in the hints",
+            ));
         }
         Ok(())
     }
 }
 
-/// Counts operations as they succeed, and those that fail apart. A transfer that goes in parts counts once for each.
+/// Counts operations as they succeed, and those that fail apart. A transfer that goes in parts
+/// counts once for each.
 ///
 /// ```
 /// use libfabric::{Counted, Counter, Domain, Endpoint, Hints};
@@ -91,15 +94,24 @@ impl<M: Threading> Counter<M> {
     pub fn open(domain: &Domain<M>) -> Result<Self> {
         domain.0.check()?;
         // With a wait object, some providers start a thread of their own.
-        let mut attributes = sys::fi_cntr_attr { wait_obj: sys::FI_WAIT_NONE, ..Default::default() };
+        let mut attributes = sys::fi_cntr_attr {
+            wait_obj: sys::FI_WAIT_NONE,
+            ..Default::default()
+        };
         // SAFETY: the domain is open, and `fi_cntr_open` stores a new counter when it succeeds.
         let fid = unsafe {
-            let open = |out| sys::fi_cntr_open(domain.as_raw(), &mut attributes, out, ptr::null_mut());
+            let open =
+                |out| sys::fi_cntr_open(domain.as_raw(), &mut attributes, out, ptr::null_mut());
             domain.0.fid.open("fi_cntr_open", Locking::Exclusive, open)
         }?;
         let lock = Guarded::new(fid.locks(), ());
         let tether = domain.0.new_tether();
-        Ok(Self(Handle::new(CounterInner { lock, fid: Arc::new(fid), tether, domain: domain.clone() })))
+        Ok(Self(Handle::new(CounterInner {
+            lock,
+            fid: Arc::new(fid),
+            tether,
+            domain: domain.clone(),
+        })))
     }
 
     fn call<R>(&self, call: impl FnOnce(*mut sys::fid_cntr) -> R) -> Result<R> {
@@ -118,7 +130,8 @@ impl<M: Threading> Counter<M> {
         check(name, self.call(|counter| unsafe { to(counter, value) })?)
     }
 
-    /// How many operations have succeeded. It keeps the domain moving, so it can be called in a loop.
+    /// How many operations have succeeded. It keeps the domain moving, so it can be called in a
+    /// loop.
     #[doc(alias = "fi_cntr_read")]
     pub fn read(&self) -> Result<u64> {
         self.0.domain.progress()?;
@@ -163,8 +176,8 @@ impl<M: Threading> Counter<M> {
 
     /// Blocks until at least `threshold` operations have succeeded, and gives the count.
     ///
-    /// Short of that, it fails as soon as [`errors`](Self::errors) is not zero; [`set_errors`](Self::set_errors)
-    /// clears them.
+    /// Short of that, it fails as soon as [`errors`](Self::errors) is not zero;
+    /// [`set_errors`](Self::set_errors) clears them.
     #[doc(alias = "fi_cntr_wait")]
     pub fn wait_reached(&self, threshold: u64, timeout: Duration) -> Result<u64> {
         let mut wait = Wait::on_timer(Some(timeout));
@@ -174,8 +187,14 @@ impl<M: Threading> Counter<M> {
             if count >= threshold {
                 return Ok(count);
             }
-            if !wait.idle(last.replace(count) != Some(count), [(&*self.0.domain.0.drivers, None)]) {
-                return Err(Error::timed_out(&format!("the counter reached only {count} of {threshold}"), timeout));
+            if !wait.idle(
+                last.replace(count) != Some(count),
+                [(&*self.0.domain.0.drivers, None)],
+            ) {
+                return Err(Error::timed_out(
+                    &format!("the counter reached only {count} of {threshold}"),
+                    timeout,
+                ));
             }
         }
     }
@@ -210,7 +229,8 @@ impl<M: Threading> Counter<M> {
 }
 
 impl<T: Pod, M: Threading> MemoryRegion<T, M> {
-    /// Like [`new`](Self::new), and `counter` counts peers' writes to this region. It needs [`Caps::RMA_EVENT`].
+    /// Like [`new`](Self::new), and `counter` counts peers' writes to this region. It needs
+    /// [`Caps::RMA_EVENT`].
     #[doc(alias = "fi_mr_bind")]
     pub fn with_counter(
         on: &impl Registrar<M>,
@@ -227,6 +247,8 @@ impl<T: Pod, M: Threading> MemoryRegion<T, M> {
 
 impl<M: Threading> fmt::Debug for Counter<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Counter").field("domain", &self.0.domain).finish()
+        f.debug_struct("Counter")
+            .field("domain", &self.0.domain)
+            .finish()
     }
 }

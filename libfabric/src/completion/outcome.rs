@@ -91,7 +91,11 @@ impl<B: Buffer> sealed::Sealed for Received<B> {
 
     #[inline(always)]
     unsafe fn around(buffer: B) -> Self {
-        Self { buffer, report: MaybeUninit::uninit(), stranger: None }
+        Self {
+            buffer,
+            report: MaybeUninit::uninit(),
+            stranger: None,
+        }
     }
 
     #[inline(always)]
@@ -127,7 +131,12 @@ impl<B: Buffer> Received<B> {
         B: AsRef<[B::Item]>,
     {
         let elements = self.buffer.as_ref();
-        &elements[..self.report().len.checked_div(size_of::<B::Item>()).unwrap_or(0).min(elements.len())]
+        &elements[..self
+            .report()
+            .len
+            .checked_div(size_of::<B::Item>())
+            .unwrap_or(0)
+            .min(elements.len())]
     }
 
     /// The length of the message, in bytes.
@@ -154,8 +163,8 @@ impl<B: Buffer> Received<B> {
         self.report().source
     }
 
-    /// The address of a sender that is not in the address vector, with [`Caps::SOURCE_ERR`](crate::Caps::SOURCE_ERR).
-    /// Insert it to answer.
+    /// The address of a sender that is not in the address vector, with
+    /// [`Caps::SOURCE_ERR`](crate::Caps::SOURCE_ERR). Insert it to answer.
     #[doc(alias = "FI_SOURCE_ERR")]
     pub fn unknown_source(&self) -> Option<&Address> {
         self.stranger.as_deref()
@@ -177,7 +186,12 @@ impl<B: Buffer> Received<B> {
 impl<B: Buffer> fmt::Debug for Received<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Received");
-        fields.field("byte_len", &self.byte_len()).field("tag", &self.tag()).field("data", &self.data());
-        fields.field("source", &self.source()).finish_non_exhaustive()
+        fields
+            .field("byte_len", &self.byte_len())
+            .field("tag", &self.tag())
+            .field("data", &self.data());
+        fields
+            .field("source", &self.source())
+            .finish_non_exhaustive()
     }
 }

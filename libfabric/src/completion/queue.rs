@@ -11,8 +11,8 @@ use std::{fmt, time::Duration};
 
 /// Where the operations of one or more endpoints complete.
 ///
-/// Results reach their [`Op`](crate::Op)s by themselves, so a program uses a queue only for [`Event`]s, or to have
-/// many endpoints polled by one call.
+/// Results reach their [`Op`](crate::Op)s by themselves, so a program uses a queue only for
+/// [`Event`]s, or to have many endpoints polled by one call.
 ///
 /// ```
 /// use libfabric::{Access, Caps, Domain, Endpoint, Hints, Memory, MemoryRegion};
@@ -45,7 +45,8 @@ impl<M: Threading> CompletionQueue<M> {
         Self::with_capacity(domain, 0)
     }
 
-    /// Opens a queue with room for this many unread completions. Hardware can overrun a queue that is too small.
+    /// Opens a queue with room for this many unread completions. Hardware can overrun a queue that
+    /// is too small.
     pub fn with_capacity(domain: &Domain<M>, completions: usize) -> Result<Self> {
         Queue::open(domain, completions).map(Self)
     }
@@ -53,29 +54,41 @@ impl<M: Threading> CompletionQueue<M> {
     /// Polls once, and takes the oldest event. In a child of `fork`, that is always an error.
     #[doc(alias("fi_cq_read", "fi_cq_readerr"))]
     pub fn try_event(&self) -> Option<Event> {
-        self.0.try_for(next_event).unwrap_or_else(|error| Some(Event::Error(error)))
+        self.0
+            .try_for(next_event)
+            .unwrap_or_else(|error| Some(Event::Error(error)))
     }
 
     /// Blocks until there is an event, and takes it.
     #[doc(alias = "fi_cq_sread")]
     pub fn wait_event(&self, timeout: Duration) -> Result<Event> {
-        self.0.wait_for(Some(timeout), next_event)?.ok_or_else(|| Error::timed_out("no event came", timeout))
+        self.0
+            .wait_for(Some(timeout), next_event)?
+            .ok_or_else(|| Error::timed_out("no event came", timeout))
     }
 
     /// Blocks until `count` writes with the immediate `data` have arrived, and takes their events.
     ///
     /// Other events stay in the queue. After a timeout, so do these.
     pub fn wait_immediates(&self, data: u64, count: usize, timeout: Duration) -> Result<()> {
-        let taken = self.0.wait_for(Some(timeout), |state| state.events.take_immediates(data, count).then_some(()))?;
+        let taken = self.0.wait_for(Some(timeout), |state| {
+            state.events.take_immediates(data, count).then_some(())
+        })?;
         taken.ok_or_else(|| {
             let arrived = self.0.briefly(|state| state.events.immediates(data));
-            Error::timed_out(&format!("only {arrived} of {count} writes with immediate {data:#x} arrived"), timeout)
+            Error::timed_out(
+                &format!("only {arrived} of {count} writes with immediate {data:#x} arrived"),
+                timeout,
+            )
         })
     }
 
     /// Polls once, and takes `count` writes with the immediate `data` if that many have arrived.
     pub fn try_immediates(&self, data: u64, count: usize) -> Result<bool> {
-        Ok(self.0.try_for(|state| state.events.take_immediates(data, count).then_some(()))?.is_some())
+        Ok(self
+            .0
+            .try_for(|state| state.events.take_immediates(data, count).then_some(()))?
+            .is_some())
     }
 
     /// Adds an [`Event::Signal`], so that another thread can end a wait for an event.
@@ -99,6 +112,8 @@ impl<M: Threading> CompletionQueue<M> {
 
 impl<M: Threading> fmt::Debug for CompletionQueue<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CompletionQueue").field("domain", self.domain()).finish()
+        f.debug_struct("CompletionQueue")
+            .field("domain", self.domain())
+            .finish()
     }
 }

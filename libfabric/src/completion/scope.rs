@@ -37,12 +37,13 @@ struct Posted<M: Threading> {
     sweep_at: Cell<usize>,
 }
 
-/// Runs `f`, in which `post_in` starts operations on borrowed buffers. It returns, or unwinds, only when the provider
-/// is done with all of them.
+/// Runs `f`, in which `post_in` starts operations on borrowed buffers. It returns, or unwinds, only
+/// when the provider is done with all of them.
 ///
-/// At the end, receives that are still open are cancelled, and transmits are waited for. If the scope is unwinding,
-/// those are cancelled too. An operation that has not ended two seconds after being cancelled has its endpoint closed.
-/// Where the provider cannot close over it, as shm cannot over a send whose receiver has gone, that blocks for ever.
+/// At the end, receives that are still open are cancelled, and transmits are waited for. If the
+/// scope is unwinding, those are cancelled too. An operation that has not ended two seconds after
+/// being cancelled has its endpoint closed. Where the provider cannot close over it, as shm cannot
+/// over a send whose receiver has gone, that blocks for ever.
 ///
 /// ```
 /// use libfabric::{Domain, Endpoint, Hints, scope};
@@ -70,7 +71,11 @@ pub fn scope<'env, R>(f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) ->
             while self.0.end(self.2) | self.1.end(self.2) {}
         }
     }
-    let scope = Scope { shared: Posted::new(), local: Posted::new(), lifetimes: PhantomData };
+    let scope = Scope {
+        shared: Posted::new(),
+        local: Posted::new(),
+        lifetimes: PhantomData,
+    };
     let mut end = End(&scope.shared, &scope.local, true);
     let result = f(&scope);
     end.2 = false;
@@ -78,23 +83,31 @@ pub fn scope<'env, R>(f: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) ->
     result
 }
 
-/// A wait for one operation moves only its own domain, and its receiver may be in another of this scope.
+/// A wait for one operation moves only its own domain, and its receiver may be in another of this
+/// scope.
 fn await_transmits_together(shared: &Posted<Shared>, local: &Posted<Local>) {
     let shared_domains = shared.domains();
     let local_domains = local.domains();
     if shared_domains.len() + local_domains.len() < 2 {
         return;
     }
-    let domains = shared_domains.iter().map(|domain| &*domain.0).chain(local_domains.iter().map(|domain| &*domain.0));
+    let domains = shared_domains
+        .iter()
+        .map(|domain| &*domain.0)
+        .chain(local_domains.iter().map(|domain| &*domain.0));
     let mut wait = Wait::on_timer(None);
     let mut shared_ops = shared.ops.borrow().clone();
     let mut local_ops = local.ops.borrow().clone();
     while awaits_transmit(&mut shared_ops) || awaits_transmit(&mut local_ops) {
-        wait.idle(false, domains.clone().map(|domain| (&*domain.drivers, None)));
+        wait.idle(
+            false,
+            domains.clone().map(|domain| (&*domain.drivers, None)),
+        );
     }
 }
 
-/// Whether any of `ops` is a transmit that is under way and wanted. It forgets those that it finds not to be.
+/// Whether any of `ops` is a transmit that is under way and wanted. It forgets those that it finds
+/// not to be.
 fn awaits_transmit<M: Threading>(ops: &mut Vec<Record<M>>) -> bool {
     let is_awaited = |(queue, token): &Record<M>| {
         queue.process.is_usable()
@@ -111,9 +124,14 @@ fn awaits_transmit<M: Threading>(ops: &mut Vec<Record<M>>) -> bool {
 impl Scope<'_, '_> {
     /// Runs no users' code before the operation is on record.
     pub(crate) fn record<T, M: Threading>(&self, op: &Op<T, M>) {
-        let Some((queue, token)) = op.pending() else { return };
+        let Some((queue, token)) = op.pending() else {
+            return;
+        };
         let lists: [&dyn Any; 2] = [&self.shared, &self.local];
-        let posted: &Posted<M> = lists.into_iter().find_map(<dyn Any>::downcast_ref).expect("there are two modes");
+        let posted: &Posted<M> = lists
+            .into_iter()
+            .find_map(<dyn Any>::downcast_ref)
+            .expect("there are two modes");
         queue.briefly(|state| state.mark_scoped(token));
         posted.ops.borrow_mut().push((queue.clone(), token));
         if posted.ops.borrow().len() >= posted.sweep_at.get() {
@@ -124,12 +142,20 @@ impl Scope<'_, '_> {
 
 impl<M: Threading> Posted<M> {
     fn new() -> Self {
-        Self { ops: RefCell::default(), sweep_at: Cell::new(FIRST_SWEEP) }
+        Self {
+            ops: RefCell::default(),
+            sweep_at: Cell::new(FIRST_SWEEP),
+        }
     }
 
     fn domains(&self) -> Vec<Domain<M>> {
         let mut domains: Vec<Domain<M>> = Vec::new();
-        for (queue, _) in self.ops.borrow().iter().filter(|(queue, _)| queue.process.is_usable()) {
+        for (queue, _) in self
+            .ops
+            .borrow()
+            .iter()
+            .filter(|(queue, _)| queue.process.is_usable())
+        {
             if !domains.iter().any(|known| known.0.is(&queue.domain.0)) {
                 domains.push(queue.domain.clone());
             }
@@ -140,7 +166,9 @@ impl<M: Threading> Posted<M> {
     /// Forgets the operations that are released, so that a long scope does not grow.
     fn sweep(&self) {
         let mut ops = self.ops.take();
-        ops.retain(|(queue, token)| queue.process.is_usable() && !queue.with(|state| state.leave_scope(*token)));
+        ops.retain(|(queue, token)| {
+            queue.process.is_usable() && !queue.with(|state| state.leave_scope(*token))
+        });
         self.sweep_at.set(FIRST_SWEEP.max(2 * ops.len()));
         self.ops.borrow_mut().append(&mut ops);
     }

@@ -15,8 +15,8 @@ use std::{
     time::Duration,
 };
 
-/// Operations under way, each with a key, that are taken as they end. The cost of taking one does not depend on how
-/// many there are. They may be on different endpoints, queues and domains.
+/// Operations under way, each with a key, that are taken as they end. The cost of taking one does
+/// not depend on how many there are. They may be on different endpoints, queues and domains.
 ///
 /// ```
 /// use libfabric::{Domain, Endpoint, Hints, OpSet};
@@ -111,8 +111,13 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
             self.add_entry();
         }
         let entry = &mut self.entries[place];
-        let Entry::Vacant(next) = *entry else { unreachable!("the vacant entries are linked") };
-        mem::forget(mem::replace(entry, Entry::Occupied(key, ManuallyDrop::into_inner(op))));
+        let Entry::Vacant(next) = *entry else {
+            unreachable!("the vacant entries are linked")
+        };
+        mem::forget(mem::replace(
+            entry,
+            Entry::Occupied(key, ManuallyDrop::into_inner(op)),
+        ));
         self.first_vacant = next;
         self.occupied += 1;
     }
@@ -140,7 +145,10 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     #[inline(never)]
     fn enlist_slow(&mut self, pending: Option<(Handle<Queue<M>, M>, Token)>, entry: u32) {
         if let Some((queue, token)) = pending.filter(|(queue, _)| queue.process.is_usable()) {
-            let known = self.queues.iter().position(|member| member.queue.is(&queue));
+            let known = self
+                .queues
+                .iter()
+                .position(|member| member.queue.is(&queue));
             let place = known.unwrap_or_else(|| self.add_queue(&queue));
             let member = &mut self.queues[place];
             if queue.with(|state| state.join_list(token, member.list, entry)) {
@@ -154,7 +162,13 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     #[cold]
     fn add_queue(&mut self, queue: &Handle<Queue<M>, M>) -> usize {
         const MOST_IDLE: usize = 32;
-        if self.queues.iter().filter(|member| member.awaited == 0).count() >= MOST_IDLE {
+        if self
+            .queues
+            .iter()
+            .filter(|member| member.awaited == 0)
+            .count()
+            >= MOST_IDLE
+        {
             self.queues.retain(|member| member.awaited > 0);
         }
         self.queues.push(Membership {
@@ -174,16 +188,17 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         self.take_ready()
     }
 
-    /// Like [`wait_next`](Self::wait_next), but fails with [`TimedOut`](crate::ErrorKind::TimedOut) at the deadline.
-    /// No operation is cancelled.
+    /// Like [`wait_next`](Self::wait_next), but fails with [`TimedOut`](crate::ErrorKind::TimedOut)
+    /// at the deadline. No operation is cancelled.
     pub fn wait_next_timeout(&mut self, timeout: Duration) -> Result<Option<(K, OpResult<T>)>> {
         if !self.has_result() {
             self.wait_until_ready(Some(timeout));
         }
         match self.take_ready() {
-            None if !self.is_empty() => {
-                Err(Error::timed_out(&format!("none of {} operations ended", self.len()), timeout))
-            }
+            None if !self.is_empty() => Err(Error::timed_out(
+                &format!("none of {} operations ended", self.len()),
+                timeout,
+            )),
             next => Ok(next),
         }
     }
@@ -193,13 +208,19 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     pub fn try_next(&mut self) -> Option<(K, OpResult<T>)> {
         if !self.has_result() && !self.collect(None) {
             for member in self.awaited() {
-                member.queue.domain.0.drivers.progress_others(Some(&member.queue.attendance));
+                member
+                    .queue
+                    .domain
+                    .0
+                    .drivers
+                    .progress_others(Some(&member.queue.attendance));
             }
         }
         self.take_ready()
     }
 
-    /// Awaits the next operation that is over; `None` if the set is empty. Dropping the future loses nothing.
+    /// Awaits the next operation that is over; `None` if the set is empty. Dropping the future
+    /// loses nothing.
     pub async fn next(&mut self) -> Option<(K, OpResult<T>)> {
         std::future::poll_fn(|context| self.poll_ready(context)).await
     }
@@ -211,13 +232,16 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         }
         for member in self.awaited() {
             let waker = context.waker().clone();
-            let is_fresh = member.queue.with(|state| state.waiters.watch_list(member.list, waker));
+            let is_fresh = member
+                .queue
+                .with(|state| state.waiters.watch_list(member.list, waker));
             member.queue.domain.0.drivers.park(context, is_fresh);
         }
         Poll::Pending
     }
 
-    /// [Cancels](Op::cancel) the operations whose keys `select` takes. Their results still come from the set.
+    /// [Cancels](Op::cancel) the operations whose keys `select` takes. Their results still come
+    /// from the set.
     pub fn cancel(&self, mut select: impl FnMut(&K) -> bool) {
         for (.., op) in occupants(&self.entries).filter(|(_, key, _)| select(key)) {
             op.cancel();
@@ -239,10 +263,18 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
             if self.occupied > 0 {
                 self.collect_now_and_then();
             }
-            return self.finished.pop_front().map(|(key, value)| (key, Ok(value)));
+            return self
+                .finished
+                .pop_front()
+                .map(|(key, value)| (key, Ok(value)));
         };
-        let vacated = mem::replace(&mut self.entries[place as usize], Entry::Vacant(self.first_vacant));
-        let Entry::Occupied(key, op) = vacated else { unreachable!("only an occupied entry is ready") };
+        let vacated = mem::replace(
+            &mut self.entries[place as usize],
+            Entry::Vacant(self.first_vacant),
+        );
+        let Entry::Occupied(key, op) = vacated else {
+            unreachable!("only an occupied entry is ready")
+        };
         self.first_vacant = place as usize;
         self.occupied -= 1;
         Some((key, op.take_success(false).or_else(|op| op.wait_slow(None))))
@@ -258,19 +290,29 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         }
     }
 
-    /// Fills `ready`, which is empty, from the first queue that has anything. True if anything moved.
+    /// Fills `ready`, which is empty, from the first queue that has anything. True if anything
+    /// moved.
     #[inline(never)]
     fn collect(&mut self, alarm: Option<&Waker>) -> bool {
         let mut moved = false;
         for _ in 0..self.queues.len() {
-            self.turn = if self.turn + 1 < self.queues.len() { self.turn + 1 } else { 0 };
-            let Membership { queue, list, awaited } = &mut self.queues[self.turn];
+            self.turn = if self.turn + 1 < self.queues.len() {
+                self.turn + 1
+            } else {
+                0
+            };
+            let Membership {
+                queue,
+                list,
+                awaited,
+            } = &mut self.queues[self.turn];
             if *awaited == 0 {
                 continue;
             }
             if !queue.process.is_usable() {
                 // Each gives the reason when it is taken.
-                let is_stuck = |op: &Op<T, M>| op.pending().is_some_and(|(other, _)| other.is(queue));
+                let is_stuck =
+                    |op: &Op<T, M>| op.pending().is_some_and(|(other, _)| other.is(queue));
                 let stuck = occupants(&self.entries).filter(|(.., op)| is_stuck(op));
                 self.ready.extend(stuck.map(|(place, ..)| place));
                 // The queue may yet list these entries, so its list is never read or reused.
@@ -282,7 +324,9 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
                     let moved = state.poll();
                     state.waiters.take_ready(*list, &mut self.ready) || moved
                 };
-                alarm.filter(|_| !moved).inspect(|&alarm| state.waiters.add_sleeper(alarm.clone()));
+                alarm
+                    .filter(|_| !moved)
+                    .inspect(|&alarm| state.waiters.add_sleeper(alarm.clone()));
                 moved
             });
             if !self.ready.is_empty() {
@@ -299,8 +343,12 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         let mut wait = Wait::new(timeout);
         while !self.is_empty() {
             let moved = self.collect(wait.waker());
-            let watched =
-                self.awaited().map(|member| (&*member.queue.domain.0.drivers, Some(&*member.queue.attendance)));
+            let watched = self.awaited().map(|member| {
+                (
+                    &*member.queue.domain.0.drivers,
+                    Some(&*member.queue.attendance),
+                )
+            });
             if !self.ready.is_empty() || !wait.idle(moved, watched) {
                 return;
             }
@@ -308,7 +356,9 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     }
 }
 
-fn occupants<T, K, M: Threading>(entries: &[Entry<T, K, M>]) -> impl Iterator<Item = (u32, &K, &Op<T, M>)> {
+fn occupants<T, K, M: Threading>(
+    entries: &[Entry<T, K, M>],
+) -> impl Iterator<Item = (u32, &K, &Op<T, M>)> {
     (0..).zip(entries).filter_map(|(place, entry)| match entry {
         Entry::Occupied(key, op) => Some((place, key, op)),
         Entry::Vacant(_) => None,
@@ -342,7 +392,10 @@ impl<T: Outcome, K, M: Threading> FromIterator<(K, Op<T, M>)> for OpSet<T, K, M>
 impl<T: Outcome, K, M: Threading> futures_core::Stream for OpSet<T, K, M> {
     type Item = (K, OpResult<T>);
 
-    fn poll_next(self: std::pin::Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+    fn poll_next(
+        self: std::pin::Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Self::Item>> {
         self.get_mut().poll_ready(context)
     }
 

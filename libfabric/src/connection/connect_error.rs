@@ -29,7 +29,10 @@ impl ConnectError {
 
 impl From<Error> for ConnectError {
     fn from(error: Error) -> Self {
-        Self { error, data: Vec::new() }
+        Self {
+            error,
+            data: Vec::new(),
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! The handshake. A `Connection` exists only after it, because providers crash on a send that comes earlier.
+//! The handshake. A `Connection` exists only after it, because providers crash on a send that comes
+//! earlier.
 #![allow(unsafe_code)]
 
 use super::{
@@ -42,22 +43,33 @@ impl<M: Threading> EndpointBuilder<M> {
         check_connects(&self.info)?;
         check_reachable(&self.info, address)?;
         // The domain's port is for its listener.
-        let source =
-            self.info.source_socket_address().filter(|&own| Some(own) == self.domain.info().source_socket_address());
+        let source = self
+            .info
+            .source_socket_address()
+            .filter(|&own| Some(own) == self.domain.info().source_socket_address());
         let source = source.map(|mut own| {
             own.set_port(0);
             Address::from(own)
         });
-        let info =
-            self.info.with_addresses(source.as_ref().map(Address::as_raw_bytes), Some(address.as_raw_bytes()))?;
+        let info = self.info.with_addresses(
+            source.as_ref().map(Address::as_raw_bytes),
+            Some(address.as_raw_bytes()),
+        )?;
         let events = ConnectionEvents::of(&self.domain, &mut self.bindings)?;
         let port = Port::open(&self.domain, &info, self.bindings)?;
-        check_private_data(data, most_data(port.option(EndpointOption::CONNECTION_DATA_SIZE))?)?;
+        check_private_data(
+            data,
+            most_data(port.option(EndpointOption::CONNECTION_DATA_SIZE))?,
+        )?;
         let padded = address.padded();
         Connection::begin(port, events, address.clone(), None, |ep| {
-            // SAFETY: `begin` gives the new endpoint, serialized; the address and the data have been checked.
-            let code = unsafe { sys::fi_connect(ep, padded.as_ptr().cast(), data.as_ptr().cast(), data.len()) };
-            check("fi_connect", code).map_err(|error| error.context(format!("no connection with {address}")))
+            // SAFETY: `begin` gives the new endpoint, serialized; the address and the data have
+            // been checked.
+            let code = unsafe {
+                sys::fi_connect(ep, padded.as_ptr().cast(), data.as_ptr().cast(), data.len())
+            };
+            check("fi_connect", code)
+                .map_err(|error| error.context(format!("no connection with {address}")))
         })
     }
 }
@@ -79,15 +91,27 @@ impl<M: Threading> Connecting<M> {
     /// Like [`wait`](Self::wait), but gives up at the deadline.
     pub fn wait_timeout(self, timeout: Duration) -> Result<Connection<M>, ConnectError> {
         let (connection, watch) = self.0?;
-        let outcome = watch.block(&connection.domain().0, Some(timeout), || connection.handshake())?;
-        let silent = || Error::timed_out(&format!("{} did not answer", connection.peer_address()), timeout);
+        let outcome = watch.block(&connection.domain().0, Some(timeout), || {
+            connection.handshake()
+        })?;
+        let silent = || {
+            Error::timed_out(
+                &format!("{} did not answer", connection.peer_address()),
+                timeout,
+            )
+        };
         outcome.ok_or_else(silent)?.map(|()| connection)
     }
 
     /// Polls once, and says whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        let Ok((connection, _)) = &self.0 else { return true };
-        !matches!(try_once(&connection.domain().0, || connection.handshake()), Ok(None))
+        let Ok((connection, _)) = &self.0 else {
+            return true;
+        };
+        !matches!(
+            try_once(&connection.domain().0, || connection.handshake()),
+            Ok(None)
+        )
     }
 }
 
@@ -96,10 +120,15 @@ impl<M: Threading> Future for Connecting<M> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let outcome = match &self.0 {
-            Ok((connection, watch)) => ready!(watch.poll(&connection.domain().0, context, || connection.handshake())),
+            Ok((connection, watch)) => {
+                ready!(watch.poll(&connection.domain().0, context, || connection.handshake()))
+            }
             Err(error) => Err(error.clone()),
         };
-        let begun = std::mem::replace(&mut self.0, Err(Error::invalid("the connection has been taken already")));
+        let begun = std::mem::replace(
+            &mut self.0,
+            Err(Error::invalid("the connection has been taken already")),
+        );
         outcome??;
         Poll::Ready(Ok(begun?.0))
     }
@@ -107,17 +136,31 @@ impl<M: Threading> Future for Connecting<M> {
 
 impl<M: Threading> fmt::Debug for Connecting<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Connecting").field(&self.0.as_ref().map(|(connection, _)| connection.peer_address())).finish()
+        f.debug_tuple("Connecting")
+            .field(
+                &self
+                    .0
+                    .as_ref()
+                    .map(|(connection, _)| connection.peer_address()),
+            )
+            .finish()
     }
 }
 
 /// A provider that does not know the option carries no private data.
 pub(super) fn most_data(answer: Result<usize>) -> Result<usize> {
-    answer.or_else(|error| if error.kind() == crate::ErrorKind::Unsupported { Ok(0) } else { Err(error) })
+    answer.or_else(|error| {
+        if error.kind() == crate::ErrorKind::Unsupported {
+            Ok(0)
+        } else {
+            Err(error)
+        }
+    })
 }
 
 impl<M: Threading> Connection<M> {
-    /// Asks the listener at `address` for a connection with a queue of its own, and sends `data` with the request.
+    /// Asks the listener at `address` for a connection with a queue of its own, and sends `data`
+    /// with the request.
     pub fn connect(domain: &Domain<M>, address: &Address, data: &[u8]) -> Connecting<M> {
         Self::builder(domain).connect(address, data)
     }

@@ -19,7 +19,8 @@ use crate::{
 use libfabric_sys as sys;
 use std::{fmt, future::poll_fn, sync::Arc, time::Duration};
 
-/// A reliable endpoint that is connected to one peer. It has the operations of an [`Endpoint`](crate::Endpoint).
+/// A reliable endpoint that is connected to one peer. It has the operations of an
+/// [`Endpoint`](crate::Endpoint).
 ///
 /// Dropping the last clone shuts it down. Once the peer has gone, operations fail with
 /// [`Unreachable`](crate::ErrorKind::Unreachable).
@@ -76,7 +77,13 @@ impl<M: Threading> Connection<M> {
         request_data: Option<Vec<u8>>,
         begin: impl FnOnce(*mut sys::fid_ep) -> Result<()>,
     ) -> Result<Self> {
-        let link = Handle::new(Link { port: port.clone(), status: Arc::default(), events, peer, request_data });
+        let link = Handle::new(Link {
+            port: port.clone(),
+            status: Arc::default(),
+            events,
+            peer,
+            request_data,
+        });
         link.events.add(&port, &link.status, begin)?;
         Ok(Self { port, link })
     }
@@ -91,13 +98,27 @@ impl<M: Threading> Connection<M> {
             error: error.context(format!("no connection with {}", self.link.peer)),
             data,
         };
-        Ok(self.link.status.handshake.get().map(|outcome| outcome.clone().map(drop).map_err(explain)))
+        Ok(self
+            .link
+            .status
+            .handshake
+            .get()
+            .map(|outcome| outcome.clone().map(drop).map_err(explain)))
     }
 
     /// What the peer sent with its request, or with its answer. Some providers pad it with zeros.
     pub fn private_data(&self) -> &[u8] {
-        let answer = self.link.status.handshake.get().and_then(|outcome| outcome.as_ref().ok());
-        self.link.request_data.as_ref().or(answer).map_or(&[], Vec::as_slice)
+        let answer = self
+            .link
+            .status
+            .handshake
+            .get()
+            .and_then(|outcome| outcome.as_ref().ok());
+        self.link
+            .request_data
+            .as_ref()
+            .or(answer)
+            .map_or(&[], Vec::as_slice)
     }
 
     /// The address that was connected to, or that the request came from.
@@ -116,7 +137,8 @@ impl<M: Threading> Connection<M> {
 
     /// Polls once, and says whether the connection still stands.
     ///
-    /// The peer's shutdown may wait behind messages that it sent earlier, until those have been received.
+    /// The peer's shutdown may wait behind messages that it sent earlier, until those have been
+    /// received.
     pub fn is_connected(&self) -> bool {
         matches!(try_once(&self.domain().0, || self.end_seen()), Ok(None))
     }
@@ -124,7 +146,9 @@ impl<M: Threading> Connection<M> {
     /// Waits until either side has ended the connection; see [`is_connected`](Self::is_connected).
     #[doc(alias = "FI_SHUTDOWN")]
     pub fn wait_closed(&self, timeout: Duration) -> Result<()> {
-        let ended = self.watch().block(&self.domain().0, Some(timeout), || self.end_seen())?;
+        let ended = self
+            .watch()
+            .block(&self.domain().0, Some(timeout), || self.end_seen())?;
         ended.ok_or_else(|| Error::timed_out("the connection did not end", timeout))
     }
 
@@ -148,7 +172,8 @@ impl<M: Threading> Connection<M> {
         SendBuilder::new(&self.port, None, buffer)
     }
 
-    /// Receives a message. One that is longer than the buffer is [`Truncated`](crate::ErrorKind::Truncated).
+    /// Receives a message. One that is longer than the buffer is
+    /// [`Truncated`](crate::ErrorKind::Truncated).
     #[doc(alias("fi_recv", "fi_recvv", "fi_recvmsg"))]
     #[inline(always)]
     pub fn recv<B: RecvBuffer<M>>(&self, buffer: B) -> RecvBuilder<'_, B, M> {
@@ -158,14 +183,22 @@ impl<M: Threading> Connection<M> {
     /// Writes the buffer to the start of `remote`. Above the provider's limit, it goes in parts.
     #[doc(alias("fi_write", "fi_writev", "fi_writedata"))]
     #[inline(always)]
-    pub fn write<B: SendBuffer<M>>(&self, buffer: B, remote: &RemoteRegion<B::Item>) -> WriteBuilder<'_, B, M> {
+    pub fn write<B: SendBuffer<M>>(
+        &self,
+        buffer: B,
+        remote: &RemoteRegion<B::Item>,
+    ) -> WriteBuilder<'_, B, M> {
         WriteBuilder::new(&self.port, None, buffer, Target::one(remote))
     }
 
     /// Fills the buffer from the start of `remote`. Above the provider's limit, it goes in parts.
     #[doc(alias("fi_read", "fi_readv"))]
     #[inline(always)]
-    pub fn read<B: RecvBuffer<M>>(&self, buffer: B, remote: &RemoteRegion<B::Item>) -> ReadBuilder<'_, B, M> {
+    pub fn read<B: RecvBuffer<M>>(
+        &self,
+        buffer: B,
+        remote: &RemoteRegion<B::Item>,
+    ) -> ReadBuilder<'_, B, M> {
         ReadBuilder::new(&self.port, None, buffer, Target::one(remote))
     }
 }
@@ -185,7 +218,11 @@ impl<M: Threading> Link<M> {
         let may_call = !port.info.quirks().cannot_shut_down && !port.domain.0.process.is_exiting();
         let result = match was_up && may_call && !port.is_at_risk() {
             // SAFETY: `exclusively` finds the endpoint open, and serializes it.
-            true => port.fid.exclusively(|_| check("fi_shutdown", unsafe { sys::fi_shutdown(port.fid.raw(), 0) })),
+            true => port.fid.exclusively(|_| {
+                check("fi_shutdown", unsafe {
+                    sys::fi_shutdown(port.fid.raw(), 0)
+                })
+            }),
             false => Ok(()),
         };
         port.close();
@@ -204,12 +241,18 @@ impl<M: Threading> Drop for Link<M> {
 
 impl<M: Threading> Clone for Connection<M> {
     fn clone(&self) -> Self {
-        Self { port: self.port.clone(), link: self.link.clone() }
+        Self {
+            port: self.port.clone(),
+            link: self.link.clone(),
+        }
     }
 }
 
 impl<M: Threading> fmt::Debug for Connection<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connection").field("peer", self.peer_address()).field("domain", self.domain()).finish()
+        f.debug_struct("Connection")
+            .field("peer", self.peer_address())
+            .field("domain", self.domain())
+            .finish()
     }
 }

@@ -24,10 +24,22 @@ pub(super) struct EventQueue {
 
 /// `subject` is the address of an endpoint that may have closed since, and is never followed.
 pub(super) enum Entry {
-    Request { info: OwnedInfo, data: Vec<u8> },
-    Connected { subject: usize, data: Vec<u8> },
-    Shutdown { subject: usize },
-    Failed { subject: usize, error: Error, data: Vec<u8> },
+    Request {
+        info: OwnedInfo,
+        data: Vec<u8>,
+    },
+    Connected {
+        subject: usize,
+        data: Vec<u8>,
+    },
+    Shutdown {
+        subject: usize,
+    },
+    Failed {
+        subject: usize,
+        error: Error,
+        data: Vec<u8>,
+    },
     Other,
 }
 
@@ -36,19 +48,31 @@ impl EventQueue {
     pub(super) fn open(domain: &DomainInner, parent: &Arc<Fid>) -> Result<Self> {
         let fabric = domain.fabric.fid.clone();
         let open = |wait_obj| {
-            let mut attributes = sys::fi_eq_attr { wait_obj, ..Default::default() };
+            let mut attributes = sys::fi_eq_attr {
+                wait_obj,
+                ..Default::default()
+            };
             // SAFETY: the fabric is open, and `fi_eq_open` stores a new queue when it succeeds.
             unsafe {
-                let open = |out| sys::fi_eq_open(fabric.raw(), &mut attributes, out, ptr::null_mut());
+                let open =
+                    |out| sys::fi_eq_open(fabric.raw(), &mut attributes, out, ptr::null_mut());
                 parent.open("fi_eq_open", Locking::Exclusive, open)
             }
         };
-        // With any other wait object, tcp starts a thread that moves data outside the domain's locks.
-        let (fid, descriptor) = match (!domain.spins()).then(|| open(sys::FI_WAIT_FD).ok()).flatten() {
+        // With any other wait object, tcp starts a thread that moves data outside the domain's
+        // locks.
+        let (fid, descriptor) = match (!domain.spins())
+            .then(|| open(sys::FI_WAIT_FD).ok())
+            .flatten()
+        {
             Some(fid) => crate::engine::descriptor_of(&fid).map(|descriptor| (fid, descriptor))?,
             None => (open(sys::FI_WAIT_NONE)?, None),
         };
-        Ok(Self { fid: Arc::new(fid), fabric, descriptor })
+        Ok(Self {
+            fid: Arc::new(fid),
+            fabric,
+            descriptor,
+        })
     }
 
     /// Runs `work` with a function that reads the next entry.
@@ -56,7 +80,8 @@ impl EventQueue {
         &self,
         work: impl FnOnce(&mut dyn FnMut() -> Result<Option<Entry>>) -> Result<R>,
     ) -> Result<R> {
-        self.fid.exclusively(|exclusive| work(&mut || self.read(exclusive)))
+        self.fid
+            .exclusively(|exclusive| work(&mut || self.read(exclusive)))
     }
 
     fn read(&self, _: &Exclusive) -> Result<Option<Entry>> {
@@ -66,9 +91,16 @@ impl EventQueue {
         let mut room = Room(Default::default(), [0; ROOM]);
         // SAFETY: the queue is open and serialized, and the length is the room that there is.
         let len = unsafe {
-            // Given a stale `EAGAIN`, tcp 1.17 takes a closed socket for one that is not ready, for ever.
+            // Given a stale `EAGAIN`, tcp 1.17 takes a closed socket for one that is not ready, for
+            // ever.
             *libc::__errno_location() = 0;
-            sys::fi_eq_read(self.fid.raw(), &mut event, (&raw mut room).cast(), size_of::<Room>(), 0)
+            sys::fi_eq_read(
+                self.fid.raw(),
+                &mut event,
+                (&raw mut room).cast(),
+                size_of::<Room>(),
+                0,
+            )
         };
         match -len as i32 {
             sys::FI_EAGAIN | libc::EINTR => return Ok(None),
@@ -76,11 +108,17 @@ impl EventQueue {
             code @ 1.. => return Err(Error::from_code("fi_eq_read", code)),
             _ => {}
         }
-        let data = room.1[..(len as usize).saturating_sub(size_of_val(&room.0)).min(ROOM)].to_vec();
+        let data = room.1[..(len as usize)
+            .saturating_sub(size_of_val(&room.0))
+            .min(ROOM)]
+            .to_vec();
         let subject = room.0.fid.addr();
         Ok(Some(match event {
             // SAFETY: a request comes with a whole `fi_info`, which its reader must free.
-            sys::FI_CONNREQ => Entry::Request { info: unsafe { OwnedInfo::from_raw(room.0.info) }, data },
+            sys::FI_CONNREQ => Entry::Request {
+                info: unsafe { OwnedInfo::from_raw(room.0.info) },
+                data,
+            },
             sys::FI_CONNECTED => Entry::Connected { subject, data },
             sys::FI_SHUTDOWN => Entry::Shutdown { subject },
             _ => Entry::Other,
@@ -89,8 +127,11 @@ impl EventQueue {
 
     fn read_error(&self) -> Result<Entry> {
         let mut room = [0_u8; ROOM];
-        let mut entry =
-            sys::fi_eq_err_entry { err_data: room.as_mut_ptr().cast(), err_data_size: ROOM, ..Default::default() };
+        let mut entry = sys::fi_eq_err_entry {
+            err_data: room.as_mut_ptr().cast(),
+            err_data_size: ROOM,
+            ..Default::default()
+        };
         // SAFETY: as in `read`, the only caller.
         let len = unsafe { sys::fi_eq_readerr(self.fid.raw(), &mut entry, 0) };
         if len < 0 {
@@ -98,22 +139,35 @@ impl EventQueue {
         }
         let data = match !entry.err_data.is_null() {
             // SAFETY: the data is in `room`, or is the provider's until the next read.
-            true => unsafe { slice::from_raw_parts(entry.err_data.cast(), entry.err_data_size.min(ROOM)) }.to_vec(),
+            true => unsafe {
+                slice::from_raw_parts(entry.err_data.cast(), entry.err_data_size.min(ROOM))
+            }
+            .to_vec(),
             false => Vec::new(),
         };
         let error = match entry.err.abs() {
-            libc::EIO => Error::from_code("fi_eq_readerr", libc::EIO).with_kind(ErrorKind::Unreachable),
+            libc::EIO => {
+                Error::from_code("fi_eq_readerr", libc::EIO).with_kind(ErrorKind::Unreachable)
+            }
             code => Error::from_code("fi_eq_readerr", code),
         };
-        Ok(Entry::Failed { subject: entry.fid.addr(), error, data })
+        Ok(Entry::Failed {
+            subject: entry.fid.addr(),
+            error,
+            data,
+        })
     }
 
     /// Says how to sleep until there is an entry.
     pub(super) fn arm(&self, sleep: &mut Sleep) {
-        let Some(descriptor) = self.descriptor else { return sleep.needs_timer = true };
+        let Some(descriptor) = self.descriptor else {
+            return sleep.needs_timer = true;
+        };
         let mut fids = [self.fid.raw::<sys::fid>()];
         // SAFETY: the queue is open and serialized, belongs to this fabric, and has a descriptor.
-        match self.fid.exclusively(|_| Ok(-unsafe { sys::fi_trywait(self.fabric.raw(), fids.as_mut_ptr(), 1) })) {
+        match self.fid.exclusively(|_| {
+            Ok(-unsafe { sys::fi_trywait(self.fabric.raw(), fids.as_mut_ptr(), 1) })
+        }) {
             Ok(0) => sleep.descriptors.push(descriptor),
             Ok(sys::FI_EAGAIN) => sleep.is_busy = true,
             _ => sleep.needs_timer = true,

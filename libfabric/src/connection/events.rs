@@ -24,7 +24,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// A read takes every lock of the domain and a system call, so waits for other things make one only this often.
+/// A read takes every lock of the domain and a system call, so waits for other things make one only
+/// this often.
 const READ_INTERVAL: Duration = Duration::from_millis(1);
 const MOST_PER_READ: usize = 1 << 12;
 /// How long a receive may look for a message that the provider has kept from a peer that has gone.
@@ -44,7 +45,8 @@ struct Line<M: Threading> {
     port: WeakHandle<PortInner<M>, M>,
 }
 
-/// A connection whose peer has gone, with the receives that it was last seen to have, and since when.
+/// A connection whose peer has gone, with the receives that it was last seen to have, and since
+/// when.
 struct Straggler<M: Threading> {
     port: WeakHandle<PortInner<M>, M>,
     receives: Vec<Token>,
@@ -67,7 +69,9 @@ impl<M: Threading> ConnectionEvents<M> {
     pub(super) fn of(domain: &Domain<M>, bindings: &mut Bindings<M>) -> Result<Handle<Self, M>> {
         if let Some(vector) = &bindings.vector {
             domain.0.check_owns("address vector", &vector.0.domain.0)?;
-            return Err(Error::invalid("a connection has one peer, and takes no address vector"));
+            return Err(Error::invalid(
+                "a connection has one peer, and takes no address vector",
+            ));
         }
         let mut extensions = domain.0.extensions.lock();
         let known = extensions.get::<Option<WeakHandle<Self, M>>>();
@@ -102,19 +106,28 @@ impl<M: Threading> ConnectionEvents<M> {
     ) -> Result<()> {
         // Entries may be left from an endpoint that had the same address.
         self.read()?;
-        let line = Line { status: status.clone(), port: port.0.downgrade() };
+        let line = Line {
+            status: status.clone(),
+            port: port.0.downgrade(),
+        };
         let _former = self.lines.lock().insert(key(port), line);
         port.0.fid.exclusively(|_| begin(port.0.fid.raw()))
     }
 
     pub(super) fn remove(&self, port: &Port<M>, status: &Arc<Status>) {
         let mut lines = self.lines.lock();
-        let is_own = lines.get(&key(port)).is_some_and(|line| Arc::ptr_eq(&line.status, status));
+        let is_own = lines
+            .get(&key(port))
+            .is_some_and(|line| Arc::ptr_eq(&line.status, status));
         is_own.then(|| lines.remove(&key(port)));
     }
 
     fn statuses(&self) -> Vec<Arc<Status>> {
-        self.lines.lock().values().map(|line| line.status.clone()).collect()
+        self.lines
+            .lock()
+            .values()
+            .map(|line| line.status.clone())
+            .collect()
     }
 
     /// Passes on what is in the queue. True if that was anything.
@@ -139,26 +152,43 @@ impl<M: Threading> ConnectionEvents<M> {
         result.map(|()| !changed.is_empty())
     }
 
-    /// Runs under the domain's locks, so that a handshake is recorded before the end that follows it.
+    /// Runs under the domain's locks, so that a handshake is recorded before the end that follows
+    /// it.
     fn record(&self, entry: Entry) -> Option<(Line<M>, bool)> {
         let (subject, outcome) = match entry {
             Entry::Connected { subject, data } => (subject, Ok(data)),
             Entry::Shutdown { subject } => (subject, Err(Error::disconnected().into())),
-            Entry::Failed { subject, error, data } => (subject, Err(ConnectError { error, data })),
+            Entry::Failed {
+                subject,
+                error,
+                data,
+            } => (subject, Err(ConnectError { error, data })),
             Entry::Request { .. } | Entry::Other => return None,
         };
         let lines = self.lines.lock();
         let has_ended = outcome.is_err();
         let Line { status, port } = lines.get(&subject)?;
         let _ = status.handshake.set(outcome);
-        Some((Line { status: status.clone(), port: port.clone() }, has_ended))
+        Some((
+            Line {
+                status: status.clone(),
+                port: port.clone(),
+            },
+            has_ended,
+        ))
     }
 
     /// Providers go on taking operations after the peer has gone, and some never complete them.
     fn hang_up(&self, port: &Handle<PortInner<M>, M>) {
         if port.info.quirks().keeps_messages_after_shutdown {
-            port.transmit.queue.with(|state| state.shut(port.transmit.lane, &Error::disconnected()));
-            let straggler = Straggler { port: port.downgrade(), receives: Vec::new(), since: Instant::now() };
+            port.transmit
+                .queue
+                .with(|state| state.shut(port.transmit.lane, &Error::disconnected()));
+            let straggler = Straggler {
+                port: port.downgrade(),
+                receives: Vec::new(),
+                since: Instant::now(),
+            };
             return self.stragglers.lock().push(straggler);
         }
         port.shut(&Error::disconnected());
@@ -170,8 +200,13 @@ impl<M: Threading> ConnectionEvents<M> {
         let mut stragglers = std::mem::take(&mut *self.stragglers.lock());
         let mut is_looking = false;
         stragglers.retain_mut(|straggler| {
-            let Some(port) = straggler.port.upgrade() else { return false };
-            let receives = port.receive.queue.briefly(|state| state.unfinished(port.receive.lane));
+            let Some(port) = straggler.port.upgrade() else {
+                return false;
+            };
+            let receives = port
+                .receive
+                .queue
+                .briefly(|state| state.unfinished(port.receive.lane));
             is_looking |= !receives.is_empty();
             if receives != straggler.receives {
                 straggler.receives = receives;
@@ -189,7 +224,11 @@ impl<M: Threading> ConnectionEvents<M> {
 /// For a connection whose peer has gone. Without `fi_cancel`, as on verbs, only closing ends them.
 fn end_receives<M: Threading>(port: &PortInner<M>) {
     port.cancel_receives();
-    if port.receive.queue.briefly(|state| state.lane(port.receive.lane).cannot_cancel) {
+    if port
+        .receive
+        .queue
+        .briefly(|state| state.lane(port.receive.lane).cannot_cancel)
+    {
         port.shut(&Error::disconnected());
         port.close();
     }
@@ -201,9 +240,13 @@ fn key<M: Threading>(port: &Port<M>) -> usize {
 
 impl<M: Threading> Progress for WeakHandle<ConnectionEvents<M>, M> {
     fn try_progress(&self) -> bool {
-        let Some(events) = self.upgrade() else { return false };
+        let Some(events) = self.upgrade() else {
+            return false;
+        };
         match events.last_read.try_lock() {
-            Some(mut last) if last.is_none_or(|last| last.elapsed() >= READ_INTERVAL) => *last = Some(Instant::now()),
+            Some(mut last) if last.is_none_or(|last| last.elapsed() >= READ_INTERVAL) => {
+                *last = Some(Instant::now())
+            }
             _ => return false,
         }
         events.tend_stragglers();
@@ -218,7 +261,12 @@ impl<M: Threading> Progress for WeakHandle<ConnectionEvents<M>, M> {
     }
 
     fn is_awaited(&self) -> bool {
-        self.upgrade().is_some_and(|events| events.statuses().iter().any(|status| !status.watchers.is_empty()))
+        self.upgrade().is_some_and(|events| {
+            events
+                .statuses()
+                .iter()
+                .any(|status| !status.watchers.is_empty())
+        })
     }
 
     fn wake_futures(&self) {

@@ -22,7 +22,8 @@ use std::{collections::VecDeque, fmt, future::poll_fn, sync::Arc, time::Duration
 
 /// Listens for requests to connect.
 ///
-/// It stops once its last clone, and every request that it gave, have gone. Requests not yet taken are then rejected.
+/// It stops once its last clone, and every request that it gave, have gone. Requests not yet taken
+/// are then rejected.
 ///
 /// ```
 /// use libfabric::{Connection, Domain, Hints, Listener};
@@ -53,7 +54,8 @@ struct Inner<M: Threading> {
 unsafe impl<M: Threading> Shareable for Inner<M> {}
 
 impl<M: Threading> Listener<M> {
-    /// Listens on the domain's own address: on any free port, unless [`Hints::source`](crate::Hints::source) gave one.
+    /// Listens on the domain's own address: on any free port, unless
+    /// [`Hints::source`](crate::Hints::source) gave one.
     pub fn open(domain: &Domain<M>) -> Result<Self> {
         Self::listen(domain, domain.info().clone())
     }
@@ -63,12 +65,22 @@ impl<M: Threading> Listener<M> {
     pub fn bind(domain: &Domain<M>, address: &Address) -> Result<Self> {
         domain.0.check()?;
         let info = domain.info();
-        let own = info.source_socket_address().map_or(info.address_format(), |own| Address::from(own).format());
-        let is_outside = info.is_loopback() && address.socket_address().is_some_and(|at| !at.ip().is_loopback());
+        let own = info
+            .source_socket_address()
+            .map_or(info.address_format(), |own| Address::from(own).format());
+        let is_outside = info.is_loopback()
+            && address
+                .socket_address()
+                .is_some_and(|at| !at.ip().is_loopback());
         let listener = match () {
-            () if address.format() != own => Err(Error::invalid(format!("{domain:?} uses {own} addresses"))),
+            () if address.format() != own => {
+                Err(Error::invalid(format!("{domain:?} uses {own} addresses")))
+            }
             () if is_outside => Err(Error::invalid("the hints asked for loopback")),
-            () => Self::listen(domain, info.with_addresses(Some(address.as_raw_bytes()), None)?),
+            () => Self::listen(
+                domain,
+                info.with_addresses(Some(address.as_raw_bytes()), None)?,
+            ),
         };
         listener.map_err(|error| error.context(format!("cannot listen on {address}")))
     }
@@ -89,13 +101,20 @@ impl<M: Threading> Listener<M> {
 
     /// Where to connect to.
     pub fn address(&self) -> Result<Address> {
-        self.0.domain.0.check().map(|()| self.0.passive.address.clone())
+        self.0
+            .domain
+            .0
+            .check()
+            .map(|()| self.0.passive.address.clone())
     }
 
-    /// Waits for the next request, keeping the domain moving meanwhile. `Duration::MAX` means no deadline.
+    /// Waits for the next request, keeping the domain moving meanwhile. `Duration::MAX` means no
+    /// deadline.
     #[doc(alias("fi_eq_sread", "FI_CONNREQ"))]
     pub fn wait_request(&self, timeout: Duration) -> Result<ConnectionRequest> {
-        let found = self.watch().block(&self.0.domain.0, Some(timeout), || self.0.take())?;
+        let found = self
+            .watch()
+            .block(&self.0.domain.0, Some(timeout), || self.0.take())?;
         found.ok_or_else(|| Error::timed_out("no request to connect came", timeout))
     }
 
@@ -140,28 +159,43 @@ impl<M: Threading> Inner<M> {
     }
 
     fn read(&self) -> Result<Option<ConnectionRequest>> {
-        self.passive.next_arrival()?.map(|arrival| ConnectionRequest::new(&self.passive, arrival)).transpose()
+        self.passive
+            .next_arrival()?
+            .map(|arrival| ConnectionRequest::new(&self.passive, arrival))
+            .transpose()
     }
 }
 
-/// While nobody waits for a request, it stays with the provider, and costs the domain's other waits nothing.
+/// While nobody waits for a request, it stays with the provider, and costs the domain's other waits
+/// nothing.
 impl<M: Threading> Progress for WeakHandle<Inner<M>, M> {
     fn try_progress(&self) -> bool {
-        let Some(listener) = self.upgrade().filter(|listener| !listener.watchers.is_empty()) else { return false };
-        let Some(request) = listener.read().transpose() else { return false };
+        let Some(listener) = self
+            .upgrade()
+            .filter(|listener| !listener.watchers.is_empty())
+        else {
+            return false;
+        };
+        let Some(request) = listener.read().transpose() else {
+            return false;
+        };
         listener.early.lock().push_back(request);
         listener.watchers.wake();
         true
     }
 
     fn try_arm(&self, sleep: &mut Sleep) {
-        if let Some(listener) = self.upgrade().filter(|listener| !listener.watchers.is_empty()) {
+        if let Some(listener) = self
+            .upgrade()
+            .filter(|listener| !listener.watchers.is_empty())
+        {
             listener.passive.events.arm(sleep);
         }
     }
 
     fn is_awaited(&self) -> bool {
-        self.upgrade().is_some_and(|listener| !listener.watchers.is_empty())
+        self.upgrade()
+            .is_some_and(|listener| !listener.watchers.is_empty())
     }
 
     fn wake_futures(&self) {
@@ -179,6 +213,9 @@ impl<M: Threading> Drop for Inner<M> {
 
 impl<M: Threading> fmt::Debug for Listener<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Listener").field("address", &self.0.passive.address).field("domain", self.domain()).finish()
+        f.debug_struct("Listener")
+            .field("address", &self.0.passive.address)
+            .field("domain", self.domain())
+            .finish()
     }
 }

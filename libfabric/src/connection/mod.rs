@@ -26,7 +26,9 @@ use crate::{
 fn check_connects(info: &Info) -> Result<()> {
     match info.endpoint_type() {
         EndpointType::Msg => Ok(()),
-        _ => Err(Error::invalid(format!("{info} has no connections: use `Endpoint`, or find one with `Hints::msg`"))),
+        _ => Err(Error::invalid(format!(
+            "{info} has no connections: use `Endpoint`, or find one with `Hints::msg`"
+        ))),
     }
 }
 
@@ -35,5 +37,8 @@ fn check_private_data(data: &[u8], most: usize) -> Result<()> {
     if data.len() <= most {
         return Ok(());
     }
-    Err(Error::invalid(format!("this provider carries at most {most} bytes of private data, not {}", data.len())))
+    Err(Error::invalid(format!(
+        "this provider carries at most {most} bytes of private data, not {}",
+        data.len()
+    )))
 }

@@ -1,4 +1,5 @@
-//! A passive endpoint, which any thread may hold whatever the mode of the domain that it was opened from.
+//! A passive endpoint, which any thread may hold whatever the mode of the domain that it was opened
+//! from.
 #![allow(unsafe_code)]
 
 use super::{
@@ -30,7 +31,8 @@ const MOST_LEFT: usize = 1 << 14;
 /// How long a provider that rejects from a thread of its own is given to do that.
 const REJECTION_TIME: Duration = Duration::from_millis(50);
 
-/// It has an event queue to itself, which is never read once it has closed: unfinished requests point to it.
+/// It has an event queue to itself, which is never read once it has closed: unfinished requests
+/// point to it.
 pub(super) struct Passive {
     pub(super) fid: Fid,
     pub(super) events: EventQueue,
@@ -52,31 +54,50 @@ impl Passive {
     pub(super) fn listen(domain: &DomainInner, info: Info) -> Result<Self> {
         let fabric = &domain.fabric.fid;
         let events = EventQueue::open(domain, fabric)?;
-        // SAFETY: the fabric is open and of this provider; `fi_passive_ep` only reads `info`, which is kept, and stores
-        // a new endpoint when it succeeds.
+        // SAFETY: the fabric is open and of this provider; `fi_passive_ep` only reads `info`, which
+        // is kept, and stores a new endpoint when it succeeds.
         let fid = unsafe {
-            let open = |out| sys::fi_passive_ep(fabric.raw(), info.as_raw().cast_mut(), out, ptr::null_mut());
+            let open = |out| {
+                sys::fi_passive_ep(fabric.raw(), info.as_raw().cast_mut(), out, ptr::null_mut())
+            };
             fabric.open("fi_passive_ep", Locking::Exclusive, open)
         }?;
         fid.keep(Arc::new(info.clone()));
         fid.keep(events.fid.clone());
-        if let Some(source) = info.source_bytes().filter(|_| info.quirks().trusts_connections) {
+        if let Some(source) = info
+            .source_bytes()
+            .filter(|_| info.quirks().trusts_connections)
+        {
             let _call = domain.process.control_call_or_pause()?;
             // SAFETY: the endpoint is new, and was made from `info`.
             unsafe { crate::provider::sockets::guard_listener(&fid, source) };
         }
         // SAFETY: the endpoint is new, and `set_up` holds the lock that it shares with the queue.
         let (address, most_data) = fid.set_up(|| unsafe {
-            check("fi_pep_bind", sys::fi_pep_bind(fid.raw(), events.fid.raw(), 0))?;
+            check(
+                "fi_pep_bind",
+                sys::fi_pep_bind(fid.raw(), events.fid.raw(), 0),
+            )?;
             check("fi_listen", sys::fi_listen(fid.raw()))?;
             Ok((
                 name_of(&fid, &info)?,
-                crate::connection::connecting::most_data(EndpointOption::CONNECTION_DATA_SIZE.get(fid.raw()))?,
+                crate::connection::connecting::most_data(
+                    EndpointOption::CONNECTION_DATA_SIZE.get(fid.raw()),
+                )?,
             ))
         })?;
         let process = domain.process;
         let origin = domain.origin();
-        Ok(Self { fid, events, info, address, process, origin, most_data, last_rejection: Mutex::default() })
+        Ok(Self {
+            fid,
+            events,
+            info,
+            address,
+            process,
+            origin,
+            most_data,
+            last_rejection: Mutex::default(),
+        })
     }
 
     /// Fails in a child of `fork`.
@@ -104,9 +125,15 @@ impl Passive {
         let data = if fits.is_ok() { data } else { &[] };
         self.fid.exclusively(|_| {
             *self.last_rejection.lock() = Some(Instant::now());
-            // SAFETY: the endpoint is open and serialized; the handle is its own, and is consumed with `arrival`.
+            // SAFETY: the endpoint is open and serialized; the handle is its own, and is consumed
+            // with `arrival`.
             check("fi_reject", unsafe {
-                sys::fi_reject(self.fid.raw(), arrival.info.raw().handle, data.as_ptr().cast(), data.len())
+                sys::fi_reject(
+                    self.fid.raw(),
+                    arrival.info.raw().handle,
+                    data.as_ptr().cast(),
+                    data.len(),
+                )
             })
         })?;
         fits
@@ -121,7 +148,11 @@ impl Drop for Passive {
         for arrival in std::iter::from_fn(|| self.next_arrival().ok()?).take(MOST_LEFT) {
             let _ = self.reject(arrival, &[]);
         }
-        if let Some(last) = self.last_rejection.get_mut().filter(|_| self.info.quirks().rejects_later) {
+        if let Some(last) = self
+            .last_rejection
+            .get_mut()
+            .filter(|_| self.info.quirks().rejects_later)
+        {
             std::thread::sleep(REJECTION_TIME.saturating_sub(last.elapsed()));
         }
     }

@@ -20,8 +20,8 @@ use std::{fmt, ptr, sync::Arc};
 
 /// A peer's request to connect. Dropping it rejects it.
 ///
-/// It is `Send` whatever the listener's mode, so a thread with a [`Local`](crate::Local) domain can accept it. It can
-/// be answered only once:
+/// It is `Send` whatever the listener's mode, so a thread with a [`Local`](crate::Local) domain can
+/// accept it. It can be answered only once:
 ///
 /// ```compile_fail,E0382
 /// fn twice(request: libfabric::ConnectionRequest) {
@@ -41,8 +41,13 @@ impl ConnectionRequest {
     pub(super) fn new(listener: &Arc<Passive>, arrival: Arrival) -> Result<Self> {
         let peer = arrival.info.blob(Blob::Destination).unwrap_or_default();
         let peer = Address::from_raw_bytes(listener.address.format(), peer);
-        let mut request = Self { arrival: Some(arrival), peer: listener.address.clone(), listener: listener.clone() };
-        request.peer = peer.map_err(|error| error.context("a request was rejected for its sender's address"))?;
+        let mut request = Self {
+            arrival: Some(arrival),
+            peer: listener.address.clone(),
+            listener: listener.clone(),
+        };
+        request.peer =
+            peer.map_err(|error| error.context("a request was rejected for its sender's address"))?;
         Ok(request)
     }
 
@@ -58,14 +63,14 @@ impl ConnectionRequest {
 
     /// Accepts, with a queue of the connection's own, and answers with `data`.
     ///
-    /// `domain` is the listener's, or any other on the same interface and provider. For shared queues, counters or
-    /// options, use [`EndpointBuilder::accept`].
+    /// `domain` is the listener's, or any other on the same interface and provider. For shared
+    /// queues, counters or options, use [`EndpointBuilder::accept`].
     pub fn accept<M: Threading>(self, domain: &Domain<M>, data: &[u8]) -> Connecting<M> {
         Connection::builder(domain).accept(self, data)
     }
 
-    /// Rejects, and the peer finds `data` in its [`ConnectError`](crate::ConnectError). With too much data, it is
-    /// rejected without any, and that is an error.
+    /// Rejects, and the peer finds `data` in its [`ConnectError`](crate::ConnectError). With too
+    /// much data, it is rejected without any, and that is an error.
     #[doc(alias = "fi_reject")]
     pub fn reject(mut self, data: &[u8]) -> Result<()> {
         self.listener.check()?;
@@ -73,7 +78,9 @@ impl ConnectionRequest {
     }
 
     fn refuse(&mut self, data: &[u8]) -> Result<()> {
-        self.arrival.take().map_or(Ok(()), |arrival| self.listener.reject(arrival, data))
+        self.arrival
+            .take()
+            .map_or(Ok(()), |arrival| self.listener.reject(arrival, data))
     }
 
     /// A provider takes the handle for one of its own.
@@ -85,7 +92,10 @@ impl ConnectionRequest {
         if identity(&self.listener.info) == identity(domain.info()) {
             return Ok(());
         }
-        Err(Error::invalid(format!("a request to {} cannot be accepted on {domain:?}", self.listener.info)))
+        Err(Error::invalid(format!(
+            "a request to {} cannot be accepted on {domain:?}",
+            self.listener.info
+        )))
     }
 }
 
@@ -96,31 +106,53 @@ impl<M: Threading> EndpointBuilder<M> {
         Connecting::new(self.start_accepting(request, data))
     }
 
-    fn start_accepting(mut self, mut request: ConnectionRequest, data: &[u8]) -> Result<Connection<M>> {
+    fn start_accepting(
+        mut self,
+        mut request: ConnectionRequest,
+        data: &[u8],
+    ) -> Result<Connection<M>> {
         let domain = &self.domain;
         domain.0.check()?;
         check_connects(&self.info)?;
         request.check_suits(domain)?;
         check_private_data(data, request.listener.most_data)?;
-        let offered = &request.arrival.as_ref().expect("only answering spends a request").info;
-        let info = self.info.with_addresses(offered.blob(Blob::Source), offered.blob(Blob::Destination))?;
+        let offered = &request
+            .arrival
+            .as_ref()
+            .expect("only answering spends a request")
+            .info;
+        let info = self
+            .info
+            .with_addresses(offered.blob(Blob::Source), offered.blob(Blob::Destination))?;
         let handle = offered.raw().handle;
         let their_data = request.private_data().to_vec();
         let events = ConnectionEvents::of(domain, &mut self.bindings)?;
-        // SAFETY: the domain is open, the handle is unspent and of its provider, and `fi_endpoint` stores a new
-        // endpoint when it succeeds.
+        // SAFETY: the domain is open, the handle is unspent and of its provider, and `fi_endpoint`
+        // stores a new endpoint when it succeeds.
         let port = unsafe {
-            Port::open_with(domain, &info, info.caps().with_directions(), self.bindings, "fi_endpoint", |raw, out| {
-                (*raw).handle = handle;
-                let code = sys::fi_endpoint(domain.as_raw(), raw, out, ptr::null_mut());
-                (*raw).handle = ptr::null_mut();
-                request.arrival.take_if(|_| code == 0 && !info.quirks().keeps_request_until_accepted);
-                code
-            })
+            Port::open_with(
+                domain,
+                &info,
+                info.caps().with_directions(),
+                self.bindings,
+                "fi_endpoint",
+                |raw, out| {
+                    (*raw).handle = handle;
+                    let code = sys::fi_endpoint(domain.as_raw(), raw, out, ptr::null_mut());
+                    (*raw).handle = ptr::null_mut();
+                    request
+                        .arrival
+                        .take_if(|_| code == 0 && !info.quirks().keeps_request_until_accepted);
+                    code
+                },
+            )
         }?;
         Connection::begin(port, events, request.peer.clone(), Some(their_data), |ep| {
-            // SAFETY: `begin` gives the new endpoint, serialized; the data is within the provider's limit.
-            check("fi_accept", unsafe { sys::fi_accept(ep, data.as_ptr().cast(), data.len()) })?;
+            // SAFETY: `begin` gives the new endpoint, serialized; the data is within the provider's
+            // limit.
+            check("fi_accept", unsafe {
+                sys::fi_accept(ep, data.as_ptr().cast(), data.len())
+            })?;
             request.arrival = None;
             Ok(())
         })
@@ -135,6 +167,8 @@ impl Drop for ConnectionRequest {
 
 impl fmt::Debug for ConnectionRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ConnectionRequest").field("peer", &self.peer).finish_non_exhaustive()
+        f.debug_struct("ConnectionRequest")
+            .field("peer", &self.peer)
+            .finish_non_exhaustive()
     }
 }

@@ -40,7 +40,11 @@ pub(super) struct Watch {
 
 impl Watch {
     pub(super) fn new(domain: &DomainInner, watchers: &Arc<Watchers>) -> Self {
-        Self { watchers: watchers.clone(), process: domain.process, key: unique_id() }
+        Self {
+            watchers: watchers.clone(),
+            process: domain.process,
+            key: unique_id(),
+        }
     }
 
     /// True if it replaces no other.
@@ -87,7 +91,10 @@ impl Watch {
 }
 
 /// Looks once and, if there is nothing, polls the rest of the domain.
-pub(super) fn try_once<R>(domain: &DomainInner, look: impl FnOnce() -> Result<Option<R>>) -> Result<Option<R>> {
+pub(super) fn try_once<R>(
+    domain: &DomainInner,
+    look: impl FnOnce() -> Result<Option<R>>,
+) -> Result<Option<R>> {
     domain.check()?;
     let found = look()?;
     if found.is_none() {

@@ -1,6 +1,8 @@
 //! Every attribute of an `Info` under libfabric's name for it, for `Debug` and serde.
 
-use super::{AddressFormat, Caps, Info, Limit, Mode, MrMode, Nic, OpFlags, Order, values::EndpointType};
+use super::{
+    AddressFormat, Caps, Info, Limit, Mode, MrMode, Nic, OpFlags, Order, values::EndpointType,
+};
 use crate::ffi::version::api_version;
 use std::fmt;
 
@@ -49,13 +51,19 @@ impl Info {
             ("data_progress", optional(self.data_progress())),
             ("resource_mgmt", optional(self.resource_management())),
             ("av_type", optional(self.address_vector_type())),
-            ("mr_mode", Flags(MrMode::SPELLING.flag_names(self.mr_mode().bits()))),
+            (
+                "mr_mode",
+                Flags(MrMode::SPELLING.flag_names(self.mr_mode().bits())),
+            ),
             ("tclass", text(self.domain_traffic_class())),
         ];
         let endpoint = vec![
             ("type", text(self.endpoint_type())),
             ("protocol", text(self.protocol())),
-            ("mem_tag_format", text(format!("{:#018x}", self.tag_format()))),
+            (
+                "mem_tag_format",
+                text(format!("{:#018x}", self.tag_format())),
+            ),
             ("tx_ctx_cnt", contexts(self.transmit_contexts())),
             ("rx_ctx_cnt", contexts(self.receive_contexts())),
         ];
@@ -78,8 +86,17 @@ impl Info {
             ("caps", caps(self.caps())),
             ("mode", mode(self.raw().mode)),
             ("addr_format", text(self.address_format())),
-            ("src_addr", optional(self.source_bytes().map(|bytes| self.address_text(bytes)))),
-            ("dest_addr", optional(self.destination_bytes().map(|bytes| self.address_text(bytes)))),
+            (
+                "src_addr",
+                optional(self.source_bytes().map(|bytes| self.address_text(bytes))),
+            ),
+            (
+                "dest_addr",
+                optional(
+                    self.destination_bytes()
+                        .map(|bytes| self.address_text(bytes)),
+                ),
+            ),
             self.with_limits("fabric_attr", fabric),
             self.with_limits("domain_attr", domain),
             self.with_limits("ep_attr", endpoint),
@@ -89,11 +106,22 @@ impl Info {
         ])
     }
 
-    fn with_limits(&self, group: &'static str, mut fields: Vec<(&'static str, Value)>) -> (&'static str, Value) {
+    fn with_limits(
+        &self,
+        group: &'static str,
+        mut fields: Vec<(&'static str, Value)>,
+    ) -> (&'static str, Value) {
         fields.extend(Limit::ALL.iter().filter_map(|&limit| {
             let field = limit.path().strip_prefix(group)?.strip_prefix('.')?;
             let exists = limit.since().is_none_or(|since| since <= api_version());
-            Some((field, if exists { Number(self.limit(limit) as u64) } else { Absent }))
+            Some((
+                field,
+                if exists {
+                    Number(self.limit(limit) as u64)
+                } else {
+                    Absent
+                },
+            ))
         }));
         (group, Group(fields))
     }
@@ -102,7 +130,8 @@ impl Info {
         match self.address_format().socket_address(bytes) {
             Some(address) => address.to_string(),
             None if self.address_format() == AddressFormat::STR => {
-                String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)).into_owned()
+                String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or(bytes))
+                    .into_owned()
             }
             None => bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
         }
@@ -135,7 +164,10 @@ impl fmt::Debug for Value {
             Number(number) => write!(f, "{number}"),
             Value::Text(text) => write!(f, "{}", text.escape_debug()),
             Flags(names) => write!(f, "[{}]", names.join(", ")),
-            Group(fields) => f.debug_map().entries(fields.iter().map(|(name, value)| (text(name), value))).finish(),
+            Group(fields) => f
+                .debug_map()
+                .entries(fields.iter().map(|(name, value)| (text(name), value)))
+                .finish(),
         }
     }
 }
@@ -143,7 +175,11 @@ impl fmt::Debug for Value {
 // Other objects include their `Info` in their own `Debug`, so the plain form is short.
 impl fmt::Debug for Info {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if f.alternate() { write!(f, "Info {:#?}", self.attributes()) } else { write!(f, "Info({self})") }
+        if f.alternate() {
+            write!(f, "Info {:#?}", self.attributes())
+        } else {
+            write!(f, "Info({self})")
+        }
     }
 }
 
@@ -151,6 +187,7 @@ impl Info {
     /// Whether the receives of such an endpoint need `engine::landing`.
     pub(crate) fn cannot_cancel(&self) -> bool {
         let quirks = self.quirks();
-        quirks.cannot_cancel || (quirks.cannot_cancel_datagrams && self.endpoint_type() == EndpointType::Dgram)
+        quirks.cannot_cancel
+            || (quirks.cannot_cancel_datagrams && self.endpoint_type() == EndpointType::Dgram)
     }
 }

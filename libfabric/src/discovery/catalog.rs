@@ -49,7 +49,10 @@ pub(super) fn loaded_providers() -> Result<Vec<Provider>> {
     let found = OwnedInfo::blank()?.matches(None, None, sys::FI_PROV_ATTR_ONLY)?;
     let describe = |entry: &OwnedInfo| {
         let [name, ..] = entry.names();
-        Provider { name, version: Version::from_raw(entry.fabric_attr().prov_version) }
+        Provider {
+            name,
+            version: Version::from_raw(entry.fabric_attr().prov_version),
+        }
     };
     Ok(found.iter().map(describe).collect())
 }
@@ -109,11 +112,14 @@ fn defined_parameters() -> Result<Vec<Parameter>> {
     let mut list = ptr::null_mut();
     let mut count = 0;
     // SAFETY: both arguments are writable.
-    check("fi_getparams", unsafe { sys::fi_getparams(&mut list, &mut count) })?;
+    check("fi_getparams", unsafe {
+        sys::fi_getparams(&mut list, &mut count)
+    })?;
     if list.is_null() {
         return Ok(Vec::new());
     }
-    // SAFETY: the list has `count` entries, whose strings are null or terminated. It is freed after they are copied.
+    // SAFETY: the list has `count` entries, whose strings are null or terminated. It is freed after
+    // they are copied.
     unsafe {
         let describe = |entry: &sys::fi_param| Parameter {
             name: c_text::copy(entry.name).unwrap_or_default(),
@@ -121,7 +127,10 @@ fn defined_parameters() -> Result<Vec<Parameter>> {
             help: c_text::copy(entry.help_string).unwrap_or_default(),
             value: c_text::copy(entry.value),
         };
-        let parameters = std::slice::from_raw_parts(list, count as usize).iter().map(describe).collect();
+        let parameters = std::slice::from_raw_parts(list, count as usize)
+            .iter()
+            .map(describe)
+            .collect();
         sys::fi_freeparams(list);
         Ok(parameters)
     }

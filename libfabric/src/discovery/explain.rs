@@ -18,7 +18,9 @@ pub(super) fn no_match(requirements: &[Requirement]) -> Error {
     if !asked.is_empty() {
         message += &format!(" {}", asked.join(", "));
     }
-    for reason in reasons(requirements).unwrap_or_else(|error| vec![format!("finding out why failed: {error}")]) {
+    for reason in reasons(requirements)
+        .unwrap_or_else(|error| vec![format!("finding out why failed: {error}")])
+    {
         message += &format!("\n  {reason}");
     }
     Error::new(ErrorKind::NoMatch, message)
@@ -31,7 +33,10 @@ fn reasons(requirements: &[Requirement]) -> Result<Vec<String>> {
     let mut remaining = query::run(&asked)?;
     let mut reasons = Vec::new();
     if remaining.is_empty() {
-        reasons.push(provider.map_or_else(|| Ok("no provider found a device".into()), |name| why_absent(name))?);
+        reasons.push(provider.map_or_else(
+            || Ok("no provider found a device".into()),
+            |name| why_absent(name),
+        )?);
     }
 
     for (step, remark) in steps(requirements) {
@@ -41,13 +46,22 @@ fn reasons(requirements: &[Requirement]) -> Result<Vec<String>> {
         asked.retain(|earlier| !step.replaces(earlier));
         asked.push(step.clone());
         let matching = query::run(&asked)?;
-        let (kept, lost): (Vec<_>, Vec<_>) =
-            remaining.into_iter().partition(|info| matching.iter().any(|other| other.provider() == info.provider()));
+        let (kept, lost): (Vec<_>, Vec<_>) = remaining.into_iter().partition(|info| {
+            matching
+                .iter()
+                .any(|other| other.provider() == info.provider())
+        });
         if !lost.is_empty() {
             let providers = distinct(&lost, |info| info.provider().into()).join(", ");
-            reasons.push(format!("{providers}: ruled out by {step}{remark}{}", alternatives(&step, &lost)));
+            reasons.push(format!(
+                "{providers}: ruled out by {step}{remark}{}",
+                alternatives(&step, &lost)
+            ));
         }
-        remaining = matching.into_iter().filter(|info| kept.iter().any(|k| k.provider() == info.provider())).collect();
+        remaining = matching
+            .into_iter()
+            .filter(|info| kept.iter().any(|k| k.provider() == info.provider()))
+            .collect();
     }
 
     if let (None, Some(filter)) = (provider, provider_filter()) {
@@ -56,22 +70,31 @@ fn reasons(requirements: &[Requirement]) -> Result<Vec<String>> {
     Ok(reasons)
 }
 
-/// The requirements from the most basic to the most particular, each with a remark on where it came from.
+/// The requirements from the most basic to the most particular, each with a remark on where it came
+/// from.
 fn steps(requirements: &[Requirement]) -> Vec<(Requirement, &'static str)> {
-    let given = requirements.iter().filter(|each| !matches!(each, Requirement::Provider(_)));
+    let given = requirements
+        .iter()
+        .filter(|each| !matches!(each, Requirement::Provider(_)));
     let mut steps: Vec<_> = given.map(|each| (each.clone(), "")).collect();
     steps.sort_by_key(|(step, _)| match step {
         Requirement::Type(_) => (0, 0),
         // Some providers offer capabilities only to endpoints with a shared context.
         Requirement::TransmitContexts(_) | Requirement::ReceiveContexts(_) => (1, 0),
-        // A direction such as FI_SEND means nothing before the operation that it modifies, whose bit is lower.
+        // A direction such as FI_SEND means nothing before the operation that it modifies, whose
+        // bit is lower.
         Requirement::Caps(caps) => (2, caps.bits()),
         Requirement::Source(_) | Requirement::Destination(_) => (4, 0),
         Requirement::Loopback => (5, 0),
         _ => (3, 0),
     });
-    if find!(requirements, Order).is_none() && find!(requirements, Type) != Some(&EndpointType::Dgram) {
-        steps.push((Requirement::Order(Order::SAS), ", the default for reliable endpoints"));
+    if find!(requirements, Order).is_none()
+        && find!(requirements, Type) != Some(&EndpointType::Dgram)
+    {
+        steps.push((
+            Requirement::Order(Order::SAS),
+            ", the default for reliable endpoints",
+        ));
     }
     steps
 }
@@ -81,12 +104,24 @@ fn alternatives(step: &Requirement, lost: &[Info]) -> String {
     let (wanted, offered) = match step {
         Requirement::Fabric(name) => (Some(name), distinct(lost, |info| info.fabric_name().into())),
         Requirement::Domain(name) => (Some(name), distinct(lost, |info| info.domain_name().into())),
-        Requirement::Type(_) => (None, distinct(lost, |info| info.endpoint_type().to_string())),
-        Requirement::AddressFormat(_) => (None, distinct(lost, |info| info.address_format().to_string())),
+        Requirement::Type(_) => (
+            None,
+            distinct(lost, |info| info.endpoint_type().to_string()),
+        ),
+        Requirement::AddressFormat(_) => (
+            None,
+            distinct(lost, |info| info.address_format().to_string()),
+        ),
         Requirement::Protocol(_) => (None, distinct(lost, |info| info.protocol().to_string())),
-        Requirement::AtLeast(limit, _) => {
-            (None, lost.iter().map(|info| info.limit(*limit)).max().iter().map(usize::to_string).collect())
-        }
+        Requirement::AtLeast(limit, _) => (
+            None,
+            lost.iter()
+                .map(|info| info.limit(*limit))
+                .max()
+                .iter()
+                .map(usize::to_string)
+                .collect(),
+        ),
         _ => return String::new(),
     };
     match wanted.and_then(|wanted| nearest(wanted, offered.iter().map(String::as_str))) {
@@ -102,30 +137,48 @@ fn why_absent(name: &str) -> Result<String> {
     let filter = provider_filter();
     for layer in name.split(';') {
         if !loaded.iter().any(|known| known.eq_ignore_ascii_case(layer)) {
-            let guess = nearest(layer, loaded.iter().copied()).map(|near| format!("; did you mean {near:?}?"));
+            let guess = nearest(layer, loaded.iter().copied())
+                .map(|near| format!("; did you mean {near:?}?"));
             let advice = guess.unwrap_or_else(|| format!("; it has {}", loaded.join(", ")));
-            return Ok(format!("libfabric {} has no provider {layer:?}, or no device for it{advice}", version()));
+            return Ok(format!(
+                "libfabric {} has no provider {layer:?}, or no device for it{advice}",
+                version()
+            ));
         }
     }
     Ok(match filter.filter(|filter| hides(filter, name)) {
         Some(filter) => format!("{name}: hidden by FI_PROVIDER={filter:?}"),
-        None if name.contains(';') => format!("{name}: these providers found no device, or cannot be layered so"),
-        None if let Some(reason) = crate::provider::shm::why_absent(name) => format!("{name}: {reason}"),
+        None if name.contains(';') => {
+            format!("{name}: these providers found no device, or cannot be layered so")
+        }
+        None if let Some(reason) = crate::provider::shm::why_absent(name) => {
+            format!("{name}: {reason}")
+        }
         None => format!("{name}: found no device that it can use"),
     })
 }
 
 fn provider_filter() -> Option<String> {
-    env::var_os("FI_PROVIDER").map(|filter| filter.to_string_lossy().into_owned()).filter(|filter| !filter.is_empty())
+    env::var_os("FI_PROVIDER")
+        .map(|filter| filter.to_string_lossy().into_owned())
+        .filter(|filter| !filter.is_empty())
 }
 
-/// Whether a value of `FI_PROVIDER`, a list to keep or after `^` to leave out, excludes the provider `name`.
+/// Whether a value of `FI_PROVIDER`, a list to keep or after `^` to leave out, excludes the
+/// provider `name`.
 fn hides(filter: &str, name: &str) -> bool {
-    let has_layer = |stack: &str, layer: &str| stack.split(';').any(|each| each.eq_ignore_ascii_case(layer));
-    let is_within = |inner: &str, outer: &str| inner.split(';').all(|layer| has_layer(outer, layer));
+    let has_layer = |stack: &str, layer: &str| {
+        stack
+            .split(';')
+            .any(|each| each.eq_ignore_ascii_case(layer))
+    };
+    let is_within =
+        |inner: &str, outer: &str| inner.split(';').all(|layer| has_layer(outer, layer));
     match filter.strip_prefix('^') {
         Some(list) => list.split(',').any(|entry| is_within(entry, name)),
-        None => !filter.split(',').any(|entry| is_within(entry, name) || is_within(name, entry)),
+        None => !filter
+            .split(',')
+            .any(|entry| is_within(entry, name) || is_within(name, entry)),
     }
 }
 

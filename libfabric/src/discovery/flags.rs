@@ -5,8 +5,9 @@ use super::spelling::{Spelling, flag_set};
 flag_set! {
     /// What an endpoint can do.
     ///
-    /// Like every set of flags here, it prints in libfabric's spelling, and parses in any letter case, with or
-    /// without `FI_`, separated by `|`, commas or spaces. Unknown bits are kept, and print as a number.
+    /// Like every set of flags here, it prints in libfabric's spelling, and parses in any letter
+    /// case, with or without `FI_`, separated by `|`, commas or spaces. Unknown bits are kept, and
+    /// print as a number.
     ///
     /// ```
     /// use libfabric::Caps;
@@ -81,7 +82,8 @@ flag_set! {
 }
 
 flag_set! {
-    /// What a provider requires of its caller. This crate meets the requirements; they are here to be looked at.
+    /// What a provider requires of its caller. This crate meets the requirements; they are here to
+    /// be looked at.
     Mode, "a mode", "" {
         /// The provider holds received messages until they are claimed.
         BUFFERED_RECV = 51,
@@ -206,7 +208,10 @@ flag_set! {
 impl Caps {
     /// With the directions that are implied by naming none.
     pub(crate) fn with_directions(mut self) -> Self {
-        for directions in [Self::SEND | Self::RECV, Self::READ | Self::WRITE | Self::REMOTE_READ | Self::REMOTE_WRITE] {
+        for directions in [
+            Self::SEND | Self::RECV,
+            Self::READ | Self::WRITE | Self::REMOTE_READ | Self::REMOTE_WRITE,
+        ] {
             if !self.intersects(directions) {
                 self |= directions;
             }

@@ -1,17 +1,19 @@
 //! What a program asks of a provider.
 
 use super::{
-    AddressFormat, AddressVectorType, Caps, EndpointType, Info, Limit, Mode, MrMode, Order, PciAddress, ProgressModel,
-    Protocol, ResourceManagement, ThreadingModel, TrafficClass, catalog, explain, query,
+    AddressFormat, AddressVectorType, Caps, EndpointType, Info, Limit, Mode, MrMode, Order,
+    PciAddress, ProgressModel, Protocol, ResourceManagement, ThreadingModel, TrafficClass, catalog,
+    explain, query,
     requirement::{Place, Requirement},
 };
 use crate::error::Result;
 
 /// What a program needs from a provider.
 ///
-/// Whatever is not set is left to the provider, except that reliable endpoints keep sends in [order](Self::order).
-/// Setting something twice keeps the later value, but [capabilities](Self::caps) add up. Mistakes are reported by
-/// [`query`](Self::query), which also says why nothing matched:
+/// Whatever is not set is left to the provider, except that reliable endpoints keep sends in
+/// [order](Self::order). Setting something twice keeps the later value, but
+/// [capabilities](Self::caps) add up. Mistakes are reported by [`query`](Self::query), which also
+/// says why nothing matched:
 ///
 /// ```
 /// use libfabric::{Caps, Hints};
@@ -29,7 +31,8 @@ use crate::error::Result;
 pub struct Hints(Vec<Requirement>);
 
 impl Hints {
-    /// Hints that match every type of endpoint: reliable unconnected ones first, then connected, then datagram.
+    /// Hints that match every type of endpoint: reliable unconnected ones first, then connected,
+    /// then datagram.
     pub fn new() -> Self {
         Self::default()
     }
@@ -53,8 +56,9 @@ impl Hints {
     ///
     /// # Errors
     /// - [`NoMatch`](crate::ErrorKind::NoMatch) says which hint ruled out which provider.
-    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput): a name is empty, has a NUL or is longer than 255 bytes, a
-    ///   value is out of range, or the environment has any of the [`fatal_variables`](crate::fatal_variables).
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput): a name is empty, has a NUL or is longer
+    ///   than 255 bytes, a value is out of range, or the environment has any of the
+    ///   [`fatal_variables`](crate::fatal_variables).
     /// - [`Unsupported`](crate::ErrorKind::Unsupported): a hint needs a newer libfabric.
     #[doc(alias = "fi_getinfo")]
     #[track_caller]
@@ -62,7 +66,11 @@ impl Hints {
         self.0.iter().try_for_each(Requirement::validate)?;
         catalog::initialised(|| {
             let found = query::run(&self.0)?;
-            if found.is_empty() { Err(explain::no_match(&self.0)) } else { Ok(found) }
+            if found.is_empty() {
+                Err(explain::no_match(&self.0))
+            } else {
+                Ok(found)
+            }
         })
     }
 
@@ -80,7 +88,8 @@ impl Hints {
         self.with(Requirement::Type(kind))
     }
 
-    /// Requires this provider. `"tcp"` also matches those layered over it; `"tcp;ofi_rxm"` matches only that pair.
+    /// Requires this provider. `"tcp"` also matches those layered over it; `"tcp;ofi_rxm"` matches
+    /// only that pair.
     #[doc(alias = "prov_name")]
     pub fn provider(self, name: &str) -> Self {
         self.with(Requirement::Provider(name.into()))
@@ -101,22 +110,31 @@ impl Hints {
         self.with(Requirement::Pci(address))
     }
 
-    /// Confines the matches to this host: IP providers bind to the loopback address, and shared memory matches as it
-    /// is. A provider with addresses of its own, such as `efa`, cannot be confined, so it matches only if it is named.
+    /// Confines the matches to this host: IP providers bind to the loopback address, and shared
+    /// memory matches as it is. A provider with addresses of its own, such as `efa`, cannot be
+    /// confined, so it matches only if it is named.
     pub fn loopback(self) -> Self {
         self.with(Requirement::Loopback)
     }
 
-    /// Sets the local address, to listen on or send from: a host and a port, either of which may be empty.
+    /// Sets the local address, to listen on or send from: a host and a port, either of which may be
+    /// empty.
     #[doc(alias = "src_addr")]
     pub fn source(self, node: &str, service: &str) -> Self {
-        self.with(Requirement::Source(Place { node: node.into(), service: service.into() }))
+        self.with(Requirement::Source(Place {
+            node: node.into(),
+            service: service.into(),
+        }))
     }
 
-    /// Requires a way to this peer: a host and a port, either of which may be empty. Names are resolved by the query.
+    /// Requires a way to this peer: a host and a port, either of which may be empty. Names are
+    /// resolved by the query.
     #[doc(alias = "dest_addr")]
     pub fn destination(self, node: &str, service: &str) -> Self {
-        self.with(Requirement::Destination(Place { node: node.into(), service: service.into() }))
+        self.with(Requirement::Destination(Place {
+            node: node.into(),
+            service: service.into(),
+        }))
     }
 
     /// Requires this layout of addresses.
@@ -124,7 +142,8 @@ impl Hints {
         self.with(Requirement::AddressFormat(format))
     }
 
-    /// Requires these capabilities, besides any required already. With none, a provider offers what it likes.
+    /// Requires these capabilities, besides any required already. With none, a provider offers what
+    /// it likes.
     pub fn caps(self, caps: Caps) -> Self {
         // One by one, so that an explanation can name the one at fault.
         caps.iter().map(Requirement::Caps).fold(self, Self::with)
@@ -145,7 +164,8 @@ impl Hints {
         self.with(Requirement::DomainCaps(caps))
     }
 
-    /// Requires this order of operations, in place of the default: [`Order::SAS`] for reliable endpoints.
+    /// Requires this order of operations, in place of the default: [`Order::SAS`] for reliable
+    /// endpoints.
     #[doc(alias = "msg_order")]
     pub fn order(self, order: Order) -> Self {
         self.with(Requirement::Order(order))
@@ -157,13 +177,15 @@ impl Hints {
         self.with(Requirement::CompletionOrder(order))
     }
 
-    /// Requires a size or a count of at least `value`. It never lowers what a provider offers by default.
+    /// Requires a size or a count of at least `value`. It never lowers what a provider offers by
+    /// default.
     pub fn at_least(self, limit: Limit, value: usize) -> Self {
         self.with(Requirement::AtLeast(limit, value))
     }
 
-    /// Requires this threading model. The default is [`ThreadingModel::Domain`], under which the provider takes no
-    /// locks and this crate takes one; a wider model lets threads work in one domain at once.
+    /// Requires this threading model. The default is [`ThreadingModel::Domain`], under which the
+    /// provider takes no locks and this crate takes one; a wider model lets threads work in one
+    /// domain at once.
     pub fn threading(self, model: ThreadingModel) -> Self {
         self.with(Requirement::Threading(model))
     }
@@ -195,7 +217,8 @@ impl Hints {
         self.with(Requirement::Protocol(protocol))
     }
 
-    /// Asks for this class of service. A provider without classes ignores it: see [`Info::traffic_class`].
+    /// Asks for this class of service. A provider without classes ignores it: see
+    /// [`Info::traffic_class`].
     #[doc(alias = "tclass")]
     pub fn traffic_class(self, class: TrafficClass) -> Self {
         self.with(Requirement::TrafficClass(class))
@@ -231,13 +254,15 @@ impl Hints {
         self.with(Requirement::ReceiveContexts(None))
     }
 
-    /// Sets the domain's authorization key, of up to 256 bytes. Providers that have no keys do not match.
+    /// Sets the domain's authorization key, of up to 256 bytes. Providers that have no keys do not
+    /// match.
     #[doc(alias = "auth_key")]
     pub fn domain_auth_key(self, key: &[u8]) -> Self {
         self.with(Requirement::DomainKey(key.into()))
     }
 
-    /// Sets the endpoints' authorization key, of up to 256 bytes. Providers that have no keys do not match.
+    /// Sets the endpoints' authorization key, of up to 256 bytes. Providers that have no keys do
+    /// not match.
     #[doc(alias = "auth_key")]
     pub fn endpoint_auth_key(self, key: &[u8]) -> Self {
         self.with(Requirement::EndpointKey(key.into()))
@@ -249,7 +274,8 @@ impl Hints {
     }
 
     /// Offers providers only those of this crate's registration modes that are in `modes`, and
-    /// [`MrMode::ALLOCATED`]. Without [`MrMode::LOCAL`], some providers register buffers themselves.
+    /// [`MrMode::ALLOCATED`]. Without [`MrMode::LOCAL`], some providers register buffers
+    /// themselves.
     pub fn offer_mr_modes(self, modes: MrMode) -> Self {
         self.with(Requirement::MrModes(modes))
     }

@@ -1,8 +1,9 @@
 //! One way to reach a fabric.
 
 use super::{
-    AddressFormat, AddressVectorType, Caps, EndpointType, Limit, Mode, MrMode, Nic, OpFlags, Order, OwnedInfo,
-    ProgressModel, Protocol, ResourceManagement, ThreadingModel, TrafficClass, owned::Blob,
+    AddressFormat, AddressVectorType, Caps, EndpointType, Limit, Mode, MrMode, Nic, OpFlags, Order,
+    OwnedInfo, ProgressModel, Protocol, ResourceManagement, ThreadingModel, TrafficClass,
+    owned::Blob,
 };
 use crate::{
     error::Result,
@@ -12,9 +13,11 @@ use crate::{
 };
 use std::{fmt, net::SocketAddr, sync::Arc};
 
-/// What one provider offers on one network interface, for one type of endpoint. [`Hints`](crate::Hints) finds them.
+/// What one provider offers on one network interface, for one type of endpoint.
+/// [`Hints`](crate::Hints) finds them.
 ///
-/// Cloning is cheap. `{}` prints a line that identifies it and `{:#?}` every attribute, under libfabric's names.
+/// Cloning is cheap. `{}` prints a line that identifies it and `{:#?}` every attribute, under
+/// libfabric's names.
 ///
 /// ```
 /// use libfabric::{Caps, EndpointType, Hints};
@@ -109,7 +112,10 @@ impl Info {
     pub fn mode(&self) -> Mode {
         let owned = self.owned();
         Mode::from_bits_retain(
-            owned.raw().mode | owned.tx_attr().mode | owned.rx_attr().mode | owned.domain_attr().mode,
+            owned.raw().mode
+                | owned.tx_attr().mode
+                | owned.rx_attr().mode
+                | owned.domain_attr().mode,
         )
     }
 
@@ -129,8 +135,8 @@ impl Info {
         self.mr_mode().contains(MrMode::LOCAL) || self.quirks().registers_badly
     }
 
-    /// The order in which transmits are carried out. A write that goes in parts and has immediate data keeps only what
-    /// the [hints](crate::Hints::order) asked for.
+    /// The order in which transmits are carried out. A write that goes in parts and has immediate
+    /// data keeps only what the [hints](crate::Hints::order) asked for.
     #[doc(alias = "msg_order")]
     pub fn transmit_order(&self) -> Order {
         Order::from_bits_retain(self.owned().tx_attr().msg_order)
@@ -165,7 +171,8 @@ impl Info {
     /// Which calls the provider lets run at once.
     pub fn threading(&self) -> ThreadingModel {
         // A provider that does not say is trusted least.
-        ThreadingModel::from_raw(self.owned().domain_attr().threading).unwrap_or(ThreadingModel::Domain)
+        ThreadingModel::from_raw(self.owned().domain_attr().threading)
+            .unwrap_or(ThreadingModel::Domain)
     }
 
     /// What advances data transfers, if the provider says.
@@ -269,7 +276,8 @@ impl Info {
 
     /// The address of the destination in the hints, if the provider uses IP.
     pub(crate) fn destination_socket_address(&self) -> Option<SocketAddr> {
-        self.address_format().socket_address(self.destination_bytes()?)
+        self.address_format()
+            .socket_address(self.destination_bytes()?)
     }
 
     /// The C structure, valid while any clone of `self` lives. It must not be changed or freed.
@@ -283,10 +291,18 @@ impl Info {
     }
 
     /// This one, with those of its addresses replaced that are given, in the provider's own form.
-    pub(crate) fn with_addresses(&self, source: Option<&[u8]>, destination: Option<&[u8]>) -> Result<Self> {
+    pub(crate) fn with_addresses(
+        &self,
+        source: Option<&[u8]>,
+        destination: Option<&[u8]>,
+    ) -> Result<Self> {
         let mut copy = self.duplicate()?;
-        source.into_iter().try_for_each(|bytes| copy.set_blob(Blob::Source, bytes))?;
-        destination.into_iter().try_for_each(|bytes| copy.set_blob(Blob::Destination, bytes))?;
+        source
+            .into_iter()
+            .try_for_each(|bytes| copy.set_blob(Blob::Source, bytes))?;
+        destination
+            .into_iter()
+            .try_for_each(|bytes| copy.set_blob(Blob::Destination, bytes))?;
         Ok(self.with_raw(copy))
     }
 
@@ -294,8 +310,20 @@ impl Info {
         owned.forget_objects();
         let [provider, fabric, domain] = owned.names();
         let quirks = Quirks::of(&provider, &fabric, version());
-        let quirks = if owned.data_progress() == sys::FI_PROGRESS_MANUAL { quirks } else { quirks.with_thread() };
-        Self(Arc::new(Inner { nic: owned.nic(), owned, provider, fabric, domain, quirks, asked }))
+        let quirks = if owned.data_progress() == sys::FI_PROGRESS_MANUAL {
+            quirks
+        } else {
+            quirks.with_thread()
+        };
+        Self(Arc::new(Inner {
+            nic: owned.nic(),
+            owned,
+            provider,
+            fabric,
+            domain,
+            quirks,
+            asked,
+        }))
     }
 
     pub(crate) fn raw(&self) -> &sys::fi_info {
@@ -316,7 +344,8 @@ impl Info {
         self.owned().duplicate()
     }
 
-    /// Whether the hints asked for several contexts. Some providers report several to all who do not say.
+    /// Whether the hints asked for several contexts. Some providers report several to all who do
+    /// not say.
     pub(crate) fn is_scalable(&self) -> bool {
         self.0.asked.is_scalable
     }
@@ -335,7 +364,16 @@ impl Info {
 
 impl fmt::Display for Info {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Inner { provider, fabric, domain, .. } = &*self.0;
-        write!(f, "{provider} {} on {domain} ({fabric})", self.endpoint_type())
+        let Inner {
+            provider,
+            fabric,
+            domain,
+            ..
+        } = &*self.0;
+        write!(
+            f,
+            "{provider} {} on {domain} ({fabric})",
+            self.endpoint_type()
+        )
     }
 }

@@ -9,8 +9,10 @@ use std::{fmt, str::FromStr};
 
 macro_rules! limits {
     ($($(#[doc = $doc:literal])* $name:ident = $part:ident . $field:ident $(if $cfg:ident $since:expr)?,)*) => {
-        /// A size or a count that a provider states: read it with [`Info::limit`](crate::Info::limit), and ask for
-        /// it with [`Hints::at_least`](crate::Hints::at_least). It prints and parses as its field in `fi_info`.
+        /// A size or a count that a provider states: read it with
+        /// [`Info::limit`](crate::Info::limit), and ask for it with
+        /// [`Hints::at_least`](crate::Hints::at_least). It prints and parses as its field in
+        /// `fi_info`.
         ///
         /// ```
         /// use libfabric::{Hints, Limit};
@@ -150,12 +152,21 @@ impl FromStr for Limit {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let word = spelling::check_length(text, "a limit")?.trim().to_ascii_lowercase();
+        let word = spelling::check_length(text, "a limit")?
+            .trim()
+            .to_ascii_lowercase();
         let word = word.strip_prefix("fi_").unwrap_or(&word);
-        Self::ALL.iter().copied().find(|limit| limit.path() == word).ok_or_else(|| {
-            let near = spelling::nearest(word, Self::ALL.iter().map(|limit| limit.path()));
-            let example = near.unwrap_or(Self::InjectSize.path());
-            Error::invalid(format!("`{}` is not a limit, such as `{example}`", text.escape_debug()))
-        })
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|limit| limit.path() == word)
+            .ok_or_else(|| {
+                let near = spelling::nearest(word, Self::ALL.iter().map(|limit| limit.path()));
+                let example = near.unwrap_or(Self::InjectSize.path());
+                Error::invalid(format!(
+                    "`{}` is not a limit, such as `{example}`",
+                    text.escape_debug()
+                ))
+            })
     }
 }

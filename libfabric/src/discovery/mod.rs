@@ -27,6 +27,6 @@ pub use limit::Limit;
 pub use nic::{Nic, PciAddress};
 pub(crate) use owned::{Blob, OwnedInfo};
 pub use values::{
-    AddressFormat, AddressVectorType, EndpointType, LinkState, ParameterType, ProgressModel, Protocol,
-    ResourceManagement, ThreadingModel, TrafficClass,
+    AddressFormat, AddressVectorType, EndpointType, LinkState, ParameterType, ProgressModel,
+    Protocol, ResourceManagement, ThreadingModel, TrafficClass,
 };

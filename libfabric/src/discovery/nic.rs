@@ -93,7 +93,8 @@ impl Nic {
     }
 }
 
-/// A device's place on a PCI bus. It prints as in sysfs, and also parses NVML's form, with eight digits of domain.
+/// A device's place on a PCI bus. It prints as in sysfs, and also parses NVML's form, with eight
+/// digits of domain.
 ///
 /// ```
 /// let address: libfabric::PciAddress = "0000:4f:00.1".parse()?;
@@ -113,7 +114,12 @@ pub struct PciAddress {
 impl PciAddress {
     /// The address `domain:bus:device.function`.
     pub const fn new(domain: u32, bus: u8, device: u8, function: u8) -> Self {
-        Self { domain, bus, device, function }
+        Self {
+            domain,
+            bus,
+            device,
+            function,
+        }
     }
 
     /// The PCI domain.
@@ -139,7 +145,10 @@ impl PciAddress {
 
 impl fmt::Display for PciAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{:04x}:{:02x}:{:02x}.{:x}", self.domain, self.bus, self.device, self.function))
+        f.pad(&format!(
+            "{:04x}:{:02x}:{:02x}.{:x}",
+            self.domain, self.bus, self.device, self.function
+        ))
     }
 }
 
@@ -154,12 +163,23 @@ impl FromStr for PciAddress {
 
     fn from_str(text: &str) -> Result<Self> {
         let parse = || {
-            let (domain, rest) = Some(text).filter(|text| text.len() <= "00000000:00:00.00".len())?.split_once(':')?;
+            let (domain, rest) = Some(text)
+                .filter(|text| text.len() <= "00000000:00:00.00".len())?
+                .split_once(':')?;
             let (bus, rest) = rest.split_once(':')?;
             let (device, function) = rest.split_once('.')?;
             let byte = |digits| u8::from_str_radix(digits, 16).ok();
-            Some(Self::new(u32::from_str_radix(domain, 16).ok()?, byte(bus)?, byte(device)?, byte(function)?))
+            Some(Self::new(
+                u32::from_str_radix(domain, 16).ok()?,
+                byte(bus)?,
+                byte(device)?,
+                byte(function)?,
+            ))
         };
-        parse().ok_or_else(|| Error::invalid(format!("`{text:.20}` is not a PCI address such as 0000:4f:00.0")))
+        parse().ok_or_else(|| {
+            Error::invalid(format!(
+                "`{text:.20}` is not a PCI address such as 0000:4f:00.0"
+            ))
+        })
     }
 }

@@ -58,7 +58,8 @@ impl OwnedInfo {
     /// Takes over `info`.
     ///
     /// # Safety
-    /// libfabric allocated `info` with all five attribute structures, and nothing else frees or uses it.
+    /// libfabric allocated `info` with all five attribute structures, and nothing else frees or
+    /// uses it.
     pub(crate) unsafe fn from_raw(info: *mut sys::fi_info) -> Self {
         Self(NonNull::new(info).expect("an fi_info is not null"))
     }
@@ -80,22 +81,39 @@ impl OwnedInfo {
     unsafe fn copy_of(info: *const sys::fi_info) -> Result<Self> {
         // SAFETY: `fi_dupinfo` only reads `info`, which the caller vouches for.
         let copy = unsafe { sys::fi_dupinfo(info) };
-        NonNull::new(copy).map(Self).ok_or_else(|| Error::from_code("fi_dupinfo", sys::FI_ENOMEM))
+        NonNull::new(copy)
+            .map(Self)
+            .ok_or_else(|| Error::from_code("fi_dupinfo", sys::FI_ENOMEM))
     }
 
     /// Calls `fi_getinfo` with these hints. Finding nothing is not an error.
-    pub(super) fn matches(&self, node: Option<&CStr>, service: Option<&CStr>, flags: u64) -> Result<Vec<Self>> {
+    pub(super) fn matches(
+        &self,
+        node: Option<&CStr>,
+        service: Option<&CStr>,
+        flags: u64,
+    ) -> Result<Vec<Self>> {
         let [node, service] = [node, service].map(|text| text.map_or(ptr::null(), CStr::as_ptr));
         let mut next = ptr::null_mut();
         // SAFETY: the strings are terminated or null, and the hints are whole.
-        let code = unsafe { sys::fi_getinfo(api_version().to_raw(), node, service, flags, self.raw(), &mut next) };
+        let code = unsafe {
+            sys::fi_getinfo(
+                api_version().to_raw(),
+                node,
+                service,
+                flags,
+                self.raw(),
+                &mut next,
+            )
+        };
         if code == -sys::FI_ENODATA {
             return Ok(Vec::new());
         }
         check("fi_getinfo", code)?;
         let mut found = Vec::new();
         while !next.is_null() {
-            // SAFETY: each entry is a whole allocation of its own, and is unlinked before it can be dropped.
+            // SAFETY: each entry is a whole allocation of its own, and is unlinked before it can be
+            // dropped.
             let mut entry = unsafe { Self::from_raw(next) };
             next = mem::take(&mut entry.parts().info.next);
             found.push(entry);
@@ -118,7 +136,8 @@ impl OwnedInfo {
     );
 
     pub(super) fn parts(&mut self) -> Parts<'_> {
-        // SAFETY: the six structures are separate allocations, all owned by `self`, which is borrowed exclusively.
+        // SAFETY: the six structures are separate allocations, all owned by `self`, which is
+        // borrowed exclusively.
         unsafe {
             let info = &mut *self.as_mut_ptr();
             Parts {
@@ -142,9 +161,13 @@ impl OwnedInfo {
 
     /// The names of the provider, the fabric and the domain; empty where absent.
     pub(super) fn names(&self) -> [String; 3] {
-        [self.fabric_attr().prov_name, self.fabric_attr().name, self.domain_attr().name]
-            // SAFETY: each is null or a string that `self` owns.
-            .map(|name| unsafe { c_text::copy(name) }.unwrap_or_default())
+        [
+            self.fabric_attr().prov_name,
+            self.fabric_attr().name,
+            self.domain_attr().name,
+        ]
+        // SAFETY: each is null or a string that `self` owns.
+        .map(|name| unsafe { c_text::copy(name) }.unwrap_or_default())
     }
 
     pub(super) fn set_provider(&mut self, name: &CStr) -> Result<()> {
@@ -159,7 +182,10 @@ impl OwnedInfo {
         let (start, length) = match blob {
             Blob::Source => (self.raw().src_addr.cast(), self.raw().src_addrlen),
             Blob::Destination => (self.raw().dest_addr.cast(), self.raw().dest_addrlen),
-            Blob::DomainKey => (self.domain_attr().auth_key, self.domain_attr().auth_key_size),
+            Blob::DomainKey => (
+                self.domain_attr().auth_key,
+                self.domain_attr().auth_key_size,
+            ),
             Blob::EndpointKey => (self.ep_attr().auth_key, self.ep_attr().auth_key_size),
         };
         // SAFETY: `self` owns that many bytes there; `fi_dupinfo` relies on the same.
@@ -172,14 +198,29 @@ impl OwnedInfo {
 
     pub(super) fn set_blob(&mut self, blob: Blob, bytes: &[u8]) -> Result<()> {
         let copy = allocate(bytes)?;
-        let Parts { info, domain_attr, ep_attr, .. } = self.parts();
+        let Parts {
+            info,
+            domain_attr,
+            ep_attr,
+            ..
+        } = self.parts();
         let (old, length) = match blob {
-            Blob::Source => (mem::replace(&mut info.src_addr, copy), &mut info.src_addrlen),
-            Blob::Destination => (mem::replace(&mut info.dest_addr, copy), &mut info.dest_addrlen),
-            Blob::DomainKey => {
-                (mem::replace(&mut domain_attr.auth_key, copy.cast()).cast(), &mut domain_attr.auth_key_size)
-            }
-            Blob::EndpointKey => (mem::replace(&mut ep_attr.auth_key, copy.cast()).cast(), &mut ep_attr.auth_key_size),
+            Blob::Source => (
+                mem::replace(&mut info.src_addr, copy),
+                &mut info.src_addrlen,
+            ),
+            Blob::Destination => (
+                mem::replace(&mut info.dest_addr, copy),
+                &mut info.dest_addrlen,
+            ),
+            Blob::DomainKey => (
+                mem::replace(&mut domain_attr.auth_key, copy.cast()).cast(),
+                &mut domain_attr.auth_key_size,
+            ),
+            Blob::EndpointKey => (
+                mem::replace(&mut ep_attr.auth_key, copy.cast()).cast(),
+                &mut ep_attr.auth_key_size,
+            ),
         };
         *length = bytes.len();
         // SAFETY: the old bytes came from `malloc`, and nothing refers to them now.
@@ -204,12 +245,17 @@ impl OwnedInfo {
     }
 
     pub(super) fn nic(&self) -> Option<Nic> {
-        // SAFETY: `self` owns the NIC, whose parts and strings are each null or valid; the bus union has one member.
+        // SAFETY: `self` owns the NIC, whose parts and strings are each null or valid; the bus
+        // union has one member.
         unsafe {
             let nic = self.raw().nic.as_ref()?;
             let device = nic.device_attr.as_ref().copied().unwrap_or_default();
             let link = nic.link_attr.as_ref().copied().unwrap_or_default();
-            let pci = nic.bus_attr.as_ref().filter(|bus| bus.bus_type == sys::FI_BUS_PCI).map(|bus| bus.attr.pci);
+            let pci = nic
+                .bus_attr
+                .as_ref()
+                .filter(|bus| bus.bus_type == sys::FI_BUS_PCI)
+                .map(|bus| bus.attr.pci);
             Some(Nic {
                 name: c_text::copy(device.name),
                 device_id: c_text::copy(device.device_id),
@@ -217,7 +263,14 @@ impl OwnedInfo {
                 vendor_id: c_text::copy(device.vendor_id),
                 driver: c_text::copy(device.driver),
                 firmware: c_text::copy(device.firmware),
-                pci: pci.map(|pci| PciAddress::new(pci.domain_id.into(), pci.bus_id, pci.device_id, pci.function_id)),
+                pci: pci.map(|pci| {
+                    PciAddress::new(
+                        pci.domain_id.into(),
+                        pci.bus_id,
+                        pci.device_id,
+                        pci.function_id,
+                    )
+                }),
                 link_address: c_text::copy(link.address),
                 network_type: c_text::copy(link.network_type),
                 mtu: link.mtu,
@@ -252,7 +305,10 @@ fn check_layout() -> Result<()> {
     const GREW_IN: [Version; 3] = [Version::new(1, 20), Version::new(2, 0), Version::new(2, 5)];
     let library = version();
     let headers = Version::HEADERS;
-    if GREW_IN.iter().any(|&grew| library < grew && grew <= headers) {
+    if GREW_IN
+        .iter()
+        .any(|&grew| library < grew && grew <= headers)
+    {
         return Err(Error::unsupported(format!(
             "this program was built with the headers of libfabric {headers}, and cannot run on {library}"
         )));

@@ -1,7 +1,8 @@
-//! Keeps a provider's objects out of use between a query that undoes it and the one that repairs it.
+//! Keeps a provider's objects out of use between a query that undoes it and the one that repairs
+//! it.
 //!
-//! Holding a domain's locks does not stop the operations of a `Local` one, so those are admitted only where they do
-//! not need what is undone.
+//! Holding a domain's locks does not stop the operations of a `Local` one, so those are admitted
+//! only where they do not need what is undone.
 
 use super::Info;
 use crate::{
@@ -24,22 +25,34 @@ struct Users {
 }
 
 /// Runs `query`, which asks `provider`, or every one.
-pub(super) fn around(provider: Option<&str>, query: impl FnOnce() -> Result<Vec<Info>>) -> Result<Vec<Info>> {
+pub(super) fn around(
+    provider: Option<&str>,
+    query: impl FnOnce() -> Result<Vec<Info>>,
+) -> Result<Vec<Info>> {
     if !Quirks::is_undone_by_asking(provider) {
         return query();
     }
     let mut users = USERS.get()?.lock();
     let _held = Locks::exclusive_all(users.domains.iter().filter_map(Weak::upgrade).collect());
     let found = query();
-    match found.iter().flatten().find(|info| info.quirks().is_undone_by_a_miss) {
+    match found
+        .iter()
+        .flatten()
+        .find(|info| info.quirks().is_undone_by_a_miss)
+    {
         Some(info) => users.latest_match = Some(info.clone()),
         None => users.latest_match.iter().try_for_each(ask_again)?,
     }
     found
 }
 
-/// Runs `open`, which opens the fabric or the domain of `info`. From then on, queries hold the locks of `domain`.
-pub(crate) fn opening<R>(info: &Info, domain: Option<&Arc<Locks>>, open: impl FnOnce() -> Result<R>) -> Result<R> {
+/// Runs `open`, which opens the fabric or the domain of `info`. From then on, queries hold the
+/// locks of `domain`.
+pub(crate) fn opening<R>(
+    info: &Info,
+    domain: Option<&Arc<Locks>>,
+    open: impl FnOnce() -> Result<R>,
+) -> Result<R> {
     if !info.quirks().is_undone_by_a_miss {
         return open();
     }

@@ -1,8 +1,9 @@
 //! One thing that hints ask for: how it is checked, put to libfabric, verified and described.
 
 use super::{
-    AddressFormat, AddressVectorType, Caps, EndpointType, Info, Limit, Mode, MrMode, Order, OwnedInfo, PciAddress,
-    ProgressModel, Protocol, ResourceManagement, ThreadingModel, TrafficClass, owned::Blob,
+    AddressFormat, AddressVectorType, Caps, EndpointType, Info, Limit, Mode, MrMode, Order,
+    OwnedInfo, PciAddress, ProgressModel, Protocol, ResourceManagement, ThreadingModel,
+    TrafficClass, owned::Blob,
 };
 use crate::{
     error::{Error, Result},
@@ -11,7 +12,8 @@ use crate::{
 };
 use std::{ffi::CString, fmt, mem};
 
-/// The longest name or key, in bytes. No host name is longer, and providers copy names into fixed buffers.
+/// The longest name or key, in bytes. No host name is longer, and providers copy names into fixed
+/// buffers.
 const MAX_LENGTH: usize = 255;
 
 #[derive(Clone, PartialEq)]
@@ -72,22 +74,40 @@ impl Requirement {
             Self::Fabric(name) => check_name("the fabric's name", name),
             Self::Domain(name) => check_name("the domain's name", name),
             Self::Source(place) | Self::Destination(place) => place.validate(),
-            Self::DomainKey(key) | Self::EndpointKey(key) if !(1..=MAX_LENGTH + 1).contains(&key.len()) => Err(
-                Error::invalid(format!("an authorization key has 1 to {} bytes, not {}", MAX_LENGTH + 1, key.len())),
-            ),
+            Self::DomainKey(key) | Self::EndpointKey(key)
+                if !(1..=MAX_LENGTH + 1).contains(&key.len()) =>
+            {
+                Err(Error::invalid(format!(
+                    "an authorization key has 1 to {} bytes, not {}",
+                    MAX_LENGTH + 1,
+                    key.len()
+                )))
+            }
             Self::TransmitContexts(Some(count @ (0 | sys::FI_SHARED_CONTEXT)))
-            | Self::ReceiveContexts(Some(count @ (0 | sys::FI_SHARED_CONTEXT))) => {
-                Err(Error::invalid(format!("an endpoint cannot have {count} contexts")))
-            }
-            Self::Caps(caps) | Self::TransmitCaps(caps) | Self::ReceiveCaps(caps) | Self::DomainCaps(caps) => {
+            | Self::ReceiveContexts(Some(count @ (0 | sys::FI_SHARED_CONTEXT))) => Err(
+                Error::invalid(format!("an endpoint cannot have {count} contexts")),
+            ),
+            Self::Caps(caps)
+            | Self::TransmitCaps(caps)
+            | Self::ReceiveCaps(caps)
+            | Self::DomainCaps(caps) => {
                 // These bits meant other things in 1.x.
-                let new = *caps & (Caps::TAGGED_DIRECTED_RECV | Caps::TAGGED_MULTI_RECV | Caps::EXACT_DIRECTED_RECV);
-                if new.is_empty() { Ok(()) } else { require(Version::new(2, 0), new) }
+                let new = *caps
+                    & (Caps::TAGGED_DIRECTED_RECV
+                        | Caps::TAGGED_MULTI_RECV
+                        | Caps::EXACT_DIRECTED_RECV);
+                if new.is_empty() {
+                    Ok(())
+                } else {
+                    require(Version::new(2, 0), new)
+                }
             }
-            Self::DataProgress(model @ ProgressModel::ControlUnified) => {
-                Err(Error::invalid(format!("{model} is for control progress, not data progress")))
+            Self::DataProgress(model @ ProgressModel::ControlUnified) => Err(Error::invalid(
+                format!("{model} is for control progress, not data progress"),
+            )),
+            Self::ControlProgress(model @ ProgressModel::ControlUnified) => {
+                require(Version::new(1, 22), model)
             }
-            Self::ControlProgress(model @ ProgressModel::ControlUnified) => require(Version::new(1, 22), model),
             Self::AtLeast(limit, _) => limit.since().map_or(Ok(()), |since| require(since, limit)),
             _ => Ok(()),
         }
@@ -112,7 +132,9 @@ impl Requirement {
             }
             Self::Modes(modes) => parts.info.mode &= modes.bits(),
             // Offering no bit at all would mean "any", so one that costs nothing stays.
-            Self::MrModes(modes) => parts.domain_attr.mr_mode &= modes.union(MrMode::ALLOCATED).bits() as i32,
+            Self::MrModes(modes) => {
+                parts.domain_attr.mr_mode &= modes.union(MrMode::ALLOCATED).bits() as i32
+            }
             Self::Threading(model) => parts.domain_attr.threading = *model as _,
             Self::DataProgress(model) => hints.set_data_progress(*model as _),
             Self::ControlProgress(model) => parts.domain_attr.control_progress = *model as _,
@@ -127,8 +149,12 @@ impl Requirement {
             Self::TagFormat(format) => parts.ep_attr.mem_tag_format = *format,
             Self::AtLeast(limit, _) if limit.is_key_size() => {}
             Self::AtLeast(limit, value) => limit.set(hints, *value),
-            Self::TransmitContexts(count) => parts.ep_attr.tx_ctx_cnt = count.unwrap_or(sys::FI_SHARED_CONTEXT),
-            Self::ReceiveContexts(count) => parts.ep_attr.rx_ctx_cnt = count.unwrap_or(sys::FI_SHARED_CONTEXT),
+            Self::TransmitContexts(count) => {
+                parts.ep_attr.tx_ctx_cnt = count.unwrap_or(sys::FI_SHARED_CONTEXT)
+            }
+            Self::ReceiveContexts(count) => {
+                parts.ep_attr.rx_ctx_cnt = count.unwrap_or(sys::FI_SHARED_CONTEXT)
+            }
             Self::DomainKey(key) => hints.set_blob(Blob::DomainKey, key)?,
             Self::EndpointKey(key) => hints.set_blob(Blob::EndpointKey, key)?,
             // Providers match these each in their own way, or not at all, so `is_met_by` does it.
@@ -168,13 +194,18 @@ impl Place {
         check_text("the node", &self.node)?;
         check_text("the service", &self.service)?;
         if self.node.is_empty() && self.service.is_empty() {
-            return Err(Error::invalid("a source or destination needs a node or a service"));
+            return Err(Error::invalid(
+                "a source or destination needs a node or a service",
+            ));
         }
         // The resolver would take the number modulo 65536.
         let digits = self.service.trim_start().trim_start_matches(['+', '-']);
         let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
         if is_number && self.service.parse::<u16>().is_err() {
-            return Err(Error::invalid(format!("the service {} is not a port from 0 to 65535", self.service)));
+            return Err(Error::invalid(format!(
+                "the service {} is not a port from 0 to 65535",
+                self.service
+            )));
         }
         Ok(())
     }
@@ -186,20 +217,35 @@ pub(super) fn c_string(text: &str) -> Result<CString> {
 
 fn check_text(what: &str, text: &str) -> Result<()> {
     if text.len() > MAX_LENGTH {
-        return Err(Error::invalid(format!("{what} has {} bytes; the limit is {MAX_LENGTH}", text.len())));
+        return Err(Error::invalid(format!(
+            "{what} has {} bytes; the limit is {MAX_LENGTH}",
+            text.len()
+        )));
     }
-    c_string(text).map(drop).map_err(|error| error.context(what))
+    c_string(text)
+        .map(drop)
+        .map_err(|error| error.context(what))
 }
 
 fn check_name(what: &str, name: &str) -> Result<()> {
-    if name.is_empty() { Err(Error::invalid(format!("{what} is empty"))) } else { check_text(what, name) }
+    if name.is_empty() {
+        Err(Error::invalid(format!("{what} is empty")))
+    } else {
+        check_text(what, name)
+    }
 }
 
 /// libfabric parses the name, and has syntax in it that is for its own use.
 fn check_provider(name: &str) -> Result<()> {
     check_name("the provider's name", name)?;
-    if name.split(';').count() > 3 || name.split(';').any(|layer| layer.is_empty() || layer.starts_with('^')) {
-        return Err(Error::invalid(format!("{name:?} is not a provider's name, such as \"tcp\" or \"tcp;ofi_rxm\"")));
+    if name.split(';').count() > 3
+        || name
+            .split(';')
+            .any(|layer| layer.is_empty() || layer.starts_with('^'))
+    {
+        return Err(Error::invalid(format!(
+            "{name:?} is not a provider's name, such as \"tcp\" or \"tcp;ofi_rxm\""
+        )));
     }
     Ok(())
 }
@@ -232,7 +278,9 @@ impl fmt::Display for Requirement {
             Self::TransmitContexts(None) => f.write_str("a shared transmit context"),
             Self::ReceiveContexts(None) => f.write_str("a shared receive context"),
             Self::DomainKey(key) => write!(f, "a domain authorization key of {} bytes", key.len()),
-            Self::EndpointKey(key) => write!(f, "an endpoint authorization key of {} bytes", key.len()),
+            Self::EndpointKey(key) => {
+                write!(f, "an endpoint authorization key of {} bytes", key.len())
+            }
             Self::Fabric(name) => write!(f, "fabric {name:?}"),
             Self::Domain(name) => write!(f, "domain {name:?}"),
             Self::Pci(address) => write!(f, "PCI address {address}"),

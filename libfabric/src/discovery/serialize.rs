@@ -21,8 +21,23 @@ macro_rules! as_text {
     )*};
 }
 
-as_text!(AddressFormat, AddressVectorType, EndpointType, Limit, LinkState, ParameterType, PciAddress);
-as_text!(ProgressModel, Protocol, ResourceManagement, ThreadingModel, TrafficClass, Version);
+as_text!(
+    AddressFormat,
+    AddressVectorType,
+    EndpointType,
+    Limit,
+    LinkState,
+    ParameterType,
+    PciAddress
+);
+as_text!(
+    ProgressModel,
+    Protocol,
+    ResourceManagement,
+    ThreadingModel,
+    TrafficClass,
+    Version
+);
 
 macro_rules! as_list {
     ($($type:ty),*) => {$(
@@ -48,7 +63,9 @@ as_list!(Caps, Mode, MrMode, OpFlags, Order);
 
 struct FlagsVisitor<T>(PhantomData<T>);
 
-impl<'de, T: FromStr<Err = Error> + BitOr<Output = T> + Default> de::Visitor<'de> for FlagsVisitor<T> {
+impl<'de, T: FromStr<Err = Error> + BitOr<Output = T> + Default> de::Visitor<'de>
+    for FlagsVisitor<T>
+{
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -75,7 +92,9 @@ impl Serialize for Value {
             Self::Number(number) => number.serialize(serializer),
             Self::Text(text) => text.serialize(serializer),
             Self::Flags(names) => names.serialize(serializer),
-            Self::Group(fields) => serializer.collect_map(fields.iter().map(|(name, value)| (name, value))),
+            Self::Group(fields) => {
+                serializer.collect_map(fields.iter().map(|(name, value)| (name, value)))
+            }
         }
     }
 }

@@ -17,7 +17,10 @@ pub(super) struct Spelling {
 
 impl Spelling {
     pub(super) fn name(&self, value: u64) -> Option<&'static str> {
-        self.names.iter().find(|(_, known)| *known == value).map(|(name, _)| *name)
+        self.names
+            .iter()
+            .find(|(_, known)| *known == value)
+            .map(|(name, _)| *name)
     }
 
     pub(super) fn write(&self, value: u64, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -31,40 +34,67 @@ impl Spelling {
     pub(super) fn flag_names(&self, bits: u64) -> Vec<String> {
         let set = self.names.iter().filter(|(_, flag)| bits & flag != 0);
         let unknown = set.clone().fold(bits, |rest, (_, flag)| rest & !flag);
-        set.map(|(name, _)| name.to_string()).chain((unknown != 0).then(|| format!("{unknown:#x}"))).collect()
+        set.map(|(name, _)| name.to_string())
+            .chain((unknown != 0).then(|| format!("{unknown:#x}")))
+            .collect()
     }
 
     pub(super) fn write_flags(&self, bits: u64, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if bits == 0 { f.pad("0") } else { f.pad(&self.flag_names(bits).join(" | ")) }
+        if bits == 0 {
+            f.pad("0")
+        } else {
+            f.pad(&self.flag_names(bits).join(" | "))
+        }
     }
 
     pub(super) fn parse_name(&self, text: &str) -> Result<u64> {
         let word = check_length(text, self.noun)?.trim().to_ascii_uppercase();
         let word = self.shorten(&word);
-        let found = self.names.iter().find(|(name, _)| self.shorten(name) == word);
+        let found = self
+            .names
+            .iter()
+            .find(|(name, _)| self.shorten(name) == word);
         found.map(|(_, value)| *value).ok_or_else(|| {
-            let advice = match nearest(word, self.names.iter().map(|(name, _)| self.shorten(name))) {
+            let advice = match nearest(word, self.names.iter().map(|(name, _)| self.shorten(name)))
+            {
                 Some(near) => format!("did you mean `{}`?", near.to_ascii_lowercase()),
                 None => {
-                    format!("the choices are {}", self.names.iter().map(|n| n.0).collect::<Vec<_>>().join(", "))
+                    format!(
+                        "the choices are {}",
+                        self.names
+                            .iter()
+                            .map(|n| n.0)
+                            .collect::<Vec<_>>()
+                            .join(", ")
+                    )
                 }
             };
-            Error::invalid(format!("`{}` is not {}; {advice}", text.escape_debug(), self.noun))
+            Error::invalid(format!(
+                "`{}` is not {}; {advice}",
+                text.escape_debug(),
+                self.noun
+            ))
         })
     }
 
     pub(super) fn parse_name_or_number<T: TryFrom<u64>>(&self, text: &str) -> Result<T> {
         let word = check_length(text, self.noun)?.trim().to_ascii_lowercase();
-        let number = word.strip_prefix("0x").map_or_else(|| word.parse(), |digits| u64::from_str_radix(digits, 16));
+        let number = word
+            .strip_prefix("0x")
+            .map_or_else(|| word.parse(), |digits| u64::from_str_radix(digits, 16));
         let value = number.or_else(|_| self.parse_name(text))?;
-        T::try_from(value).map_err(|_| Error::invalid(format!("{word} is too large for {}", self.noun)))
+        T::try_from(value)
+            .map_err(|_| Error::invalid(format!("{word} is too large for {}", self.noun)))
     }
 
     pub(super) fn parse_flags(&self, text: &str) -> Result<u64> {
-        let words = check_length(text, self.noun)?.split(|c: char| c == '|' || c == ',' || c.is_whitespace());
+        let words = check_length(text, self.noun)?
+            .split(|c: char| c == '|' || c == ',' || c.is_whitespace());
         words
             .filter(|word| !word.is_empty())
-            .try_fold(0, |bits, word| Ok(bits | self.parse_name_or_number::<u64>(word)?))
+            .try_fold(0, |bits, word| {
+                Ok(bits | self.parse_name_or_number::<u64>(word)?)
+            })
     }
 
     fn shorten<'a>(&self, name: &'a str) -> &'a str {
@@ -75,26 +105,45 @@ impl Spelling {
 
 pub(super) fn check_length<'a>(text: &'a str, noun: &str) -> Result<&'a str> {
     if text.len() > MAX_TEXT {
-        return Err(Error::invalid(format!("{} bytes are too many for {noun}; the limit is {MAX_TEXT}", text.len())));
+        return Err(Error::invalid(format!(
+            "{} bytes are too many for {noun}; the limit is {MAX_TEXT}",
+            text.len()
+        )));
     }
     Ok(text)
 }
 
 /// The candidate that `word` is most likely a misspelling of.
-pub(super) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub(super) fn nearest<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
     let word = word.to_ascii_lowercase();
     let most = word.len().div_ceil(3);
-    let scored = candidates.into_iter().filter(|name| word.len() <= name.len() + most).map(|name| {
-        let lower = name.to_ascii_lowercase();
-        // `rxm` means `ofi_rxm`, though it is four edits away.
-        let is_tail = lower.strip_suffix(&word).is_some_and(|head| head.ends_with('_'));
-        (if is_tail { 1 } else { strsim::osa_distance(&word, &lower) }, name)
-    });
+    let scored = candidates
+        .into_iter()
+        .filter(|name| word.len() <= name.len() + most)
+        .map(|name| {
+            let lower = name.to_ascii_lowercase();
+            // `rxm` means `ofi_rxm`, though it is four edits away.
+            let is_tail = lower
+                .strip_suffix(&word)
+                .is_some_and(|head| head.ends_with('_'));
+            (
+                if is_tail {
+                    1
+                } else {
+                    strsim::osa_distance(&word, &lower)
+                },
+                name,
+            )
+        });
     let (distance, name) = scored.min_by_key(|(distance, _)| *distance)?;
     (distance <= most).then_some(name)
 }
 
-/// Defines a set of flags. Each is `NAME = bit number`, and is spelt `FI_`, the prefix, then `NAME`.
+/// Defines a set of flags. Each is `NAME = bit number`, and is spelt `FI_`, the prefix, then
+/// `NAME`.
 macro_rules! flag_set {
     ($(#[$meta:meta])* $set:ident, $noun:literal, $prefix:literal { $($(#[doc = $doc:literal])* $flag:ident = $bit:literal,)* }) => {
         bitflags::bitflags! {
@@ -175,7 +224,8 @@ macro_rules! choice {
     };
 }
 
-/// Defines a number to which providers may add values. Each known one is `NAME = C value, "C name"`.
+/// Defines a number to which providers may add values. Each known one is
+/// `NAME = C value, "C name"`.
 macro_rules! open_choice {
     ($(#[$meta:meta])* $name:ident, $noun:literal, $prefix:literal { $($constant:ident = $value:literal, $text:literal,)* }) => {
         $(#[$meta])*

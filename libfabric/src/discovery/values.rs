@@ -6,8 +6,8 @@ use crate::error::{Error, Result};
 choice! {
     /// How an endpoint communicates.
     ///
-    /// Like every such value here, it prints in libfabric's spelling, and parses in any letter case, with or without
-    /// its prefix.
+    /// Like every such value here, it prints in libfabric's spelling, and parses in any letter
+    /// case, with or without its prefix.
     ///
     /// ```
     /// use libfabric::EndpointType;
@@ -28,7 +28,8 @@ choice! {
 }
 
 choice! {
-    /// Which calls a provider lets run at once. Any model is safe: this crate takes the locks that the provider omits.
+    /// Which calls a provider lets run at once. Any model is safe: this crate takes the locks that
+    /// the provider omits.
     #[doc(alias = "fi_threading")]
     ThreadingModel, "a threading model", "THREAD_" {
         /// Any calls.
@@ -135,7 +136,10 @@ open_choice! {
 impl AddressFormat {
     /// Whether addresses are IP socket addresses.
     pub(crate) fn is_ip(self) -> bool {
-        matches!(self, Self::SOCKADDR | Self::SOCKADDR_IN | Self::SOCKADDR_IN6 | Self::SOCKADDR_IP)
+        matches!(
+            self,
+            Self::SOCKADDR | Self::SOCKADDR_IN | Self::SOCKADDR_IN6 | Self::SOCKADDR_IP
+        )
     }
 }
 
@@ -202,7 +206,9 @@ impl TrafficClass {
     #[doc(alias = "fi_tc_dscp_set")]
     pub fn from_dscp(code_point: u8) -> Result<Self> {
         if code_point > 63 {
-            return Err(Error::invalid(format!("a DSCP value is at most 63, not {code_point}")));
+            return Err(Error::invalid(format!(
+                "a DSCP value is at most 63, not {code_point}"
+            )));
         }
         Ok(Self(Self::DSCP | u32::from(code_point)))
     }

@@ -27,7 +27,12 @@ pub(super) fn admit(info: &Info) -> Result<()> {
 fn lacks_assumed_rdma(info: &Info) -> bool {
     let lacks = |nic: &Nic| {
         !matches!(nic.device_id(), Some("0xefa0" | "0xefa1"))
-            && nic.name().and_then(verbs::efa_rdma).is_some_and(|rdma| !rdma.read)
+            && nic
+                .name()
+                .and_then(verbs::efa_rdma)
+                .is_some_and(|rdma| !rdma.read)
     };
-    api_version() < Version::new(1, 18) && info.endpoint_type() == EndpointType::Rdm && info.nic().is_some_and(lacks)
+    api_version() < Version::new(1, 18)
+        && info.endpoint_type() == EndpointType::Rdm
+        && info.nic().is_some_and(lacks)
 }

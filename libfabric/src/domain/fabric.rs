@@ -14,8 +14,8 @@ use std::{fmt, panic::Location, ptr, sync::Arc};
 
 /// One provider's view of one network.
 ///
-/// [`Domain::open`](crate::Domain::open) opens a fabric of its own. Open one yourself to put several domains on it,
-/// with [`Domain::open_on`](crate::Domain::open_on).
+/// [`Domain::open`](crate::Domain::open) opens a fabric of its own. Open one yourself to put
+/// several domains on it, with [`Domain::open_on`](crate::Domain::open_on).
 ///
 /// ```
 /// use libfabric::{Domain, Fabric, Hints};
@@ -53,7 +53,11 @@ impl Fabric {
             // SAFETY: the fabric is rxm's, and new.
             unsafe { rxm::watch(&fid) }?;
         }
-        Ok(Self { fid: Arc::new(fid), info: info.clone(), opened: Location::caller() })
+        Ok(Self {
+            fid: Arc::new(fid),
+            info: info.clone(),
+            opened: Location::caller(),
+        })
     }
 
     /// Fails in a child of `fork`.

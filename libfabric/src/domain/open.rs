@@ -44,7 +44,8 @@ clone_handle!(Domain);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Waiting {
-    /// Spin briefly, then sleep: on the provider's descriptor if it has one, otherwise for up to a millisecond.
+    /// Spin briefly, then sleep: on the provider's descriptor if it has one, otherwise for up to a
+    /// millisecond.
     #[default]
     Sleep,
     /// Only spin: the lowest latency, for a thread that has a core to itself.
@@ -98,29 +99,54 @@ impl Domain<Shared> {
     #[track_caller]
     pub fn open_on_as<M: Threading>(fabric: &Fabric, info: &Info) -> Result<Domain<M>> {
         fabric.check()?;
-        if (fabric.info().provider(), fabric.info().fabric_name()) != (info.provider(), info.fabric_name()) {
+        if (fabric.info().provider(), fabric.info().fabric_name())
+            != (info.provider(), info.fabric_name())
+        {
             let domain = info.domain_name();
             let provider = info.provider();
-            return Err(Error::invalid(format!("domain {domain} of provider {provider} is not on {fabric:?}")));
+            return Err(Error::invalid(format!(
+                "domain {domain} of provider {provider} is not on {fabric:?}"
+            )));
         }
         let width = match info.threading() {
             _ if !M::SHARED => Width::Domain,
             ThreadingModel::Safe => Width::Queue,
             // Control calls may then not run beside the data path.
             _ if info.control_progress() == Some(ProgressModel::ControlUnified) => Width::Domain,
-            _ if info.quirks().splits_completion_domains && info.endpoint_type() == EndpointType::Rdm => Width::Domain,
-            ThreadingModel::Completion | ThreadingModel::Fid | ThreadingModel::Endpoint => Width::Joined,
+            _ if info.quirks().splits_completion_domains
+                && info.endpoint_type() == EndpointType::Rdm =>
+            {
+                Width::Domain
+            }
+            ThreadingModel::Completion | ThreadingModel::Fid | ThreadingModel::Endpoint => {
+                Width::Joined
+            }
             _ => Width::Domain,
         };
-        let info = if width == Width::Domain { serialized(info)? } else { info.clone() };
+        let info = if width == Width::Domain {
+            serialized(info)?
+        } else {
+            info.clone()
+        };
         super::admit::admit(&info)?;
-        let given = if info.quirks().registers_badly { without_cache(&info)? } else { with_senders(&info)? };
+        let given = if info.quirks().registers_badly {
+            without_cache(&info)?
+        } else {
+            with_senders(&info)?
+        };
         let locks = Locks::new(width);
         let open = || {
             fabric.fid.exclusively(|_| {
-                // SAFETY: the fabric is open and of this provider; `fi_domain` only reads `given`, which the domain keeps.
-                let open =
-                    |out| unsafe { sys::fi_domain(fabric.as_raw(), given.as_raw().cast_mut(), out, ptr::null_mut()) };
+                // SAFETY: the fabric is open and of this provider; `fi_domain` only reads `given`,
+                // which the domain keeps.
+                let open = |out| unsafe {
+                    sys::fi_domain(
+                        fabric.as_raw(),
+                        given.as_raw().cast_mut(),
+                        out,
+                        ptr::null_mut(),
+                    )
+                };
                 // SAFETY: `fi_domain` stores a new domain when it succeeds.
                 unsafe { Fid::open_root("fi_domain", locks.clone(), Locking::Root, open) }
             })
@@ -131,16 +157,27 @@ impl Domain<Shared> {
         let process = Process::current()?;
         let id = unique_id();
         let opened = Location::caller();
-        debug!("opened domain #{id}: {info}, with workarounds for {}", info.quirks().list());
+        debug!(
+            "opened domain #{id}: {info}, with workarounds for {}",
+            info.quirks().list()
+        );
         Ok(Domain(Handle::new(DomainInner {
             id,
-            name: format!("domain #{id} ({}, {}, opened at {opened})", info.domain_name(), info.provider()).into(),
+            name: format!(
+                "domain #{id} ({}, {}, opened at {opened})",
+                info.domain_name(),
+                info.provider()
+            )
+            .into(),
             process,
             drivers: Drivers::new(process, M::SHARED),
             quarantine: Arc::default(),
             keys_used: AtomicU64::new(0),
             sharers: AtomicU64::new(0),
-            places: info.quirks().transmits_per_domain.map(crate::provider::places::Places::new),
+            places: info
+                .quirks()
+                .transmits_per_domain
+                .map(crate::provider::places::Places::new),
             extensions: Default::default(),
             fid: Arc::new(fid),
             fabric: fabric.clone(),
@@ -151,7 +188,8 @@ impl Domain<Shared> {
     }
 }
 
-/// Tells the provider that one thread at a time calls it, control calls included, so that it can drop its locks.
+/// Tells the provider that one thread at a time calls it, control calls included, so that it can
+/// drop its locks.
 fn serialized(info: &Info) -> Result<Info> {
     let mut copy = info.duplicate()?;
     // SAFETY: the copy is ours, and `fi_dupinfo` gives it domain attributes.
@@ -166,7 +204,8 @@ fn serialized(info: &Info) -> Result<Info> {
     Ok(info.with_raw(copy))
 }
 
-/// To match its early messages to receives from one peer, the library needs the provider to say who sent each.
+/// To match its early messages to receives from one peer, the library needs the provider to say who
+/// sent each.
 fn with_senders(info: &Info) -> Result<Info> {
     if !(info.quirks().blocks_on_early_messages && info.caps().contains(Caps::DIRECTED_RECV)) {
         return Ok(info.clone());
@@ -177,8 +216,8 @@ fn with_senders(info: &Info) -> Result<Info> {
     Ok(info.with_raw(copy))
 }
 
-/// Tells the provider that every buffer is registered, as it is. So it keeps no cache of registrations, which its fork
-/// handler would flush from whichever thread forks.
+/// Tells the provider that every buffer is registered, as it is. So it keeps no cache of
+/// registrations, which its fork handler would flush from whichever thread forks.
 fn without_cache(info: &Info) -> Result<Info> {
     let mut copy = info.duplicate()?;
     // SAFETY: the copy is ours, and `fi_dupinfo` gives it domain attributes.
@@ -197,8 +236,8 @@ impl<M: Threading> Domain<M> {
         &self.0.fabric
     }
 
-    /// Chooses what waits do. Call it before opening endpoints: queues opened for spinning have no descriptor to
-    /// maintain, which makes them faster.
+    /// Chooses what waits do. Call it before opening endpoints: queues opened for spinning have no
+    /// descriptor to maintain, which makes them faster.
     pub fn set_waiting(&self, waiting: Waiting) {
         self.0.drivers.set_spins(waiting == Waiting::Spin);
     }
@@ -212,7 +251,8 @@ impl<M: Threading> Domain<M> {
 
     /// Runs `call` with no other thread inside the domain, for C calls on what any `as_raw` gives.
     ///
-    /// `call` must not use the domain's handles or fork: that deadlocks. In a child of `fork`, it is not run.
+    /// `call` must not use the domain's handles or fork: that deadlocks. In a child of `fork`, it
+    /// is not run.
     ///
     /// ```
     /// let domain = libfabric::Domain::open(&libfabric::Hints::rdm().provider("tcp").loopback().first()?)?;
@@ -250,7 +290,9 @@ impl DomainInner {
         if self.id == other.id {
             return Ok(());
         }
-        Err(Error::invalid(format!("the {what} belongs to {other}, not to {self}")))
+        Err(Error::invalid(format!(
+            "the {what} belongs to {other}, not to {self}"
+        )))
     }
 
     pub(crate) fn quirks(&self) -> &Quirks {

@@ -15,10 +15,12 @@ use std::{
     sync::{Arc, Weak},
 };
 
-/// Gives each thread a value of its own, opened on first use: a [`Local`] domain, or whatever you build on one.
+/// Gives each thread a value of its own, opened on first use: a [`Local`] domain, or whatever you
+/// build on one.
 ///
-/// A thread's value is dropped when the thread ends or calls [`clear_thread_locals`]. Threads that are still running,
-/// or ending, when the process exits need no care. A child of `fork` opens its own values.
+/// A thread's value is dropped when the thread ends or calls [`clear_thread_locals`]. Threads that
+/// are still running, or ending, when the process exits need no care. A child of `fork` opens its
+/// own values.
 ///
 /// ```
 /// use libfabric::{Domain, Endpoint, Hints, Local, PerThread};
@@ -69,14 +71,20 @@ thread_local!(static ENTRIES: RefCell<Entries> = const { RefCell::new(Entries(Ve
 impl PerThread {
     /// Gives each thread a `Local` domain.
     pub fn domain(info: &Info) -> Self {
-        Self { identity: Arc::default(), opener: Box::new(info.clone()) }
+        Self {
+            identity: Arc::default(),
+            opener: Box::new(info.clone()),
+        }
     }
 }
 
 impl<T> PerThread<T> {
     /// Gives each thread what `open` returns there.
     pub fn new(open: impl Fn() -> Result<T> + Send + Sync + 'static) -> Self {
-        Self { identity: Arc::default(), opener: Box::new(open) }
+        Self {
+            identity: Arc::default(),
+            opener: Box::new(open),
+        }
     }
 
     /// This thread's value. If opening it fails, the next call tries again.
@@ -84,16 +92,25 @@ impl<T> PerThread<T> {
     pub fn get(&self) -> Result<Rc<T>> {
         let known = ENTRIES.try_with(|entries| {
             let entries = entries.borrow();
-            let entry = entries.0.iter().find(|entry| self.owns(entry) && entry.process.is_current())?;
+            let entry = entries
+                .0
+                .iter()
+                .find(|entry| self.owns(entry) && entry.process.is_current())?;
             entry.value.clone().downcast().ok()
         });
-        if let Some(value) = known.map_err(|_| Error::new(ErrorKind::Closed, "this thread is ending"))? {
+        if let Some(value) =
+            known.map_err(|_| Error::new(ErrorKind::Closed, "this thread is ending"))?
+        {
             return Ok(value);
         }
         release(|entry| entry.holder.strong_count() == 0);
         let process = Process::current()?;
         let value = Rc::new(self.opener.open()?);
-        let entry = Entry { holder: Arc::downgrade(&self.identity), process, value: value.clone() };
+        let entry = Entry {
+            holder: Arc::downgrade(&self.identity),
+            process,
+            value: value.clone(),
+        };
         ENTRIES.with_borrow_mut(|entries| entries.0.push(entry));
         Ok(value)
     }
@@ -103,7 +120,8 @@ impl<T> PerThread<T> {
     }
 }
 
-/// Drops this thread's value now. Another thread drops its own when it next opens one, at the latest when it ends.
+/// Drops this thread's value now. Another thread drops its own when it next opens one, at the
+/// latest when it ends.
 impl<T> Drop for PerThread<T> {
     fn drop(&mut self) {
         release(|entry| self.owns(entry));
@@ -112,14 +130,23 @@ impl<T> Drop for PerThread<T> {
 
 /// Drops this thread's value of every [`PerThread`], newest first. The next use opens another.
 ///
-/// Call it from a pool's exit handler to close endpoints at a moment of your choosing. Forgetting it is safe.
+/// Call it from a pool's exit handler to close endpoints at a moment of your choosing. Forgetting
+/// it is safe.
 pub fn clear_thread_locals() {
     release(|_| true);
 }
 
 fn release(select: impl Fn(&Entry) -> bool) {
     // Dropped once the borrow has ended, since a value's `Drop` may use a holder.
-    drop(ENTRIES.try_with(|entries| Entries(entries.borrow_mut().0.extract_if(.., |entry| select(entry)).collect())));
+    drop(ENTRIES.try_with(|entries| {
+        Entries(
+            entries
+                .borrow_mut()
+                .0
+                .extract_if(.., |entry| select(entry))
+                .collect(),
+        )
+    }));
 }
 
 impl Drop for Entries {

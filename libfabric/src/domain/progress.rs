@@ -14,12 +14,12 @@ use std::{
 };
 
 impl<M: Threading> Domain<M> {
-    /// A future that polls this domain for all others, and sleeps while nothing happens. Spawn it once, on any
-    /// executor; it ends when the domain closes.
+    /// A future that polls this domain for all others, and sleeps while nothing happens. Spawn it
+    /// once, on any executor; it ends when the domain closes.
     ///
-    /// Without it, each pending future wakes itself, which keeps a core busy. With the `tokio` feature it is started
-    /// for you, except for a [`Local`](crate::Local) domain on a runtime of several threads. Once it has been polled,
-    /// the others rely on it until it is dropped.
+    /// Without it, each pending future wakes itself, which keeps a core busy. With the `tokio`
+    /// feature it is started for you, except for a [`Local`](crate::Local) domain on a runtime of
+    /// several threads. Once it has been polled, the others rely on it until it is dropped.
     ///
     /// ```
     /// use libfabric::{Domain, Endpoint, Hints};
@@ -74,8 +74,8 @@ struct Stop {
 }
 
 impl Domain<Shared> {
-    /// Starts a thread that polls this domain, so that peers' reads, writes and atomics are served while this process
-    /// computes.
+    /// Starts a thread that polls this domain, so that peers' reads, writes and atomics are served
+    /// while this process computes.
     pub fn progress_thread(&self) -> Result<ProgressThread> {
         self.0.check()?;
         let domain = self.clone();
@@ -95,16 +95,28 @@ impl Domain<Shared> {
                 }
             }
         };
-        let thread = std::thread::Builder::new().name("ofi-progress".into()).spawn(run);
-        let thread =
-            thread.map_err(|error| Error::new(ErrorKind::Exhausted, format!("cannot start a thread: {error}")))?;
-        Ok(ProgressThread { domain: self.clone(), stop, thread: Some(thread) })
+        let thread = std::thread::Builder::new()
+            .name("ofi-progress".into())
+            .spawn(run);
+        let thread = thread.map_err(|error| {
+            Error::new(
+                ErrorKind::Exhausted,
+                format!("cannot start a thread: {error}"),
+            )
+        })?;
+        Ok(ProgressThread {
+            domain: self.clone(),
+            stop,
+            thread: Some(thread),
+        })
     }
 }
 
 impl Drop for ProgressThread {
     fn drop(&mut self) {
-        let Some(thread) = self.thread.take() else { return };
+        let Some(thread) = self.thread.take() else {
+            return;
+        };
         if !self.domain.0.process.is_current() {
             return std::mem::forget(thread);
         }
@@ -113,7 +125,8 @@ impl Drop for ProgressThread {
             sleeper.wake();
         }
         // A buffer that the thread itself releases could own this guard.
-        if self.domain.0.process.is_usable() && thread.thread().id() != std::thread::current().id() {
+        if self.domain.0.process.is_usable() && thread.thread().id() != std::thread::current().id()
+        {
             let _ = thread.join();
         }
     }

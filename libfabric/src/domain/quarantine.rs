@@ -1,4 +1,5 @@
-//! Memory that peers may still reach: closing a registration does not stop a transfer that is under way.
+//! Memory that peers may still reach: closing a registration does not stop a transfer that is under
+//! way.
 
 use crate::{ffi::fid::Kept, os::pages::Mapping};
 use parking_lot::Mutex;
@@ -7,14 +8,16 @@ use std::{
     sync::Arc,
 };
 
-/// Holds a domain's formerly registered memory until the endpoints that were open at the time have closed.
+/// Holds a domain's formerly registered memory until the endpoints that were open at the time have
+/// closed.
 #[derive(Default)]
 pub(crate) struct Quarantine(Mutex<State>);
 
 #[derive(Default)]
 struct State {
     keeps_keys: bool,
-    /// Registrations that reach no memory any more, and only keep their keys known. The oldest is first.
+    /// Registrations that reach no memory any more, and only keep their keys known. The oldest is
+    /// first.
     tombstones: VecDeque<Kept>,
     opened: u64,
     open: BTreeSet<u64>,
@@ -44,10 +47,14 @@ impl Quarantine {
         state.opened += 1;
         let serial = state.opened;
         state.open.insert(serial);
-        Reach { quarantine: self.clone(), serial }
+        Reach {
+            quarantine: self.clone(),
+            serial,
+        }
     }
 
-    /// From now on registrations stay open here too, for a provider that crashes on a key that it no longer knows.
+    /// From now on registrations stay open here too, for a provider that crashes on a key that it
+    /// no longer knows.
     pub(crate) fn keep_keys(&self) {
         self.0.lock().keeps_keys = true;
     }
@@ -74,10 +81,16 @@ impl Quarantine {
 
     pub(crate) fn hold(&self, memory: &Kept) {
         let mut state = self.0.lock();
-        let Some(&newest) = state.open.last() else { return };
+        let Some(&newest) = state.open.last() else {
+            return;
+        };
         match state.batches.back_mut() {
             Some(batch) if batch.newest >= newest => batch.add(memory),
-            _ => state.batches.push_back(Batch { newest, held: vec![memory.clone()], compact_at: FIRST_COMPACTION }),
+            _ => state.batches.push_back(Batch {
+                newest,
+                held: vec![memory.clone()],
+                compact_at: FIRST_COMPACTION,
+            }),
         }
     }
 }
@@ -91,9 +104,11 @@ impl Batch {
         }
     }
 
-    /// Drops repeats and joins neighbouring mappings, so that the records do not outgrow the pages given back.
+    /// Drops repeats and joins neighbouring mappings, so that the records do not outgrow the pages
+    /// given back.
     fn compact(&mut self) {
-        self.held.sort_unstable_by_key(|memory| Arc::as_ptr(memory).addr());
+        self.held
+            .sort_unstable_by_key(|memory| Arc::as_ptr(memory).addr());
         self.held.dedup_by(|a, b| Arc::ptr_eq(a, b));
         let mut mappings = Vec::new();
         for memory in std::mem::take(&mut self.held) {
@@ -115,7 +130,8 @@ impl Batch {
         for each in joined.iter() {
             Mapping::vacate(each);
         }
-        self.held.extend(joined.into_iter().map(|mapping| Arc::new(mapping) as Kept));
+        self.held
+            .extend(joined.into_iter().map(|mapping| Arc::new(mapping) as Kept));
     }
 }
 
@@ -124,7 +140,11 @@ impl Drop for Reach {
         let mut state = self.quarantine.0.lock();
         state.open.remove(&self.serial);
         let oldest = state.open.first().copied().unwrap_or(u64::MAX);
-        let count = state.batches.iter().take_while(|batch| batch.newest < oldest).count();
+        let count = state
+            .batches
+            .iter()
+            .take_while(|batch| batch.newest < oldest)
+            .count();
         let released: Vec<_> = state.batches.drain(..count).collect();
         // An owner's `Drop` is users' code.
         drop(state);

@@ -11,7 +11,8 @@ use crate::{
 };
 use std::fmt;
 
-/// Collects what must be chosen before an endpoint is enabled. Everything must belong to the endpoint's domain.
+/// Collects what must be chosen before an endpoint is enabled. Everything must belong to the
+/// endpoint's domain.
 ///
 /// ```
 /// use libfabric::{AddressVector, CompletionQueue, Domain, Endpoint, Hints};
@@ -33,11 +34,15 @@ pub struct EndpointBuilder<M: Threading = Shared> {
 
 impl<M: Threading> EndpointBuilder<M> {
     pub(crate) fn new(domain: &Domain<M>) -> Self {
-        Self { domain: domain.clone(), info: domain.info().clone(), bindings: Bindings::default() }
+        Self {
+            domain: domain.clone(),
+            info: domain.info().clone(),
+            bindings: Bindings::default(),
+        }
     }
 
-    /// Uses other attributes than the domain was opened with, such as another source address, for the same domain.
-    /// They cannot add a capability.
+    /// Uses other attributes than the domain was opened with, such as another source address, for
+    /// the same domain. They cannot add a capability.
     pub fn info(mut self, info: &Info) -> Self {
         self.info = info.clone();
         self
@@ -48,7 +53,8 @@ impl<M: Threading> EndpointBuilder<M> {
         self.transmit_queue(queue).receive_queue(queue)
     }
 
-    /// Completes sends, reads, writes and atomics in `queue`; and receives, unless they are given another.
+    /// Completes sends, reads, writes and atomics in `queue`; and receives, unless they are given
+    /// another.
     pub fn transmit_queue(mut self, queue: &CompletionQueue<M>) -> Self {
         self.bindings.transmit_queue = Some(queue.clone());
         self
@@ -60,7 +66,8 @@ impl<M: Threading> EndpointBuilder<M> {
         self
     }
 
-    /// Takes peers from `vector`. On older versions of `efa`, opening is `Unsupported` if it has had another endpoint.
+    /// Takes peers from `vector`. On older versions of `efa`, opening is `Unsupported` if it has
+    /// had another endpoint.
     pub fn address_vector(mut self, vector: &AddressVector<M>) -> Self {
         self.bindings.vector = Some(vector.clone());
         self
@@ -72,7 +79,8 @@ impl<M: Threading> EndpointBuilder<M> {
         self
     }
 
-    /// Allows [`post_counted`](crate::WriteBuilder::post_counted). Other operations complete as usual.
+    /// Allows [`post_counted`](crate::WriteBuilder::post_counted). Other operations complete as
+    /// usual.
     #[doc(alias = "FI_SELECTIVE_COMPLETION")]
     pub fn selective_completion(mut self) -> Self {
         self.bindings.is_selective = true;
@@ -85,7 +93,8 @@ impl<M: Threading> EndpointBuilder<M> {
         self
     }
 
-    /// Sets an option. If the provider refuses it, [`open`](Self::open) fails with an error that names it.
+    /// Sets an option. If the provider refuses it, [`open`](Self::open) fails with an error that
+    /// names it.
     #[doc(alias = "fi_setopt")]
     pub fn option<T: OptionValue>(self, option: EndpointOption<T>, value: T) -> Self {
         self.setting(option.with(value))

@@ -15,10 +15,12 @@ use crate::{
 };
 use std::{fmt, time::Duration};
 
-/// A reliable or a datagram endpoint: it talks to any [`Peer`] in its address vector, with no connection to manage.
+/// A reliable or a datagram endpoint: it talks to any [`Peer`] in its address vector, with no
+/// connection to manage.
 ///
-/// Each operation is a builder, finished by `wait`, `post`, `post_in` or `.await`. Dropping the last clone closes the
-/// endpoint, and fails what is pending with [`Closed`](crate::ErrorKind::Closed).
+/// Each operation is a builder, finished by `wait`, `post`, `post_in` or `.await`. Dropping the
+/// last clone closes the endpoint, and fails what is pending with
+/// [`Closed`](crate::ErrorKind::Closed).
 ///
 /// ```
 /// use libfabric::{Caps, Domain, Endpoint, Hints};
@@ -63,7 +65,8 @@ impl<M: Threading> Endpoint<M> {
         SendBuilder::new(&self.port, Some(peer), buffer)
     }
 
-    /// Receives a message. One that is longer than the buffer is [`Truncated`](crate::ErrorKind::Truncated).
+    /// Receives a message. One that is longer than the buffer is
+    /// [`Truncated`](crate::ErrorKind::Truncated).
     #[doc(alias("fi_recv", "fi_recvv", "fi_recvmsg"))]
     #[inline(always)]
     pub fn recv<B: RecvBuffer<M>>(&self, buffer: B) -> RecvBuilder<'_, B, M> {
@@ -100,11 +103,12 @@ impl<M: Threading> Endpoint<M> {
         Multicast::join(&self.port, &self.memberships, group)
     }
 
-    /// Forms a group for collectives. `members` are in rank order, and include this endpoint. Each of them calls this
-    /// with the same addresses, and it blocks until all have.
+    /// Forms a group for collectives. `members` are in rank order, and include this endpoint. Each
+    /// of them calls this with the same addresses, and it blocks until all have.
     ///
-    /// This needs [`Caps::COLLECTIVE`](crate::Caps::COLLECTIVE) and [`Caps::DIRECTED_RECV`](crate::Caps::DIRECTED_RECV).
-    /// An endpoint joins one group at a time, and none after a join has timed out.
+    /// This needs [`Caps::COLLECTIVE`](crate::Caps::COLLECTIVE) and
+    /// [`Caps::DIRECTED_RECV`](crate::Caps::DIRECTED_RECV). An endpoint joins one group at a time,
+    /// and none after a join has timed out.
     #[doc(alias = "fi_join_collective")]
     pub fn join_group(&self, members: &[Peer], timeout: Duration) -> Result<Group<M>> {
         Group::join(&self.port, &self.vector, members, timeout)
@@ -120,13 +124,20 @@ verbs!(Endpoint, peer);
 
 impl<M: Threading> Clone for Endpoint<M> {
     fn clone(&self) -> Self {
-        Self { port: self.port.clone(), vector: self.vector.clone(), memberships: self.memberships.clone() }
+        Self {
+            port: self.port.clone(),
+            vector: self.vector.clone(),
+            memberships: self.memberships.clone(),
+        }
     }
 }
 
 impl<M: Threading> fmt::Debug for Endpoint<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Endpoint").field("id", &self.port.0.id).field("domain", self.domain()).finish()
+        f.debug_struct("Endpoint")
+            .field("id", &self.port.0.id)
+            .field("domain", self.domain())
+            .finish()
     }
 }
 
@@ -134,9 +145,16 @@ impl<M: Threading> EndpointBuilder<M> {
     /// Creates, binds and enables the endpoint.
     pub fn open(mut self) -> Result<Endpoint<M>> {
         if self.info.endpoint_type() == EndpointType::Msg {
-            return Err(Error::invalid(format!("{} is for connections: use `Connection` and `Listener`", self.info)));
+            return Err(Error::invalid(format!(
+                "{} is for connections: use `Connection` and `Listener`",
+                self.info
+            )));
         }
-        let vector = self.bindings.vector.take().map_or_else(|| AddressVector::open(&self.domain), Ok)?;
+        let vector = self
+            .bindings
+            .vector
+            .take()
+            .map_or_else(|| AddressVector::open(&self.domain), Ok)?;
         self.bindings.vector = Some(vector.clone());
         Ok(Endpoint {
             port: Port::open(&self.domain, &self.info, self.bindings)?,

@@ -13,9 +13,11 @@ use crate::{
 };
 use std::{fmt, sync::Arc};
 
-/// One address with several transmit and receive contexts, so that each thread can have queues of its own.
+/// One address with several transmit and receive contexts, so that each thread can have queues of
+/// its own.
 ///
-/// The hints say how many. The provider's objects close together, once every clone of it and its contexts has gone.
+/// The hints say how many. The provider's objects close together, once every clone of it and its
+/// contexts has gone.
 ///
 /// ```
 /// use libfabric::{Caps, Domain, Hints, ProgressModel, ScalableEndpoint};
@@ -45,28 +47,46 @@ pub struct TransmitContext<M: Threading = Shared> {
     port: Port<M>,
 }
 
-/// The receives of one lane of a [`ScalableEndpoint`]. Senders name it with [`AddressVector::receive_context`].
+/// The receives of one lane of a [`ScalableEndpoint`]. Senders name it with
+/// [`AddressVector::receive_context`].
 #[doc(alias = "fi_rx_context")]
 pub struct ReceiveContext<M: Threading = Shared> {
     port: Port<M>,
 }
 
 impl<M: Threading> EndpointBuilder<M> {
-    /// Opens a [`ScalableEndpoint`]. A queue or a counter that was given serves all the contexts of its direction;
-    /// otherwise each context has a queue of its own.
+    /// Opens a [`ScalableEndpoint`]. A queue or a counter that was given serves all the contexts of
+    /// its direction; otherwise each context has a queue of its own.
     #[doc(alias = "fi_scalable_ep_bind")]
     pub fn open_scalable(self) -> Result<ScalableEndpoint<M>> {
-        let Scalable { transmit, receive, address, vector, fid } =
-            Scalable::open(&self.domain, &self.info, &self.bindings)?;
-        let transmit = transmit.into_iter().map(|port| TransmitContext { port }).collect();
-        let receive = receive.into_iter().map(|port| ReceiveContext { port }).collect();
-        Ok(ScalableEndpoint { transmit, receive, address, vector, fid })
+        let Scalable {
+            transmit,
+            receive,
+            address,
+            vector,
+            fid,
+        } = Scalable::open(&self.domain, &self.info, &self.bindings)?;
+        let transmit = transmit
+            .into_iter()
+            .map(|port| TransmitContext { port })
+            .collect();
+        let receive = receive
+            .into_iter()
+            .map(|port| ReceiveContext { port })
+            .collect();
+        Ok(ScalableEndpoint {
+            transmit,
+            receive,
+            address,
+            vector,
+            fid,
+        })
     }
 }
 
 impl<M: Threading> ScalableEndpoint<M> {
-    /// Opens it with an address vector of its own, and a queue for each context. For other choices, finish
-    /// [`Endpoint::builder`] with [`open_scalable`](EndpointBuilder::open_scalable).
+    /// Opens it with an address vector of its own, and a queue for each context. For other choices,
+    /// finish [`Endpoint::builder`] with [`open_scalable`](EndpointBuilder::open_scalable).
     #[doc(alias = "fi_scalable_ep")]
     pub fn open(domain: &Domain<M>) -> Result<Self> {
         Endpoint::builder(domain).open_scalable()
@@ -144,7 +164,8 @@ impl<M: Threading> TransmitContext<M> {
 
 verbs!(TransmitContext: transmits(peer), common());
 impl<M: Threading> ReceiveContext<M> {
-    /// Receives a message. One that is longer than the buffer is [`Truncated`](crate::ErrorKind::Truncated).
+    /// Receives a message. One that is longer than the buffer is
+    /// [`Truncated`](crate::ErrorKind::Truncated).
     #[doc(alias("fi_recv", "fi_recvv", "fi_recvmsg"))]
     #[inline(always)]
     pub fn recv<B: RecvBuffer<M>>(&self, buffer: B) -> RecvBuilder<'_, B, M> {
@@ -175,7 +196,13 @@ impl<M: Threading> Clone for ScalableEndpoint<M> {
     fn clone(&self) -> Self {
         let transmit = self.transmit.clone();
         let receive = self.receive.clone();
-        Self { transmit, receive, address: self.address.clone(), vector: self.vector.clone(), fid: self.fid.clone() }
+        Self {
+            transmit,
+            receive,
+            address: self.address.clone(),
+            vector: self.vector.clone(),
+            fid: self.fid.clone(),
+        }
     }
 }
 

@@ -1,6 +1,8 @@
-//! The methods that the kinds of endpoint share, beside `send`, `recv`, `write` and `read`, which each spells out.
+//! The methods that the kinds of endpoint share, beside `send`, `recv`, `write` and `read`, which
+//! each spells out.
 
-/// Implements them on `$type<M>`, whose `port` is a `Port`. With `$peer`, each transmit takes a `Peer` of that name.
+/// Implements them on `$type<M>`, whose `port` is a `Port`. With `$peer`, each transmit takes a
+/// `Peer` of that name.
 ///
 /// A context has only some of the groups of methods, and lists them.
 macro_rules! verbs {
@@ -67,8 +69,9 @@ macro_rules! verbs {
             ReadBuilder::new(&self.port, None$(.or(Some($peer)))?, buffer, Target::scattered(remotes))
         }
 
-        /// Writes pages of `page_len` elements, as one operation. Each pair is the number of a page of the buffer
-        /// and that of the remote page that it goes to. Immediate data arrives once, after every page.
+        /// Writes pages of `page_len` elements, as one operation. Each pair is the number of a page
+        /// of the buffer and that of the remote page that it goes to. Immediate data arrives once,
+        /// after every page.
         pub fn write_pages<B: SendBuffer<M>>(
             &self,
             $($peer: Peer,)?
@@ -80,8 +83,8 @@ macro_rules! verbs {
             WriteBuilder::new(&self.port, None$(.or(Some($peer)))?, buffer, Target::pages(remote, page_len, pages))
         }
 
-        /// Reads pages of `page_len` elements, as one operation. Each pair is the number of a page of the buffer
-        /// and that of the remote page that it comes from.
+        /// Reads pages of `page_len` elements, as one operation. Each pair is the number of a page
+        /// of the buffer and that of the remote page that it comes from.
         pub fn read_pages<B: RecvBuffer<M>>(
             &self,
             $($peer: Peer,)?
@@ -119,8 +122,8 @@ macro_rules! verbs {
             FetchBuilder::new(&self.port, None$(.or(Some($peer)))?, operands, Target::one(remote), arithmetic)
         }
 
-        /// Stores each of `values` in the remote element for which `condition` holds with its one of `compared`,
-        /// and replaces all of `values` by the elements' former ones.
+        /// Stores each of `values` in the remote element for which `condition` holds with its one
+        /// of `compared`, and replaces all of `values` by the elements' former ones.
         #[doc(alias = "fi_compare_atomic")]
         pub fn compare_atomic<'a, B: RecvBuffer<M, Item: Element>>(
             &'a self,
@@ -141,20 +144,22 @@ macro_rules! verbs {
             atomic::limit(&self.port, Verb::Atomic, atomic::arithmetic::<T, _>(op))
         }
 
-        /// The most elements that one such [`fetch_atomic`](Self::fetch_atomic) takes, or `Unsupported`.
+        /// The most elements that one such [`fetch_atomic`](Self::fetch_atomic) takes, or
+        /// `Unsupported`.
         #[doc(alias = "fi_fetch_atomicvalid")]
         pub fn fetch_atomic_limit<T: Element>(&self, op: impl Fetch<T>) -> Result<usize> {
             atomic::limit(&self.port, Verb::FetchAtomic, atomic::arithmetic::<T, _>(op))
         }
 
-        /// The most elements that one such [`compare_atomic`](Self::compare_atomic) takes, or `Unsupported`.
+        /// The most elements that one such [`compare_atomic`](Self::compare_atomic) takes, or
+        /// `Unsupported`.
         #[doc(alias = "fi_compare_atomicvalid")]
         pub fn compare_atomic_limit<T: Element>(&self, condition: impl Compare<T>) -> Result<usize> {
             atomic::limit(&self.port, Verb::CompareAtomic, atomic::arithmetic::<T, _>(condition))
         }
 
-        /// Waits until every transmit posted so far is over, whether or not its [`Op`] still exists. Call it before
-        /// dropping the last handle, which fails what is pending.
+        /// Waits until every transmit posted so far is over, whether or not its [`Op`] still
+        /// exists. Call it before dropping the last handle, which fails what is pending.
         pub fn flush(&self, timeout: Duration) -> Result<()> {
             self.port.flush(timeout)
         }
@@ -164,7 +169,8 @@ macro_rules! verbs {
             self.port.flushed().await
         }
 
-        /// The queue in which sends, reads, writes and atomics complete; by default, that of the receives.
+        /// The queue in which sends, reads, writes and atomics complete; by default, that of the
+        /// receives.
         pub fn transmit_queue(&self) -> CompletionQueue<M> {
             CompletionQueue(self.port.0.transmit.queue.clone())
         }
@@ -211,8 +217,8 @@ macro_rules! verbs {
             &self.port.0.domain
         }
 
-        /// The C object, valid until the endpoint closes. Do not close it, make calls in [`Domain::serialized`], and
-        /// post nothing that has a completion.
+        /// The C object, valid until the endpoint closes. Do not close it, make calls in
+        /// [`Domain::serialized`], and post nothing that has a completion.
         pub fn as_raw(&self) -> *mut libfabric_sys::fid_ep {
             self.port.0.fid.raw()
         }

@@ -1,4 +1,5 @@
-//! What the provider has not taken yet: lines of operations that it had no room for, and the end of each batch.
+//! What the provider has not taken yet: lines of operations that it had no room for, and the end of
+//! each batch.
 
 use super::slot::Token;
 use crate::ffi::request::Request;
@@ -14,7 +15,14 @@ pub(super) type LineKey = (u32, sys::fi_addr_t);
 type Entry = (Token, Request);
 
 pub(super) fn key(lane: u32, request: &Request) -> LineKey {
-    (lane, if request.verb.is_receive() { sys::FI_ADDR_UNSPEC } else { request.peer })
+    (
+        lane,
+        if request.verb.is_receive() {
+            sys::FI_ADDR_UNSPEC
+        } else {
+            request.peer
+        },
+    )
 }
 
 #[derive(Default)]
@@ -28,7 +36,8 @@ pub(super) struct Backlog {
     held: Vec<(u32, Entry)>,
 }
 
-/// The operations that wait for one peer, in order. Cancelled ones stay until they reach the front, or a sweep.
+/// The operations that wait for one peer, in order. Cancelled ones stay until they reach the front,
+/// or a sweep.
 pub(super) struct Line {
     pub(super) waiting: VecDeque<Entry>,
     sweep_at: usize,
@@ -47,7 +56,12 @@ impl Backlog {
     }
 
     /// True if this starts a line. `is_wanted` says which of the earlier operations still wait.
-    pub(super) fn push(&mut self, key: LineKey, entry: Entry, is_wanted: impl Fn(Token) -> bool) -> bool {
+    pub(super) fn push(
+        &mut self,
+        key: LineKey,
+        entry: Entry,
+        is_wanted: impl Fn(Token) -> bool,
+    ) -> bool {
         let count = self.turns.len();
         let line = self.lines.entry(key).or_insert_with(|| {
             self.turns.push_back(key);
@@ -81,7 +95,9 @@ impl Backlog {
             return false;
         }
         let ended = self.lines.remove(&key).map(|line| line.waiting);
-        self.spare = ended.filter(|waiting| waiting.capacity() <= LONGEST_SPARE).unwrap_or_default();
+        self.spare = ended
+            .filter(|waiting| waiting.capacity() <= LONGEST_SPARE)
+            .unwrap_or_default();
         true
     }
 
@@ -91,7 +107,10 @@ impl Backlog {
     }
 
     pub(super) fn held(&self, lane: u32) -> Option<Token> {
-        self.held.iter().find(|(own, _)| *own == lane).map(|(_, (token, _))| *token)
+        self.held
+            .iter()
+            .find(|(own, _)| *own == lane)
+            .map(|(_, (token, _))| *token)
     }
 
     pub(super) fn take_held(&mut self, lane: u32) -> Option<Entry> {
@@ -127,15 +146,25 @@ mod tests {
             for number in 0..300 {
                 let key = (random.u32(..2), random.u64(..3));
                 match random.u8(..40) {
-                    0 => assert_eq!(backlog.forget(key.0), expected.extract_if(.., |own, _| own.0 == key.0).count()),
+                    0 => assert_eq!(
+                        backlog.forget(key.0),
+                        expected.extract_if(.., |own, _| own.0 == key.0).count()
+                    ),
                     1..10 => {
                         let mut served = BTreeSet::new();
                         for _ in 0..backlog.line_count() {
                             let key = backlog.turn().unwrap();
-                            assert!(served.insert(key), "seed {seed}: a line had two turns in a round");
+                            assert!(
+                                served.insert(key),
+                                "seed {seed}: a line had two turns in a round"
+                            );
                             let line = expected.get_mut(&key).unwrap();
                             let front = backlog.line(key).unwrap().waiting.pop_front();
-                            assert_eq!(front.map(|(token, _)| token.0), line.pop_front(), "seed {seed}");
+                            assert_eq!(
+                                front.map(|(token, _)| token.0),
+                                line.pop_front(),
+                                "seed {seed}"
+                            );
                             assert_eq!(backlog.end_turn(), line.is_empty(), "seed {seed}");
                         }
                         expected.retain(|_, line| !line.is_empty());
@@ -155,7 +184,9 @@ mod tests {
     fn a_line_of_cancelled_operations_stays_short() {
         let mut backlog = Backlog::default();
         for number in 0..10_000 {
-            backlog.push((0, 0), (Token(number), Request::EMPTY), |token| token.0 == 0);
+            backlog.push((0, 0), (Token(number), Request::EMPTY), |token| {
+                token.0 == 0
+            });
         }
         let line = backlog.line((0, 0)).unwrap();
         assert_eq!(line.waiting[0].0, Token(0));

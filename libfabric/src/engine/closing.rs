@@ -14,28 +14,49 @@ impl State {
     /// The lane's operations that `select` takes, except those that only stand for their parts.
     fn tokens(&self, lane: u32, select: impl Fn(&Slot) -> bool) -> Vec<Token> {
         let is_live = |slot: &Slot| !matches!(slot.phase, Phase::Free | Phase::Released);
-        let of_lane = self.slots.iter().filter(|slot| slot.lane == lane && is_live(slot));
-        of_lane.filter(|slot| !slot.marks.contains(Marks::WHOLE) && select(slot)).map(|slot| slot.token).collect()
+        let of_lane = self
+            .slots
+            .iter()
+            .filter(|slot| slot.lane == lane && is_live(slot));
+        of_lane
+            .filter(|slot| !slot.marks.contains(Marks::WHOLE) && select(slot))
+            .map(|slot| slot.token)
+            .collect()
     }
 
     /// The lane's operations that have no result yet.
     pub(crate) fn unfinished(&self, lane: u32) -> Vec<Token> {
-        let is_unfinished = |slot: &&Slot| slot.lane == lane && matches!(slot.phase, Phase::Queued | Phase::Submitted);
-        self.slots.iter().filter(is_unfinished).map(|slot| slot.token).collect()
+        let is_unfinished = |slot: &&Slot| {
+            slot.lane == lane && matches!(slot.phase, Phase::Queued | Phase::Submitted)
+        };
+        self.slots
+            .iter()
+            .filter(is_unfinished)
+            .map(|slot| slot.token)
+            .collect()
     }
 
     /// `select` is given each operation's verb and length.
     pub(crate) fn has_submitted(&self, lane: u32, select: impl Fn(Verb, usize) -> bool) -> bool {
-        !self.tokens(lane, |slot| slot.phase == Phase::Submitted && select(slot.verb, slot.report.len)).is_empty()
+        !self
+            .tokens(lane, |slot| {
+                slot.phase == Phase::Submitted && select(slot.verb, slot.report.len)
+            })
+            .is_empty()
     }
 
     /// A counter may point to the endpoint of such an operation, and nothing takes one back.
     pub(crate) fn has_triggers(&self, lane: u32) -> bool {
-        !self.tokens(lane, |slot| slot.phase == Phase::Submitted && slot.has_trigger()).is_empty()
+        !self
+            .tokens(lane, |slot| {
+                slot.phase == Phase::Submitted && slot.has_trigger()
+            })
+            .is_empty()
     }
 
-    /// Whether the provider may be holding a greeting, for a transmit that it never took, that closing would wait for;
-    /// or a claimed message or a failed receive that closing would crash on.
+    /// Whether the provider may be holding a greeting, for a transmit that it never took, that
+    /// closing would wait for; or a claimed message or a failed receive that closing would crash
+    /// on.
     pub(crate) fn must_leak(&mut self, lane: u32) -> bool {
         let lane = self.lane(lane);
         let quirks = lane.setup.info.quirks();
@@ -46,14 +67,17 @@ impl State {
 
     /// Whether an operation has failed whose buffer only a real close releases.
     pub(crate) fn has_ended(&self, lane: u32) -> bool {
-        !self.tokens(lane, |slot| slot.phase == Phase::Ended).is_empty()
+        !self
+            .tokens(lane, |slot| slot.phase == Phase::Ended)
+            .is_empty()
     }
 
     pub(crate) fn drain(&mut self) {
         (0..MOST_POLLS).all(|_| self.poll());
     }
 
-    /// Refuses all further operations with `reason`, and fails those that the provider has not seen.
+    /// Refuses all further operations with `reason`, and fails those that the provider has not
+    /// seen.
     pub(crate) fn shut(&mut self, lane: u32, reason: &Error) {
         if self.lane(lane).refusal.is_some() {
             return;
@@ -74,13 +98,15 @@ impl State {
     }
 
     pub(crate) fn cancel_receives(&mut self, lane: u32) {
-        for token in self.tokens(lane, |slot| slot.phase == Phase::Submitted && !slot.marks.contains(Marks::CANCELLED))
-        {
+        for token in self.tokens(lane, |slot| {
+            slot.phase == Phase::Submitted && !slot.marks.contains(Marks::CANCELLED)
+        }) {
             self.ask_to_cancel(token.index());
         }
     }
 
-    /// Reports the submitted operations as closed, and keeps `remains` until the provider has completed them.
+    /// Reports the submitted operations as closed, and keeps `remains` until the provider has
+    /// completed them.
     pub(crate) fn linger(&mut self, lane: u32, remains: Box<dyn Any>) {
         let submitted = self.tokens(lane, |slot| slot.phase == Phase::Submitted);
         if submitted.is_empty() {
@@ -106,10 +132,15 @@ impl State {
         self.lane(lane).is_dead = true;
     }
 
-    /// Ends what is left. Only if the provider is done with the endpoint, `is_closed`, are the buffers released.
+    /// Ends what is left. Only if the provider is done with the endpoint, `is_closed`, are the
+    /// buffers released.
     pub(crate) fn bury(&mut self, lane: u32, is_closed: bool) {
         self.drain();
-        let phase = if is_closed { Phase::Released } else { Phase::Ended };
+        let phase = if is_closed {
+            Phase::Released
+        } else {
+            Phase::Ended
+        };
         for token in self.tokens(lane, |slot| slot.phase < phase) {
             let error = self.cancellation(token.index());
             self.settle(token.index(), phase, Some(error));

@@ -25,7 +25,9 @@ impl Contexts {
         if self.free.len() < PER_CHUNK / 2 {
             let chunk = Mapping::new(SIZE * PER_CHUNK)?;
             let first = self.owners.len();
-            let place = self.by_address.partition_point(|&other| self.chunks[other] < chunk.start());
+            let place = self
+                .by_address
+                .partition_point(|&other| self.chunks[other] < chunk.start());
             self.by_address.insert(place, self.chunks.len());
             self.chunks.push(chunk.start());
             self.owners.resize(first + PER_CHUNK, None);
@@ -38,12 +40,16 @@ impl Contexts {
     }
 
     pub(super) fn address(&self, id: u32) -> *mut c_void {
-        self.chunks[id as usize / PER_CHUNK].wrapping_add(id as usize % PER_CHUNK * SIZE).cast()
+        self.chunks[id as usize / PER_CHUNK]
+            .wrapping_add(id as usize % PER_CHUNK * SIZE)
+            .cast()
     }
 
     /// Accepts any address.
     pub(super) fn owner(&self, address: usize) -> Option<Token> {
-        let place = self.by_address.partition_point(|&chunk| self.chunks[chunk].addr() <= address);
+        let place = self
+            .by_address
+            .partition_point(|&chunk| self.chunks[chunk].addr() <= address);
         let chunk = self.by_address[place.checked_sub(1)?];
         let offset = address - self.chunks[chunk].addr();
         let is_context = offset < SIZE * PER_CHUNK && offset.is_multiple_of(SIZE);

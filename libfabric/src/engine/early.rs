@@ -1,7 +1,9 @@
-//! Early messages that the library keeps itself, for tcp's reliable endpoints; `provider::tcp` says why.
+//! Early messages that the library keeps itself, for tcp's reliable endpoints; `provider::tcp` says
+//! why.
 //!
-//! The provider leaves a message that no receive awaits in its socket, where it blocks that connection. `sweep` moves
-//! such messages into their endpoint's `stash`, and this file serves later receives, peeks and claims from there.
+//! The provider leaves a message that no receive awaits in its socket, where it blocks that
+//! connection. `sweep` moves such messages into their endpoint's `stash`, and this file serves
+//! later receives, peeks and claims from there.
 #![allow(unsafe_code)]
 
 use super::{
@@ -29,7 +31,9 @@ pub(crate) fn keep(state: &mut State, lane: u32, early: Early) {
 /// Keeps receives off the fast path while the library has messages for them.
 pub(super) fn count_detour(state: &mut State, lane: u32) {
     let is_open = state.lane(lane).refusal.is_none();
-    let Some(early) = &mut state.lane(lane).early else { return };
+    let Some(early) = &mut state.lane(lane).early else {
+        return;
+    };
     let is_detour = is_open && !(early.tagged.is_empty() && early.untagged.is_empty());
     let was_detour = std::mem::replace(&mut early.is_detour, is_detour);
     state.detours = state.detours + usize::from(is_detour) - usize::from(was_detour);
@@ -40,11 +44,18 @@ pub(super) fn receive(state: &mut State, index: u32, request: &Request) -> Optio
     let lane = state.slot(index).lane;
     let token = state.slot(index).token;
     let is_tagged = request.verb == Verb::TaggedReceive;
-    state.lane(lane).early.as_ref().filter(|early| early.takes_tagged || !is_tagged)?;
+    state
+        .lane(lane)
+        .early
+        .as_ref()
+        .filter(|early| early.takes_tagged || !is_tagged)?;
     let context = state.context_of(index).addr();
     let early = state.early(lane);
     if request.flags & (sys::FI_CLAIM | sys::FI_PEEK) == sys::FI_CLAIM {
-        let place = early.claimed.iter().position(|(claim, _)| *claim == context)?;
+        let place = early
+            .claimed
+            .iter()
+            .position(|(claim, _)| *claim == context)?;
         let (_, message) = early.claimed.swap_remove(place);
         state.lane(lane).claimed = state.lane(lane).claimed.saturating_sub(1);
         return Some(serve(state, index, request, &message));
@@ -83,18 +94,27 @@ pub(super) fn receive(state: &mut State, index: u32, request: &Request) -> Optio
 /// Fills the buffer of a queued receive, if it has one.
 fn serve(state: &mut State, index: u32, request: &Request, message: &Message) -> Answer {
     let slot = state.slot(index);
-    let whole = [iovec { iov_base: request.start.cast(), iov_len: request.len }];
-    let pieces = slot.extra.as_ref().map(|extra| &extra.vectors.local[..]).filter(|pieces| !pieces.is_empty());
+    let whole = [iovec {
+        iov_base: request.start.cast(),
+        iov_len: request.len,
+    }];
+    let pieces = slot
+        .extra
+        .as_ref()
+        .map(|extra| &extra.vectors.local[..])
+        .filter(|pieces| !pieces.is_empty());
     let (mut from, kept) = message.bytes();
     // This also keeps the copy out of the sink, which ends the pieces.
     let mut left = message.header.len.min(slot.report.len);
     if left > kept {
-        let text = "the message came early, and there were too few addresses left to keep all of it";
+        let text =
+            "the message came early, and there were too few addresses left to keep all of it";
         return Answer::Failed(Error::new(ErrorKind::Exhausted, text));
     }
     for piece in pieces.unwrap_or(&whole) {
         let len = piece.iov_len.min(left);
-        // SAFETY: the buffer is lent to the operation, tcp takes only host memory, and `left` bytes were kept.
+        // SAFETY: the buffer is lent to the operation, tcp takes only host memory, and `left` bytes
+        // were kept.
         unsafe { copy_shared(from, piece.iov_base.cast(), len) };
         from = from.wrapping_add(len);
         left -= len;
@@ -103,13 +123,18 @@ fn serve(state: &mut State, index: u32, request: &Request, message: &Message) ->
     Answer::Taken
 }
 
-/// Makes the completion that the provider would have, for the next poll: a receive is never over as it is posted.
+/// Makes the completion that the provider would have, for the next poll: a receive is never over as
+/// it is posted.
 fn report(state: &mut State, index: u32, request: &Request, header: Header) {
     let is_packed = request.flags & sys::FI_MULTI_RECV != 0;
     let entry = sys::fi_cq_tagged_entry {
         op_context: state.context_of(index),
         flags: header.flags,
-        len: if is_packed { header.len.min(request.len) } else { header.len },
+        len: if is_packed {
+            header.len.min(request.len)
+        } else {
+            header.len
+        },
         buf: request.start.cast(),
         data: header.data,
         tag: header.tag,
@@ -117,29 +142,38 @@ fn report(state: &mut State, index: u32, request: &Request, header: Header) {
     let slot = state.slot(index);
     slot.phase = Phase::Submitted;
     let lane = slot.lane;
-    let source = state.lane(lane).route(header.sender).unwrap_or(sys::FI_ADDR_NOTAVAIL);
+    let source = state
+        .lane(lane)
+        .route(header.sender)
+        .unwrap_or(sys::FI_ADDR_NOTAVAIL);
     state.sweeper.served.push_back((entry, source));
     state.waiters.wake_sleepers();
 }
 
-/// Gives a message that has been drained to the first parked receive that wants it, or else to the stash.
+/// Gives a message that has been drained to the first parked receive that wants it, or else to the
+/// stash.
 pub(super) fn admit(state: &mut State, lane: u32, is_tagged: bool, message: Message) {
     let mut parked = std::mem::take(&mut state.early(lane).kind(is_tagged).parked);
     parked.retain(|&(token, _)| state.phase(token) == Phase::Queued);
     let place = parked.iter().position(|(_, request)| {
         let pattern = Pattern::of(request);
-        message.header.matches(&pattern, state.lane(lane).sender(pattern.peer))
+        message
+            .header
+            .matches(&pattern, state.lane(lane).sender(pattern.peer))
     });
     let taker = place.and_then(|place| parked.remove(place));
     let kind = state.early(lane).kind(is_tagged);
     kind.parked = parked;
-    let Some((token, request)) = taker else { return kind.stash.push(message) };
+    let Some((token, request)) = taker else {
+        return kind.stash.push(message);
+    };
     if let Answer::Failed(error) = serve(state, token.index(), &request, &message) {
         state.settle(token.index(), Phase::Released, Some(error));
     }
 }
 
-/// Records the receives that were served, and posts those that need be parked no longer. True if any was served.
+/// Records the receives that were served, and posts those that need be parked no longer. True if
+/// any was served.
 pub(super) fn finish(state: &mut State) -> bool {
     for place in 0..state.sweeper.lanes.len() {
         let lane = state.sweeper.lanes[place];
@@ -151,8 +185,12 @@ pub(super) fn finish(state: &mut State) -> bool {
     }
     let count = state.sweeper.served.len();
     for _ in 0..count {
-        let Some((entry, source)) = state.sweeper.served.pop_front() else { break };
-        let Some(index) = state.find(entry.op_context.addr()) else { continue };
+        let Some((entry, source)) = state.sweeper.served.pop_front() else {
+            break;
+        };
+        let Some(index) = state.find(entry.op_context.addr()) else {
+            continue;
+        };
         let token = state.slot(index).token;
         count_receive(state, index, true);
         // SAFETY: a tagged entry begins with the fields of every other.
@@ -184,9 +222,17 @@ fn unpark(state: &mut State, lane: u32, is_tagged: bool) {
 /// Counts a receive that has succeeded or failed, where the provider does not.
 pub(super) fn count_receive(state: &mut State, index: u32, is_success: bool) {
     let lane = state.slot(index).lane;
-    let counter = state.lane(lane).early.as_ref().and_then(|early| early.counter.as_ref().map(|fid| fid.raw()));
+    let counter = state
+        .lane(lane)
+        .early
+        .as_ref()
+        .and_then(|early| early.counter.as_ref().map(|fid| fid.raw()));
     if let Some(counter) = counter.filter(|_| !state.slot(index).has(Traits::BUFFERLESS)) {
-        let add = if is_success { sys::fi_cntr_add } else { sys::fi_cntr_adderr };
+        let add = if is_success {
+            sys::fi_cntr_add
+        } else {
+            sys::fi_cntr_adderr
+        };
         // SAFETY: the lane keeps the counter open, and it shares the lock of the endpoint's queues.
         unsafe { add(counter, 1) };
     }

@@ -28,11 +28,12 @@ pub enum Event {
     RemoteWrite {
         /// The immediate data.
         data: u64,
-        /// The writer, with [`Caps::SOURCE`](crate::Caps::SOURCE), if it is in the address vector and all the
-        /// endpoints of the queue share that.
+        /// The writer, with [`Caps::SOURCE`](crate::Caps::SOURCE), if it is in the address vector
+        /// and all the endpoints of the queue share that.
         source: Option<Peer>,
     },
-    /// An operation failed whose `Op` had been dropped, or that had none; or the provider itself did.
+    /// An operation failed whose `Op` had been dropped, or that had none; or the provider itself
+    /// did.
     Error(Error),
     /// The value given to [`CompletionQueue::signal`](crate::CompletionQueue::signal).
     Signal(u64),
@@ -85,7 +86,11 @@ impl Events {
         let mut left = count;
         let mut others = Vec::new();
         while left > 0 {
-            match self.queue.pop_front().expect("the count is of events in the queue") {
+            match self
+                .queue
+                .pop_front()
+                .expect("the count is of events in the queue")
+            {
                 Event::RemoteWrite { data, .. } if data == wanted => left -= 1,
                 other => others.push(other),
             }
@@ -127,8 +132,15 @@ impl Watchers {
             return;
         }
         for immediates in [None].into_iter().chain(immediates.map(Some)) {
-            let satisfied = Interest { immediates, id: 0 }..=Interest { immediates, id: u64::MAX };
-            self.due.extend(self.waiting.extract_if(satisfied, |_, _| true).map(|(_, waker)| waker));
+            let satisfied = Interest { immediates, id: 0 }..=Interest {
+                immediates,
+                id: u64::MAX,
+            };
+            self.due.extend(
+                self.waiting
+                    .extract_if(satisfied, |_, _| true)
+                    .map(|(_, waker)| waker),
+            );
         }
     }
 
@@ -157,13 +169,24 @@ mod tests {
             let mut expected = VecDeque::new();
             for _ in 0..300 {
                 let data = random.u64(..3);
-                let arrived = expected.iter().filter(|&&event| event == (true, data)).count();
+                let arrived = expected
+                    .iter()
+                    .filter(|&&event| event == (true, data))
+                    .count();
                 assert_eq!(events.immediates(data), arrived, "seed {seed}");
                 match random.u8(..5) {
-                    0 => assert_eq!(events.pop().as_ref().map(summary), expected.pop_front(), "seed {seed}"),
+                    0 => assert_eq!(
+                        events.pop().as_ref().map(summary),
+                        expected.pop_front(),
+                        "seed {seed}"
+                    ),
                     1 => {
                         let mut left = random.usize(..4);
-                        assert_eq!(events.take_immediates(data, left), left <= arrived, "seed {seed}");
+                        assert_eq!(
+                            events.take_immediates(data, left),
+                            left <= arrived,
+                            "seed {seed}"
+                        );
                         if left <= arrived {
                             expected.retain(|&event| {
                                 let is_taken = left > 0 && event == (true, data);
@@ -173,8 +196,11 @@ mod tests {
                         }
                     }
                     kind => {
-                        let event =
-                            if kind == 2 { Event::Signal(data) } else { Event::RemoteWrite { data, source: None } };
+                        let event = if kind == 2 {
+                            Event::Signal(data)
+                        } else {
+                            Event::RemoteWrite { data, source: None }
+                        };
                         expected.push_back(summary(&event));
                         events.push(event);
                     }

@@ -30,10 +30,12 @@ impl State {
             ..Default::default()
         };
         if code != -sys::FI_EAVAIL as isize {
-            self.events.push_once(Error::from_code("fi_cq_read", code as i32));
+            self.events
+                .push_once(Error::from_code("fi_cq_read", code as i32));
             return false;
         }
-        // SAFETY: the queue is open and serialized, and the entry is as long as the interface version asked for needs.
+        // SAFETY: the queue is open and serialized, and the entry is as long as the interface
+        // version asked for needs.
         if unsafe { sys::fi_cq_readerr(self.cq, &mut entry, 0) } <= 0 {
             return false;
         }
@@ -46,8 +48,11 @@ impl State {
             self.waiters.wake_sleepers();
             return true;
         }
-        if entry.flags & sys::FI_RECV != 0 && !matches!(entry.err, sys::FI_ECANCELED | sys::FI_ETRUNC) {
-            // The entry may name no operation: one that has succeeded can fail to tell its sender so.
+        if entry.flags & sys::FI_RECV != 0
+            && !matches!(entry.err, sys::FI_ECANCELED | sys::FI_ETRUNC)
+        {
+            // The entry may name no operation: one that has succeeded can fail to tell its sender
+            // so.
             for lane in self.lanes.iter_mut().flatten() {
                 lane.has_failed_receive = true;
             }
@@ -74,17 +79,32 @@ impl State {
         if entry.prov_errno == 0 {
             return error;
         }
-        // Some providers get the text from one of the queue's endpoints, without looking whether it has any.
+        // Some providers get the text from one of the queue's endpoints, without looking whether it
+        // has any.
         if self.lanes.iter().flatten().all(|lane| lane.is_dead) {
             return error.with_provider_text(entry.prov_errno, "its endpoint has closed");
         }
-        let details = if entry.err_data_size == 0 { ptr::null() } else { entry.err_data.cast_const() };
-        let mut text = [0 as c_char; 512];
-        // SAFETY: the queue is open and serialized, the arguments are its last error's, and the text stays terminated.
-        let text = unsafe {
-            c_text::copy(sys::fi_cq_strerror(self.cq, entry.prov_errno, details, text.as_mut_ptr(), text.len() - 1))
+        let details = if entry.err_data_size == 0 {
+            ptr::null()
+        } else {
+            entry.err_data.cast_const()
         };
-        error.with_provider_text(entry.prov_errno, text.as_deref().unwrap_or("no text").trim())
+        let mut text = [0 as c_char; 512];
+        // SAFETY: the queue is open and serialized, the arguments are its last error's, and the
+        // text stays terminated.
+        let text = unsafe {
+            c_text::copy(sys::fi_cq_strerror(
+                self.cq,
+                entry.prov_errno,
+                details,
+                text.as_mut_ptr(),
+                text.len() - 1,
+            ))
+        };
+        error.with_provider_text(
+            entry.prov_errno,
+            text.as_deref().unwrap_or("no text").trim(),
+        )
     }
 
     fn fail(&mut self, index: u32, error: Error, entry: &sys::fi_cq_err_entry) {
@@ -106,14 +126,27 @@ impl State {
         let is_one_packet = len <= info.inject_size();
         // A device that receives straight into the buffer reports a bad length.
         let is_too_long = verb.is_receive() && error.code() == Some(libc::EMSGSIZE);
-        let is_final = matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Truncated) && verb.is_receive();
+        let is_final = matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Truncated)
+            && verb.is_receive();
         let is_trusted = !info.quirks().errors_precede_release || is_one_packet || is_final;
         let error = if is_too_long || (verb.is_receive() && error.kind() == ErrorKind::Truncated) {
-            truncation(verb, len, (entry.olen > 0).then(|| len.saturating_add(entry.olen)))
+            truncation(
+                verb,
+                len,
+                (entry.olen > 0).then(|| len.saturating_add(entry.olen)),
+            )
         } else {
             self.explain(index, error)
         };
-        self.settle(index, if is_trusted { Phase::Released } else { Phase::Ended }, Some(error));
+        self.settle(
+            index,
+            if is_trusted {
+                Phase::Released
+            } else {
+                Phase::Ended
+            },
+            Some(error),
+        );
     }
 
     /// Makes a provider's error for an operation read as it does on the others.
@@ -121,8 +154,12 @@ impl State {
         let lane = self.slot(index).lane;
         let is_expected = self.is_withdrawn(index) || self.lane(lane).refusal.is_some();
         let is_receive = self.slot(index).verb.is_receive();
-        let &Quirks { unreachable_codes, refusal_code, lost_peer_is_io_error, .. } =
-            self.lane(lane).setup.info.quirks();
+        let &Quirks {
+            unreachable_codes,
+            refusal_code,
+            lost_peer_is_io_error,
+            ..
+        } = self.lane(lane).setup.info.quirks();
         let error = match error.code().unwrap_or(0) {
             sys::FI_ECANCELED if is_expected => return self.cancellation(index),
             sys::FI_ECANCELED if self.slot(index).marks.contains(Marks::LOST) => return self.loss(index),
@@ -151,12 +188,16 @@ impl State {
         }
     }
 
-    /// Under `FI_SOURCE_ERR`, a success from a sender that is no peer comes as an error, with the sender's address.
-    /// Records such an entry as the success that it is. False for any other.
+    /// Under `FI_SOURCE_ERR`, a success from a sender that is no peer comes as an error, with the
+    /// sender's address. Records such an entry as the success that it is. False for any other.
     ///
     /// # Safety
     /// The entry has just been read, with its details.
-    pub(super) unsafe fn admit_stranger(&mut self, found: Option<u32>, entry: &sys::fi_cq_err_entry) -> bool {
+    pub(super) unsafe fn admit_stranger(
+        &mut self,
+        found: Option<u32>,
+        entry: &sys::fi_cq_err_entry,
+    ) -> bool {
         if entry.err.saturating_abs() != sys::FI_EADDRNOTAVAIL {
             return false;
         }
@@ -169,9 +210,10 @@ impl State {
             }
             let len = entry.err_data_size.min(Address::MAX_RAW_LEN);
             // SAFETY: the caller's contract.
-            let raw =
-                (!entry.err_data.is_null()).then(|| unsafe { std::slice::from_raw_parts(entry.err_data.cast(), len) });
-            let address = raw.and_then(|raw| Address::from_raw_bytes(info.address_format(), raw).ok());
+            let raw = (!entry.err_data.is_null())
+                .then(|| unsafe { std::slice::from_raw_parts(entry.err_data.cast(), len) });
+            let address =
+                raw.and_then(|raw| Address::from_raw_bytes(info.address_format(), raw).ok());
             self.slot(index).extra().stranger = address.map(Box::new);
         } else if entry.flags & sys::FI_REMOTE_WRITE == 0 {
             return false;
@@ -184,7 +226,12 @@ impl State {
     /// Collects the errors that a provider reports on its endpoints' own event queues.
     pub(crate) fn read_event_queues(&mut self) {
         const MOST: usize = 64;
-        for queue in self.lanes.iter().flatten().filter_map(|lane| lane.setup.event_queue.as_ref()) {
+        for queue in self
+            .lanes
+            .iter()
+            .flatten()
+            .filter_map(|lane| lane.setup.event_queue.as_ref())
+        {
             for _ in 0..MOST {
                 let mut entry = sys::fi_eq_err_entry::default();
                 // SAFETY: the event queue is open, and only its one lane reads it, under this lock.
@@ -192,7 +239,9 @@ impl State {
                     break;
                 }
                 let error = Error::from_code("fi_eq_readerr", entry.err);
-                self.events.push(Event::Error(error.with_provider_text(entry.prov_errno, "outside any operation")));
+                self.events.push(Event::Error(
+                    error.with_provider_text(entry.prov_errno, "outside any operation"),
+                ));
             }
         }
     }

@@ -1,4 +1,5 @@
-//! How an operation that does more, or less, than fill or send one buffer takes part in its own completion.
+//! How an operation that does more, or less, than fill or send one buffer takes part in its own
+//! completion.
 
 use super::{
     slot::{Phase, Report},
@@ -18,8 +19,15 @@ pub(crate) trait Feature {
         Some(error)
     }
 
-    /// The operation has left `before` for a phase that is over. True if it has no `Op`, and the feature frees its slot.
-    fn settled(&self, _state: &mut State, _index: u32, _before: Phase, _error: Option<&Error>) -> bool {
+    /// The operation has left `before` for a phase that is over. True if it has no `Op`, and the
+    /// feature frees its slot.
+    fn settled(
+        &self,
+        _state: &mut State,
+        _index: u32,
+        _before: Phase,
+        _error: Option<&Error>,
+    ) -> bool {
         false
     }
 }

@@ -1,8 +1,9 @@
 //! Cancelling receives on a provider that cannot.
 //!
-//! The provider never gets such a receive's buffer. It gets a *landing*: a block of the lane's own, in a slot that
-//! belongs to nobody. Each message that lands is copied to the oldest receive that is still wanted, or kept for the next.
-//! The receive stays `Queued` meanwhile, so it can end at any moment.
+//! The provider never gets such a receive's buffer. It gets a *landing*: a block of the lane's own,
+//! in a slot that belongs to nobody. Each message that lands is copied to the oldest receive that
+//! is still wanted, or kept for the next. The receive stays `Queued` meanwhile, so it can end at
+//! any moment.
 #![allow(unsafe_code)]
 
 use super::{
@@ -19,13 +20,18 @@ use crate::{
 };
 use libfabric_sys as sys;
 
-/// Takes a queued receive in the provider's place. `None` if it must go to the provider itself: no landing is
-/// spare, and it has no block for one, being the library's own, too long, or on an accelerator.
+/// Takes a queued receive in the provider's place. `None` if it must go to the provider itself: no
+/// landing is spare, and it has no block for one, being the library's own, too long, or on an
+/// accelerator.
 pub(super) fn await_landing(state: &mut State, index: u32, request: &Request) -> Option<Answer> {
     let lane = state.slot(index).lane;
     let token = state.slot(index).token;
 
-    let is_copied = state.slot(index).extra.as_ref().is_some_and(|extra| !extra.copy_back.to.is_empty());
+    let is_copied = state
+        .slot(index)
+        .extra
+        .as_ref()
+        .is_some_and(|extra| !extra.copy_back.to.is_empty());
     if !is_copied && !state.slot(index).has(Traits::OWN_MEMORY) {
         return None;
     }
@@ -40,12 +46,18 @@ pub(super) fn await_landing(state: &mut State, index: u32, request: &Request) ->
         match post_landing(state, index, request, block) {
             Answer::Taken => {
                 state.lane(lane).landings.posted += 1;
-                state.waiters.debug(|| "the provider cannot cancel, so a receive goes through a landing".into());
+                state.waiters.debug(|| {
+                    "the provider cannot cancel, so a receive goes through a landing".into()
+                });
             }
             refusal => return Some(refusal),
         }
     }
-    state.lane(lane).landings.waiting.push_back((token, *request));
+    state
+        .lane(lane)
+        .landings
+        .waiting
+        .push_back((token, *request));
     Some(Answer::Taken)
 }
 
@@ -53,19 +65,33 @@ pub(super) fn await_landing(state: &mut State, index: u32, request: &Request) ->
 fn post_landing(state: &mut State, receive: u32, request: &Request, block: Block) -> Answer {
     let lane = state.slot(receive).lane;
     let prefix = state.slot(receive).extra().copy_back.prefix;
-    let longest = state.lane(lane).setup.info.max_message_size().saturating_add(prefix);
+    let longest = state
+        .lane(lane)
+        .setup
+        .info
+        .max_message_size()
+        .saturating_add(prefix);
     // The next call that `FI_MORE` promises may never come.
     let flags = request.flags & !sys::FI_MORE;
-    let request = Request { len: Block::SIZES[block.class].min(longest), flags, ..*request };
+    let request = Request {
+        len: Block::SIZES[block.class].min(longest),
+        flags,
+        ..*request
+    };
     let mut extra = state.slots.spare_extra();
-    extra.owner = Some(Owner { feature: &Landing, key: [0; 2] });
+    extra.owner = Some(Owner {
+        feature: &Landing,
+        key: [0; 2],
+    });
     extra.copy_back.from = block.start.wrapping_add(prefix);
     extra.copy_back.prefix = prefix;
     let index = match state.occupy(lane, &request, Some(extra)) {
         Ok(index) => index,
         Err(error) => return Answer::Failed(error),
     };
-    let answer = state.give_context(index).map_or_else(Answer::Failed, |()| state.submit(index, &request, 0));
+    let answer = state
+        .give_context(index)
+        .map_or_else(Answer::Failed, |()| state.submit(index, &request, 0));
     if matches!(answer, Answer::Taken) {
         state.slot(index).extra().block = state.slot(receive).extra().block.take();
     } else {
@@ -91,12 +117,22 @@ pub(crate) unsafe fn land(state: &mut State, lane: u32, landed: Landed, start: *
         Err(error) if error.kind() == ErrorKind::Truncated => &[],
         Err(_) => return,
     };
-    state.lane(lane).landings.kept.push_back((landed, bytes.into()));
+    state
+        .lane(lane)
+        .landings
+        .kept
+        .push_back((landed, bytes.into()));
 }
 
 /// # Safety
 /// As `land`; `request` is that of the queued receive at `index`.
-unsafe fn pass_on(state: &mut State, index: u32, request: &Request, landed: Landed, start: *const u8) {
+unsafe fn pass_on(
+    state: &mut State,
+    index: u32,
+    request: &Request,
+    landed: Landed,
+    start: *const u8,
+) {
     let report = match landed.result {
         Ok(report) => report,
         Err(error) => return state.settle(index, Phase::Released, Some(error)),
@@ -106,12 +142,24 @@ unsafe fn pass_on(state: &mut State, index: u32, request: &Request, landed: Land
     extra.stranger = landed.stranger;
     if extra.copy_back.to.is_empty() {
         // SAFETY: the caller's contract, and the buffer is lent to the receive.
-        unsafe { copy_shared(start, request.start.add(prefix), report.len.min(request.len - prefix)) };
+        unsafe {
+            copy_shared(
+                start,
+                request.start.add(prefix),
+                report.len.min(request.len - prefix),
+            )
+        };
     } else {
         extra.copy_back.from = start;
     }
     state.slot(index).phase = Phase::Submitted;
-    state.finish_receive(index, Report { len: prefix + report.len, ..report });
+    state.finish_receive(
+        index,
+        Report {
+            len: prefix + report.len,
+            ..report
+        },
+    );
 }
 
 struct Landing;
@@ -122,13 +170,17 @@ impl Feature for Landing {
         let lane = slot.lane;
         let report = slot.report;
         let start = slot.extra().copy_back.from;
-        let landed = Landed { result: error.cloned().map_or(Ok(report), Err), stranger: slot.extra().stranger.take() };
+        let landed = Landed {
+            result: error.cloned().map_or(Ok(report), Err),
+            stranger: slot.extra().stranger.take(),
+        };
         if slot.phase == Phase::Released {
             state.free_slot(index);
         }
         if !before.is_over() {
             state.lane(lane).landings.posted -= 1;
-            // SAFETY: the block has the message, and nothing takes it from the lane while this lock is held.
+            // SAFETY: the block has the message, and nothing takes it from the lane while this lock
+            // is held.
             unsafe { land(state, lane, landed, start) };
         }
         true

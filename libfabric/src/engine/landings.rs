@@ -8,7 +8,8 @@ pub(super) struct Landings {
     /// How many the provider has. There is one for each receive that waits.
     pub(super) posted: usize,
     pub(super) waiting: VecDeque<(Token, Request)>,
-    /// What has landed while no receive waited, with its bytes. There are never more than were posted.
+    /// What has landed while no receive waited, with its bytes. There are never more than were
+    /// posted.
     pub(super) kept: VecDeque<(Landed, Box<[u8]>)>,
 }
 

@@ -54,7 +54,8 @@ pub(crate) struct Lane {
     /// Messages that have been claimed, and for which the provider has taken no receive or discard.
     pub(crate) claimed: usize,
 
-    /// The transmits that count towards a limit which the provider does not keep itself. Some may be over.
+    /// The transmits that count towards a limit which the provider does not keep itself. Some may
+    /// be over.
     pub(super) tried: VecDeque<Token>,
 
     /// Dropped only after the endpoint has closed.
@@ -66,7 +67,8 @@ pub(crate) struct Lane {
     pub(super) last_contact: sys::fi_addr_t,
     /// The free ones, by class.
     pub(crate) blocks: [Vec<Block>; Block::SIZES.len()],
-    /// By address: the memory of `blocks`, and regions that operations without a completion may be reading.
+    /// By address: the memory of `blocks`, and regions that operations without a completion may be
+    /// reading.
     pub(crate) pinned: FxHashMap<u64, Kept>,
     /// Contexts that failed, and may be reported again.
     pub(super) retired: Vec<u32>,
@@ -123,7 +125,8 @@ impl Lane {
     pub(crate) fn route(&self, peer: Option<Peer>) -> Result<sys::fi_addr_t> {
         match (peer, &self.setup.peers) {
             (None, _) => Ok(sys::FI_ADDR_UNSPEC),
-            // SAFETY: a lane is reached only under its queue's lock, which is one of the table's domain.
+            // SAFETY: a lane is reached only under its queue's lock, which is one of the table's
+            // domain.
             (Some(peer), Some(peers)) => unsafe { peers.read() }.checked_route(peer),
             (Some(_), None) => Err(Error::invalid("a connected endpoint takes no peer")),
         }
@@ -141,10 +144,14 @@ impl Lane {
 
     pub(super) fn peer_count(&self) -> usize {
         // SAFETY: as in `route`.
-        self.setup.peers.as_ref().map_or(0, |peers| unsafe { peers.read() }.known())
+        self.setup
+            .peers
+            .as_ref()
+            .map_or(0, |peers| unsafe { peers.read() }.known())
     }
 
-    /// The provider's number for the peer at `place`, which is below `peer_count`, unless it has been removed.
+    /// The provider's number for the peer at `place`, which is below `peer_count`, unless it has
+    /// been removed.
     pub(super) fn raw_peer(&self, place: usize) -> Option<sys::fi_addr_t> {
         // SAFETY: as in `route`.
         unsafe { self.setup.peers.as_ref()?.read() }.route_at(place)
@@ -167,30 +174,44 @@ impl Lane {
 
     /// Whether a refused connection means only that the peer has yet to start.
     pub(super) fn awaits_server(&self, raw: sys::fi_addr_t) -> bool {
-        self.setup.info.quirks().fails_before_server && self.liveness(raw).is_some_and(|peer| !peer.has_lived())
+        self.setup.info.quirks().fails_before_server
+            && self.liveness(raw).is_some_and(|peer| !peer.has_lived())
     }
 
     pub(super) fn socket_address(&self, raw: sys::fi_addr_t) -> Option<SocketAddr> {
         // SAFETY: as in `route`.
-        unsafe { self.setup.peers.as_ref()?.read() }.address_at(raw)?.socket_address()
+        unsafe { self.setup.peers.as_ref()?.read() }
+            .address_at(raw)?
+            .socket_address()
     }
 
     /// Lets rxd's repairs end what is under way with peers that have gone, such as `lost`.
     pub(super) fn patrol_repairs(&self, lost: Option<sys::fi_addr_t>) {
         if let Some(repairs) = self.setup.repairs.as_ref().filter(|_| !self.is_dead) {
-            // SAFETY: the endpoint is open, and a lane is reached only under the lock that serializes it.
+            // SAFETY: the endpoint is open, and a lane is reached only under the lock that
+            // serializes it.
             unsafe { repairs.patrol(lost.and_then(|raw| self.socket_address(raw))) };
         }
     }
 
     pub(super) fn describe(&self, raw: sys::fi_addr_t) -> String {
         // SAFETY: as in `route`.
-        let address = self.setup.peers.as_ref().and_then(|peers| unsafe { peers.read() }.address_at(raw));
+        let address = self
+            .setup
+            .peers
+            .as_ref()
+            .and_then(|peers| unsafe { peers.read() }.address_at(raw));
         address.map_or("this endpoint's queue".into(), ToString::to_string)
     }
 
     pub(super) fn loss_of(&self, peer: sys::fi_addr_t) -> Error {
-        Error::new(ErrorKind::Unreachable, format!("{} has closed, or its process has ended", self.describe(peer)))
+        Error::new(
+            ErrorKind::Unreachable,
+            format!(
+                "{} has closed, or its process has ended",
+                self.describe(peer)
+            ),
+        )
     }
 }
 

@@ -1,10 +1,11 @@
 //! The record of operations under way, which one lock per completion queue covers.
 //!
-//! Each operation has a *slot*. Each direction of an endpoint is a *lane* into a queue, with a backlog of what the
-//! provider had no room for. Nothing here runs users' code: what would is deferred until the lock is free.
+//! Each operation has a *slot*. Each direction of an endpoint is a *lane* into a queue, with a
+//! backlog of what the provider had no room for. Nothing here runs users' code: what would is
+//! deferred until the lock is free.
 //!
-//! `slots`, `backlog`, `events` and `waiters` own the data, and call no provider. `State` holds them together; `submit`,
-//! `poll` and `settle` take an operation through its life.
+//! `slots`, `backlog`, `events` and `waiters` own the data, and call no provider. `State` holds
+//! them together; `submit`, `poll` and `settle` take an operation through its life.
 
 mod answer;
 mod backlog;

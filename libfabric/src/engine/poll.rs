@@ -31,7 +31,11 @@ impl State {
             false if self.is_unbound() => return false,
             false => self.advance_backlog(),
         };
-        if self.reads_closely { self.read_closely() | advanced } else { self.read() | advanced }
+        if self.reads_closely {
+            self.read_closely() | advanced
+        } else {
+            self.read() | advanced
+        }
     }
 
     /// For the operations that nobody waits for, so that their completions do not pile up.
@@ -46,7 +50,8 @@ impl State {
     fn read(&mut self) -> bool {
         let mut entries = Batch::uninit();
         let first = entries.as_mut_ptr().cast::<Entry>();
-        // SAFETY: the queue is open and serialized; the array has room for a batch, which the provider fills.
+        // SAFETY: the queue is open and serialized; the array has room for a batch, which the
+        // provider fills.
         unsafe {
             let count = (*(*self.cq).ops).read.unwrap_unchecked()(self.cq, first.cast(), BATCH);
             self.record(first, count, None)
@@ -66,11 +71,17 @@ impl State {
         let mut entries = Batch::uninit();
         let mut sources = [sys::FI_ADDR_NOTAVAIL; BATCH];
         let first = entries.as_mut_ptr().cast::<Entry>();
-        // SAFETY: the queue is open and serialized; both arrays have room for a batch, which the provider fills.
+        // SAFETY: the queue is open and serialized; both arrays have room for a batch, which the
+        // provider fills.
         unsafe {
             let calls = &*(*self.cq).ops;
             let count = match self.reports_sources {
-                true => calls.readfrom.unwrap_unchecked()(self.cq, first.cast(), BATCH, sources.as_mut_ptr()),
+                true => calls.readfrom.unwrap_unchecked()(
+                    self.cq,
+                    first.cast(),
+                    BATCH,
+                    sources.as_mut_ptr(),
+                ),
                 false => calls.read.unwrap_unchecked()(self.cq, first.cast(), BATCH),
             };
             if self.restores_data_flags {
@@ -91,25 +102,40 @@ impl State {
         }
     }
 
-    /// `poll`, unless the operation is over, and then `take_success`. If its own completion is the only one, that goes
-    /// straight to the caller.
+    /// `poll`, unless the operation is over, and then `take_success`. If its own completion is the
+    /// only one, that goes straight to the caller.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn poll_for_success(&mut self, token: Token) -> Option<Report> {
         let index = token.index();
         let mut entries = Batch::uninit();
         let first = entries.as_mut_ptr().cast::<Entry>();
         let slot = self.slots.get(index as usize)?;
-        let is_plain = slot.phase == Phase::Submitted && slot.marks.is_empty() && matches!(slot.waiter, Waiter::Nobody);
+        let is_plain = slot.phase == Phase::Submitted
+            && slot.marks.is_empty()
+            && matches!(slot.waiter, Waiter::Nobody);
         if is_plain && self.is_clear() && !self.reads_closely {
-            // SAFETY: the queue is open and serialized; the array has room for a batch, which the provider fills.
+            // SAFETY: the queue is open and serialized; the array has room for a batch, which the
+            // provider fills.
             unsafe {
                 let count = (*(*self.cq).ops).read.unwrap_unchecked()(self.cq, first.cast(), BATCH);
                 if count == 1
-                    && let Entry { op_context, len, data, flags, .. } = *first
+                    && let Entry {
+                        op_context,
+                        len,
+                        data,
+                        flags,
+                        ..
+                    } = *first
                     && op_context == token.as_context()
                     && (len <= slot.report.len || !slot.verb.is_receive())
                 {
-                    let report = Report { len, tag: tag_of(first, slot.verb), data, flags, source: None };
+                    let report = Report {
+                        len,
+                        tag: tag_of(first, slot.verb),
+                        data,
+                        flags,
+                        source: None,
+                    };
                     self.slots.free(index);
                     self.waiters.wake_sleepers();
                     return Some(report);
@@ -133,7 +159,12 @@ impl State {
     /// # Safety
     /// `count` is what a read of this queue into `entry` returned.
     #[inline(always)]
-    unsafe fn record(&mut self, mut entry: *const Entry, count: isize, sources: Option<&[u64; BATCH]>) -> bool {
+    unsafe fn record(
+        &mut self,
+        mut entry: *const Entry,
+        count: isize,
+        sources: Option<&[u64; BATCH]>,
+    ) -> bool {
         if count <= 0 {
             return count != -sys::FI_EAGAIN as isize && count != 0 && self.read_error(count);
         }
@@ -147,16 +178,16 @@ impl State {
     }
 
     /// # Safety
-    /// `raw` is an entry in this queue's format, which has a tag if any endpoint has tagged receives.
+    /// `raw` is an entry in this queue's format, which has a tag if any endpoint has tagged
+    /// receives.
     #[inline(always)]
     unsafe fn complete(&mut self, raw: *const Entry, source: Option<sys::fi_addr_t>) {
         // SAFETY: the caller's contract.
         let entry = unsafe { &*raw };
         let token = Token(entry.op_context.addr() as u64);
-        let slot = self
-            .slots
-            .get_mut(token.index() as usize)
-            .filter(|slot| slot.token == token && slot.phase == Phase::Submitted && slot.marks.is_empty());
+        let slot = self.slots.get_mut(token.index() as usize).filter(|slot| {
+            slot.token == token && slot.phase == Phase::Submitted && slot.marks.is_empty()
+        });
         let Some(slot) = slot else {
             // SAFETY: the caller's contract.
             return unsafe { self.complete_slow(raw, source) };
@@ -172,7 +203,9 @@ impl State {
             // SAFETY: the caller's contract.
             slot.report.tag = unsafe { tag_of(raw, slot.verb) };
             if let Some(source) = source {
-                slot.report.source = self.lanes[slot.lane as usize].as_ref().and_then(|lane| lane.source(source));
+                slot.report.source = self.lanes[slot.lane as usize]
+                    .as_ref()
+                    .and_then(|lane| lane.source(source));
             }
         }
         slot.phase = Phase::Released;
@@ -189,37 +222,62 @@ impl State {
     /// # Safety
     /// As `complete`.
     #[inline(never)]
-    pub(super) unsafe fn complete_slow(&mut self, raw: *const Entry, source: Option<sys::fi_addr_t>) {
+    pub(super) unsafe fn complete_slow(
+        &mut self,
+        raw: *const Entry,
+        source: Option<sys::fi_addr_t>,
+    ) {
         // SAFETY: the caller's contract.
         let entry = unsafe { &*raw };
         let found = self.find(entry.op_context.addr());
         let is_immediate = entry.flags & sys::FI_REMOTE_CQ_DATA != 0;
         let Some(index) = found else {
             let is_outgoing = entry.flags & (sys::FI_SEND | sys::FI_WRITE) != 0;
-            if is_immediate && (entry.flags & sys::FI_REMOTE_WRITE != 0 || entry.op_context.is_null() && !is_outgoing) {
+            if is_immediate
+                && (entry.flags & sys::FI_REMOTE_WRITE != 0
+                    || entry.op_context.is_null() && !is_outgoing)
+            {
                 let source = source.and_then(|source| self.source_without_lane(source));
-                self.events.push(Event::RemoteWrite { data: entry.data, source });
+                self.events.push(Event::RemoteWrite {
+                    data: entry.data,
+                    source,
+                });
             }
             return;
         };
         let verb = self.slot(index).verb;
         let lane = self.slot(index).lane;
         if !verb.is_receive() {
-            let is_refused =
-                entry.flags & rxd::REFUSED != 0 && self.lane(lane).setup.repairs.is_some() || self.is_refused(index);
+            let is_refused = entry.flags & rxd::REFUSED != 0
+                && self.lane(lane).setup.repairs.is_some()
+                || self.is_refused(index);
             let error = is_refused.then(|| Error::from_code(verb.call(), libc::EACCES));
             return self.settle(index, Phase::Released, error);
         }
         let source = source.and_then(|source| self.lane(lane).source(source));
-        if is_immediate && entry.flags & sys::FI_REMOTE_WRITE != 0 && self.lane(lane).setup.immediates_use_receives {
-            self.events.push(Event::RemoteWrite { data: entry.data, source });
+        if is_immediate
+            && entry.flags & sys::FI_REMOTE_WRITE != 0
+            && self.lane(lane).setup.immediates_use_receives
+        {
+            self.events.push(Event::RemoteWrite {
+                data: entry.data,
+                source,
+            });
             return self.receive_again(index);
         }
         // SAFETY: the caller's contract.
         let tag = unsafe { tag_of(raw, verb) };
-        let report = Report { len: entry.len, tag, data: entry.data, flags: entry.flags, source };
+        let report = Report {
+            len: entry.len,
+            tag,
+            data: entry.data,
+            flags: entry.flags,
+            source,
+        };
         match self.slot(index).owner() {
-            Some(owner) => owner.feature.completed(self, index, report, entry.buf.cast()),
+            Some(owner) => owner
+                .feature
+                .completed(self, index, report, entry.buf.cast()),
             None => self.finish_receive(index, report),
         }
     }
@@ -229,10 +287,16 @@ impl State {
         let slot = self.slot(index);
         let verb = slot.verb;
         let lane = slot.lane;
-        let prefix = slot.extra.as_ref().map_or(0, |extra| extra.copy_back.prefix);
+        let prefix = slot
+            .extra
+            .as_ref()
+            .map_or(0, |extra| extra.copy_back.prefix);
         let room = slot.report.len - prefix;
         let len = report.len.saturating_sub(prefix);
-        slot.report = Report { len: len.min(room), ..report };
+        slot.report = Report {
+            len: len.min(room),
+            ..report
+        };
         let error = (len > room).then(|| {
             self.lane(lane).setup.sink.inspect(|sink| sink.discard());
             truncation(verb, room, Some(len))
@@ -245,22 +309,37 @@ impl State {
         let context = self.context_of(index);
         let lane = self.slot(index).lane;
         let lane = self.lane(lane);
-        !lane.is_dead && lane.setup.transfers.as_ref().is_some_and(|transfers| transfers.is_refused(context))
+        !lane.is_dead
+            && lane
+                .setup
+                .transfers
+                .as_ref()
+                .is_some_and(|transfers| transfers.is_refused(context))
     }
 
-    /// Notes that the peer of a completion has been alive. `source` is the provider's account of it, if it gave one.
+    /// Notes that the peer of a completion has been alive. `source` is the provider's account of
+    /// it, if it gave one.
     fn note_sender(&mut self, context: usize, source: sys::fi_addr_t) {
-        let Some(index) = self.find(context) else { return };
+        let Some(index) = self.find(context) else {
+            return;
+        };
         let slot = self.slot(index);
         let lane = slot.lane;
-        if let Some(peer) = slot.peer().or(Some(source).filter(|_| slot.verb.is_receive())) {
+        if let Some(peer) = slot
+            .peer()
+            .or(Some(source).filter(|_| slot.verb.is_receive()))
+        {
             self.lane(lane).note_contact(peer);
         }
     }
 
     /// The slot of an operation that the provider still owes a completion.
     pub(super) fn find(&mut self, context: usize) -> Option<u32> {
-        let token = if context & 1 == 1 { Token(context as u64) } else { self.contexts.owner(context)? };
+        let token = if context & 1 == 1 {
+            Token(context as u64)
+        } else {
+            self.contexts.owner(context)?
+        };
         let is_owed = matches!(self.phase(token), Phase::Submitted | Phase::Lingering);
         (is_owed && !self.slot(token.index()).marks.contains(Marks::WHOLE)).then_some(token.index())
     }
@@ -293,10 +372,17 @@ impl State {
 #[inline(always)]
 unsafe fn tag_of(raw: *const Entry, verb: Verb) -> u64 {
     // SAFETY: a queue with tagged receives has the tagged format.
-    if verb == Verb::TaggedReceive { unsafe { (*raw.cast::<sys::fi_cq_tagged_entry>()).tag } } else { 0 }
+    if verb == Verb::TaggedReceive {
+        unsafe { (*raw.cast::<sys::fi_cq_tagged_entry>()).tag }
+    } else {
+        0
+    }
 }
 
 pub(crate) fn truncation(verb: Verb, room: usize, len: Option<usize>) -> Error {
-    let error = Error::from_code(verb.call(), sys::FI_ETRUNC).with_note(format_args!("the buffer has {room} bytes"));
-    len.into_iter().fold(error, |error, len| error.with_note(format_args!("the message had {len}")))
+    let error = Error::from_code(verb.call(), sys::FI_ETRUNC)
+        .with_note(format_args!("the buffer has {room} bytes"));
+    len.into_iter().fold(error, |error, len| {
+        error.with_note(format_args!("the message had {len}"))
+    })
 }

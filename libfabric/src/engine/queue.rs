@@ -37,7 +37,8 @@ pub(crate) struct Queue<M: Threading> {
     pub(crate) process: Process,
     pub(crate) attendance: Arc<Attendance>,
     descriptor: Option<RawFd>,
-    /// The queue's lock orders this: `arm` reads it under that, and the close that follows its setting takes that.
+    /// The queue's lock orders this: `arm` reads it under that, and the close that follows its
+    /// setting takes that.
     is_descriptor_spoiled: AtomicBool,
     pub(crate) has_tags: bool,
     pub(crate) fid: Arc<Fid>,
@@ -54,25 +55,39 @@ impl<M: Threading> Queue<M> {
         const MOST: usize = 1 << 24;
         domain.0.check()?;
         if capacity > MOST {
-            return Err(Error::invalid(format!("a queue holds at most {MOST} completions, not {capacity}")));
+            return Err(Error::invalid(format!(
+                "a queue holds at most {MOST} completions, not {capacity}"
+            )));
         }
         let info = domain.info();
         let quirks = domain.0.quirks();
         let size = match capacity {
             0 if quirks.survives_full_queue => 0,
-            0 => info.limit(Limit::TransmitQueueSize).saturating_add(info.limit(Limit::ReceiveQueueSize)).min(1 << 16),
+            0 => info
+                .limit(Limit::TransmitQueueSize)
+                .saturating_add(info.limit(Limit::ReceiveQueueSize))
+                .min(1 << 16),
             _ => capacity,
         };
         let has_tags = info.caps().contains(Caps::TAGGED);
         let (format, entry_size) = match has_tags {
-            true => (sys::FI_CQ_FORMAT_TAGGED, size_of::<sys::fi_cq_tagged_entry>()),
+            true => (
+                sys::FI_CQ_FORMAT_TAGGED,
+                size_of::<sys::fi_cq_tagged_entry>(),
+            ),
             false => (sys::FI_CQ_FORMAT_DATA, size_of::<sys::fi_cq_data_entry>()),
         };
         let open = |wait_obj| {
-            let mut attributes = sys::fi_cq_attr { size, format, wait_obj, ..Default::default() };
+            let mut attributes = sys::fi_cq_attr {
+                size,
+                format,
+                wait_obj,
+                ..Default::default()
+            };
             // SAFETY: the domain is open, and `fi_cq_open` stores a new queue when it succeeds.
             unsafe {
-                let open = |out| sys::fi_cq_open(domain.as_raw(), &mut attributes, out, ptr::null_mut());
+                let open =
+                    |out| sys::fi_cq_open(domain.as_raw(), &mut attributes, out, ptr::null_mut());
                 domain.0.fid.open("fi_cq_open", Locking::Exclusive, open)
             }
         };
@@ -85,11 +100,20 @@ impl<M: Threading> Queue<M> {
             None => (Arc::new(open(sys::FI_WAIT_NONE)?), None),
         };
         // SAFETY: the queue is new, and was given no context.
-        if quirks.misreports_early_messages && !unsafe { sockets::complete_early_reports(fid.raw(), entry_size) } {
-            contain(|| log::warn!("early messages will lose their immediate data: this build of sockets is unknown"));
+        if quirks.misreports_early_messages
+            && !unsafe { sockets::complete_early_reports(fid.raw(), entry_size) }
+        {
+            contain(|| {
+                log::warn!(
+                    "early messages will lose their immediate data: this build of sockets is unknown"
+                )
+            });
         }
         let queue = Handle::new(Self {
-            state: ManuallyDrop::new(Guarded::new(fid.locks(), State::new(fid.clone(), entry_size))),
+            state: ManuallyDrop::new(Guarded::new(
+                fid.locks(),
+                State::new(fid.clone(), entry_size),
+            )),
             process: domain.0.process,
             attendance: Arc::default(),
             descriptor,
@@ -141,17 +165,27 @@ impl<M: Threading> Queue<M> {
             Deferred::run(each);
         }
         // Hands the allocation back.
-        if let Some(mut state) = self.state.try_lock().filter(|state| state.waiters.deferred.capacity() == 0) {
+        if let Some(mut state) = self
+            .state
+            .try_lock()
+            .filter(|state| state.waiters.deferred.capacity() == 0)
+        {
             state.waiters.deferred = all;
         }
     }
 
     /// Polls this queue once and, if `look` still finds nothing, the rest of the domain.
-    pub(crate) fn try_for<R>(&self, mut look: impl FnMut(&mut State) -> Option<R>) -> Result<Option<R>> {
+    pub(crate) fn try_for<R>(
+        &self,
+        mut look: impl FnMut(&mut State) -> Option<R>,
+    ) -> Result<Option<R>> {
         self.domain.0.check()?;
         let (moved, found) = self.with(|state| state.poll_for(&mut look));
         if found.is_none() && !moved {
-            self.domain.0.drivers.progress_others(Some(&self.attendance));
+            self.domain
+                .0
+                .drivers
+                .progress_others(Some(&self.attendance));
         }
         Ok(found)
     }
@@ -173,7 +207,9 @@ impl<M: Threading> Queue<M> {
                 }
                 (moved, found)
             });
-            if found.is_some() || !wait.idle(moved, [(&*self.domain.0.drivers, Some(&*self.attendance))]) {
+            if found.is_some()
+                || !wait.idle(moved, [(&*self.domain.0.drivers, Some(&*self.attendance))])
+            {
                 return Ok(found);
             }
         }
@@ -195,21 +231,29 @@ impl State {
 pub(crate) fn descriptor_of(fid: &Fid) -> Result<Option<RawFd>> {
     let mut descriptor: RawFd = -1;
     // SAFETY: the queue is open, and was opened with `FI_WAIT_FD`, for which this stores an `int`.
-    let code =
-        fid.exclusively(|_| Ok(unsafe { sys::fi_control(fid.raw(), sys::FI_GETWAIT, (&raw mut descriptor).cast()) }))?;
+    let code = fid.exclusively(|_| {
+        Ok(unsafe { sys::fi_control(fid.raw(), sys::FI_GETWAIT, (&raw mut descriptor).cast()) })
+    })?;
     Ok((code == 0 && descriptor >= 0).then_some(descriptor))
 }
 
 impl<M: Threading> Progress for WeakHandle<Queue<M>, M> {
     fn try_progress(&self) -> bool {
-        let Some(queue) = self.upgrade() else { return false };
-        queue.state.try_lock().is_some_and(|state| queue.finish(state, State::poll_for_watchers))
+        let Some(queue) = self.upgrade() else {
+            return false;
+        };
+        queue
+            .state
+            .try_lock()
+            .is_some_and(|state| queue.finish(state, State::poll_for_watchers))
     }
 
     fn try_arm(&self, sleep: &mut Sleep) {
         let Some(queue) = self.upgrade() else { return };
         let waker = sleep.waker.clone();
-        let Some(state) = queue.state.try_lock() else { return sleep.needs_timer = true };
+        let Some(state) = queue.state.try_lock() else {
+            return sleep.needs_timer = true;
+        };
         queue.finish(state, |state| {
             if let Some(waker) = waker {
                 state.waiters.add_sleeper(waker);
@@ -223,22 +267,27 @@ impl<M: Threading> Progress for WeakHandle<Queue<M>, M> {
     }
 
     fn peers_in_use(&self, table: usize) -> Vec<u64> {
-        self.upgrade().map_or_else(Vec::new, |queue| queue.with(|state| patrol::peers_in_use(state, table)))
+        self.upgrade().map_or_else(Vec::new, |queue| {
+            queue.with(|state| patrol::peers_in_use(state, table))
+        })
     }
 
     fn is_awaited(&self) -> bool {
-        self.upgrade().is_some_and(|queue| queue.briefly(|state| state.is_awaited()))
+        self.upgrade()
+            .is_some_and(|queue| queue.briefly(|state| state.is_awaited()))
     }
 
     fn wake_futures(&self) {
-        self.upgrade().inspect(|queue| queue.with(State::wake_futures));
+        self.upgrade()
+            .inspect(|queue| queue.with(State::wake_futures));
     }
 }
 
 impl<M: Threading> Queue<M> {
     /// Call it before closing an endpoint that is bound to this queue.
     pub(crate) fn prepare_for_close(&self) {
-        self.is_descriptor_spoiled.store(self.domain.0.quirks().stays_in_wait_sets, Relaxed);
+        self.is_descriptor_spoiled
+            .store(self.domain.0.quirks().stays_in_wait_sets, Relaxed);
     }
 
     fn arm(&self, state: &mut State, sleep: &mut Sleep) {
@@ -247,11 +296,16 @@ impl<M: Threading> Queue<M> {
             return;
         }
         // A connection that an early message blocks does not show on the descriptor.
-        sleep.is_busy |= !state.sweeper.lanes.is_empty() && (sweep::run(state) || state.sweeper.has_served());
+        sleep.is_busy |=
+            !state.sweeper.lanes.is_empty() && (sweep::run(state) || state.sweeper.has_served());
         sleep.is_busy |= state.backlog.holding().is_some();
         sleep.needs_timer |= state.backlog.line_count() > 0 || state.unsignalled > 0;
-        let descriptor = self.descriptor.filter(|_| !self.is_descriptor_spoiled.load(Relaxed));
-        let Some(descriptor) = descriptor else { return sleep.needs_timer = true };
+        let descriptor = self
+            .descriptor
+            .filter(|_| !self.is_descriptor_spoiled.load(Relaxed));
+        let Some(descriptor) = descriptor else {
+            return sleep.needs_timer = true;
+        };
         let mut fids = [self.fid.raw::<sys::fid>()];
         // SAFETY: the queue is open and serialized, belongs to this fabric, and has a descriptor.
         match -unsafe { sys::fi_trywait(self.domain.fabric().as_raw(), fids.as_mut_ptr(), 1) } {

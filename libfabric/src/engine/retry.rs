@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 
 /// So that a poll costs the same however many peers are stalled.
 const LINES_PER_POLL: usize = 8;
-/// A line that has stood still for this long may lead to a dead peer, where each try can cost a connection attempt.
+/// A line that has stood still for this long may lead to a dead peer, where each try can cost a
+/// connection attempt.
 const SLOW_DOWN_AFTER: Duration = Duration::from_millis(20);
 const SLOW_INTERVAL: Duration = Duration::from_millis(1);
 const WARN_AFTER: Duration = Duration::from_secs(5);
@@ -25,10 +26,19 @@ impl State {
 
     pub(super) fn join_line(&mut self, lane: u32, token: Token, request: Request) {
         let key = backlog::key(lane, &request);
-        if self.backlog.push(key, (token, request), |token| self.slots.phase(token) == Phase::Queued) {
+        if self.backlog.push(key, (token, request), |token| {
+            self.slots.phase(token) == Phase::Queued
+        }) {
             self.detours += 1;
-            let lane = self.lanes[lane as usize].as_ref().expect("a queued operation has a lane");
-            self.waiters.debug(|| format!("the provider has no room: a backlog begins for {}", lane.describe(key.1)));
+            let lane = self.lanes[lane as usize]
+                .as_ref()
+                .expect("a queued operation has a lane");
+            self.waiters.debug(|| {
+                format!(
+                    "the provider has no room: a backlog begins for {}",
+                    lane.describe(key.1)
+                )
+            });
         }
         // A sleeper relies on a descriptor, which says nothing of room for a backlog.
         self.waiters.wake_sleepers();
@@ -58,10 +68,16 @@ impl State {
     }
 
     pub(super) fn release_held(&mut self, lane: u32, is_followed: bool) {
-        let Some((token, request)) = self.backlog.take_held(lane) else { return };
+        let Some((token, request)) = self.backlog.take_held(lane) else {
+            return;
+        };
         self.detours -= 1;
         let is_batched = is_followed && !self.lane(lane).setup.info.quirks().strands_batches;
-        let flags = if is_batched { request.flags | sys::FI_MORE } else { request.flags };
+        let flags = if is_batched {
+            request.flags | sys::FI_MORE
+        } else {
+            request.flags
+        };
         // A provider that refuses a call must start those that it was keeping back.
         match self.submit(token.index(), &Request { flags, ..request }, 0) {
             Answer::Taken => {}
@@ -78,14 +94,21 @@ impl State {
             self.release_held(lane, false);
             moved = true;
         }
-        let Some(now) = self.backlog.turn().map(|_| Instant::now()) else { return moved };
+        let Some(now) = self.backlog.turn().map(|_| Instant::now()) else {
+            return moved;
+        };
         for _ in 0..self.backlog.line_count().min(LINES_PER_POLL) {
-            let Some(key) = self.backlog.turn() else { break };
+            let Some(key) = self.backlog.turn() else {
+                break;
+            };
             moved |= advance_line(self, key, now);
             if self.backlog.end_turn() {
                 self.detours -= 1;
-                let lane = self.lanes[key.0 as usize].as_ref().expect("a line has a lane");
-                self.waiters.debug(|| format!("the backlog for {} has ended", lane.describe(key.1)));
+                let lane = self.lanes[key.0 as usize]
+                    .as_ref()
+                    .expect("a line has a lane");
+                self.waiters
+                    .debug(|| format!("the backlog for {} has ended", lane.describe(key.1)));
             }
         }
         moved
@@ -94,7 +117,10 @@ impl State {
     /// Cancels the transmits to `peer` that the provider has not taken.
     pub(crate) fn cancel_line(&mut self, lane: u32, peer: sys::fi_addr_t) {
         self.release_held(lane, false);
-        let waiting = self.backlog.line((lane, peer)).map(|line| std::mem::take(&mut line.waiting));
+        let waiting = self
+            .backlog
+            .line((lane, peer))
+            .map(|line| std::mem::take(&mut line.waiting));
         for (token, _) in waiting.unwrap_or_default() {
             self.cancel(token);
         }
@@ -102,7 +128,10 @@ impl State {
 }
 
 fn line(state: &mut State, key: LineKey) -> &mut Line {
-    state.backlog.line(key).expect("a line lasts until the end of its turn")
+    state
+        .backlog
+        .line(key)
+        .expect("a line lasts until the end of its turn")
 }
 
 fn advance_line(state: &mut State, key: LineKey, now: Instant) -> bool {
@@ -126,7 +155,10 @@ fn advance_line(state: &mut State, key: LineKey, now: Instant) -> bool {
     }
     let own = line(state, key);
     // More receives than the provider takes is a way of working, not a fault.
-    let has_transmits = own.waiting.front().is_some_and(|(_, request)| !request.verb.is_receive());
+    let has_transmits = own
+        .waiting
+        .front()
+        .is_some_and(|(_, request)| !request.verb.is_receive());
     if moved {
         own.last_moved = now;
         own.has_warned = false;

@@ -14,7 +14,8 @@ use crate::{
 use libfabric_sys as sys;
 use std::sync::Arc;
 
-/// What the owner of a slot is told. After `Done` and `Failed`, the slot is free and the buffer is the owner's.
+/// What the owner of a slot is told. After `Done` and `Failed`, the slot is free and the buffer is
+/// the owner's.
 pub(crate) enum Verdict {
     Pending,
     Done(Report),
@@ -80,7 +81,8 @@ impl State {
 
     fn return_resources(&mut self, index: u32, before: Phase, error: Option<&Error>) {
         let slot = self.slot(index);
-        if slot.has(Traits::KEEPS_CONTEXT) && error.is_none() && !slot.marks.contains(Marks::ORPHAN) {
+        if slot.has(Traits::KEEPS_CONTEXT) && error.is_none() && !slot.marks.contains(Marks::ORPHAN)
+        {
             return;
         }
         let lane = slot.lane;
@@ -89,10 +91,15 @@ impl State {
         if let Some(extra) = &mut slot.extra {
             block = extra.block.take();
             let mut from = extra.copy_back.from;
-            let mut left = if extra.error.is_none() { slot.report.len } else { 0 };
+            let mut left = if extra.error.is_none() {
+                slot.report.len
+            } else {
+                0
+            };
             for to in &extra.copy_back.to {
                 let len = to.iov_len.min(left);
-                // SAFETY: the buffer is still lent to the operation, and its bounce buffer is as long.
+                // SAFETY: the buffer is still lent to the operation, and its bounce buffer is as
+                // long.
                 unsafe { copy_shared(from, to.iov_base.cast(), len) };
                 from = from.wrapping_add(len);
                 left -= len;
@@ -110,8 +117,9 @@ impl State {
 
     /// Whether the provider may still know the context of an operation that failed.
     fn is_context_in_doubt(&mut self, index: u32, before: Phase, error: &Error) -> bool {
-        let is_forgotten =
-            before == Phase::Queued || error.kind() == ErrorKind::Cancelled || error.code() == Some(libc::ENOMSG);
+        let is_forgotten = before == Phase::Queued
+            || error.kind() == ErrorKind::Cancelled
+            || error.code() == Some(libc::ENOMSG);
         !is_forgotten || self.slot(index).inherits().is_some()
     }
 
@@ -144,8 +152,12 @@ impl State {
     }
 
     fn report_unclaimed(&mut self, error: Option<Error>) {
-        if let Some(error) = error.filter(|error| !matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Closed)) {
-            self.events.push(Event::Error(error.context("an operation failed after its `Op` was dropped")));
+        if let Some(error) =
+            error.filter(|error| !matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Closed))
+        {
+            self.events.push(Event::Error(
+                error.context("an operation failed after its `Op` was dropped"),
+            ));
             self.waiters.wake_sleepers();
         }
     }
@@ -182,7 +194,9 @@ impl State {
                 let report = slot.report;
                 let stranger = slot.extra.as_mut().and_then(|extra| extra.stranger.take());
                 self.free_slot(index);
-                let done = stranger.map_or(Verdict::Done(report), |address| Verdict::FromStranger(report, address));
+                let done = stranger.map_or(Verdict::Done(report), |address| {
+                    Verdict::FromStranger(report, address)
+                });
                 error.map_or(done, Verdict::Failed)
             }
             phase if phase.is_over() => Verdict::Withheld(error.unwrap_or_else(Error::closed)),
@@ -190,10 +204,12 @@ impl State {
         }
     }
 
-    /// A transmit that the provider has taken may arrive whatever becomes of it, so it never ends as cancelled.
+    /// A transmit that the provider has taken may arrive whatever becomes of it, so it never ends
+    /// as cancelled.
     pub(super) fn is_withdrawn(&mut self, index: u32) -> bool {
         let slot = self.slot(index);
-        slot.marks.contains(Marks::CANCELLED) && (slot.verb.is_receive() || slot.phase == Phase::Queued)
+        slot.marks.contains(Marks::CANCELLED)
+            && (slot.verb.is_receive() || slot.phase == Phase::Queued)
     }
 
     pub(super) fn cancellation(&mut self, index: u32) -> Error {
@@ -256,11 +272,15 @@ impl State {
         let context = self.context_of(index);
         let lane = self.slot(index).lane;
         if self.slot(index).verb.is_receive() && !self.lane(lane).is_dead {
-            // SAFETY: the endpoint is open and serialized. The outcome, if any, comes as a completion.
+            // SAFETY: the endpoint is open and serialized. The outcome, if any, comes as a
+            // completion.
             let code = unsafe { sys::fi_cancel(self.lane(lane).setup.ep.cast(), context) };
             self.lane(lane).cannot_cancel |= code == -sys::FI_ENOSYS as isize;
             let info = &self.lane(lane).setup.info;
-            if code == 0 && info.quirks().shared_receive_has_no_queue && info.receive_contexts().is_none() {
+            if code == 0
+                && info.quirks().shared_receive_has_no_queue
+                && info.receive_contexts().is_none()
+            {
                 let error = self.cancellation(index);
                 self.settle(index, Phase::Released, Some(error));
             }
@@ -295,14 +315,23 @@ impl State {
         self.slot(token.index()).marks |= Marks::SCOPED;
     }
 
-    /// For a scope: true once the operation is released. An orphaned buffer is then dropped as the lock is freed.
+    /// For a scope: true once the operation is released. An orphaned buffer is then dropped as the
+    /// lock is freed.
     pub(crate) fn leave_scope(&mut self, token: Token) -> bool {
         match self.phase(token) {
-            Phase::Released if self.slot(token.index()).marks.contains(Marks::ORPHAN) => self.free_slot(token.index()),
+            Phase::Released if self.slot(token.index()).marks.contains(Marks::ORPHAN) => {
+                self.free_slot(token.index())
+            }
             // Its `Op` may have been forgotten, and registrations must not outlive the borrow.
             Phase::Released => {
-                let kept = self.slot(token.index()).extra.as_mut().map(|extra| std::mem::take(&mut extra.kept));
-                self.waiters.deferred.extend(kept.into_iter().flatten().map(Deferred::Drop));
+                let kept = self
+                    .slot(token.index())
+                    .extra
+                    .as_mut()
+                    .map(|extra| std::mem::take(&mut extra.kept));
+                self.waiters
+                    .deferred
+                    .extend(kept.into_iter().flatten().map(Deferred::Drop));
             }
             Phase::Free => {}
             _ => return false,

@@ -20,13 +20,14 @@ pub(crate) const NONE: u32 = u32::MAX;
 
 /// From the top: a generation, a set bit, a slot's index, and another set bit.
 ///
-/// Providers leave addresses and small counts in the context of an entry that belongs to no operation. Being odd and
-/// above 2³², a token is neither.
+/// Providers leave addresses and small counts in the context of an entry that belongs to no
+/// operation. Being odd and above 2³², a token is neither.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Token(pub(super) u64);
 
 impl Token {
-    /// Generations start far apart, so that one queue does not take another's completion for its own.
+    /// Generations start far apart, so that one queue does not take another's completion for its
+    /// own.
     fn first(index: u32) -> Self {
         Self(unique_id().wrapping_mul(0x9e37_79b9) << 33 | 1 << 32 | u64::from(index) << 1 | 1)
     }
@@ -92,9 +93,11 @@ bitflags::bitflags! {
     /// What a feature asks of the engine for one operation.
     #[derive(Clone, Copy, Default)]
     pub(crate) struct Traits: u8 {
-        /// It reports a message and takes no bytes. The provider writes into its context, and no counter counts it.
+        /// It reports a message and takes no bytes. The provider writes into its context, and no
+        /// counter counts it.
         const BUFFERLESS = 1;
-        /// If it succeeds, its context stands for the message until another operation inherits that.
+        /// If it succeeds, its context stands for the message until another operation inherits
+        /// that.
         const KEEPS_CONTEXT = 1 << 1;
         /// Its buffer is the library's own host memory.
         const OWN_MEMORY = 1 << 2;
@@ -135,7 +138,8 @@ pub(crate) struct Slot {
     pub(crate) report: Report,
     pub(super) waiter: Waiter,
     pub(super) extra: Option<Box<Extra>>,
-    /// The provider's number for the peer of the operation that had this token, so that one with none writes nothing.
+    /// The provider's number for the peer of the operation that had this token, so that one with
+    /// none writes nothing.
     addressee: (Token, fi_addr_t),
 }
 
@@ -175,11 +179,15 @@ impl Slot {
 
     /// The numbers by which its feature knows it.
     pub(crate) fn key(&self) -> [u32; 2] {
-        self.owner().expect("a feature hears only of its own operations").key
+        self.owner()
+            .expect("a feature hears only of its own operations")
+            .key
     }
 
     pub(crate) fn has(&self, traits: Traits) -> bool {
-        self.extra.as_ref().is_some_and(|extra| extra.traits.contains(traits))
+        self.extra
+            .as_ref()
+            .is_some_and(|extra| extra.traits.contains(traits))
     }
 
     pub(super) fn inherits(&self) -> Option<Token> {
@@ -187,7 +195,9 @@ impl Slot {
     }
 
     pub(super) fn has_trigger(&self) -> bool {
-        self.extra.as_ref().is_some_and(|extra| extra.trigger.is_some())
+        self.extra
+            .as_ref()
+            .is_some_and(|extra| extra.trigger.is_some())
     }
 
     pub(super) fn error(&self) -> Option<Error> {
@@ -266,7 +276,8 @@ pub(super) struct Whole {
 }
 
 impl Extra {
-    /// Empties it for another operation. False, and nothing done, if that would run code that needs the lock free.
+    /// Empties it for another operation. False, and nothing done, if that would run code that needs
+    /// the lock free.
     pub(super) fn clear(&mut self) -> bool {
         if !self.kept.is_empty() || self.orphan.is_some() || self.trigger.is_some() {
             return false;
@@ -296,7 +307,8 @@ pub(crate) struct Orphan {
 
 impl Orphan {
     /// # Safety
-    /// `value` is initialised. The result is dropped only while `T` is valid, on a thread that may drop a `T`.
+    /// `value` is initialised. The result is dropped only while `T` is valid, on a thread that may
+    /// drop a `T`.
     pub(crate) unsafe fn new<T>(value: MaybeUninit<T>) -> Option<Self> {
         /// # Safety
         /// `value` is from `Orphan::new::<T>`, and is not used again.
@@ -304,7 +316,10 @@ impl Orphan {
             // SAFETY: it is the box that was leaked below, and holds an initialised `T`.
             drop(unsafe { Box::from_raw(value.cast::<T>()) });
         }
-        std::mem::needs_drop::<T>().then(|| Self { value: Box::into_raw(Box::new(value)).cast(), drop: drop_box::<T> })
+        std::mem::needs_drop::<T>().then(|| Self {
+            value: Box::into_raw(Box::new(value)).cast(),
+            drop: drop_box::<T>,
+        })
     }
 }
 

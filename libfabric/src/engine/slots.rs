@@ -7,7 +7,8 @@ use std::ops::{Deref, DerefMut};
 const MOST_SLOTS: usize = 1 << 30;
 const MOST_SPARE_EXTRAS: usize = 1024;
 
-/// Not a `Slab`: a free slot keeps its generation, and the fast path gives out its token before taking it.
+/// Not a `Slab`: a free slot keeps its generation, and the fast path gives out its token before
+/// taking it.
 pub(crate) struct Slots {
     all: Vec<Slot>,
     first_free: u32,
@@ -17,19 +18,29 @@ pub(crate) struct Slots {
 
 impl Slots {
     pub(super) fn new() -> Self {
-        Self { all: Vec::new(), first_free: NONE, spare_extras: Vec::new() }
+        Self {
+            all: Vec::new(),
+            first_free: NONE,
+            spare_extras: Vec::new(),
+        }
     }
 
     /// The phase of the operation that had `token`: `Free` once it has gone.
     pub(super) fn phase(&self, token: Token) -> Phase {
-        self.all.get(token.index() as usize).filter(|slot| slot.token == token).map_or(Phase::Free, |slot| slot.phase)
+        self.all
+            .get(token.index() as usize)
+            .filter(|slot| slot.token == token)
+            .map_or(Phase::Free, |slot| slot.phase)
     }
 
     /// The caller gives the slot its phase.
     pub(crate) fn take(&mut self) -> Result<u32> {
         if self.first_free == NONE {
             if self.all.len() == MOST_SLOTS {
-                return Err(Error::new(ErrorKind::Exhausted, "too many operations are outstanding on one queue"));
+                return Err(Error::new(
+                    ErrorKind::Exhausted,
+                    "too many operations are outstanding on one queue",
+                ));
             }
             self.first_free = self.all.len() as u32;
             self.all.push(Slot::new(self.first_free));
@@ -40,9 +51,13 @@ impl Slots {
         Ok(index)
     }
 
-    /// Offers a free slot to `fill`, and takes it if that succeeds. The error is `fill`'s, or 0 if none is free.
+    /// Offers a free slot to `fill`, and takes it if that succeeds. The error is `fill`'s, or 0 if
+    /// none is free.
     #[inline(always)]
-    pub(super) fn take_if(&mut self, fill: impl FnOnce(&mut Slot) -> Result<(), isize>) -> Result<Token, isize> {
+    pub(super) fn take_if(
+        &mut self,
+        fill: impl FnOnce(&mut Slot) -> Result<(), isize>,
+    ) -> Result<Token, isize> {
         let slot = self.all.get_mut(self.first_free as usize).ok_or(0_isize)?;
         debug_assert_eq!(slot.phase, Phase::Free);
         fill(slot)?;
@@ -55,7 +70,9 @@ impl Slots {
     pub(super) fn free(&mut self, index: u32) {
         let slot = &mut self.all[index as usize];
         debug_assert!(slot.phase != Phase::Free, "a slot is freed once");
-        debug_assert!(slot.marks.is_empty() && slot.extra.is_none() && matches!(slot.waiter, Waiter::Nobody));
+        debug_assert!(
+            slot.marks.is_empty() && slot.extra.is_none() && matches!(slot.waiter, Waiter::Nobody)
+        );
         slot.token = slot.token.next();
         slot.phase = Phase::Free;
         slot.link = self.first_free;
@@ -136,8 +153,15 @@ mod tests {
                     }
                 }
                 most_live = most_live.max(live.len());
-                assert!(live.iter().all(|&token| slots.phase(token) == Phase::Submitted), "seed {seed}");
-                assert!(gone.iter().all(|&token| slots.phase(token) == Phase::Free), "seed {seed}");
+                assert!(
+                    live.iter()
+                        .all(|&token| slots.phase(token) == Phase::Submitted),
+                    "seed {seed}"
+                );
+                assert!(
+                    gone.iter().all(|&token| slots.phase(token) == Phase::Free),
+                    "seed {seed}"
+                );
                 assert_eq!(slots.len(), most_live, "seed {seed}");
             }
         }

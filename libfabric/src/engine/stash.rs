@@ -8,7 +8,8 @@ use crate::{
 use libfabric_sys as sys;
 use std::collections::VecDeque;
 
-/// Past this, messages stay in their sockets and slow their senders down, unless that keeps an operation waiting.
+/// Past this, messages stay in their sockets and slow their senders down, unless that keeps an
+/// operation waiting.
 const FIRST_ALLOWANCE: usize = 16 << 20;
 
 /// Which messages a receive takes.
@@ -21,12 +22,35 @@ pub(super) struct Pattern {
 }
 
 impl Pattern {
-    pub(super) const ANY_TAGGED: Self = Self { is_tagged: true, peer: sys::FI_ADDR_UNSPEC, tag: 0, ignore: u64::MAX };
-    pub(super) const UNTAGGED: Self = Self { is_tagged: false, ..Self::ANY_TAGGED };
+    pub(super) const ANY_TAGGED: Self = Self {
+        is_tagged: true,
+        peer: sys::FI_ADDR_UNSPEC,
+        tag: 0,
+        ignore: u64::MAX,
+    };
+    pub(super) const UNTAGGED: Self = Self {
+        is_tagged: false,
+        ..Self::ANY_TAGGED
+    };
 
     pub(super) fn of(request: &Request) -> Self {
-        let Request { verb, peer, tag_or_address: tag, ignore_or_key: ignore, .. } = *request;
-        if verb == Verb::TaggedReceive { Self { is_tagged: true, peer, tag, ignore } } else { Self::UNTAGGED }
+        let Request {
+            verb,
+            peer,
+            tag_or_address: tag,
+            ignore_or_key: ignore,
+            ..
+        } = *request;
+        if verb == Verb::TaggedReceive {
+            Self {
+                is_tagged: true,
+                peer,
+                tag,
+                ignore,
+            }
+        } else {
+            Self::UNTAGGED
+        }
     }
 }
 
@@ -42,7 +66,8 @@ pub(super) struct Header {
 impl Header {
     /// `wanted` is the peer that the pattern names, if it names one.
     pub(super) fn matches(&self, pattern: &Pattern, wanted: Option<Peer>) -> bool {
-        let is_from_wanted = pattern.peer == sys::FI_ADDR_UNSPEC || (wanted.is_some() && wanted == self.sender);
+        let is_from_wanted =
+            pattern.peer == sys::FI_ADDR_UNSPEC || (wanted.is_some() && wanted == self.sender);
         is_from_wanted && (self.tag ^ pattern.tag) & !pattern.ignore == 0
     }
 }
@@ -85,12 +110,14 @@ impl Stash {
         self.messages.is_empty()
     }
 
-    /// The provider would keep 64 messages of any size for each peer, and programs may count on that.
+    /// The provider would keep 64 messages of any size for each peer, and programs may count on
+    /// that.
     pub(super) fn has_room(&self, peers: usize) -> bool {
         self.messages.len() < 64 * peers || self.size >> self.doublings < FIRST_ALLOWANCE
     }
 
-    /// Called at each patrol. An operation that waits while nothing is taken may be waiting behind a blocked message.
+    /// Called at each patrol. An operation that waits while nothing is taken may be waiting behind
+    /// a blocked message.
     pub(super) fn review(&mut self, is_waited_on: bool) {
         let has_moved = std::mem::take(&mut self.has_moved);
         if is_waited_on && !has_moved && self.size >> self.doublings >= FIRST_ALLOWANCE {
@@ -104,7 +131,9 @@ impl Stash {
     }
 
     pub(super) fn find(&self, pattern: &Pattern, wanted: Option<Peer>) -> Option<usize> {
-        self.messages.iter().position(|message| message.header.matches(pattern, wanted))
+        self.messages
+            .iter()
+            .position(|message| message.header.matches(pattern, wanted))
     }
 
     pub(super) fn header(&self, place: usize) -> Header {

@@ -17,7 +17,8 @@ pub(crate) struct Early {
     /// The provider keeps no tagged message itself.
     pub(super) takes_tagged: bool,
     pub(super) is_directed: bool,
-    /// Counts receives. It is not bound to the endpoint, where it would count a message as it enters the stash.
+    /// Counts receives. It is not bound to the endpoint, where it would count a message as it
+    /// enters the stash.
     pub(super) counter: Option<Arc<Fid>>,
     pub(super) tagged: Kind,
     pub(super) untagged: Kind,
@@ -34,7 +35,8 @@ pub(super) struct Kind {
     pub(super) stash: Stash,
     /// Messages on their way into the stash.
     pub(super) drains: Vec<Drain>,
-    /// Receives that were posted meanwhile. The provider would give one the message after the one that is its due.
+    /// Receives that were posted meanwhile. The provider would give one the message after the one
+    /// that is its due.
     pub(super) parked: VecDeque<(Token, Request)>,
 }
 
@@ -58,11 +60,25 @@ impl Early {
         counter: Option<Arc<Fid>>,
     ) -> Self {
         let (tagged, untagged, claimed) = Default::default();
-        Self { domain, takes_tagged, is_directed, counter, tagged, untagged, claimed, last_sender: 0, is_detour: false }
+        Self {
+            domain,
+            takes_tagged,
+            is_directed,
+            counter,
+            tagged,
+            untagged,
+            claimed,
+            last_sender: 0,
+            is_detour: false,
+        }
     }
 
     pub(super) fn kind(&mut self, is_tagged: bool) -> &mut Kind {
-        if is_tagged { &mut self.tagged } else { &mut self.untagged }
+        if is_tagged {
+            &mut self.tagged
+        } else {
+            &mut self.untagged
+        }
     }
 }
 

@@ -24,8 +24,8 @@ pub(crate) struct State {
     pub(super) reads_closely: bool,
     pub(super) notes_contacts: bool,
     pub(super) restores_data_flags: bool,
-    /// How many reasons there are to leave the fast path: backlogs, open batches, lanes that refuse, and never having
-    /// had a lane.
+    /// How many reasons there are to leave the fast path: backlogs, open batches, lanes that
+    /// refuse, and never having had a lane.
     pub(super) detours: usize,
     pub(crate) slots: Slots,
     pub(crate) waiters: Waiters,
@@ -68,12 +68,19 @@ impl State {
 
     pub(crate) fn add_lane(&mut self, setup: LaneSetup, sink: iovec) -> u32 {
         self.reports_sources |= setup.reports_sources;
-        self.notes_contacts |= setup.info.quirks().learns_of_peers_by_contact && setup.peers.is_some();
+        self.notes_contacts |=
+            setup.info.quirks().learns_of_peers_by_contact && setup.peers.is_some();
         self.restores_data_flags |= setup.info.quirks().unflags_early_data;
-        self.reads_closely |= self.reports_sources || self.notes_contacts || self.restores_data_flags;
+        self.reads_closely |=
+            self.reports_sources || self.notes_contacts || self.restores_data_flags;
         self.detours -= usize::from(self.is_unbound());
-        let index = self.lanes.iter().position(Option::is_none).unwrap_or(self.lanes.len());
-        self.lanes.resize_with(self.lanes.len().max(index + 1), || None);
+        let index = self
+            .lanes
+            .iter()
+            .position(Option::is_none)
+            .unwrap_or(self.lanes.len());
+        self.lanes
+            .resize_with(self.lanes.len().max(index + 1), || None);
         self.lanes[index] = Some(Lane::new(setup, sink));
         index as u32
     }
@@ -85,11 +92,16 @@ impl State {
     }
 
     pub(super) fn early(&mut self, lane: u32) -> &mut Early {
-        self.lane(lane).early.as_mut().expect("the lane keeps early messages")
+        self.lane(lane)
+            .early
+            .as_mut()
+            .expect("the lane keeps early messages")
     }
 
     pub(crate) fn lane(&mut self, index: u32) -> &mut Lane {
-        self.lanes[index as usize].as_mut().expect("a lane outlives its port and its unreleased operations")
+        self.lanes[index as usize]
+            .as_mut()
+            .expect("a lane outlives its port and its unreleased operations")
     }
 
     #[inline(always)]
@@ -114,7 +126,8 @@ impl State {
     }
 
     pub(super) fn set_waiter(&mut self, index: u32, waiter: Waiter) {
-        self.waiters.replace(&mut self.slots[index as usize].waiter, waiter);
+        self.waiters
+            .replace(&mut self.slots[index as usize].waiter, waiter);
     }
 
     fn recycle(&mut self, extra: Box<Extra>) {

@@ -22,7 +22,8 @@ impl State {
         self.detours == 0
     }
 
-    /// The fast path, for when `is_clear`. The error is the provider's answer, or 0 if it was not asked.
+    /// The fast path, for when `is_clear`. The error is the provider's answer, or 0 if it was not
+    /// asked.
     ///
     /// # Safety
     /// As `Request::submit`; `ep` and `sink` are the lane's, which needs no real contexts.
@@ -54,10 +55,12 @@ impl State {
         )
     }
 
-    /// Starts an operation; `None` if it is already over. `answer`, unless 0, is what the provider just said to it.
+    /// Starts an operation; `None` if it is already over. `answer`, unless 0, is what the provider
+    /// just said to it.
     ///
     /// # Safety
-    /// The request suits the lane's endpoint, and its memory stays valid until the slot is released.
+    /// The request suits the lane's endpoint, and its memory stays valid until the slot is
+    /// released.
     pub(crate) unsafe fn post(
         &mut self,
         lane: u32,
@@ -67,18 +70,23 @@ impl State {
         answer: isize,
     ) -> Result<Option<Token>> {
         let index = self.occupy(lane, &request, extra)?;
-        let launched = self.give_context(index).and_then(|()| self.launch(index, request, when_full, answer));
+        let launched = self
+            .give_context(index)
+            .and_then(|()| self.launch(index, request, when_full, answer));
         if launched.is_err() {
             self.settle(index, Phase::Released, launched.clone().err());
         }
         // A receive that has met a kept message has a report to give.
-        if self.slot(index).phase == Phase::Released && (launched.is_err() || !request.verb.is_receive()) {
+        if self.slot(index).phase == Phase::Released
+            && (launched.is_err() || !request.verb.is_receive())
+        {
             return self.conclude(index).into_result().map(|_| None);
         }
         Ok(Some(self.slot(index).token))
     }
 
-    /// Starts a transfer in parts, which completes as one. `last` follows once all the others are over.
+    /// Starts a transfer in parts, which completes as one. `last` follows once all the others are
+    /// over.
     ///
     /// # Safety
     /// As `post`, for each request; there is at least one part, and all are transmits to one peer.
@@ -101,7 +109,12 @@ impl State {
         slot.report.len = parts.iter().chain(&last).map(|part| part.len).sum();
         let last = last.filter(|_| !holds_line);
         // One more than there are, so that it cannot end while parts are being added.
-        slot.extra().whole = Some(Box::new(Whole { parts: Vec::new(), unreleased: 1, last, holds_line }));
+        slot.extra().whole = Some(Box::new(Whole {
+            parts: Vec::new(),
+            unreleased: 1,
+            last,
+            holds_line,
+        }));
         slot.phase = Phase::Submitted;
         slot.marks |= Marks::WHOLE;
         let token = slot.token;
@@ -115,7 +128,11 @@ impl State {
     }
 
     pub(super) fn whole(&mut self, index: u32) -> &mut Whole {
-        self.slot(index).extra().whole.as_mut().expect("a slot marked whole has parts")
+        self.slot(index)
+            .extra()
+            .whole
+            .as_mut()
+            .expect("a slot marked whole has parts")
     }
 
     pub(super) fn add_part(&mut self, whole: u32, request: Request) {
@@ -133,12 +150,20 @@ impl State {
         let token = slot.token;
         self.whole(whole).parts.push(token);
         self.whole(whole).unreleased += 1;
-        if let Err(error) = self.give_context(index).and_then(|()| self.launch(index, request, WhenFull::Queue, 0)) {
+        if let Err(error) = self
+            .give_context(index)
+            .and_then(|()| self.launch(index, request, WhenFull::Queue, 0))
+        {
             self.settle(index, Phase::Released, Some(error));
         }
     }
 
-    pub(crate) fn occupy(&mut self, lane: u32, request: &Request, extra: Option<Box<Extra>>) -> Result<u32> {
+    pub(crate) fn occupy(
+        &mut self,
+        lane: u32,
+        request: &Request,
+        extra: Option<Box<Extra>>,
+    ) -> Result<u32> {
         let index = match self.slots.take() {
             Ok(index) => index,
             Err(error) => {
@@ -146,7 +171,8 @@ impl State {
                 return Err(error);
             }
         };
-        let may_be_used_up = request.verb.is_receive() && self.lane(lane).setup.immediates_use_receives;
+        let may_be_used_up =
+            request.verb.is_receive() && self.lane(lane).setup.immediates_use_receives;
         let slot = self.slot(index);
         slot.phase = Phase::Queued;
         slot.verb = request.verb;
@@ -156,7 +182,10 @@ impl State {
         slot.marks.set(Marks::DETAILED, extra.is_some());
         slot.extra = extra;
         if may_be_used_up {
-            slot.extra().again = Some(Request { flags: request.flags & !sys::FI_MORE, ..*request });
+            slot.extra().again = Some(Request {
+                flags: request.flags & !sys::FI_MORE,
+                ..*request
+            });
         }
         Ok(index)
     }
@@ -168,15 +197,33 @@ impl State {
             let context = std::mem::replace(&mut self.slot(former.index()).context, NONE);
             self.contexts.assign(context, token);
             context
-        } else if let Some(trigger) = self.slots[index as usize].extra.as_ref().and_then(|own| own.trigger.as_ref()) {
-            let threshold = sys::fi_trigger_threshold { cntr: trigger.counter.raw(), threshold: trigger.threshold };
-            let mut value = sys::fi_triggered_context { event_type: sys::FI_TRIGGER_THRESHOLD, ..Default::default() };
+        } else if let Some(trigger) = self.slots[index as usize]
+            .extra
+            .as_ref()
+            .and_then(|own| own.trigger.as_ref())
+        {
+            let threshold = sys::fi_trigger_threshold {
+                cntr: trigger.counter.raw(),
+                threshold: trigger.threshold,
+            };
+            let mut value = sys::fi_triggered_context {
+                event_type: sys::FI_TRIGGER_THRESHOLD,
+                ..Default::default()
+            };
             value.trigger.threshold = threshold;
             let context = self.contexts.take(token, &self.fid)?;
-            // SAFETY: the context is this operation's alone, and has the room and the alignment for a triggered one.
-            unsafe { self.contexts.address(context).cast::<sys::fi_triggered_context>().write(value) };
+            // SAFETY: the context is this operation's alone, and has the room and the alignment for
+            // a triggered one.
+            unsafe {
+                self.contexts
+                    .address(context)
+                    .cast::<sys::fi_triggered_context>()
+                    .write(value)
+            };
             context
-        } else if self.lane(lane).setup.needs_real_contexts || self.slot(index).has(Traits::BUFFERLESS) {
+        } else if self.lane(lane).setup.needs_real_contexts
+            || self.slot(index).has(Traits::BUFFERLESS)
+        {
             self.contexts.take(token, &self.fid)?
         } else {
             return Ok(());
@@ -234,7 +281,11 @@ impl State {
         let lane = self.slot(index).lane;
         let token = self.slot(index).token;
         let info = &self.lane(lane).setup.info;
-        let Some(most) = info.quirks().drops_transmits_when_full.then(|| info.limit(Limit::TransmitQueueSize)) else {
+        let Some(most) = info
+            .quirks()
+            .drops_transmits_when_full
+            .then(|| info.limit(Limit::TransmitQueueSize))
+        else {
             return true;
         };
         let has_room = self.may_try(lane, most);
@@ -244,11 +295,14 @@ impl State {
         has_room
     }
 
-    /// False if the transmit's peer has had its share of the provider's places. It keeps one through retries.
+    /// False if the transmit's peer has had its share of the provider's places. It keeps one
+    /// through retries.
     fn take_place(&mut self, index: u32, request: &Request) -> bool {
         let lane = self.slots[index as usize].lane;
         let setup = &self.lane(lane).setup;
-        let Some(places) = setup.places.clone().filter(|_| !request.ends_at_once()) else { return true };
+        let Some(places) = setup.places.clone().filter(|_| !request.ends_at_once()) else {
+            return true;
+        };
         let route = (setup.ep.addr(), request.peer);
         if self.slot(index).extra.is_none() {
             self.slot(index).extra = Some(self.slots.spare_extra());
@@ -266,7 +320,8 @@ impl State {
     fn hindrance(&mut self, index: u32, request: &Request) -> Option<Answer> {
         let is_part = self.slot(index).marks.contains(Marks::PART);
         let whole = self.slot(index).link;
-        if !(is_part && request.flags & sys::FI_REMOTE_CQ_DATA != 0 && self.whole(whole).holds_line) {
+        if !(is_part && request.flags & sys::FI_REMOTE_CQ_DATA != 0 && self.whole(whole).holds_line)
+        {
             return None;
         }
         let failure = self.slot(whole).extra().error.clone().map(Answer::Failed);
@@ -290,19 +345,32 @@ impl State {
         {
             return answer;
         }
-        let has_room = request.verb.is_receive() || (self.take_place(index, request) && self.take_ration(index));
+        let has_room = request.verb.is_receive()
+            || (self.take_place(index, request) && self.take_ration(index));
         if !has_room {
             return Answer::NoRoom;
         }
         // The slot will be gone by the time that such an operation fails.
-        let context = if request.is_quiet { std::ptr::null_mut() } else { self.context_of(index) };
+        let context = if request.is_quiet {
+            std::ptr::null_mut()
+        } else {
+            self.context_of(index)
+        };
         let slot = &mut self.slots[index as usize];
-        let lane = self.lanes[slot.lane as usize].as_ref().expect("a queued operation has a lane");
-        let vectors = slot.extra.as_mut().map(|extra| &mut extra.vectors).filter(|vectors| !vectors.local.is_empty());
+        let lane = self.lanes[slot.lane as usize]
+            .as_ref()
+            .expect("a queued operation has a lane");
+        let vectors = slot
+            .extra
+            .as_mut()
+            .map(|extra| &mut extra.vectors)
+            .filter(|vectors| !vectors.local.is_empty());
         let last_range = vectors.as_ref().and_then(|vectors| vectors.remote.last());
         let is_remote = request.verb.is_rma() || request.verb.is_atomic();
-        let address = is_remote.then(|| last_range.map_or(request.tag_or_address, |range| range.addr));
-        // SAFETY: `post`'s contract. The endpoint is open, since closing it first empties the backlog under this lock.
+        let address =
+            is_remote.then(|| last_range.map_or(request.tag_or_address, |range| range.addr));
+        // SAFETY: `post`'s contract. The endpoint is open, since closing it first empties the
+        // backlog under this lock.
         let call = || unsafe {
             match vectors {
                 _ if answer != 0 => answer,
@@ -320,7 +388,9 @@ impl State {
                 repairs.around_transmit(lane.socket_address(request.peer), call)
             },
             // SAFETY: the endpoint is open and serialized.
-            (_, Some(repairs)) if request.flags & sys::FI_PEEK == 0 => unsafe { repairs.around_receive(call) },
+            (_, Some(repairs)) if request.flags & sys::FI_PEEK == 0 => unsafe {
+                repairs.around_receive(call)
+            },
             (Some(transfers), _) => {
                 if is_remote && transfers.misses_refusals() {
                     slot.marks |= Marks::DETAILED;
@@ -330,7 +400,8 @@ impl State {
             _ => call(),
         };
         let is_full = lane.setup.info.quirks().full_is_out_of_memory && request.verb.is_receive();
-        let may_lose_sender = lane.setup.info.quirks().lost_sender_is_other_error && request.verb.is_receive();
+        let may_lose_sender =
+            lane.setup.info.quirks().lost_sender_is_other_error && request.verb.is_receive();
         match -code as i32 {
             0 if request.ends_at_once() => self.settle(index, Phase::Released, None),
             0 => slot.phase = Phase::Submitted,
@@ -338,10 +409,17 @@ impl State {
             sys::FI_ENOMEM if is_full => return Answer::NoRoom,
             sys::FI_ENOENT if lane.awaits_server(request.peer) => return Answer::NoRoom,
             sys::FI_EOTHER if may_lose_sender => {
-                let error = Error::from_code(request.verb.call(), sys::FI_EOTHER).with_kind(ErrorKind::Unreachable);
-                return Answer::Failed(error.with_note("the sender of the message that it matched has gone"));
+                let error = Error::from_code(request.verb.call(), sys::FI_EOTHER)
+                    .with_kind(ErrorKind::Unreachable);
+                return Answer::Failed(
+                    error.with_note("the sender of the message that it matched has gone"),
+                );
             }
-            code => return Answer::Failed(self.explain(index, Error::from_code(request.verb.call(), code))),
+            code => {
+                return Answer::Failed(
+                    self.explain(index, Error::from_code(request.verb.call(), code)),
+                );
+            }
         }
         if request.flags & (sys::FI_CLAIM | sys::FI_PEEK) == sys::FI_CLAIM {
             let lane = self.slot(index).lane;

@@ -55,7 +55,11 @@ impl Waiters {
 
     /// Has `waker` woken by the next completion or event.
     pub(crate) fn add_sleeper(&mut self, waker: Waker) {
-        if self.sleepers.iter().any(|sleeper| sleeper.will_wake(&waker)) {
+        if self
+            .sleepers
+            .iter()
+            .any(|sleeper| sleeper.will_wake(&waker))
+        {
             self.defer(Deferred::Forget(waker));
         } else {
             self.sleepers.push(waker);
@@ -66,7 +70,9 @@ impl Waiters {
     pub(crate) fn wake_sleepers(&mut self) {
         #[cold]
         fn wake(waiters: &mut Waiters) {
-            waiters.deferred.extend(waiters.sleepers.drain(..).map(Deferred::Wake));
+            waiters
+                .deferred
+                .extend(waiters.sleepers.drain(..).map(Deferred::Wake));
         }
         if !self.sleepers.is_empty() {
             wake(self);
@@ -96,7 +102,8 @@ impl Waiters {
 
     /// Call it once no slot has the list for its waiter.
     pub(crate) fn close_list(&mut self, list: u32) {
-        self.deferred.extend(self.lists.remove(list as usize).task.map(Deferred::Forget));
+        self.deferred
+            .extend(self.lists.remove(list as usize).task.map(Deferred::Forget));
     }
 
     #[inline(always)]
@@ -110,11 +117,17 @@ impl Waiters {
 
     #[cold]
     pub(crate) fn wake_list(&mut self, list: u32) {
-        self.deferred.extend(self.lists[list as usize].task.take().map(Deferred::Wake));
+        self.deferred
+            .extend(self.lists[list as usize].task.take().map(Deferred::Wake));
     }
 
     pub(super) fn wake_lists(&mut self) {
-        self.deferred.extend(self.lists.iter_mut().filter_map(|(_, list)| list.task.take()).map(Deferred::Wake));
+        self.deferred.extend(
+            self.lists
+                .iter_mut()
+                .filter_map(|(_, list)| list.task.take())
+                .map(Deferred::Wake),
+        );
     }
 
     pub(super) fn is_any_list_awaited(&self) -> bool {
@@ -182,20 +195,30 @@ mod tests {
                         waiters.notify(&mut Waiter::List { list, entry });
                         expected[which].push(entry);
                     }
-                    1 => _ = waiters.watch_list(list, tasks[which].insert(Arc::default()).clone().into()),
+                    1 => {
+                        _ = waiters
+                            .watch_list(list, tasks[which].insert(Arc::default()).clone().into())
+                    }
                     _ => {
                         let mut ready = Vec::new();
                         waiters.take_ready(list, &mut ready);
                         assert_eq!(ready, std::mem::take(&mut expected[which]), "seed {seed}");
                     }
                 }
-                assert!(tasks.iter().flatten().all(|task| !task.0.load(Relaxed)), "seed {seed}");
+                assert!(
+                    tasks.iter().flatten().all(|task| !task.0.load(Relaxed)),
+                    "seed {seed}"
+                );
                 for work in waiters.deferred.drain(..) {
                     work.run();
                 }
                 for (task, expected) in tasks.iter_mut().zip(&expected) {
                     let is_due = task.is_some() && !expected.is_empty();
-                    assert_eq!(task.take_if(|task| task.0.load(Relaxed)).is_some(), is_due, "seed {seed}");
+                    assert_eq!(
+                        task.take_if(|task| task.0.load(Relaxed)).is_some(),
+                        is_due,
+                        "seed {seed}"
+                    );
                 }
             }
         }

@@ -31,9 +31,11 @@ impl State {
     /// The fast path of `join_list`. False if it did nothing.
     #[inline(always)]
     pub(crate) fn join_list_fast(&mut self, token: Token, list: u32, entry: u32) -> bool {
-        let is_plain = |slot: &&mut Slot| !slot.phase.is_over() && matches!(slot.waiter, Waiter::Nobody);
+        let is_plain =
+            |slot: &&mut Slot| !slot.phase.is_over() && matches!(slot.waiter, Waiter::Nobody);
         let slot = self.slots.get_mut(token.index() as usize).filter(is_plain);
-        slot.map(|slot| slot.waiter = Waiter::List { list, entry }).is_some()
+        slot.map(|slot| slot.waiter = Waiter::List { list, entry })
+            .is_some()
     }
 
     /// For an interest that the events in the queue do not satisfy. True if it had no waker.
@@ -46,7 +48,13 @@ impl State {
     }
 
     pub(crate) fn forget_interest(&mut self, interest: Interest) {
-        self.waiters.deferred.extend(self.events.watchers.waiting.remove(&interest).map(Deferred::Forget));
+        self.waiters.deferred.extend(
+            self.events
+                .watchers
+                .waiting
+                .remove(&interest)
+                .map(Deferred::Forget),
+        );
         self.wake_due();
     }
 
@@ -57,13 +65,21 @@ impl State {
     }
 
     fn wake_due(&mut self) {
-        self.waiters.deferred.extend(self.events.watchers.due.drain(..).map(Deferred::Wake));
+        self.waiters
+            .deferred
+            .extend(self.events.watchers.due.drain(..).map(Deferred::Wake));
     }
 
     /// Like `poll`, on behalf of others.
     pub(super) fn poll_for_watchers(&mut self) -> bool {
         let moved = self.poll();
-        if self.events.watchers.waiting.first_key_value().is_some_and(|(first, _)| first.immediates.is_none()) {
+        if self
+            .events
+            .watchers
+            .waiting
+            .first_key_value()
+            .is_some_and(|(first, _)| first.immediates.is_none())
+        {
             self.read_event_queues();
         }
         if self.events.watchers.has_due() {
@@ -75,17 +91,26 @@ impl State {
     pub(super) fn is_awaited(&self) -> bool {
         !self.events.watchers.waiting.is_empty()
             || self.waiters.is_any_list_awaited()
-            || self.slots.iter().any(|slot| matches!(slot.waiter, Waiter::Task(_)))
+            || self
+                .slots
+                .iter()
+                .any(|slot| matches!(slot.waiter, Waiter::Task(_)))
     }
 
     pub(super) fn wake_futures(&mut self) {
-        for slot in self.slots.iter_mut().filter(|slot| matches!(slot.waiter, Waiter::Task(_))) {
+        for slot in self
+            .slots
+            .iter_mut()
+            .filter(|slot| matches!(slot.waiter, Waiter::Task(_)))
+        {
             self.waiters.notify(&mut slot.waiter);
         }
         self.waiters.wake_lists();
-        self.waiters
-            .deferred
-            .extend(std::mem::take(&mut self.events.watchers.waiting).into_values().map(Deferred::Wake));
+        self.waiters.deferred.extend(
+            std::mem::take(&mut self.events.watchers.waiting)
+                .into_values()
+                .map(Deferred::Wake),
+        );
         self.wake_due();
         self.waiters.wake_sleepers();
     }

@@ -36,8 +36,8 @@ pub(crate) enum Locking {
     Root,
 }
 
-/// Keeps fabrics and domains from opening and closing: providers keep them in global lists, some with no lock. No
-/// other lock is taken under it.
+/// Keeps fabrics and domains from opening and closing: providers keep them in global lists, some
+/// with no lock. No other lock is taken under it.
 pub(crate) fn roots() -> Result<MutexGuard<'static, ()>> {
     static ROOTS: PerProcess<Mutex<()>> = PerProcess::new();
     Ok(ROOTS.get()?.lock())
@@ -59,8 +59,9 @@ pub(crate) struct Fid {
     attendant: Mutex<Option<Box<dyn Send>>>,
 }
 
-// SAFETY: libfabric's objects belong to no thread, and every call on one is made under its domain's locks. A `Local`
-// domain's objects reach another thread only through `neighbours`, after that domain's last handle has gone.
+// SAFETY: libfabric's objects belong to no thread, and every call on one is made under its domain's
+// locks. A `Local` domain's objects reach another thread only through `neighbours`, after that
+// domain's last handle has gone.
 unsafe impl Send for Fid {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Fid {}
@@ -81,10 +82,25 @@ impl Fid {
         let mut raw = ptr::null_mut();
         let opened = check(call, with_locks(&locks, locking, || open(&mut raw)));
         // Registration has limits of its own.
-        opened.map_err(|error| if call.starts_with("fi_mr") { error } else { crate::os::shortage::explain(error) })?;
+        opened.map_err(|error| {
+            if call.starts_with("fi_mr") {
+                error
+            } else {
+                crate::os::shortage::explain(error)
+            }
+        })?;
         let raw = NonNull::new(raw.cast()).ok_or_else(|| Error::from_code(call, libc::EIO))?;
         let (closed, kept, dependents, attendant) = Default::default();
-        Ok(Self { raw, process, locks, locking, closed, kept, dependents, attendant })
+        Ok(Self {
+            raw,
+            process,
+            locks,
+            locking,
+            closed,
+            kept,
+            dependents,
+            attendant,
+        })
     }
 
     /// Opens an object that shares this one's locks, and keeps it alive.
@@ -117,7 +133,9 @@ impl Fid {
         let mut name = [0_u64; LONGEST_NAME / 8];
         let mut len = LONGEST_NAME;
         // SAFETY: the caller's contract; `len` is the room that there is.
-        check("fi_getname", unsafe { sys::fi_getname(self.raw(), name.as_mut_ptr().cast(), &mut len) })?;
+        check("fi_getname", unsafe {
+            sys::fi_getname(self.raw(), name.as_mut_ptr().cast(), &mut len)
+        })?;
         Ok(bytemuck::bytes_of(&name)[..len.min(LONGEST_NAME)].to_vec())
     }
 
@@ -144,16 +162,23 @@ impl Fid {
 
     /// Gives up what it keeps of type `T`, though it stays open.
     pub(crate) fn take_kept<T: Any>(&self) -> Vec<Kept> {
-        self.kept.lock().extract_if(.., |kept| kept.is::<T>()).collect()
+        self.kept
+            .lock()
+            .extract_if(.., |kept| kept.is::<T>())
+            .collect()
     }
 
     /// Call it exclusively. `dependent` has the same locks, and does not keep this object.
     pub(crate) fn add_dependent(&self, dependent: &Arc<Self>) {
-        self.dependents.lock().insert(Arc::as_ptr(dependent).addr() as u64, dependent.clone());
+        self.dependents
+            .lock()
+            .insert(Arc::as_ptr(dependent).addr() as u64, dependent.clone());
     }
 
     pub(crate) fn remove_dependent(&self, dependent: &Arc<Self>) {
-        self.dependents.lock().remove(&(Arc::as_ptr(dependent).addr() as u64));
+        self.dependents
+            .lock()
+            .remove(&(Arc::as_ptr(dependent).addr() as u64));
     }
 
     pub(crate) fn has_dependents(&self) -> bool {
@@ -166,7 +191,10 @@ impl Fid {
     }
 
     /// Runs control calls on this object, with no other thread inside its domain.
-    pub(crate) fn exclusively<R>(&self, run: impl FnOnce(&mut Exclusive) -> Result<R>) -> Result<R> {
+    pub(crate) fn exclusively<R>(
+        &self,
+        run: impl FnOnce(&mut Exclusive) -> Result<R>,
+    ) -> Result<R> {
         let _call = self.process.control_call_or_pause()?;
         let mut exclusive = self.locks.exclusive();
         if !self.is_open() {
@@ -180,18 +208,29 @@ impl Fid {
         let _call = self.process.control_call()?;
         with_locks(&self.locks, self.locking, || self.close_locked())?;
         let mut kept = std::mem::take(&mut *self.kept.lock());
-        kept.extend(self.dependents.lock().drain().map(|(_, dependent)| dependent as Kept));
+        kept.extend(
+            self.dependents
+                .lock()
+                .drain()
+                .map(|(_, dependent)| dependent as Kept),
+        );
         Ok(kept)
     }
 
-    /// Closes objects of one domain in order, with no other call between. It stops at the first that fails.
+    /// Closes objects of one domain in order, with no other call between. It stops at the first
+    /// that fails.
     pub(crate) fn close_together(all: &[&Self]) -> Result<()> {
-        let Some(first) = all.first() else { return Ok(()) };
+        let Some(first) = all.first() else {
+            return Ok(());
+        };
         let _call = first.process.control_call()?;
-        with_locks(&first.locks, Locking::Exclusive, || all.iter().try_for_each(|each| each.close_locked()))
+        with_locks(&first.locks, Locking::Exclusive, || {
+            all.iter().try_for_each(|each| each.close_locked())
+        })
     }
 
-    /// Runs `set_up` exclusively. If it fails, the object is closed before another thread can meet it half made.
+    /// Runs `set_up` exclusively. If it fails, the object is closed before another thread can meet
+    /// it half made.
     pub(crate) fn set_up<R>(&self, set_up: impl FnOnce() -> Result<R>) -> Result<R> {
         self.exclusively(|_| set_up().inspect_err(|_| drop(self.close_locked())))
     }
@@ -199,7 +238,10 @@ impl Fid {
     fn close_locked(&self) -> Result<()> {
         if self.is_open() {
             drop(self.attendant.lock().take());
-            self.dependents.lock().values().try_for_each(|dependent| dependent.close_locked())?;
+            self.dependents
+                .lock()
+                .values()
+                .try_for_each(|dependent| dependent.close_locked())?;
             // SAFETY: the object is open, and the callers' locks keep every other call on it out.
             check("fi_close", unsafe { sys::fi_close(self.raw()) })?;
             self.closed.store(true, Relaxed);
@@ -225,7 +267,10 @@ impl Drop for Fid {
                 }
             }
             Err(error) => {
-                std::mem::forget((std::mem::take(self.kept.get_mut()), std::mem::take(self.dependents.get_mut())));
+                std::mem::forget((
+                    std::mem::take(self.kept.get_mut()),
+                    std::mem::take(self.dependents.get_mut()),
+                ));
                 std::mem::forget(self.attendant.get_mut().take());
                 if error.call().is_some() {
                     contain(|| log::debug!("leaking an object that would not close: {error}"));

@@ -6,10 +6,12 @@ use crate::error::{Error, Result, check};
 use libfabric_sys as sys;
 use std::{fmt, marker::PhantomData};
 
-/// An option of an endpoint, whose value is a `T`. Set it with [`EndpointBuilder::option`](crate::EndpointBuilder::option),
-/// and read it with [`Endpoint::option`](crate::Endpoint::option).
+/// An option of an endpoint, whose value is a `T`. Set it with
+/// [`EndpointBuilder::option`](crate::EndpointBuilder::option), and read it with
+/// [`Endpoint::option`](crate::Endpoint::option).
 ///
-/// One that the provider, or this version of libfabric, lacks gives [`Unsupported`](crate::ErrorKind::Unsupported).
+/// One that the provider, or this version of libfabric, lacks gives
+/// [`Unsupported`](crate::ErrorKind::Unsupported).
 ///
 /// ```
 /// use libfabric::{Domain, Endpoint, EndpointOption, ErrorKind, Hints};
@@ -88,7 +90,8 @@ macro_rules! options {
         impl EndpointOption<$type> {$(
             $(#[$doc])*
             #[doc(alias = $c_name)]
-            // SAFETY: `fi_endpoint(3)` gives the option this type, and the port reads its limits after all are set.
+            // SAFETY: `fi_endpoint(3)` gives the option this type, and the port reads its limits
+            // after all are set.
             pub const $name: Self = unsafe { Self::new($number, $c_name, Version::new($major, $minor)) };
         )*}
     };
@@ -141,10 +144,15 @@ impl<T: OptionValue> EndpointOption<T> {
     /// An option of one provider, at level `FI_OPT_ENDPOINT`, that libfabric has had since `since`.
     ///
     /// # Safety
-    /// In C its value has the size of `T`, and no value that is set before the endpoint is enabled makes the provider
-    /// break the rules of its manual.
+    /// In C its value has the size of `T`, and no value that is set before the endpoint is enabled
+    /// makes the provider break the rules of its manual.
     pub const unsafe fn new(number: i32, name: &'static str, since: Version) -> Self {
-        Self { number, name, since, value: PhantomData }
+        Self {
+            number,
+            name,
+            since,
+            value: PhantomData,
+        }
     }
 
     /// libfabric's name for it.
@@ -158,8 +166,17 @@ impl<T: OptionValue> EndpointOption<T> {
     }
 
     pub(crate) fn with(self, value: T) -> Setting {
-        let option = EndpointOption { number: self.number, name: self.name, since: self.since, value: PhantomData };
-        Setting { option, value: u64::from_ne_bytes(value.encode()), len: T::LEN }
+        let option = EndpointOption {
+            number: self.number,
+            name: self.name,
+            since: self.since,
+            value: PhantomData,
+        };
+        Setting {
+            option,
+            value: u64::from_ne_bytes(value.encode()),
+            len: T::LEN,
+        }
     }
 
     /// # Safety
@@ -169,7 +186,15 @@ impl<T: OptionValue> EndpointOption<T> {
         let mut len = T::LEN;
         self.call("fi_getopt", || {
             // SAFETY: the caller's contract; `value` has room for any option's.
-            unsafe { sys::fi_getopt(fid, sys::FI_OPT_ENDPOINT, self.number, (&raw mut value).cast(), &mut len) }
+            unsafe {
+                sys::fi_getopt(
+                    fid,
+                    sys::FI_OPT_ENDPOINT,
+                    self.number,
+                    (&raw mut value).cast(),
+                    &mut len,
+                )
+            }
         })?;
         Ok(T::decode(value.to_ne_bytes()))
     }
@@ -179,7 +204,10 @@ impl<T> EndpointOption<T> {
     fn call(&self, function: &'static str, call: impl FnOnce() -> i32) -> Result<()> {
         let Self { name, since, .. } = self;
         if version() < *since {
-            return Err(Error::unsupported(format!("{name} needs libfabric {since}, and this is {}", version())));
+            return Err(Error::unsupported(format!(
+                "{name} needs libfabric {since}, and this is {}",
+                version()
+            )));
         }
         check(function, call()).map_err(|error| error.context(name))
     }
@@ -200,12 +228,15 @@ impl Setting {
     }
 
     /// # Safety
-    /// `fid` is an open endpoint that is serialized, and is not enabled unless the option allows that.
+    /// `fid` is an open endpoint that is serialized, and is not enabled unless the option allows
+    /// that.
     pub(crate) unsafe fn apply(&self, fid: *mut sys::fid) -> Result<()> {
         let number = self.option.number;
         let value = (&raw const self.value).cast();
         // SAFETY: the caller's contract; the value has the option's size.
-        self.option.call("fi_setopt", || unsafe { sys::fi_setopt(fid, sys::FI_OPT_ENDPOINT, number, value, self.len) })
+        self.option.call("fi_setopt", || unsafe {
+            sys::fi_setopt(fid, sys::FI_OPT_ENDPOINT, number, value, self.len)
+        })
     }
 }
 

@@ -65,8 +65,8 @@ pub(crate) struct Arithmetic {
     pub(crate) size: u8,
 }
 
-/// The arguments of one call. For an atomic that fetches, the results follow the operands, and the values to compare
-/// with follow the results; see `section`.
+/// The arguments of one call. For an atomic that fetches, the results follow the operands, and the
+/// values to compare with follow the results; see `section`.
 #[derive(Clone, Copy)]
 pub(crate) struct Request {
     pub(crate) verb: Verb,
@@ -75,7 +75,8 @@ pub(crate) struct Request {
     pub(crate) sinks: bool,
     /// No completion is asked for.
     pub(crate) is_quiet: bool,
-    /// libfabric's; `FI_INJECT` stands for the inject calls, and comes with no other but `FI_REMOTE_CQ_DATA`.
+    /// libfabric's; `FI_INJECT` stands for the inject calls, and comes with no other but
+    /// `FI_REMOTE_CQ_DATA`.
     pub(crate) flags: u64,
     pub(crate) start: *mut u8,
     pub(crate) len: usize,
@@ -110,7 +111,11 @@ impl Request {
     /// An untagged receive of nothing, from anyone.
     pub(crate) const EMPTY: Self = Self {
         verb: Verb::Receive,
-        arithmetic: Arithmetic { op: 0, datatype: 0, size: 0 },
+        arithmetic: Arithmetic {
+            op: 0,
+            datatype: 0,
+            size: 0,
+        },
         sinks: false,
         is_quiet: false,
         flags: 0,
@@ -129,53 +134,110 @@ impl Request {
         self.flags & sys::FI_INJECT != 0 || self.is_quiet
     }
 
-    /// Makes the lightest call that fits. Inlined where the verb and the flags are constants, only that call remains.
+    /// Makes the lightest call that fits. Inlined where the verb and the flags are constants, only
+    /// that call remains.
     ///
     /// # Safety
-    /// `ep` is enabled, has the verb, and is serialized. The arguments are within its limits, and the memory stays
-    /// valid until the operation is released.
+    /// `ep` is enabled, has the verb, and is serialized. The arguments are within its limits, and
+    /// the memory stays valid until the operation is released.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) unsafe fn submit(&self, ep: *mut sys::fid_ep, sink: &iovec, context: *mut c_void) -> isize {
+    pub(crate) unsafe fn submit(
+        &self,
+        ep: *mut sys::fid_ep,
+        sink: &iovec,
+        context: *mut c_void,
+    ) -> isize {
         const PLAIN: u64 = 0;
         const DATA: u64 = sys::FI_REMOTE_CQ_DATA;
         const INJECT: u64 = sys::FI_INJECT;
         const INJECT_DATA: u64 = INJECT | DATA;
-        let Self { len, descriptor, peer, tag_or_address: at, ignore_or_key: key, data, .. } = *self;
+        let Self {
+            len,
+            descriptor,
+            peer,
+            tag_or_address: at,
+            ignore_or_key: key,
+            data,
+            ..
+        } = *self;
         let start = self.start.cast::<c_void>();
-        let local = [iovec { iov_base: start, iov_len: len }, *sink];
+        let local = [
+            iovec {
+                iov_base: start,
+                iov_len: len,
+            },
+            *sink,
+        ];
         let mut descriptors = [descriptor, ptr::null_mut()];
         let pieces = local.as_ptr().cast();
         let each = descriptors.as_mut_ptr();
         // SAFETY: the caller's contract; providers copy the arrays before they return.
         unsafe {
             match (self.verb, if self.is_quiet { u64::MAX } else { self.flags }) {
-                (Verb::Receive, PLAIN) if self.sinks => call!(ep.msg.recvv(pieces, each, 2, peer, context)),
+                (Verb::Receive, PLAIN) if self.sinks => {
+                    call!(ep.msg.recvv(pieces, each, 2, peer, context))
+                }
                 (Verb::Receive, PLAIN) => call!(ep.msg.recv(start, len, descriptor, peer, context)),
                 (Verb::TaggedReceive, PLAIN) if self.sinks => {
                     call!(ep.tagged.recvv(pieces, each, 2, peer, at, key, context))
                 }
-                (Verb::TaggedReceive, PLAIN) => call!(ep.tagged.recv(start, len, descriptor, peer, at, key, context)),
+                (Verb::TaggedReceive, PLAIN) => call!(
+                    ep.tagged
+                        .recv(start, len, descriptor, peer, at, key, context)
+                ),
                 (Verb::Send, PLAIN) => call!(ep.msg.send(start, len, descriptor, peer, context)),
-                (Verb::Send, DATA) => call!(ep.msg.senddata(start, len, descriptor, data, peer, context)),
+                (Verb::Send, DATA) => {
+                    call!(ep.msg.senddata(start, len, descriptor, data, peer, context))
+                }
                 (Verb::Send, INJECT) => call!(ep.msg.inject(start, len, peer)),
                 (Verb::Send, INJECT_DATA) => call!(ep.msg.injectdata(start, len, data, peer)),
-                (Verb::TaggedSend, PLAIN) => call!(ep.tagged.send(start, len, descriptor, peer, at, context)),
-                (Verb::TaggedSend, DATA) => call!(ep.tagged.senddata(start, len, descriptor, data, peer, at, context)),
+                (Verb::TaggedSend, PLAIN) => {
+                    call!(ep.tagged.send(start, len, descriptor, peer, at, context))
+                }
+                (Verb::TaggedSend, DATA) => call!(
+                    ep.tagged
+                        .senddata(start, len, descriptor, data, peer, at, context)
+                ),
                 (Verb::TaggedSend, INJECT) => call!(ep.tagged.inject(start, len, peer, at)),
-                (Verb::TaggedSend, INJECT_DATA) => call!(ep.tagged.injectdata(start, len, data, peer, at)),
-                (Verb::Write, PLAIN) => call!(ep.rma.write(start, len, descriptor, peer, at, key, context)),
-                (Verb::Write, DATA) => call!(ep.rma.writedata(start, len, descriptor, data, peer, at, key, context)),
+                (Verb::TaggedSend, INJECT_DATA) => {
+                    call!(ep.tagged.injectdata(start, len, data, peer, at))
+                }
+                (Verb::Write, PLAIN) => {
+                    call!(ep.rma.write(start, len, descriptor, peer, at, key, context))
+                }
+                (Verb::Write, DATA) => call!(
+                    ep.rma
+                        .writedata(start, len, descriptor, data, peer, at, key, context)
+                ),
                 (Verb::Write, INJECT) => call!(ep.rma.inject(start, len, peer, at, key)),
-                (Verb::Write, INJECT_DATA) => call!(ep.rma.injectdata(start, len, data, peer, at, key)),
-                (Verb::Read, PLAIN) => call!(ep.rma.read(start, len, descriptor, peer, at, key, context)),
+                (Verb::Write, INJECT_DATA) => {
+                    call!(ep.rma.injectdata(start, len, data, peer, at, key))
+                }
+                (Verb::Read, PLAIN) => {
+                    call!(ep.rma.read(start, len, descriptor, peer, at, key, context))
+                }
                 (Verb::Atomic, INJECT) => {
                     let Arithmetic { op, datatype, size } = self.arithmetic;
-                    call!(ep.atomic.inject(start, len / usize::from(size), peer, at, key, datatype.into(), op.into()))
+                    call!(ep.atomic.inject(
+                        start,
+                        len / usize::from(size),
+                        peer,
+                        at,
+                        key,
+                        datatype.into(),
+                        op.into()
+                    ))
                 }
                 _ if self.verb.is_atomic() => self.submit_atomic(ep, context),
                 _ => {
                     let remote = [sys::fi_rma_iov { addr: at, len, key }];
-                    self.submit_message(ep, &local[..1 + usize::from(self.sinks)], each, &remote, context)
+                    self.submit_message(
+                        ep,
+                        &local[..1 + usize::from(self.sinks)],
+                        each,
+                        &remote,
+                        context,
+                    )
                 }
             }
         }
@@ -183,13 +245,30 @@ impl Request {
 
     /// # Safety
     /// As `submit`.
-    pub(crate) unsafe fn submit_vectors(&self, ep: *mut sys::fid_ep, all: &mut Vectors, context: *mut c_void) -> isize {
+    pub(crate) unsafe fn submit_vectors(
+        &self,
+        ep: *mut sys::fid_ep,
+        all: &mut Vectors,
+        context: *mut c_void,
+    ) -> isize {
         // SAFETY: the caller's contract.
-        unsafe { self.submit_message(ep, &all.local, all.descriptors.as_mut_ptr(), &all.remote, context) }
+        unsafe {
+            self.submit_message(
+                ep,
+                &all.local,
+                all.descriptors.as_mut_ptr(),
+                &all.remote,
+                context,
+            )
+        }
     }
 
     fn message_flags(&self) -> u64 {
-        if self.is_quiet { self.flags } else { self.flags | sys::FI_COMPLETION }
+        if self.is_quiet {
+            self.flags
+        } else {
+            self.flags | sys::FI_COMPLETION
+        }
     }
 
     /// # Safety
@@ -203,15 +282,46 @@ impl Request {
         remote: &[sys::fi_rma_iov],
         context: *mut c_void,
     ) -> isize {
-        let Self { peer: addr, tag_or_address: tag, ignore_or_key: ignore, data, .. } = *self;
+        let Self {
+            peer: addr,
+            tag_or_address: tag,
+            ignore_or_key: ignore,
+            data,
+            ..
+        } = *self;
         let msg_iov = local.as_ptr().cast();
         let iov_count = local.len();
         let flags = self.message_flags();
         let rma_iov = remote.as_ptr();
         let rma_iov_count = remote.len();
-        let plain = sys::fi_msg { msg_iov, desc, iov_count, addr, context, data };
-        let tagged = sys::fi_msg_tagged { msg_iov, desc, iov_count, addr, tag, ignore, context, data };
-        let rma = sys::fi_msg_rma { msg_iov, desc, iov_count, addr, rma_iov, rma_iov_count, context, data };
+        let plain = sys::fi_msg {
+            msg_iov,
+            desc,
+            iov_count,
+            addr,
+            context,
+            data,
+        };
+        let tagged = sys::fi_msg_tagged {
+            msg_iov,
+            desc,
+            iov_count,
+            addr,
+            tag,
+            ignore,
+            context,
+            data,
+        };
+        let rma = sys::fi_msg_rma {
+            msg_iov,
+            desc,
+            iov_count,
+            addr,
+            rma_iov,
+            rma_iov_count,
+            context,
+            data,
+        };
         // SAFETY: `submit`'s contract.
         unsafe {
             match self.verb {
@@ -230,11 +340,18 @@ impl Request {
     /// As `submit`.
     unsafe fn submit_atomic(&self, ep: *mut sys::fid_ep, context: *mut c_void) -> isize {
         let count = self.len / usize::from(self.arithmetic.size);
-        let array = |index| sys::fi_ioc { addr: self.start.wrapping_add(index * section(self.len)).cast(), count };
+        let array = |index| sys::fi_ioc {
+            addr: self.start.wrapping_add(index * section(self.len)).cast(),
+            count,
+        };
         let operands = array(0);
         let mut results = array(1);
         let compared = array(2);
-        let remote = sys::fi_rma_ioc { addr: self.tag_or_address, count, key: self.ignore_or_key };
+        let remote = sys::fi_rma_ioc {
+            addr: self.tag_or_address,
+            count,
+            key: self.ignore_or_key,
+        };
         let mut descriptor = self.descriptor;
         let desc = &raw mut descriptor;
         let flags = self.message_flags();
@@ -253,9 +370,23 @@ impl Request {
         // SAFETY: `submit`'s contract.
         unsafe {
             match self.verb {
-                Verb::FetchAtomic => call!(ep.atomic.readwritemsg(&message, &mut results, desc, 1, flags)),
+                Verb::FetchAtomic => {
+                    call!(
+                        ep.atomic
+                            .readwritemsg(&message, &mut results, desc, 1, flags)
+                    )
+                }
                 Verb::CompareAtomic => {
-                    call!(ep.atomic.compwritemsg(&message, &compared, desc, 1, &mut results, desc, 1, flags))
+                    call!(ep.atomic.compwritemsg(
+                        &message,
+                        &compared,
+                        desc,
+                        1,
+                        &mut results,
+                        desc,
+                        1,
+                        flags
+                    ))
                 }
                 _ => call!(ep.atomic.writemsg(&message, flags)),
             }
@@ -267,7 +398,11 @@ impl Request {
 ///
 /// # Safety
 /// `ep` is open, has atomics, and is serialized.
-pub(crate) unsafe fn atomic_limit(ep: *mut sys::fid_ep, verb: Verb, arithmetic: Arithmetic) -> Option<usize> {
+pub(crate) unsafe fn atomic_limit(
+    ep: *mut sys::fid_ep,
+    verb: Verb,
+    arithmetic: Arithmetic,
+) -> Option<usize> {
     let datatype = arithmetic.datatype.into();
     let op = arithmetic.op.into();
     let mut count = 0;

@@ -9,7 +9,9 @@ use std::{
 /// Reads a boolean as libfabric does.
 pub(crate) fn boolean(value: &str) -> Option<bool> {
     let is_one_of = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(value));
-    is_one_of(["1", "true", "yes", "on"]).then_some(true).or(is_one_of(["0", "false", "no", "off"]).then_some(false))
+    is_one_of(["1", "true", "yes", "on"])
+        .then_some(true)
+        .or(is_one_of(["0", "false", "no", "off"]).then_some(false))
 }
 
 /// Reads an integer as libfabric does, overflow and trailing text included.

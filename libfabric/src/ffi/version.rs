@@ -24,7 +24,10 @@ pub struct Version {
 
 impl Version {
     /// The version of the headers that this crate was built with.
-    pub const HEADERS: Self = Self::from_raw(sys::FI_VERSION(sys::FI_MAJOR_VERSION, sys::FI_MINOR_VERSION));
+    pub const HEADERS: Self = Self::from_raw(sys::FI_VERSION(
+        sys::FI_MAJOR_VERSION,
+        sys::FI_MINOR_VERSION,
+    ));
 
     /// The version `major.minor`.
     pub const fn new(major: u16, minor: u16) -> Self {
@@ -92,7 +95,9 @@ impl FromStr for Version {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let parts = Some(text).filter(|text| text.len() <= "65535.65535".len()).and_then(|text| text.split_once('.'));
+        let parts = Some(text)
+            .filter(|text| text.len() <= "65535.65535".len())
+            .and_then(|text| text.split_once('.'));
         parts
             .and_then(|(major, minor)| Some(Self::new(major.parse().ok()?, minor.parse().ok()?)))
             .ok_or_else(|| Error::invalid(format!("`{text:.20}` is not a version such as 1.22")))

@@ -14,7 +14,8 @@ pub(super) struct Fill {
 }
 
 impl Fill {
-    /// Records a message. False if its completion is a repeat, which for an empty message cannot be told.
+    /// Records a message. False if its completion is a repeat, which for an empty message cannot be
+    /// told.
     pub(super) fn admit(&mut self, start: usize, end: usize) -> bool {
         if start == end {
             return true;

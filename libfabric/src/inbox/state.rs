@@ -38,7 +38,8 @@ unsafe impl Sync for Delivery {}
 pub(crate) enum Arrival {
     Message(Delivery),
     Failure(Error),
-    /// A multi-receive buffer has a hole, so it will never be known to be full. It needs a successor.
+    /// A multi-receive buffer has a hole, so it will never be known to be full. It needs a
+    /// successor.
     Spoiled(Error),
     /// The endpoint has ended, and every message has been taken.
     End(Error),
@@ -58,7 +59,8 @@ pub(crate) struct InboxState {
     layout: Layout,
     buffers: Vec<InboxBuffer>,
     arrivals: VecDeque<Arrival>,
-    /// Buffers whose receive failed. They wait until that has been reported, so that a lasting fault cannot loop.
+    /// Buffers whose receive failed. They wait until that has been reported, so that a lasting
+    /// fault cannot loop.
     idle: Vec<u32>,
     /// Its task waits on this list of the queue.
     list: u32,
@@ -147,9 +149,14 @@ impl<'a> Locked<'a> {
     }
 
     /// # Safety
-    /// The request suits the inbox's lane, and its memory is initialised and used by nothing else. That is the
-    /// inbox's own; or, for a multi-receive buffer, `pages`, which the endpoint keeps until it has closed.
-    pub(super) unsafe fn add_buffer(&mut self, request: Request, pages: Option<Arc<dyn AsRef<Mapping>>>) {
+    /// The request suits the inbox's lane, and its memory is initialised and used by nothing else.
+    /// That is the inbox's own; or, for a multi-receive buffer, `pages`, which the endpoint keeps
+    /// until it has closed.
+    pub(super) unsafe fn add_buffer(
+        &mut self,
+        request: Request,
+        pages: Option<Arc<dyn AsRef<Mapping>>>,
+    ) {
         let buffers = &mut self.inbox().buffers;
         let buffer = buffers.len() as u32;
         buffers.push(InboxBuffer {
@@ -172,7 +179,11 @@ impl<'a> Locked<'a> {
         if inbox.is_abandoned || own.is_posted || own.is_spoiled || own.messages > 0 {
             return;
         }
-        if let Some(pages) = own.pages.as_ref().filter(|_| own.fill.end > layout.full_at + layout.longest) {
+        if let Some(pages) = own
+            .pages
+            .as_ref()
+            .filter(|_| own.fill.end > layout.full_at + layout.longest)
+        {
             (**pages).as_ref().discard();
         }
         let request = own.request;
@@ -181,11 +192,18 @@ impl<'a> Locked<'a> {
         own.fill = Fill::default();
         inbox.users += 1;
         let mut extra = self.state.slots.spare_extra();
-        extra.owner = Some(Owner { feature: if is_packed { &Packed } else { &Ring }, key: [self.id, buffer] });
+        extra.owner = Some(Owner {
+            feature: if is_packed { &Packed } else { &Ring },
+            key: [self.id, buffer],
+        });
         extra.traits.set(Traits::OWN_MEMORY, !is_packed);
         extra.copy_back.prefix = layout.prefix;
-        // SAFETY: `add_buffer`'s contract; no message of the buffer is left, and the inbox outlives the receive.
-        match unsafe { self.state.post(lane, request, Some(extra), WhenFull::Queue, 0) } {
+        // SAFETY: `add_buffer`'s contract; no message of the buffer is left, and the inbox outlives
+        // the receive.
+        match unsafe {
+            self.state
+                .post(lane, request, Some(extra), WhenFull::Queue, 0)
+        } {
             Ok(token) => {
                 let own = self.buffer(buffer);
                 own.token = token.filter(|_| own.is_posted);
@@ -212,10 +230,26 @@ impl<'a> Locked<'a> {
         if !inbox.is_abandoned {
             inbox.users += 1;
             inbox.buffers[buffer as usize].messages += 1;
-            self.arrive(Some(Arrival::Message(Delivery { inbox: self.id, buffer, start, report, stranger })));
+            self.arrive(Some(Arrival::Message(Delivery {
+                inbox: self.id,
+                buffer,
+                start,
+                report,
+                stranger,
+            })));
         } else if self.lane().setup.info.cannot_cancel() {
             // SAFETY: the buffer has the message.
-            unsafe { landing::land(self.state, lane, Landed { result: Ok(report), stranger }, start) };
+            unsafe {
+                landing::land(
+                    self.state,
+                    lane,
+                    Landed {
+                        result: Ok(report),
+                        stranger,
+                    },
+                    start,
+                )
+            };
         }
     }
 
@@ -243,7 +277,12 @@ impl<'a> Locked<'a> {
         let inbox = self.inbox();
         inbox.users -= 1;
         if inbox.is_abandoned && inbox.users == 0 {
-            let gone = self.state.extensions.get::<Inboxes>().0.remove(self.id as usize);
+            let gone = self
+                .state
+                .extensions
+                .get::<Inboxes>()
+                .0
+                .remove(self.id as usize);
             self.state.waiters.defer(Deferred::Drop(Box::new(gone)));
         }
     }
@@ -261,15 +300,27 @@ impl<'a> Locked<'a> {
 
     /// One completion of a multi-receive buffer: a message, the buffer's release, or both.
     fn unpack(&mut self, index: u32, buffer: u32, report: Report, start: *mut u8) {
-        let Layout { longest, full_at, .. } = self.inbox().layout;
+        let Layout {
+            longest, full_at, ..
+        } = self.inbox().layout;
         let is_release = report.flags & sys::FI_MULTI_RECV != 0;
         let own = self.buffer(buffer);
         own.fill.is_released |= is_release;
         if !is_release || report.len > 0 || report.flags & (sys::FI_MSG | sys::FI_RECV) != 0 {
             let base = own.request.start;
-            let offset = if report.len == 0 { 0 } else { start.addr().wrapping_sub(base.addr()) };
-            let Some(end) = offset.checked_add(report.len).filter(|&end| end <= own.request.len) else {
-                let error = Error::new(ErrorKind::Other, "the provider reported a message outside its buffer");
+            let offset = if report.len == 0 {
+                0
+            } else {
+                start.addr().wrapping_sub(base.addr())
+            };
+            let Some(end) = offset
+                .checked_add(report.len)
+                .filter(|&end| end <= own.request.len)
+            else {
+                let error = Error::new(
+                    ErrorKind::Other,
+                    "the provider reported a message outside its buffer",
+                );
                 return self.spoil(index, buffer, error);
             };
             if !own.fill.admit(offset, end) {
@@ -278,7 +329,11 @@ impl<'a> Locked<'a> {
             own.fill.bytes += report.len;
             own.fill.end = own.fill.end.max(end);
             if report.len > longest {
-                self.report_failure(Arrival::Failure(truncation(Verb::Receive, longest, Some(report.len))));
+                self.report_failure(Arrival::Failure(truncation(
+                    Verb::Receive,
+                    longest,
+                    Some(report.len),
+                )));
             } else {
                 self.deliver(index, buffer, report, base.wrapping_add(offset));
             }
@@ -297,7 +352,8 @@ impl<'a> Locked<'a> {
         self.state.is_cancelled(token) || self.lane().refusal.is_some()
     }
 
-    /// An error of a multi-receive buffer. Unless it answers a cancellation, it concerns only one message.
+    /// An error of a multi-receive buffer. Unless it answers a cancellation, it concerns only one
+    /// message.
     fn spoil(&mut self, index: u32, buffer: u32, error: Error) {
         let is_first = !std::mem::replace(&mut self.buffer(buffer).is_spoiled, true);
         let is_cancellation = error.kind() == ErrorKind::Cancelled;
@@ -349,14 +405,19 @@ impl<'a> Locked<'a> {
 
     /// Cancels the buffers. The memory goes once they are released, and every message is back.
     pub(super) fn abandon(&mut self) {
-        // What has arrived must be recorded first, or a provider would be asked to cancel a buffer in use.
+        // What has arrived must be recorded first, or a provider would be asked to cancel a buffer
+        // in use.
         self.state.poll();
         let inbox = self.inbox();
         inbox.is_abandoned = true;
         inbox.users += 1;
         let list = inbox.list;
         let arrivals = std::mem::take(&mut inbox.arrivals);
-        let tokens: Vec<_> = inbox.buffers.iter().filter_map(|buffer| buffer.token).collect();
+        let tokens: Vec<_> = inbox
+            .buffers
+            .iter()
+            .filter_map(|buffer| buffer.token)
+            .collect();
         self.state.waiters.close_list(list);
         for arrival in arrivals {
             if let Arrival::Message(delivery) = arrival {
@@ -380,7 +441,10 @@ impl Feature for Ring {
         let (mut locked, buffer) = Locked::of_slot(state, index);
         if error.is_none() {
             let inbox = locked.inbox();
-            let start = inbox.buffers[buffer as usize].request.start.wrapping_add(inbox.layout.prefix);
+            let start = inbox.buffers[buffer as usize]
+                .request
+                .start
+                .wrapping_add(inbox.layout.prefix);
             locked.deliver(index, buffer, report, start);
         }
         locked.settle(index, buffer, before, error);

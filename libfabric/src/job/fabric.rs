@@ -2,19 +2,22 @@
 
 use super::Job;
 use crate::{
-    Address, Domain, Endpoint, Error, ErrorKind, MemoryRegion, Peer, RemoteRegion, Result, Threading,
-    domain::DomainInner, progress::wait::Wait,
+    Address, Domain, Endpoint, Error, ErrorKind, MemoryRegion, Peer, RemoteRegion, Result,
+    Threading, domain::DomainInner, progress::wait::Wait,
 };
 use bytemuck::Pod;
 use std::time::{Duration, Instant};
 
-/// How long a gather sleeps on the launcher between polls. It takes many steps, so the launcher comes first.
+/// How long a gather sleeps on the launcher between polls. It takes many steps, so the launcher
+/// comes first.
 const GATHER_NAP: Duration = Duration::from_millis(1);
-/// How long a barrier serves the domain between looks at the launcher, each of which is a system call.
+/// How long a barrier serves the domain between looks at the launcher, each of which is a system
+/// call.
 const SERVICE_SPELL: Duration = Duration::from_micros(100);
 
 impl Job {
-    /// Makes every rank's endpoint a peer of this one, and returns the peers in order of rank, this rank included.
+    /// Makes every rank's endpoint a peer of this one, and returns the peers in order of rank, this
+    /// rank included.
     ///
     /// It is collective. When it returns, every rank has inserted every address, so any may send.
     ///
@@ -35,28 +38,36 @@ impl Job {
     ///
     /// # Errors
     ///
-    /// As for [`barrier`](Self::barrier). An address that cannot be inserted, such as another provider's, is an error
-    /// at every rank, and names the ranks concerned. The job stays usable then.
+    /// As for [`barrier`](Self::barrier). An address that cannot be inserted, such as another
+    /// provider's, is an error at every rank, and names the ranks concerned. The job stays usable
+    /// then.
     pub fn peers<M: Threading>(&self, endpoint: &Endpoint<M>) -> Result<Vec<Peer>> {
         let domain = &*endpoint.domain().0;
         let addresses = self.gather_while_polling(domain, &endpoint.address()?.to_bytes())?;
-        let peers = read_each(&addresses, "address", |bytes| endpoint.insert(&Address::from_bytes(bytes)?));
-        let failures = self.gather_while_polling(domain, if peers.is_ok() { b"" } else { b"failed" })?;
+        let peers = read_each(&addresses, "address", |bytes| {
+            endpoint.insert(&Address::from_bytes(bytes)?)
+        });
+        let failures =
+            self.gather_while_polling(domain, if peers.is_ok() { b"" } else { b"failed" })?;
         match failures.iter().position(|failure| !failure.is_empty()) {
-            Some(rank) if peers.is_ok() => {
-                Err(Error::new(ErrorKind::Other, format!("rank {rank} could not insert every address")))
-            }
+            Some(rank) if peers.is_ok() => Err(Error::new(
+                ErrorKind::Other,
+                format!("rank {rank} could not insert every address"),
+            )),
             _ => peers,
         }
     }
 
-    /// Gives every rank the ticket to `region`, and returns the ticket that each gave, in order of rank.
+    /// Gives every rank the ticket to `region`, and returns the ticket that each gave, in order of
+    /// rank.
     ///
-    /// It is collective, and keeps `domain` moving meanwhile. The regions may differ in length and access.
+    /// It is collective, and keeps `domain` moving meanwhile. The regions may differ in length and
+    /// access.
     ///
     /// # Errors
     ///
-    /// As for [`barrier`](Self::barrier). A region of another type of element is an error that names its rank.
+    /// As for [`barrier`](Self::barrier). A region of another type of element is an error that
+    /// names its rank.
     pub fn remote_regions<T: Pod, M: Threading>(
         &self,
         domain: &Domain<M>,
@@ -68,8 +79,9 @@ impl Job {
 
     /// Like [`barrier`](Self::barrier), and keeps `domain` moving meanwhile.
     ///
-    /// On most providers, a peer's operation completes only while this rank polls. So call this, and not `barrier`,
-    /// to end a phase of reads, writes or atomics, and before closing an endpoint that others may still need.
+    /// On most providers, a peer's operation completes only while this rank polls. So call this,
+    /// and not `barrier`, to end a phase of reads, writes or atomics, and before closing an
+    /// endpoint that others may still need.
     ///
     /// # Errors
     ///
@@ -79,18 +91,34 @@ impl Job {
         let mut wait = Wait::on_timer(None);
         self.barrier_with(&mut || {
             let start = Instant::now();
-            while wait.idle(false, [(&*domain.0.drivers, None)]) && start.elapsed() < SERVICE_SPELL {}
+            while wait.idle(false, [(&*domain.0.drivers, None)]) && start.elapsed() < SERVICE_SPELL
+            {
+            }
             Ok(Duration::ZERO)
         })
     }
 
     fn gather_while_polling(&self, domain: &DomainInner, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         domain.check()?;
-        self.all_gather_with(bytes, &mut || Ok(if domain.drivers.progress_all() { Duration::ZERO } else { GATHER_NAP }))
+        self.all_gather_with(bytes, &mut || {
+            Ok(if domain.drivers.progress_all() {
+                Duration::ZERO
+            } else {
+                GATHER_NAP
+            })
+        })
     }
 }
 
-fn read_each<T>(entries: &[Vec<u8>], what: &str, read: impl Fn(&[u8]) -> Result<T>) -> Result<Vec<T>> {
+fn read_each<T>(
+    entries: &[Vec<u8>],
+    what: &str,
+    read: impl Fn(&[u8]) -> Result<T>,
+) -> Result<Vec<T>> {
     let entries = entries.iter().enumerate();
-    entries.map(|(rank, bytes)| read(bytes).map_err(|error| error.context(format!("rank {rank}'s {what}")))).collect()
+    entries
+        .map(|(rank, bytes)| {
+            read(bytes).map_err(|error| error.context(format!("rank {rank}'s {what}")))
+        })
+        .collect()
 }

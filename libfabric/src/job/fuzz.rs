@@ -9,10 +9,16 @@ use super::{
 /// A line from a PMI launcher, and the value in it.
 pub fn pmi_reply(bytes: &[u8]) {
     const LIMIT: usize = 256;
-    let Ok(Some((reply, len))) = Reply::parse(bytes) else { return };
+    let Ok(Some((reply, len))) = Reply::parse(bytes) else {
+        return;
+    };
     assert_eq!(bytes[len - 1], b'\n');
     let mut value = Vec::new();
-    let _ = wire::decode_piece(reply.field("value").unwrap_or_default().as_bytes(), &mut value, LIMIT);
+    let _ = wire::decode_piece(
+        reply.field("value").unwrap_or_default().as_bytes(),
+        &mut value,
+        LIMIT,
+    );
     assert!(value.len() <= LIMIT);
 }
 
@@ -22,8 +28,11 @@ pub fn pmi_value(bytes: &[u8]) {
     let mut decoded = Vec::new();
     let mut more = true;
     for piece in wire::encode_pieces(bytes, ROOM) {
-        assert!(more && piece.len() <= ROOM && piece.bytes().all(|byte| byte.is_ascii_alphanumeric()));
-        more = wire::decode_piece(piece.as_bytes(), &mut decoded, bytes.len()).expect("our own piece");
+        assert!(
+            more && piece.len() <= ROOM && piece.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        );
+        more =
+            wire::decode_piece(piece.as_bytes(), &mut decoded, bytes.len()).expect("our own piece");
     }
     assert!(!more && decoded == bytes);
 }
@@ -66,19 +75,32 @@ mod tests {
     fn damaged_input_breaks_no_promise() {
         damage(b"cmd=get_result rc=0 value=m00ff\n", pmi_reply);
         damage(b"two whole pieces", pmi_value);
-        damage(&[&[3], &table::pack(&[vec![1, 2], vec![], vec![3]])[..]].concat(), gathered_table);
+        damage(
+            &[&[3], &table::pack(&[vec![1, 2], vec![], vec![3]])[..]].concat(),
+            gathered_table,
+        );
         for frame in [
             Frame::Greeting { job: 1 },
-            Frame::Hello { job: 1, rank: 2, size: 3 },
+            Frame::Hello {
+                job: 1,
+                rank: 2,
+                size: 3,
+            },
             Frame::Barrier,
             Frame::Entry(vec![1, 2]),
             Frame::Overdue { waited_ms: 5 },
             Frame::Table(vec![3]),
-            Frame::Failure { kind: ErrorKind::TimedOut, message: "late".into() },
+            Frame::Failure {
+                kind: ErrorKind::TimedOut,
+                message: "late".into(),
+            },
         ] {
             let bytes = frame.encode();
             damage(&bytes, tcp_frame);
-            assert_eq!(Frame::parse(&bytes, MAX_ENTRY_LEN).unwrap(), Some((frame, bytes.len())));
+            assert_eq!(
+                Frame::parse(&bytes, MAX_ENTRY_LEN).unwrap(),
+                Some((frame, bytes.len()))
+            );
         }
     }
 
@@ -86,7 +108,11 @@ mod tests {
     fn input_past_a_limit_is_refused_before_it_is_complete() {
         assert!(Reply::parse(&[b'a'; 4095]).unwrap().is_none());
         assert!(Reply::parse(&[b'a'; 4096]).is_err());
-        assert!(Frame::parse(b"E\x00\x00\x01\x00", MAX_ENTRY_LEN).unwrap().is_none());
+        assert!(
+            Frame::parse(b"E\x00\x00\x01\x00", MAX_ENTRY_LEN)
+                .unwrap()
+                .is_none()
+        );
         assert!(Frame::parse(b"E\x01\x00\x01\x00", MAX_ENTRY_LEN).is_err());
         assert!(wire::decode_piece(b"e0000", &mut Vec::new(), 1).is_err());
     }

@@ -8,7 +8,8 @@ use crate::Result;
 use std::os::fd::{AsFd, OwnedFd};
 use std::{collections::VecDeque, io, sync::Arc, time::Duration};
 
-/// What a parser makes of the bytes so far: a message and its length on the wire, or `None` if it needs more.
+/// What a parser makes of the bytes so far: a message and its length on the wire, or `None` if it
+/// needs more.
 pub(super) type Parsed<T> = Result<Option<(T, usize)>>;
 
 /// The result of looking for the next message.
@@ -29,7 +30,12 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) fn new(socket: impl Into<OwnedFd>) -> Self {
-        Self { socket: socket.into(), inbox: Vec::new(), outbox: VecDeque::new(), sent: 0 }
+        Self {
+            socket: socket.into(),
+            inbox: Vec::new(),
+            outbox: VecDeque::new(),
+            sent: 0,
+        }
     }
 
     pub(super) fn send(&mut self, bytes: Arc<[u8]>) {
@@ -41,7 +47,8 @@ impl Link {
         !self.outbox.is_empty()
     }
 
-    /// Sends what the socket will take. A failure is left for reading to find, after the peer's last words.
+    /// Sends what the socket will take. A failure is left for reading to find, after the peer's
+    /// last words.
     pub(super) fn flush(&mut self) {
         while let Some(bytes) = self.outbox.front() {
             match os::send(&self.socket, &bytes[self.sent..]) {
@@ -88,8 +95,13 @@ impl Link {
         wait: &mut Wait<'_>,
         until: Duration,
     ) -> Result<Next<T>> {
-        // Even a message that is ready costs a poll, so that a long run of them does not starve progress.
-        let mut wake = if self.has_unparsed() { Duration::ZERO } else { until };
+        // Even a message that is ready costs a poll, so that a long run of them does not starve
+        // progress.
+        let mut wake = if self.has_unparsed() {
+            Duration::ZERO
+        } else {
+            until
+        };
         loop {
             wait.poll(&mut [self.watch(true)], wake)?;
             match self.try_next(&parse)? {
@@ -101,5 +113,8 @@ impl Link {
 }
 
 fn is_transient(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+    matches!(
+        error.kind(),
+        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+    )
 }

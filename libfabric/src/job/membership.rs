@@ -1,8 +1,8 @@
 //! Naming the ranks that are missing from a collective.
 //!
-//! A launcher's fence does not say whom it waits for, and its store shows nothing until the fence is over. Its name
-//! service answers at any time. So a rank that has waited long publishes a name, and at the deadline looks up the
-//! others'. A fence that ends in good time pays nothing.
+//! A launcher's fence does not say whom it waits for, and its store shows nothing until the fence
+//! is over. Its name service answers at any time. So a rank that has waited long publishes a name,
+//! and at the deadline looks up the others'. A fence that ends in good time pays nothing.
 
 use super::{
     Place,
@@ -22,15 +22,32 @@ pub(super) trait Fenced {
     fn publish(&mut self, name: &str, wait: &mut Wait<'_>, until: Duration) -> Result<bool>;
 
     /// `None` if there was no answer.
-    fn is_published(&mut self, name: &str, wait: &mut Wait<'_>, until: Duration) -> Result<Option<bool>>;
+    fn is_published(
+        &mut self,
+        name: &str,
+        wait: &mut Wait<'_>,
+        until: Duration,
+    ) -> Result<Option<bool>>;
 }
 
 /// Waits for the end of the job's fence number `fence`.
-pub(super) fn await_fence(launcher: &mut impl Fenced, fence: u64, place: Place, wait: &mut Wait<'_>) -> Result<()> {
-    let mut roll = Membership { launcher, fence, place, answered: false };
+pub(super) fn await_fence(
+    launcher: &mut impl Fenced,
+    fence: u64,
+    place: Place,
+    wait: &mut Wait<'_>,
+) -> Result<()> {
+    let mut roll = Membership {
+        launcher,
+        fence,
+        place,
+        answered: false,
+    };
     match roll.await_fence(wait) {
         Err(error) if error.kind() == ErrorKind::Unreachable => match roll.among_survivors(wait) {
-            Ok(gone) if !gone.is_empty() => Err(error.context(format!("{} has gone", name_ranks(&gone)))),
+            Ok(gone) if !gone.is_empty() => {
+                Err(error.context(format!("{} has gone", name_ranks(&gone))))
+            }
             _ => Err(error),
         },
         result => result,
@@ -48,7 +65,10 @@ struct Membership<'a, L> {
 impl<L: Fenced> Membership<'_, L> {
     fn await_fence(&mut self, wait: &mut Wait<'_>) -> Result<()> {
         let deadline = wait.deadline();
-        if self.launcher.fence_is_over(wait, wait.after(deadline / 4))? {
+        if self
+            .launcher
+            .fence_is_over(wait, wait.after(deadline / 4))?
+        {
             return Ok(());
         }
         self.answer(wait, deadline)?;
@@ -56,10 +76,15 @@ impl<L: Fenced> Membership<'_, L> {
             return Ok(());
         }
         let missing = self.missing(wait, wait.end_of_grace())?;
-        if self.launcher.fence_is_over(wait, Duration::ZERO)? { Ok(()) } else { Err(timed_out(&missing, deadline)) }
+        if self.launcher.fence_is_over(wait, Duration::ZERO)? {
+            Ok(())
+        } else {
+            Err(timed_out(&missing, deadline))
+        }
     }
 
-    /// A fence that has lost a rank fails for all the others at once. They get half of the grace to answer.
+    /// A fence that has lost a rank fails for all the others at once. They get half of the grace to
+    /// answer.
     fn among_survivors(&mut self, wait: &mut Wait<'_>) -> Result<Vec<usize>> {
         let half_way = wait.now() + GRACE / 2;
         let end = wait.now() + GRACE;
@@ -71,7 +96,10 @@ impl<L: Fenced> Membership<'_, L> {
     }
 
     fn answer(&mut self, wait: &mut Wait<'_>, until: Duration) -> Result<()> {
-        self.answered = self.answered || self.launcher.publish(&self.name(self.place.rank), wait, until)?;
+        self.answered = self.answered
+            || self
+                .launcher
+                .publish(&self.name(self.place.rank), wait, until)?;
         Ok(())
     }
 
@@ -95,13 +123,24 @@ impl<L: Fenced> Membership<'_, L> {
 
 pub(super) fn timed_out(missing: &[usize], timeout: Duration) -> Error {
     let message = match missing {
-        [] => format!("not every rank arrived within {timeout:?}, and the launcher did not say which are missing"),
+        [] => format!(
+            "not every rank arrived within {timeout:?}, and the launcher did not say which are missing"
+        ),
         _ => format!("{} did not arrive within {timeout:?}", name_ranks(missing)),
     };
     Error::new(ErrorKind::TimedOut, message)
 }
 
 pub(super) fn name_ranks(ranks: &[usize]) -> String {
-    let named: Vec<_> = ranks.iter().take(MAX_NAMED).map(|rank| format!("rank {rank}")).collect();
-    named.join(", ") + if ranks.len() > MAX_NAMED { " and others" } else { "" }
+    let named: Vec<_> = ranks
+        .iter()
+        .take(MAX_NAMED)
+        .map(|rank| format!("rank {rank}"))
+        .collect();
+    named.join(", ")
+        + if ranks.len() > MAX_NAMED {
+            " and others"
+        } else {
+            ""
+        }
 }

@@ -41,11 +41,13 @@ static JOINED: AtomicBool = AtomicBool::new(false);
 
 /// This process's place in a parallel job, and the means to meet the other processes.
 ///
-/// [`barrier`](Self::barrier) and [`all_gather`](Self::all_gather) are collective: every rank calls them, in the same
-/// order. They go through the launcher or rank 0, not the fabric, so they suit setting up and not an inner loop.
-/// Once one has failed, the ranks are out of step, and every later call returns the same error.
+/// [`barrier`](Self::barrier) and [`all_gather`](Self::all_gather) are collective: every rank calls
+/// them, in the same order. They go through the launcher or rank 0, not the fabric, so they suit
+/// setting up and not an inner loop. Once one has failed, the ranks are out of step, and every
+/// later call returns the same error.
 ///
-/// Drop the job before the process exits: MPI launchers take an exit without that for a crash, and end the other ranks.
+/// Drop the job before the process exits: MPI launchers take an exit without that for a crash, and
+/// end the other ranks.
 ///
 /// ```
 /// use libfabric::job::Job;
@@ -76,10 +78,14 @@ struct Place {
 impl Place {
     fn new(rank: usize, size: usize) -> Result<Self> {
         if !(1..=MAX_RANKS).contains(&size) {
-            return Err(Error::invalid(format!("a job has from 1 to {MAX_RANKS} ranks, not {size}")));
+            return Err(Error::invalid(format!(
+                "a job has from 1 to {MAX_RANKS} ranks, not {size}"
+            )));
         }
         if rank >= size {
-            return Err(Error::invalid(format!("there is no rank {rank} in a job of {size}")));
+            return Err(Error::invalid(format!(
+                "there is no rank {rank} in a job of {size}"
+            )));
         }
         Ok(Self { rank, size })
     }
@@ -117,17 +123,23 @@ impl Job {
 
     /// Joins the job that the environment describes, and waits for the other ranks to join too.
     ///
-    /// This and each later collective may wait for 60 seconds, or the number of seconds in `LIBFABRIC_JOB_TIMEOUT`.
+    /// This and each later collective may wait for 60 seconds, or the number of seconds in
+    /// `LIBFABRIC_JOB_TIMEOUT`.
     ///
     /// Call it before starting threads: `libpmix` sets environment variables as it starts.
     ///
     /// # Errors
     ///
     /// [`TimedOut`](ErrorKind::TimedOut) names the ranks that did not come, and
-    /// [`Unreachable`](ErrorKind::Unreachable) one that has gone. [`InvalidInput`](ErrorKind::InvalidInput) names a
-    /// bad variable or a rank that two processes claim, or says that this process has joined its job before.
+    /// [`Unreachable`](ErrorKind::Unreachable) one that has gone.
+    /// [`InvalidInput`](ErrorKind::InvalidInput) names a bad variable or a rank that two processes
+    /// claim, or says that this process has joined its job before.
     pub fn from_env() -> Result<Self> {
-        Self::from_env_timeout(Environment::of_process().timeout()?.unwrap_or(DEFAULT_TIMEOUT))
+        Self::from_env_timeout(
+            Environment::of_process()
+                .timeout()?
+                .unwrap_or(DEFAULT_TIMEOUT),
+        )
     }
 
     /// Like [`from_env`](Self::from_env), with this timeout whatever the environment says.
@@ -135,7 +147,8 @@ impl Job {
         Self::join(timeout).map_err(|error| error.context("joining the job"))
     }
 
-    /// Whether a launcher started this process, even as its only rank. Only the environment is consulted.
+    /// Whether a launcher started this process, even as its only rank. Only the environment is
+    /// consulted.
     pub fn is_launched() -> bool {
         !matches!(Environment::of_process().launcher(), Ok(None))
     }
@@ -150,12 +163,14 @@ impl Job {
         self.place.size
     }
 
-    /// This process's number among the ranks on its host, from 0: the usual way to choose a GPU or a network card.
+    /// This process's number among the ranks on its host, from 0: the usual way to choose a GPU or
+    /// a network card.
     pub fn local_rank(&self) -> usize {
         self.local_rank
     }
 
-    /// How long a collective waits for the other ranks. Finding out who is missing may take a second more.
+    /// How long a collective waits for the other ranks. Finding out who is missing may take a
+    /// second more.
     pub fn timeout(&self) -> Duration {
         self.timeout
     }
@@ -175,12 +190,14 @@ impl Job {
         self.barrier_with(&mut no_progress)
     }
 
-    /// Gives `bytes` to every rank, and returns what each gave, in order of rank. Lengths may differ.
+    /// Gives `bytes` to every rank, and returns what each gave, in order of rank. Lengths may
+    /// differ.
     ///
     /// # Errors
     ///
-    /// As for [`barrier`](Self::barrier). More than [`MAX_GATHER_LEN`](Self::MAX_GATHER_LEN) bytes is
-    /// [`InvalidInput`](ErrorKind::InvalidInput); nothing is sent then, and the job stays usable.
+    /// As for [`barrier`](Self::barrier). More than [`MAX_GATHER_LEN`](Self::MAX_GATHER_LEN) bytes
+    /// is [`InvalidInput`](ErrorKind::InvalidInput); nothing is sent then, and the job stays
+    /// usable.
     pub fn all_gather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         self.all_gather_with(bytes, &mut no_progress)
     }
@@ -193,9 +210,13 @@ impl Job {
         let len = bytes.len();
         let limit = Self::MAX_GATHER_LEN.min(MAX_GATHER_TOTAL / self.size());
         if len > limit {
-            return Err(Error::invalid(format!("all_gather takes at most {limit} bytes from a rank, not {len}")));
+            return Err(Error::invalid(format!(
+                "all_gather takes at most {limit} bytes from a rank, not {len}"
+            )));
         }
-        self.collective("all_gather", progress, |exchange, wait| exchange.all_gather(bytes, wait))
+        self.collective("all_gather", progress, |exchange, wait| {
+            exchange.all_gather(bytes, wait)
+        })
     }
 
     fn collective<T>(
@@ -205,15 +226,25 @@ impl Job {
         run: impl FnOnce(&mut dyn Exchange, &mut Wait<'_>) -> Result<T>,
     ) -> Result<T> {
         if process::id() != self.process {
-            return Err(Error::new(ErrorKind::Forked, "the job belongs to the process that this one was forked from"));
+            return Err(Error::new(
+                ErrorKind::Forked,
+                "the job belongs to the process that this one was forked from",
+            ));
         }
         let Some(mut slot) = self.exchange.try_lock() else {
-            return Err(Error::invalid(format!("{name}: this rank is already in a collective")));
+            return Err(Error::invalid(format!(
+                "{name}: this rank is already in a collective"
+            )));
         };
-        // The exchange goes back only on success, so neither an error nor a panic leaves it half-way through a round.
-        let interrupted = Error::new(ErrorKind::Other, "a panic interrupted an earlier collective");
+        // The exchange goes back only on success, so neither an error nor a panic leaves it
+        // half-way through a round.
+        let interrupted = Error::new(
+            ErrorKind::Other,
+            "a panic interrupted an earlier collective",
+        );
         let result = std::mem::replace(&mut *slot, Err(interrupted)).and_then(|mut exchange| {
-            let value = run(&mut *exchange, &mut Wait::new(self.timeout, progress)).map_err(|e| e.context(name))?;
+            let value = run(&mut *exchange, &mut Wait::new(self.timeout, progress))
+                .map_err(|e| e.context(name))?;
             *slot = Ok(exchange);
             Ok(value)
         });
@@ -223,13 +254,19 @@ impl Job {
     fn join(timeout: Duration) -> Result<Self> {
         let launcher = Environment::of_process().launcher()?;
         if launcher.is_some() && JOINED.swap(true, Ordering::Relaxed) {
-            return Err(Error::invalid("a process can join its job only once; keep the first `Job`"));
+            return Err(Error::invalid(
+                "a process can join its job only once; keep the first `Job`",
+            ));
         }
         let mut idle = no_progress;
         let wait = &mut Wait::new(timeout, &mut idle);
         let (place, local_rank, exchange): (_, _, Box<dyn Exchange>) = match launcher {
             None => (Place { rank: 0, size: 1 }, 0, Box::new(Alone)),
-            Some(Launcher::Pmi { descriptor, place, local_rank }) => {
+            Some(Launcher::Pmi {
+                descriptor,
+                place,
+                local_rank,
+            }) => {
                 let mut pmi = pmi::Pmi::connect(descriptor, place, wait)?;
                 let local_rank = match local_rank {
                     Some(given) => pmi.barrier(wait).map(|()| given)?,
@@ -242,32 +279,55 @@ impl Job {
                 pmix.barrier(wait)?;
                 (place, local_rank, Box::new(pmix))
             }
-            Some(Launcher::Tcp { master, place, local_rank }) => {
-                let mut exchange = master.map_or(Ok(Box::new(Alone) as _), |at| tcp::connect(&at, place, wait))?;
-                // Always counted: these variables are often set by hand, and some ranks may lack `LOCAL_RANK`.
+            Some(Launcher::Tcp {
+                master,
+                place,
+                local_rank,
+            }) => {
+                let mut exchange = master.map_or(Ok(Box::new(Alone) as _), |at| {
+                    tcp::connect(&at, place, wait)
+                })?;
+                // Always counted: these variables are often set by hand, and some ranks may lack
+                // `LOCAL_RANK`.
                 let counted = count_local_rank(&mut *exchange, place, wait)?;
                 (place, local_rank.unwrap_or(counted), exchange)
             }
         };
-        Ok(Self { place, local_rank, timeout, process: process::id(), exchange: Mutex::new(Ok(exchange)) })
+        Ok(Self {
+            place,
+            local_rank,
+            timeout,
+            process: process::id(),
+            exchange: Mutex::new(Ok(exchange)),
+        })
     }
 }
 
 /// The number of lower ranks that have this host's name.
-fn count_local_rank(exchange: &mut dyn Exchange, place: Place, wait: &mut Wait<'_>) -> Result<usize> {
+fn count_local_rank(
+    exchange: &mut dyn Exchange,
+    place: Place,
+    wait: &mut Wait<'_>,
+) -> Result<usize> {
     let host = digest(&os::host_name()?).to_le_bytes();
-    Ok(exchange.all_gather(&host, wait)?[..place.rank].iter().filter(|other| **other == host).count())
+    Ok(exchange.all_gather(&host, wait)?[..place.rank]
+        .iter()
+        .filter(|other| **other == host)
+        .count())
 }
 
 /// FNV-1a, which unlike the standard library's hashers is the same in every build.
 fn digest(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
         const FAREWELL: Duration = Duration::from_secs(5);
-        // A rank that fails says no farewell, so that the launcher ends the others and does not leave them waiting.
+        // A rank that fails says no farewell, so that the launcher ends the others and does not
+        // leave them waiting.
         if let Ok(exchange) = self.exchange.get_mut()
             && process::id() == self.process
             && !thread::panicking()

@@ -31,7 +31,11 @@ impl Watch {
         let mut events = PollFlags::empty();
         events.set(PollFlags::POLLIN, read);
         events.set(PollFlags::POLLOUT, write);
-        Self { descriptor: descriptor.as_raw_fd(), events, is_ready: false }
+        Self {
+            descriptor: descriptor.as_raw_fd(),
+            events,
+            is_ready: false,
+        }
     }
 
     pub(super) fn is_ready(&self) -> bool {
@@ -41,9 +45,16 @@ impl Watch {
 
 pub(super) fn poll(watches: &mut [Watch], timeout: Duration) -> Result<()> {
     let is_wanted = |watch: &&mut Watch| !watch.events.is_empty();
-    let mut polled: Vec<_> =
-        watches.iter_mut().filter(is_wanted).map(|watch| descriptors::watch(watch.descriptor, watch.events)).collect();
-    match ppoll(&mut polled, Some(timeout.min(Duration::from_secs(3600)).into()), None) {
+    let mut polled: Vec<_> = watches
+        .iter_mut()
+        .filter(is_wanted)
+        .map(|watch| descriptors::watch(watch.descriptor, watch.events))
+        .collect();
+    match ppoll(
+        &mut polled,
+        Some(timeout.min(Duration::from_secs(3600)).into()),
+        None,
+    ) {
         Ok(_) | Err(Errno::EINTR) => {}
         Err(code) => return Err(Error::from_code("ppoll", code as i32)),
     }
@@ -53,14 +64,23 @@ pub(super) fn poll(watches: &mut [Watch], timeout: Duration) -> Result<()> {
     Ok(())
 }
 
-// These two ask not to block call by call: `O_NONBLOCK` would also change an inherited socket for its other holders.
+// These two ask not to block call by call: `O_NONBLOCK` would also change an inherited socket for
+// its other holders.
 
 pub(super) fn send(socket: impl AsFd, bytes: &[u8]) -> io::Result<usize> {
-    Ok(socket::send(socket.as_fd().as_raw_fd(), bytes, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL)?)
+    Ok(socket::send(
+        socket.as_fd().as_raw_fd(),
+        bytes,
+        MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL,
+    )?)
 }
 
 pub(super) fn receive(socket: impl AsFd, buffer: &mut [u8]) -> io::Result<usize> {
-    Ok(socket::recv(socket.as_fd().as_raw_fd(), buffer, MsgFlags::MSG_DONTWAIT)?)
+    Ok(socket::recv(
+        socket.as_fd().as_raw_fd(),
+        buffer,
+        MsgFlags::MSG_DONTWAIT,
+    )?)
 }
 
 /// Lets as many connections queue as the system allows: every rank connects at the same moment.
@@ -69,6 +89,7 @@ pub(super) fn widen_backlog(listener: &TcpListener) -> io::Result<()> {
 }
 
 pub(super) fn host_name() -> Result<Vec<u8>> {
-    let name = nix::unistd::gethostname().map_err(|code| Error::from_code("gethostname", code as i32))?;
+    let name =
+        nix::unistd::gethostname().map_err(|code| Error::from_code("gethostname", code as i32))?;
     Ok(name.into_vec())
 }

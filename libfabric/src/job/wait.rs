@@ -6,8 +6,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// Called again and again during a wait. It returns the longest that the wait may sleep before calling it again:
-/// zero to spin. Its error ends the wait, and the job.
+/// Called again and again during a wait. It returns the longest that the wait may sleep before
+/// calling it again: zero to spin. Its error ends the wait, and the job.
 pub(crate) type Progress<'a> = &'a mut dyn FnMut() -> Result<Duration>;
 
 pub(super) fn no_progress() -> Result<Duration> {
@@ -17,7 +17,8 @@ pub(super) fn no_progress() -> Result<Duration> {
 /// How long after a timeout we go on asking who is missing.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
 
-/// One collective's clock. Moments are measured from its start, so that no timeout can overflow an `Instant`.
+/// One collective's clock. Moments are measured from its start, so that no timeout can overflow an
+/// `Instant`.
 pub(super) struct Wait<'a> {
     start: Instant,
     timeout: Duration,
@@ -26,7 +27,11 @@ pub(super) struct Wait<'a> {
 
 impl<'a> Wait<'a> {
     pub(super) fn new(timeout: Duration, progress: Progress<'a>) -> Self {
-        Self { start: Instant::now(), timeout, progress }
+        Self {
+            start: Instant::now(),
+            timeout,
+            progress,
+        }
     }
 
     pub(super) fn now(&self) -> Duration {
@@ -67,9 +72,15 @@ pub(super) struct Task<T>(Receiver<T>);
 impl<T: Send + 'static> Task<T> {
     pub(super) fn start(work: impl FnOnce() -> T + Send + 'static) -> Result<Self> {
         let (sender, receiver) = mpsc::channel();
-        match thread::Builder::new().name("libfabric-job".into()).spawn(move || drop(sender.send(work()))) {
+        match thread::Builder::new()
+            .name("libfabric-job".into())
+            .spawn(move || drop(sender.send(work())))
+        {
             Ok(_) => Ok(Self(receiver)),
-            Err(error) => Err(Error::new(ErrorKind::Exhausted, format!("cannot start a thread: {error}"))),
+            Err(error) => Err(Error::new(
+                ErrorKind::Exhausted,
+                format!("cannot start a thread: {error}"),
+            )),
         }
     }
 
@@ -80,7 +91,9 @@ impl<T: Send + 'static> Task<T> {
                 Ok(value) => return Ok(Some(value)),
                 Err(RecvTimeoutError::Timeout) if wait.now() < until => {}
                 Err(RecvTimeoutError::Timeout) => return Ok(None),
-                Err(RecvTimeoutError::Disconnected) => return Err(Error::new(ErrorKind::Other, "a thread panicked")),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(Error::new(ErrorKind::Other, "a thread panicked"));
+                }
             }
         }
     }

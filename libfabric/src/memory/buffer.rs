@@ -56,9 +56,9 @@ pub trait Buffer: Sized {
 /// ```
 ///
 /// # Safety
-/// The segments are initialised and stay valid, however `self` is moved or leaked, until it is dropped or used again.
-/// Unless they lie in a region, nothing writes them meanwhile. With `M = Shared`, any thread may drop `self`. The hidden
-/// items keep their defaults.
+/// The segments are initialised and stay valid, however `self` is moved or leaked, until it is
+/// dropped or used again. Unless they lie in a region, nothing writes them meanwhile. With
+/// `M = Shared`, any thread may drop `self`. The hidden items keep their defaults.
 #[diagnostic::on_unimplemented(
     note = "a buffer is a `Vec`, `Box<[T]>`, `Arc<[T]>` or slice of plain data, or registered memory of the same mode"
 )]
@@ -74,8 +74,8 @@ pub unsafe trait SendBuffer<M: Threading = Shared>: Buffer {
 /// A buffer that an operation can fill.
 ///
 /// # Safety
-/// As [`SendBuffer`]; also, the segments are writable with any bytes and, unless they lie in a region, nothing else
-/// reads or writes them.
+/// As [`SendBuffer`]; also, the segments are writable with any bytes and, unless they lie in a
+/// region, nothing else reads or writes them.
 #[diagnostic::on_unimplemented(
     note = "a `RecvBuffer` is a `Vec`, `Box<[T]>` or `&mut` slice of plain data, or registered memory of the same mode"
 )]
@@ -117,8 +117,8 @@ buffer!(borrowed: [const N: usize,] &[T; N], [const N: usize,] &mut [T; N]);
 
 macro_rules! readable {
     ($is_static:literal: $([$($generics:tt)*] $type:ty),*) => {$(
-        // SAFETY: the elements are on the heap or borrowed, so they do not move with `self`, and holding `self` keeps
-        // writers away. Dropping plain data is the same on any thread.
+        // SAFETY: the elements are on the heap or borrowed, so they do not move with `self`, and
+        // holding `self` keeps writers away. Dropping plain data is the same on any thread.
         unsafe impl<$($generics)* T: Pod, M: Threading> SendBuffer<M> for $type {
             const IS_STATIC: bool = $is_static;
 

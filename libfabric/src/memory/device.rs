@@ -31,7 +31,9 @@ impl Accelerator {
         match self {
             Self::Cuda(ordinal) => (sys::FI_HMEM_CUDA, ordinal.into()),
             Self::Rocm(ordinal) => (sys::FI_HMEM_ROCR, ordinal.into()),
-            Self::LevelZero { driver, device } => (sys::FI_HMEM_ZE, i32::from(driver) << 16 | i32::from(device)),
+            Self::LevelZero { driver, device } => {
+                (sys::FI_HMEM_ZE, i32::from(driver) << 16 | i32::from(device))
+            }
             Self::Neuron(ordinal) => (sys::FI_HMEM_NEURON, ordinal.into()),
             Self::SynapseAi(ordinal) => (sys::FI_HMEM_SYNAPSEAI, ordinal.into()),
         }
@@ -50,6 +52,11 @@ pub(crate) struct Extent {
 
 impl Extent {
     pub(crate) fn host(start: *mut u8, len: usize) -> Self {
-        Self { start, len, device: None, dmabuf: None }
+        Self {
+            start,
+            len,
+            device: None,
+            dmabuf: None,
+        }
     }
 }

@@ -63,33 +63,70 @@ unsafe impl<M> Shareable for PoolInner<M> {}
 impl<T: Pod, M: Threading> Pool<T, M> {
     /// Makes `count` zeroed buffers of `len` elements each.
     pub fn new(on: &impl Registrar<M>, count: usize, len: usize) -> Result<Self> {
-        let stride = byte_len::<T>(len)?.max(1).next_multiple_of(CACHE_LINE.max(align_of::<T>()));
-        let bytes = stride.checked_mul(count).filter(|_| align_of::<T>() <= page_size());
-        let too_large = || Error::invalid(format!("{count} buffers of {len} elements do not fit in memory"));
+        let stride = byte_len::<T>(len)?
+            .max(1)
+            .next_multiple_of(CACHE_LINE.max(align_of::<T>()));
+        let bytes = stride
+            .checked_mul(count)
+            .filter(|_| align_of::<T>() <= page_size());
+        let too_large = || {
+            Error::invalid(format!(
+                "{count} buffers of {len} elements do not fit in memory"
+            ))
+        };
         let memory = Memory::<u8>::zeroed(bytes.ok_or_else(too_large)?)?;
         let site = on.site();
         let backing = &memory.backing;
-        let exposure = Exposure { owner: Some(&backing.owner), ..Exposure::default() };
+        let exposure = Exposure {
+            owner: Some(&backing.owner),
+            ..Exposure::default()
+        };
         // SAFETY: the registration keeps the owner, which keeps the extent valid.
         let registration = unsafe { Registration::new(site, backing.extent, exposure) }?;
-        let free = (0..count).rev().map(|index| memory.as_ptr().wrapping_add(index * stride)).collect();
+        let free = (0..count)
+            .rev()
+            .map(|index| memory.as_ptr().wrapping_add(index * stride))
+            .collect();
         // A lock of its own: a buffer is taken without waiting for the provider.
         let free = Guarded::new(&Locks::new(Width::Domain), free);
-        let inner = PoolInner { free, len, process: site.domain.process, registration, _memory: memory };
+        let inner = PoolInner {
+            free,
+            len,
+            process: site.domain.process,
+            registration,
+            _memory: memory,
+        };
         Ok(Self(Handle::new(inner), PhantomData))
     }
 
-    /// A free buffer at its full length, holding what it last held. `None` if all are in use, or in a child of `fork`.
+    /// A free buffer at its full length, holding what it last held. `None` if all are in use, or in
+    /// a child of `fork`.
     #[inline]
     pub fn take(&self) -> Option<PoolBuffer<T, M>> {
-        let start = self.0.process.is_current().then(|| self.0.free.lock().pop())??;
-        let span = Span { start, len: self.0.len, capacity: self.0.len };
-        Some(PoolBuffer { span, pool: self.0.clone(), element: PhantomData })
+        let start = self
+            .0
+            .process
+            .is_current()
+            .then(|| self.0.free.lock().pop())??;
+        let span = Span {
+            start,
+            len: self.0.len,
+            capacity: self.0.len,
+        };
+        Some(PoolBuffer {
+            span,
+            pool: self.0.clone(),
+            element: PhantomData,
+        })
     }
 
     /// How many buffers are free.
     pub fn available(&self) -> usize {
-        if self.0.process.is_current() { self.0.free.lock().len() } else { 0 }
+        if self.0.process.is_current() {
+            self.0.free.lock().len()
+        } else {
+            0
+        }
     }
 }
 
@@ -119,12 +156,18 @@ impl<T: Pod, M: Threading> Clone for Pool<T, M> {
 
 impl<T: Pod, M: Threading> fmt::Debug for Pool<T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pool").field("len", &self.0.len).field("available", &self.available()).finish()
+        f.debug_struct("Pool")
+            .field("len", &self.0.len)
+            .field("available", &self.available())
+            .finish()
     }
 }
 
 impl<T: Pod, M: Threading> fmt::Debug for PoolBuffer<T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PoolBuffer").field("len", &self.span.len).field("capacity", &self.span.capacity).finish()
+        f.debug_struct("PoolBuffer")
+            .field("len", &self.span.len)
+            .field("capacity", &self.span.capacity)
+            .finish()
     }
 }

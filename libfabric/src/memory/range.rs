@@ -18,23 +18,41 @@ pub(super) fn within(range: impl RangeBounds<usize>, len: usize) -> Result<Range
         Bound::Excluded(&end) => end as u128,
         Bound::Unbounded => len as u128,
     };
-    if start <= end && end <= len as u128 { Ok(start as usize..end as usize) } else { Err(outside(start, end, len)) }
+    if start <= end && end <= len as u128 {
+        Ok(start as usize..end as usize)
+    } else {
+        Err(outside(start, end, len))
+    }
 }
 
 #[cold]
 pub(super) fn outside(start: u128, end: u128, len: usize) -> Error {
-    Error::invalid(format!("the range {start}..{end} is not within the {len} elements that there are"))
+    Error::invalid(format!(
+        "the range {start}..{end} is not within the {len} elements that there are"
+    ))
 }
 
 /// The size of `T`, which must have one.
 pub(super) const fn element_size<T>() -> usize {
-    const { assert!(size_of::<T>() > 0, "elements of shared memory must have a size") };
+    const {
+        assert!(
+            size_of::<T>() > 0,
+            "elements of shared memory must have a size"
+        )
+    };
     size_of::<T>()
 }
 
 pub(super) fn byte_len<T>(len: usize) -> Result<usize> {
-    let bytes = len.checked_mul(element_size::<T>()).filter(|&bytes| isize::try_from(bytes).is_ok());
-    bytes.ok_or_else(|| Error::invalid(format!("{len} elements of {} do not fit in memory", type_name::<T>())))
+    let bytes = len
+        .checked_mul(element_size::<T>())
+        .filter(|&bytes| isize::try_from(bytes).is_ok());
+    bytes.ok_or_else(|| {
+        Error::invalid(format!(
+            "{len} elements of {} do not fit in memory",
+            type_name::<T>()
+        ))
+    })
 }
 
 /// How many `U` there are in `bytes` bytes at `address`.
@@ -42,5 +60,8 @@ pub(super) fn recount<U>(address: usize, bytes: usize) -> Result<usize> {
     if address.is_multiple_of(align_of::<U>()) && bytes.is_multiple_of(element_size::<U>()) {
         return Ok(bytes / element_size::<U>());
     }
-    Err(Error::invalid(format!("these {bytes} bytes are not whole, aligned elements of {}", type_name::<U>())))
+    Err(Error::invalid(format!(
+        "these {bytes} bytes are not whole, aligned elements of {}",
+        type_name::<U>()
+    )))
 }

@@ -17,12 +17,12 @@ use bytemuck::Pod;
 use libfabric_sys as sys;
 use std::{fmt, marker::PhantomData, ops::RangeBounds, sync::Arc};
 
-/// A [`Memory`] that is registered with a domain: the target of peers' reads, writes and atomics, and a source of
-/// buffers that need no copy on any provider.
+/// A [`Memory`] that is registered with a domain: the target of peers' reads, writes and atomics,
+/// and a source of buffers that need no copy on any provider.
 ///
-/// The registration ends when the last clone or slice of it is dropped. That is safe at any moment, also in the middle
-/// of a peer's transfer. On the `efa` fabric, and on shm above 32 KiB, one that peers could reach can last until the
-/// domain's open endpoints close.
+/// The registration ends when the last clone or slice of it is dropped. That is safe at any moment,
+/// also in the middle of a peer's transfer. On the `efa` fabric, and on shm above 32 KiB, one that
+/// peers could reach can last until the domain's open endpoints close.
 ///
 /// ```
 /// use libfabric::{Access, Caps, Domain, Endpoint, Hints, Memory, MemoryRegion, RemoteRegion};
@@ -79,7 +79,8 @@ pub struct RegionSlice<T: Pod = u8, M: Threading = Shared> {
 }
 
 impl<T: Pod, M: Threading> MemoryRegion<T, M> {
-    /// Registers `memory`. It may be registered many times, on several domains, with different access.
+    /// Registers `memory`. It may be registered many times, on several domains, with different
+    /// access.
     #[doc(alias("fi_mr_reg", "fi_mr_regattr"))]
     pub fn new(on: &impl Registrar<M>, memory: &Memory<T>, access: Access) -> Result<Self> {
         Self::counted(on.site(), memory, access, None)
@@ -92,17 +93,36 @@ impl<T: Pod, M: Threading> MemoryRegion<T, M> {
         counter: Option<&Arc<Fid>>,
     ) -> Result<Self> {
         let backing = memory.backing.clone();
-        let exposure = Exposure { access, owner: Some(&backing.owner), counter, is_read_only: false };
+        let exposure = Exposure {
+            access,
+            owner: Some(&backing.owner),
+            counter,
+            is_read_only: false,
+        };
         // SAFETY: the registration keeps the owner, which keeps the extent valid.
         let registration = Arc::new(unsafe { Registration::new(site, backing.extent, exposure) }?);
-        Ok(Self { inner: Handle::new(RegionInner { registration, access, backing }), memory: memory.clone() })
+        Ok(Self {
+            inner: Handle::new(RegionInner {
+                registration,
+                access,
+                backing,
+            }),
+            memory: memory.clone(),
+        })
     }
 
     /// The ticket with which a peer reaches this region.
     #[doc(alias = "fi_mr_key")]
     pub fn remote(&self) -> RemoteRegion<T> {
-        let Registration { remote_base, key, .. } = *self.inner.registration;
-        RemoteRegion::issue(remote_base, key, self.inner.backing.extent, self.inner.access)
+        let Registration {
+            remote_base, key, ..
+        } = *self.inner.registration;
+        RemoteRegion::issue(
+            remote_base,
+            key,
+            self.inner.backing.extent,
+            self.inner.access,
+        )
     }
 
     /// Some of the elements, as a buffer.
@@ -121,7 +141,8 @@ impl<T: Pod, M: Threading> MemoryRegion<T, M> {
         self.inner.access
     }
 
-    /// The C object, valid while this handle lives and, under `FI_MR_ENDPOINT`, its endpoint is open. Do not close it.
+    /// The C object, valid while this handle lives and, under `FI_MR_ENDPOINT`, its endpoint is
+    /// open. Do not close it.
     pub fn as_raw(&self) -> *mut sys::fid_mr {
         self.inner.registration.fid.raw()
     }
@@ -129,10 +150,20 @@ impl<T: Pod, M: Threading> MemoryRegion<T, M> {
 
 impl<T: Pod, M: Threading> RegionSlice<T, M> {
     #[inline]
-    fn cut(region: &Handle<RegionInner, M>, offset: usize, len: usize, range: impl RangeBounds<usize>) -> Result<Self> {
+    fn cut(
+        region: &Handle<RegionInner, M>,
+        offset: usize,
+        len: usize,
+        range: impl RangeBounds<usize>,
+    ) -> Result<Self> {
         let range = within(range, len)?;
         let offset = offset + range.start * size_of::<T>();
-        Ok(Self { region: region.clone(), offset, len: range.end - range.start, element: PhantomData })
+        Ok(Self {
+            region: region.clone(),
+            offset,
+            len: range.end - range.start,
+            element: PhantomData,
+        })
     }
 
     /// The number of elements.
@@ -154,13 +185,23 @@ impl<T: Pod, M: Threading> RegionSlice<T, M> {
     /// The same bytes as elements of another type.
     pub fn cast<U: Pod>(&self) -> Result<RegionSlice<U, M>> {
         let len = recount::<U>(self.as_ptr().addr(), self.len * size_of::<T>())?;
-        Ok(RegionSlice { region: self.region.clone(), offset: self.offset, len, element: PhantomData })
+        Ok(RegionSlice {
+            region: self.region.clone(),
+            offset: self.offset,
+            len,
+            element: PhantomData,
+        })
     }
 
     /// The first element, valid while this slice lives.
     #[inline]
     pub fn as_ptr(&self) -> *mut T {
-        self.region.backing.extent.start.wrapping_add(self.offset).cast()
+        self.region
+            .backing
+            .extent
+            .start
+            .wrapping_add(self.offset)
+            .cast()
     }
 
     #[inline]
@@ -170,7 +211,10 @@ impl<T: Pod, M: Threading> RegionSlice<T, M> {
 
     /// Keeps the registration and the elements as they are.
     pub(crate) fn pin(&self) -> crate::ffi::fid::Kept {
-        Arc::new((self.region.registration.clone(), self.region.backing.clone()))
+        Arc::new((
+            self.region.registration.clone(),
+            self.region.backing.clone(),
+        ))
     }
 }
 
@@ -198,26 +242,38 @@ unsafe impl<T: Pod, M: Threading> RecvBuffer<M> for RegionSlice<T, M> {
 
 impl<T: Pod, M: Threading> Clone for MemoryRegion<T, M> {
     fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), memory: self.memory.clone() }
+        Self {
+            inner: self.inner.clone(),
+            memory: self.memory.clone(),
+        }
     }
 }
 
 impl<T: Pod, M: Threading> Clone for RegionSlice<T, M> {
     #[inline]
     fn clone(&self) -> Self {
-        Self { region: self.region.clone(), ..*self }
+        Self {
+            region: self.region.clone(),
+            ..*self
+        }
     }
 }
 
 impl<T: Pod, M: Threading> fmt::Debug for MemoryRegion<T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MemoryRegion").field("memory", &self.memory).field("access", &self.access()).finish()
+        f.debug_struct("MemoryRegion")
+            .field("memory", &self.memory)
+            .field("access", &self.access())
+            .finish()
     }
 }
 
 impl<T: Pod, M: Threading> fmt::Debug for RegionSlice<T, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RegionSlice").field("byte_offset", &self.offset).field("len", &self.len).finish()
+        f.debug_struct("RegionSlice")
+            .field("byte_offset", &self.offset)
+            .field("len", &self.len)
+            .finish()
     }
 }
 
@@ -225,6 +281,10 @@ impl<M: Threading> Segments<M> {
     /// Adds part of a region, which the buffer must keep alive.
     #[inline(always)]
     pub fn region<T: Pod>(&mut self, slice: &RegionSlice<T, M>) {
-        self.registered(slice.as_ptr().cast(), slice.len() * size_of::<T>(), slice.registration());
+        self.registered(
+            slice.as_ptr().cast(),
+            slice.len() * size_of::<T>(),
+            slice.registration(),
+        );
     }
 }

@@ -54,7 +54,8 @@ macro_rules! span_buffer {
 
             #[inline]
             fn deref(&self) -> &[$item] {
-                // SAFETY: the span is initialised, and ours; an operation that uses it holds or borrows `self`.
+                // SAFETY: the span is initialised, and ours; an operation that uses it holds or
+                // borrows `self`.
                 unsafe { slice::from_raw_parts(self.span.start.cast(), self.span.len) }
             }
         }
@@ -96,7 +97,8 @@ macro_rules! span_buffer {
             }
         }
 
-        // SAFETY: the span and its registration are on the heap, and only `&mut` access writes the span.
+        // SAFETY: the span and its registration are on the heap, and only `&mut` access writes the
+        // span.
         unsafe impl<$($generics)*> SendBuffer<M> for $type {
             const IS_STATIC: bool = $is_static;
 
@@ -132,8 +134,8 @@ impl<T: Pod> HeapBuffer for Vec<T> {}
 impl<T: Pod> sealed::Sealed for Box<[T]> {}
 impl<T: Pod> HeapBuffer for Box<[T]> {}
 
-/// A `Vec` or boxed slice that stays registered, so that no provider has to copy or register it for each operation.
-/// Peers get no access.
+/// A `Vec` or boxed slice that stays registered, so that no provider has to copy or register it for
+/// each operation. Peers get no access.
 ///
 /// ```
 /// use libfabric::{Domain, Hints, Registered};
@@ -176,10 +178,24 @@ impl<B: HeapBuffer, M: Threading> Registered<B, M> {
         let slice = unsafe { elements.0.assume_init_mut() }.as_mut();
         let len = slice.len();
         let bytes = size_of_val(slice);
-        let span = Span { start: slice.as_mut_ptr().cast(), len, capacity: len };
+        let span = Span {
+            start: slice.as_mut_ptr().cast(),
+            len,
+            capacity: len,
+        };
         // SAFETY: the elements are on the heap, and outlive the registration.
-        match unsafe { Registration::new(on.site(), Extent::host(span.start, bytes), Exposure::default()) } {
-            Ok(registration) => Ok(Self { span, registration: Handle::new(registration), elements }),
+        match unsafe {
+            Registration::new(
+                on.site(),
+                Extent::host(span.start, bytes),
+                Exposure::default(),
+            )
+        } {
+            Ok(registration) => Ok(Self {
+                span,
+                registration: Handle::new(registration),
+                elements,
+            }),
             Err(error) => Err(crate::Failed::new(error, Some(elements.into_inner()))),
         }
     }
@@ -200,6 +216,9 @@ span_buffer!([B: HeapBuffer, M: Threading] Registered<B, M>, B::Item);
 
 impl<B, M: Threading> fmt::Debug for Registered<B, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Registered").field("len", &self.span.len).field("capacity", &self.span.capacity).finish()
+        f.debug_struct("Registered")
+            .field("len", &self.span.len)
+            .field("capacity", &self.span.capacity)
+            .finish()
     }
 }

@@ -39,12 +39,15 @@ bitflags::bitflags! {
 
 impl Access {
     pub(super) fn check(self) -> Result<()> {
-        Self::from_bits(self.bits()).map(drop).ok_or_else(|| Error::invalid(format!("{self:?} has unknown bits")))
+        Self::from_bits(self.bits())
+            .map(drop)
+            .ok_or_else(|| Error::invalid(format!("{self:?} has unknown bits")))
     }
 }
 
-/// What memory can be registered on: an endpoint, or a [`Domain`] unless the provider ties memory to endpoints
-/// (`FI_MR_ENDPOINT`); or what dereferences to either, such as an `Arc` or `efa`'s domain.
+/// What memory can be registered on: an endpoint, or a [`Domain`] unless the provider ties memory
+/// to endpoints (`FI_MR_ENDPOINT`); or what dereferences to either, such as an `Arc` or `efa`'s
+/// domain.
 pub trait Registrar<M: Threading>: sealed::Sealed<M> {}
 
 impl<M: Threading, D: Deref<Target: Registrar<M>>> Registrar<M> for D {}
@@ -76,7 +79,10 @@ impl<M: Threading> Registrar<M> for Domain<M> {}
 
 impl<M: Threading> sealed::Sealed<M> for Domain<M> {
     fn site(&self) -> Site<'_> {
-        Site { domain: &self.0, endpoint: None }
+        Site {
+            domain: &self.0,
+            endpoint: None,
+        }
     }
 }
 
@@ -154,12 +160,19 @@ static SPARE: AtomicU8 = AtomicU8::new(0);
 
 impl Registration {
     /// # Safety
-    /// `extent` stays valid until the result is dropped and, if peers get access, until `exposure.owner` is.
-    pub(crate) unsafe fn new(site: Site<'_>, extent: Extent, exposure: Exposure<'_>) -> Result<Self> {
+    /// `extent` stays valid until the result is dropped and, if peers get access, until
+    /// `exposure.owner` is.
+    pub(crate) unsafe fn new(
+        site: Site<'_>,
+        extent: Extent,
+        exposure: Exposure<'_>,
+    ) -> Result<Self> {
         let domain = site.domain;
         domain.check()?;
         check_supported(domain, extent, exposure.access)?;
-        let endpoint = site.endpoint.filter(|_| domain.has_mr_mode(MrMode::ENDPOINT));
+        let endpoint = site
+            .endpoint
+            .filter(|_| domain.has_mr_mode(MrMode::ENDPOINT));
         if endpoint.is_none() && domain.has_mr_mode(MrMode::ENDPOINT) {
             return Err(Error::invalid(
                 "this provider ties memory to endpoints: register it on one, not on the domain",
@@ -167,7 +180,11 @@ impl Registration {
         }
 
         // Hardware cannot register nothing.
-        let extent = if extent.len == 0 { Extent::host(SPARE.as_ptr(), 1) } else { extent };
+        let extent = if extent.len == 0 {
+            Extent::host(SPARE.as_ptr(), 1)
+        } else {
+            extent
+        };
         // SAFETY: the caller's contract; the spare byte is never freed, and nothing reads it.
         let fid = Arc::new(unsafe { register(domain, extent, &exposure) }?);
         if let Some(owner) = exposure.owner {
@@ -176,11 +193,14 @@ impl Registration {
         if let Some(counter) = exposure.counter {
             fid.keep(counter.clone());
         }
-        // SAFETY: the region is enabled, so these fields are final; no endpoint can have closed it yet.
+        // SAFETY: the region is enabled, so these fields are final; no endpoint can have closed it
+        // yet.
         let fields = || unsafe { (sys::fi_mr_desc(fid.raw()), sys::fi_mr_key(fid.raw())) };
         let (descriptor, key) = match (exposure.counter, endpoint.map(|(_, endpoint)| endpoint)) {
             (None, None) => fields(),
-            (counter, endpoint) => fid.set_up(|| bind(&fid, counter, endpoint).map(|()| fields()))?,
+            (counter, endpoint) => {
+                fid.set_up(|| bind(&fid, counter, endpoint).map(|()| fields()))?
+            }
         };
         if !exposure.access.is_empty() {
             domain.drivers.become_target();
@@ -189,17 +209,36 @@ impl Registration {
         let is_on_device = extent.device.is_some();
         let scope = endpoint.map_or(domain.id, |(id, _)| id);
         let reachable = exposure.owner.filter(|_| !exposure.access.is_empty());
-        let is_used_in_steps = domain.quirks().uses_closed_regions_above.is_some_and(|most| extent.len > most);
+        let is_used_in_steps = domain
+            .quirks()
+            .uses_closed_regions_above
+            .is_some_and(|most| extent.len > most);
         // SAFETY: the spare byte is never freed, and peers get no access to it.
-        let decoy = || unsafe { register(domain, Extent::host(SPARE.as_ptr(), 1), &Exposure::default()) };
-        let decoy = (is_used_in_steps && reachable.is_some()).then(decoy).transpose()?;
+        let decoy = || unsafe {
+            register(
+                domain,
+                Extent::host(SPARE.as_ptr(), 1),
+                &Exposure::default(),
+            )
+        };
+        let decoy = (is_used_in_steps && reachable.is_some())
+            .then(decoy)
+            .transpose()?;
         Ok(Self {
             plain_scope: if is_on_device { 0 } else { scope },
-            descriptor: if needs_descriptor(domain, extent) { descriptor } else { ptr::null_mut() },
+            descriptor: if needs_descriptor(domain, extent) {
+                descriptor
+            } else {
+                ptr::null_mut()
+            },
             scope,
             is_on_device,
             key,
-            remote_base: if domain.has_mr_mode(MrMode::VIRT_ADDR) { extent.start.addr() as u64 } else { 0 },
+            remote_base: if domain.has_mr_mode(MrMode::VIRT_ADDR) {
+                extent.start.addr() as u64
+            } else {
+                0
+            },
             domain_name: domain.name.clone(),
             fid,
             endpoint: endpoint.map(|(_, endpoint)| endpoint.clone()),
@@ -222,7 +261,8 @@ fn check_supported(domain: &DomainInner, extent: Extent, access: Access) -> Resu
     let provider = domain.info.provider();
     access.check()?;
     let wanted = Caps::from_bits_retain(access.bits());
-    let is_offered = caps.intersects(Caps::RMA | Caps::ATOMIC) && caps.with_directions().contains(wanted);
+    let is_offered =
+        caps.intersects(Caps::RMA | Caps::ATOMIC) && caps.with_directions().contains(wanted);
     if !access.is_empty() && !is_offered {
         return Err(Error::unsupported(format!(
             "remote access needs FI_RMA or FI_ATOMIC, with {wanted}, in the hints"
@@ -234,7 +274,9 @@ fn check_supported(domain: &DomainInner, extent: Extent, access: Access) -> Resu
         )));
     }
     if extent.dmabuf.is_some() && api_version() < Version::new(1, 20) {
-        return Err(Error::unsupported("a dma-buf needs libfabric 1.20, both its headers and its library"));
+        return Err(Error::unsupported(
+            "a dma-buf needs libfabric 1.20, both its headers and its library",
+        ));
     }
     Ok(())
 }
@@ -242,20 +284,48 @@ fn check_supported(domain: &DomainInner, extent: Extent, access: Access) -> Resu
 /// # Safety
 /// As `Registration::new`.
 unsafe fn register(domain: &DomainInner, extent: Extent, exposure: &Exposure<'_>) -> Result<Fid> {
-    let range = libc::iovec { iov_base: extent.start.cast(), iov_len: extent.len };
+    let range = libc::iovec {
+        iov_base: extent.start.cast(),
+        iov_len: extent.len,
+    };
     let dmabuf = extent.dmabuf.map(|(descriptor, offset)| {
         let base = extent.start.wrapping_sub(offset as usize);
-        Dmabuf { descriptor, offset, len: extent.len, base }
+        Dmabuf {
+            descriptor,
+            offset,
+            len: extent.len,
+            base,
+        }
     });
-    let (interface, device) = extent.device.map_or((sys::FI_HMEM_SYSTEM, 0), |device| device.raw());
-    // A provider that moves large messages by remote reads lets peers read whatever is registered for sending.
-    let messages = if needs_descriptor(domain, extent) { sys::FI_SEND | sys::FI_RECV } else { 0 };
-    let filling = if exposure.is_read_only { sys::FI_RECV | sys::FI_READ } else { 0 };
+    let (interface, device) = extent
+        .device
+        .map_or((sys::FI_HMEM_SYSTEM, 0), |device| device.raw());
+    // A provider that moves large messages by remote reads lets peers read whatever is registered
+    // for sending.
+    let messages = if needs_descriptor(domain, extent) {
+        sys::FI_SEND | sys::FI_RECV
+    } else {
+        0
+    };
+    let filling = if exposure.is_read_only {
+        sys::FI_RECV | sys::FI_READ
+    } else {
+        0
+    };
     // As rxm does for whatever is sent. No ticket carries this access.
-    let needs_own_key = domain.quirks().confuses_local_regions && domain.info.caps().contains(Caps::ATOMIC);
-    let remote = if needs_own_key && exposure.access.is_empty() { Access::REMOTE_READ } else { exposure.access };
+    let needs_own_key =
+        domain.quirks().confuses_local_regions && domain.info.caps().contains(Caps::ATOMIC);
+    let remote = if needs_own_key && exposure.access.is_empty() {
+        Access::REMOTE_READ
+    } else {
+        exposure.access
+    };
     let attributes = Attributes {
-        source: dmabuf.as_ref().map_or(ptr::from_ref(&range).cast(), |dmabuf| ptr::from_ref(dmabuf).cast()),
+        source: dmabuf
+            .as_ref()
+            .map_or(ptr::from_ref(&range).cast(), |dmabuf| {
+                ptr::from_ref(dmabuf).cast()
+            }),
         source_count: 1,
         access: (messages | sys::FI_READ | sys::FI_WRITE) & !filling | remote.bits(),
         offset: 0,
@@ -266,39 +336,57 @@ unsafe fn register(domain: &DomainInner, extent: Extent, exposure: &Exposure<'_>
         device: [0, device],
         later: [0; 8],
     };
-    let flags = if dmabuf.is_some() { FI_MR_DMABUF } else { 0 } | exposure.counter.map_or(0, |_| sys::FI_RMA_EVENT);
+    let flags = if dmabuf.is_some() { FI_MR_DMABUF } else { 0 }
+        | exposure.counter.map_or(0, |_| sys::FI_RMA_EVENT);
     // While it serves a peer, a provider may look a region up twice.
-    let locking = if exposure.access.is_empty() { Locking::Control } else { Locking::Exclusive };
-    // SAFETY: the attributes have C's layout and describe valid memory; success stores a new region.
+    let locking = if exposure.access.is_empty() {
+        Locking::Control
+    } else {
+        Locking::Exclusive
+    };
+    // SAFETY: the attributes have C's layout and describe valid memory; success stores a new
+    // region.
     let open = || unsafe {
-        let open = |out| sys::fi_mr_regattr(domain.fid.raw(), ptr::from_ref(&attributes).cast(), flags, out);
+        let open = |out| {
+            sys::fi_mr_regattr(
+                domain.fid.raw(),
+                ptr::from_ref(&attributes).cast(),
+                flags,
+                out,
+            )
+        };
         domain.fid.open("fi_mr_regattr", locking, open)
     };
     let mut opened = open();
     // A device may give out the key of a tombstone again, or need its place.
-    let is_crowded_out = |error: &Error| matches!(error.code(), Some(sys::FI_ENOKEY | sys::FI_ENOMEM));
+    let is_crowded_out =
+        |error: &Error| matches!(error.code(), Some(sys::FI_ENOKEY | sys::FI_ENOMEM));
     while opened.as_ref().is_err_and(is_crowded_out) && domain.quarantine.close_oldest_tombstone() {
         opened = open();
     }
     opened.map_err(|error| match (extent.device, error.kind()) {
-        (Some(device), ErrorKind::Unsupported) => {
-            error.with_note(format_args!("this libfabric was built without {device:?}, or cannot load its driver"))
+        (Some(device), ErrorKind::Unsupported) => error.with_note(format_args!(
+            "this libfabric was built without {device:?}, or cannot load its driver"
+        )),
+        (None, ErrorKind::Exhausted) => {
+            error.with_note("the limit on locked memory (`ulimit -l`) may be too low")
         }
-        (None, ErrorKind::Exhausted) => error.with_note("the limit on locked memory (`ulimit -l`) may be too low"),
         _ => error,
     })
 }
 
-/// Never repeats within a domain. Where keys are wide enough, a ticket of another domain is unlikely to match one.
+/// Never repeats within a domain. Where keys are wide enough, a ticket of another domain is
+/// unlikely to match one.
 fn fresh_key(domain: &DomainInner) -> Result<u64> {
     if domain.has_mr_mode(MrMode::PROV_KEY) {
         return Ok(0);
     }
     let serial = domain.keys_used.fetch_add(1, Relaxed);
     match domain.info.limit(Limit::KeySize) {
-        bytes @ 1..8 if serial >> (8 * bytes) != 0 => {
-            Err(Error::new(ErrorKind::Exhausted, format!("every key of {bytes} bytes has been used in this domain")))
-        }
+        bytes @ 1..8 if serial >> (8 * bytes) != 0 => Err(Error::new(
+            ErrorKind::Exhausted,
+            format!("every key of {bytes} bytes has been used in this domain"),
+        )),
         0..8 => Ok(serial),
         _ => Ok((RandomState::new().hash_one(domain.id) >> 41 | 1) << 40 | serial),
     }
@@ -308,15 +396,22 @@ fn fresh_key(domain: &DomainInner) -> Result<u64> {
 fn bind(region: &Arc<Fid>, counter: Option<&Arc<Fid>>, endpoint: Option<&Arc<Fid>>) -> Result<()> {
     if let Some(counter) = counter {
         // SAFETY: both are open, and of one domain.
-        check("fi_mr_bind", unsafe { sys::fi_mr_bind(region.raw(), counter.raw(), sys::FI_REMOTE_WRITE) })?;
+        check("fi_mr_bind", unsafe {
+            sys::fi_mr_bind(region.raw(), counter.raw(), sys::FI_REMOTE_WRITE)
+        })?;
     }
-    let Some(endpoint) = endpoint else { return Ok(()) };
+    let Some(endpoint) = endpoint else {
+        return Ok(());
+    };
     if !endpoint.is_open() {
         return Err(Error::closed());
     }
     // SAFETY: both are open, and of one domain.
     unsafe {
-        check("fi_mr_bind", sys::fi_mr_bind(region.raw(), endpoint.raw(), 0))?;
+        check(
+            "fi_mr_bind",
+            sys::fi_mr_bind(region.raw(), endpoint.raw(), 0),
+        )?;
         check("fi_mr_enable", sys::fi_mr_enable(region.raw()))?;
     }
     endpoint.add_dependent(region);
@@ -326,11 +421,16 @@ fn bind(region: &Arc<Fid>, counter: Option<&Arc<Fid>>, endpoint: Option<&Arc<Fid
 impl Drop for Registration {
     fn drop(&mut self) {
         if !self.process.is_usable() {
-            return std::mem::forget((self.quarantined.take(), self.fid.clone(), self.decoy.take()));
+            return std::mem::forget((
+                self.quarantined.take(),
+                self.fid.clone(),
+                self.decoy.take(),
+            ));
         }
         if let (Some(domain), Some((quarantine, owner))) = (&self.needs_tombstone_in, &self.quarantined)
             && !self.is_on_device
-            // SAFETY: only efa needs tombstones, and this is a registration of host memory on that domain.
+            // SAFETY: only efa needs tombstones, and this is a registration of host memory on that
+            // domain.
             && unsafe { efa::key_map::entomb(domain, &self.fid) }
         {
             drop(self.fid.take_kept::<Owner>());
@@ -341,7 +441,11 @@ impl Drop for Registration {
             && (self.decoy.is_some() || quarantine.keeps_keys())
         {
             let may_revoke = !quarantine.keeps_keys() && !self.process.is_exiting();
-            if self.decoy.as_ref().is_some_and(|decoy| may_revoke && revoke(&self.fid, decoy)) {
+            if self
+                .decoy
+                .as_ref()
+                .is_some_and(|decoy| may_revoke && revoke(&self.fid, decoy))
+            {
                 drop(self.fid.take_kept::<Owner>());
                 quarantine.hold(owner);
             }

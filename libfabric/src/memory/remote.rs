@@ -18,16 +18,22 @@ use std::{
     ops::RangeBounds,
 };
 
-/// Version 1, little-endian: access (`u8`: 1 read, 2 write), skew (`u8`), element kind (`u8`), element size (`u32`),
-/// address, key, and length in bytes (`u64` each).
-const STORED: Envelope = Envelope { what: "a region's ticket", magic: *b"FR", version: 1, longest_body: 31 };
+/// Version 1, little-endian: access (`u8`: 1 read, 2 write), skew (`u8`), element kind (`u8`),
+/// element size (`u32`), address, key, and length in bytes (`u64` each).
+const STORED: Envelope = Envelope {
+    what: "a region's ticket",
+    magic: *b"FR",
+    version: 1,
+    longest_body: 31,
+};
 const ACCESS_SHIFT: u32 = Access::REMOTE_READ.bits().trailing_zeros();
 const KINDS: [&str; 4] = ["values", "unsigned integers", "signed integers", "floats"];
 
 /// The right to reach some elements of a peer's [`MemoryRegion`](super::MemoryRegion).
 ///
-/// Bounds, element type and access are checked here, before anything is sent. Use a ticket only with the peer that
-/// issued it, and only while its region lives: not every provider reports a stale one.
+/// Bounds, element type and access are checked here, before anything is sent. Use a ticket only
+/// with the peer that issued it, and only while its region lives: not every provider reports a
+/// stale one.
 ///
 /// ```
 /// # use libfabric::*;
@@ -81,31 +87,71 @@ fn kind_of<T: 'static>() -> u8 {
 impl<T: Pod> RemoteRegion<T> {
     pub(super) fn issue(address: u64, key: u64, extent: Extent, access: Access) -> Self {
         let skew = (extent.start.addr() as u8).wrapping_sub(address as u8);
-        Self { window: Window { address, key, len: extent.len, access, skew }, element: PhantomData }
+        Self {
+            window: Window {
+                address,
+                key,
+                len: extent.len,
+                access,
+                skew,
+            },
+            element: PhantomData,
+        }
     }
 
-    /// `len` elements of a C program's region. `address` is what that program would pass to `fi_write`: a virtual
-    /// address under `FI_MR_VIRT_ADDR`, otherwise an offset.
+    /// `len` elements of a C program's region. `address` is what that program would pass to
+    /// `fi_write`: a virtual address under `FI_MR_VIRT_ADDR`, otherwise an offset.
     pub fn from_raw_parts(address: u64, key: u64, len: usize, access: Access) -> Result<Self> {
         access.check()?;
-        Self::checked(Window { address, key, len: byte_len::<T>(len)?, access, skew: 0 })
+        Self::checked(Window {
+            address,
+            key,
+            len: byte_len::<T>(len)?,
+            access,
+            skew: 0,
+        })
     }
 
     fn checked(window: Window) -> Result<Self> {
         if window.address.checked_add(window.len as u64).is_none() {
-            return Err(Error::invalid(format!("{} bytes at {:#x} pass the last address", window.len, window.address)));
+            return Err(Error::invalid(format!(
+                "{} bytes at {:#x} pass the last address",
+                window.len, window.address
+            )));
         }
         // The ticket holds 8 bits of the alignment.
-        recount::<T>(if align_of::<T>() > 256 { 0 } else { window.alignment_bits() }, window.len)?;
-        Ok(Self { window, element: PhantomData })
+        recount::<T>(
+            if align_of::<T>() > 256 {
+                0
+            } else {
+                window.alignment_bits()
+            },
+            window.len,
+        )?;
+        Ok(Self {
+            window,
+            element: PhantomData,
+        })
     }
 
     /// A versioned form with a checksum, which every later release reads. It has 38 bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Window { address, key, len, access, skew } = self.window;
+        let Window {
+            address,
+            key,
+            len,
+            access,
+            skew,
+        } = self.window;
         let head = [(access.bits() >> ACCESS_SHIFT) as u8, skew, kind_of::<T>()];
         let size = (size_of::<T>() as u32).to_le_bytes();
-        STORED.seal(&[&head, &size, &address.to_le_bytes(), &key.to_le_bytes(), &(len as u64).to_le_bytes()])
+        STORED.seal(&[
+            &head,
+            &size,
+            &address.to_le_bytes(),
+            &key.to_le_bytes(),
+            &(len as u64).to_le_bytes(),
+        ])
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote for the same element type.
@@ -114,16 +160,26 @@ impl<T: Pod> RemoteRegion<T> {
         let malformed = || Error::invalid("the ticket is malformed");
         let (&[access, skew, kind], body) = body.split_first_chunk().ok_or_else(malformed)?;
         let (&size, body) = body.split_first_chunk().ok_or_else(malformed)?;
-        let (&[address, key, len], []) = body.as_chunks() else { return Err(malformed()) };
+        let (&[address, key, len], []) = body.as_chunks() else {
+            return Err(malformed());
+        };
         let access = Access::from_bits(u64::from(access) << ACCESS_SHIFT).ok_or_else(malformed)?;
         let size = u32::from_le_bytes(size);
         let kind_name = KINDS.get(usize::from(kind)).ok_or_else(malformed)?;
         if (kind, size as usize) != (kind_of::<T>(), element_size::<T>()) {
             let wanted = type_name::<T>();
-            return Err(Error::invalid(format!("the ticket is for {kind_name} of {size} bytes, not for {wanted}")));
+            return Err(Error::invalid(format!(
+                "the ticket is for {kind_name} of {size} bytes, not for {wanted}"
+            )));
         }
         let [address, key, len] = [address, key, len].map(u64::from_le_bytes);
-        Self::checked(Window { address, key, len: len as usize, access, skew })
+        Self::checked(Window {
+            address,
+            key,
+            len: len as usize,
+            access,
+            skew,
+        })
     }
 
     /// Some of the elements.
@@ -132,7 +188,14 @@ impl<T: Pod> RemoteRegion<T> {
         let range = within(range, self.len())?;
         let address = self.window.address + (range.start * size_of::<T>()) as u64;
         let len = (range.end - range.start) * size_of::<T>();
-        Ok(Self { window: Window { address, len, ..self.window }, element: PhantomData })
+        Ok(Self {
+            window: Window {
+                address,
+                len,
+                ..self.window
+            },
+            element: PhantomData,
+        })
     }
 
     /// The same bytes as elements of another type.
@@ -169,7 +232,10 @@ impl<T: Pod> RemoteRegion<T> {
 
 impl<T: Pod> Clone for RemoteRegion<T> {
     fn clone(&self) -> Self {
-        Self { window: self.window, element: PhantomData }
+        Self {
+            window: self.window,
+            element: PhantomData,
+        }
     }
 }
 
@@ -191,7 +257,10 @@ impl<T: Pod> Hash for RemoteRegion<T> {
 impl<T: Pod> fmt::Debug for RemoteRegion<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("RemoteRegion");
-        fields.field("address", &self.address()).field("len", &self.len()).field("access", &self.access());
+        fields
+            .field("address", &self.address())
+            .field("len", &self.len())
+            .field("access", &self.access());
         fields.finish_non_exhaustive()
     }
 }

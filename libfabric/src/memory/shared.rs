@@ -28,10 +28,12 @@ use std::{
     },
 };
 
-/// Elements that the network may read and write, once they are registered as a [`MemoryRegion`](super::MemoryRegion).
+/// Elements that the network may read and write, once they are registered as a
+/// [`MemoryRegion`](super::MemoryRegion).
 ///
-/// Since a peer can write at any moment, the elements are copied in and out, or used as atomics; they are never lent
-/// as a slice. A copy that overlaps a transfer may see some old bytes and some new. Clones share the elements.
+/// Since a peer can write at any moment, the elements are copied in and out, or used as atomics;
+/// they are never lent as a slice. A copy that overlaps a transfer may see some old bytes and some
+/// new. Clones share the elements.
 ///
 /// ```
 /// use libfabric::Memory;
@@ -64,7 +66,11 @@ unsafe impl Sync for Backing {}
 
 impl Drop for Backing {
     fn drop(&mut self) {
-        if let Some(mapping) = self.owner.downcast_ref::<Mapping>().filter(|_| Arc::strong_count(&self.owner) > 1) {
+        if let Some(mapping) = self
+            .owner
+            .downcast_ref::<Mapping>()
+            .filter(|_| Arc::strong_count(&self.owner) > 1)
+        {
             mapping.vacate();
         }
     }
@@ -98,50 +104,78 @@ impl<T: Pod> Memory<T> {
         Self::mapped(len, Mapping::new)
     }
 
-    /// Like [`zeroed`](Self::zeroed), on 2 MiB pages: reserved ones if there are enough, otherwise transparent ones.
+    /// Like [`zeroed`](Self::zeroed), on 2 MiB pages: reserved ones if there are enough, otherwise
+    /// transparent ones.
     pub fn zeroed_huge(len: usize) -> Result<Self> {
         Self::mapped(len, Mapping::huge)
     }
 
     fn mapped(len: usize, map: fn(usize) -> Result<Mapping>) -> Result<Self> {
         if align_of::<T>() > page_size() {
-            return Err(Error::invalid(format!("{} needs more alignment than a page has", type_name::<T>())));
+            return Err(Error::invalid(format!(
+                "{} needs more alignment than a page has",
+                type_name::<T>()
+            )));
         }
         let bytes = byte_len::<T>(len)?;
         let mapping = map(bytes)?;
-        Ok(Self::new(Extent::host(mapping.start(), bytes), Arc::new(mapping)))
+        Ok(Self::new(
+            Extent::host(mapping.start(), bytes),
+            Arc::new(mapping),
+        ))
     }
 
     /// Takes over the elements, without copying them.
     ///
-    /// Once peers have had access, they stay allocated until the endpoints that could reach them have closed.
+    /// Once peers have had access, they stay allocated until the endpoints that could reach them
+    /// have closed.
     pub fn from_vec(vec: Vec<T>) -> Self {
         let mut vec = ManuallyDrop::new(vec);
         let start = vec.as_mut_ptr();
         let bytes = vec.len() * element_size::<T>();
-        Self::foreign(Extent::host(start.cast(), bytes), Allocation(start, vec.capacity()))
+        Self::foreign(
+            Extent::host(start.cast(), bytes),
+            Allocation(start, vec.capacity()),
+        )
     }
 
-    /// Host memory from elsewhere, such as a mapped file. `owner` is dropped, on any thread, once nothing can reach it.
+    /// Host memory from elsewhere, such as a mapped file. `owner` is dropped, on any thread, once
+    /// nothing can reach it.
     ///
     /// # Safety
-    /// `ptr` points to `len` aligned, initialised, writable elements, which stay so until `owner` is dropped. No
-    /// reference to them is used meanwhile.
+    /// `ptr` points to `len` aligned, initialised, writable elements, which stay so until `owner`
+    /// is dropped. No reference to them is used meanwhile.
     pub unsafe fn from_raw_parts(ptr: NonNull<T>, len: usize, owner: impl Send + 'static) -> Self {
-        Self::foreign(Extent::host(ptr.as_ptr().cast(), len * element_size::<T>()), owner)
+        Self::foreign(
+            Extent::host(ptr.as_ptr().cast(), len * element_size::<T>()),
+            owner,
+        )
     }
 
     /// An accelerator's memory. The host never touches it: copies and atomics give an error.
     ///
     /// # Safety
-    /// `ptr` points to `len` aligned elements of the accelerator `on`, which stay allocated until `owner` is dropped.
+    /// `ptr` points to `len` aligned elements of the accelerator `on`, which stay allocated until
+    /// `owner` is dropped.
     #[doc(alias = "FI_HMEM")]
-    pub unsafe fn from_accelerator(ptr: NonNull<T>, len: usize, on: Accelerator, owner: impl Send + 'static) -> Self {
+    pub unsafe fn from_accelerator(
+        ptr: NonNull<T>,
+        len: usize,
+        on: Accelerator,
+        owner: impl Send + 'static,
+    ) -> Self {
         let extent = Extent::host(ptr.as_ptr().cast(), len * element_size::<T>());
-        Self::foreign(Extent { device: Some(on), ..extent }, owner)
+        Self::foreign(
+            Extent {
+                device: Some(on),
+                ..extent
+            },
+            owner,
+        )
     }
 
-    /// Like [`from_accelerator`](Self::from_accelerator), registered through a dma-buf. Registration needs libfabric 1.20.
+    /// Like [`from_accelerator`](Self::from_accelerator), registered through a dma-buf.
+    /// Registration needs libfabric 1.20.
     ///
     /// # Safety
     /// As `from_accelerator`; also, `dmabuf` holds those same elements from byte `offset` on.
@@ -155,7 +189,11 @@ impl<T: Pod> Memory<T> {
         owner: impl Send + 'static,
     ) -> Self {
         let extent = Extent::host(ptr.as_ptr().cast(), len * element_size::<T>());
-        let extent = Extent { device: Some(on), dmabuf: Some((dmabuf.as_raw_fd(), offset)), ..extent };
+        let extent = Extent {
+            device: Some(on),
+            dmabuf: Some((dmabuf.as_raw_fd(), offset)),
+            ..extent
+        };
         Self::foreign(extent, (dmabuf, owner))
     }
 
@@ -164,7 +202,14 @@ impl<T: Pod> Memory<T> {
     }
 
     fn new(extent: Extent, owner: Kept) -> Self {
-        Self { backing: Arc::new(Backing { extent, owner, atomic_size: 0.into() }), element: PhantomData }
+        Self {
+            backing: Arc::new(Backing {
+                extent,
+                owner,
+                atomic_size: 0.into(),
+            }),
+            element: PhantomData,
+        }
     }
 
     /// The number of elements.
@@ -190,7 +235,10 @@ impl<T: Pod> Memory<T> {
     /// The same bytes as elements of another type.
     pub fn cast<U: Pod>(&self) -> Result<Memory<U>> {
         recount::<U>(self.as_ptr().addr(), self.backing.extent.len)?;
-        Ok(Memory { backing: self.backing.clone(), element: PhantomData })
+        Ok(Memory {
+            backing: self.backing.clone(),
+            element: PhantomData,
+        })
     }
 
     /// Copies elements out, from `offset` on, until `into` is full.
@@ -216,9 +264,14 @@ impl<T: Pod> Memory<T> {
         let range = within(range, self.len())?;
         let from = self.host_range(range.start, range.len())?;
         let mut copy = Vec::<T>::with_capacity(range.len());
-        // SAFETY: the source is valid host memory, and the copy initialises all that `set_len` claims.
+        // SAFETY: the source is valid host memory, and the copy initialises all that `set_len`
+        // claims.
         unsafe {
-            copy_shared(from.cast(), copy.as_mut_ptr().cast(), range.len() * size_of::<T>());
+            copy_shared(
+                from.cast(),
+                copy.as_mut_ptr().cast(),
+                range.len() * size_of::<T>(),
+            );
             copy.set_len(range.len());
         }
         fence(Ordering::Acquire);
@@ -239,9 +292,12 @@ impl<T: Pod> Memory<T> {
             && let Err(other) = lent.compare_exchange(0, size, Ordering::Relaxed, Ordering::Relaxed)
             && other != size
         {
-            return Err(Error::invalid(format!("this memory is used as atomics of {other} bytes, so not of {size}")));
+            return Err(Error::invalid(format!(
+                "this memory is used as atomics of {other} bytes, so not of {size}"
+            )));
         }
-        // SAFETY: an atomic has its integer's size and alignment on 64-bit targets, and allows shared writes.
+        // SAFETY: an atomic has its integer's size and alignment on 64-bit targets, and allows
+        // shared writes.
         Ok(unsafe { slice::from_raw_parts(start.cast(), self.len()) })
     }
 
@@ -258,7 +314,8 @@ impl<T: Pod> Memory<T> {
     /// The elements as a plain mutable slice.
     ///
     /// # Safety
-    /// Nothing else reads or writes them while the slice is in use: no peer, no operation and no other handle.
+    /// Nothing else reads or writes them while the slice is in use: no peer, no operation and no
+    /// other handle.
     pub unsafe fn as_mut_slice(&mut self) -> Result<&mut [T]> {
         let start = self.host_range(0, self.len())?;
         // SAFETY: valid host memory, which the caller has to itself.
@@ -267,10 +324,16 @@ impl<T: Pod> Memory<T> {
 
     fn host_range(&self, offset: usize, len: usize) -> Result<*mut T> {
         if let Some(device) = self.accelerator() {
-            return Err(Error::unsupported(format!("the host cannot touch memory on {device:?}")));
+            return Err(Error::unsupported(format!(
+                "the host cannot touch memory on {device:?}"
+            )));
         }
         if offset > self.len() || len > self.len() - offset {
-            return Err(outside(offset as u128, offset as u128 + len as u128, self.len()));
+            return Err(outside(
+                offset as u128,
+                offset as u128 + len as u128,
+                self.len(),
+            ));
         }
         Ok(self.as_ptr().wrapping_add(offset))
     }
@@ -284,7 +347,10 @@ impl<T: Pod> From<Vec<T>> for Memory<T> {
 
 impl<T: Pod> fmt::Debug for Memory<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Memory").field("len", &self.len()).field("accelerator", &self.accelerator()).finish()
+        f.debug_struct("Memory")
+            .field("len", &self.len())
+            .field("accelerator", &self.accelerator())
+            .finish()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Descriptors that others own, such as a provider or a launcher, and may close at any moment.
 //!
-//! Each call here only looks at one, so a number that has closed or been reused gives an error or a useless answer.
+//! Each call here only looks at one, so a number that has closed or been reused gives an error or a
+//! useless answer.
 #![allow(unsafe_code)]
 
 use nix::{
@@ -19,12 +20,21 @@ use std::{
 
 fn borrow(descriptor: RawFd) -> BorrowedFd<'static> {
     // SAFETY: the callers neither read, write nor close it. No descriptor has the largest number.
-    unsafe { BorrowedFd::borrow_raw(if descriptor < 0 { RawFd::MAX } else { descriptor }) }
+    unsafe {
+        BorrowedFd::borrow_raw(if descriptor < 0 {
+            RawFd::MAX
+        } else {
+            descriptor
+        })
+    }
 }
 
 /// None without `/proc`.
 pub(crate) fn all() -> impl Iterator<Item = RawFd> {
-    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let entries = fs::read_dir("/proc/self/fd")
+        .into_iter()
+        .flatten()
+        .flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 

@@ -27,7 +27,13 @@ impl Drop for ExitFile {
 }
 
 pub(crate) fn remove_all() {
-    let Some(paths) = PATHS.get().ok().and_then(|lock| lock.try_lock_for(Duration::from_secs(1))) else { return };
+    let Some(paths) = PATHS
+        .get()
+        .ok()
+        .and_then(|lock| lock.try_lock_for(Duration::from_secs(1)))
+    else {
+        return;
+    };
     for path in paths.iter() {
         let _ = std::fs::remove_file(path);
     }

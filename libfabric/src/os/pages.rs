@@ -28,7 +28,10 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 pub(crate) fn page_size() -> usize {
-    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().expect("Linux has a page size") as usize
+    sysconf(SysconfVar::PAGE_SIZE)
+        .ok()
+        .flatten()
+        .expect("Linux has a page size") as usize
 }
 
 impl Mapping {
@@ -36,10 +39,20 @@ impl Mapping {
         Self::map(len, page_size(), MapFlags::empty())
     }
 
-    /// From the reserved pool of huge pages if it has enough, otherwise marked for transparent ones.
+    /// From the reserved pool of huge pages if it has enough, otherwise marked for transparent
+    /// ones.
     pub(crate) fn huge(len: usize) -> Result<Self> {
-        Self::map(len, HUGE_PAGE, MapFlags::MAP_HUGETLB | MapFlags::MAP_HUGE_2MB).or_else(|_| {
-            let mut mapping = Self::map(len.max(1).saturating_add(HUGE_PAGE), HUGE_PAGE, MapFlags::empty())?;
+        Self::map(
+            len,
+            HUGE_PAGE,
+            MapFlags::MAP_HUGETLB | MapFlags::MAP_HUGE_2MB,
+        )
+        .or_else(|_| {
+            let mut mapping = Self::map(
+                len.max(1).saturating_add(HUGE_PAGE),
+                HUGE_PAGE,
+                MapFlags::empty(),
+            )?;
             // The last aligned place, so that it can adjoin the mapping made before it.
             let before = HUGE_PAGE - mapping.start.addr() % HUGE_PAGE;
             let start = mapping.start.wrapping_add(before);
@@ -47,7 +60,10 @@ impl Mapping {
             mapping.len = before;
             drop((
                 mapping,
-                (before < HUGE_PAGE).then(|| Self { start: start.wrapping_add(len), len: HUGE_PAGE - before }),
+                (before < HUGE_PAGE).then(|| Self {
+                    start: start.wrapping_add(len),
+                    len: HUGE_PAGE - before,
+                }),
             ));
             let mapping = Self { start, len };
             mapping.advise(MmapAdvise::MADV_HUGEPAGE);
@@ -68,8 +84,12 @@ impl Mapping {
             .ok_or_else(|| Error::from_code("mmap", libc::ENOMEM))?;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         match unsafe { mmap_anonymous(None, len, READ_WRITE, MapFlags::MAP_PRIVATE | flags) } {
-            Ok(start) => Ok(Self { start: start.as_ptr().cast(), len: len.get() }),
-            Err(code) => Err(Error::from_code("mmap", code as i32).context(format_args!("cannot map {len} bytes"))),
+            Ok(start) => Ok(Self {
+                start: start.as_ptr().cast(),
+                len: len.get(),
+            }),
+            Err(code) => Err(Error::from_code("mmap", code as i32)
+                .context(format_args!("cannot map {len} bytes"))),
         }
     }
 
@@ -92,12 +112,15 @@ impl Mapping {
         self.advise(MmapAdvise::MADV_DONTNEED);
     }
 
-    /// Like `discard`, for good. A large range also gives back its page tables, its reserved huge pages, and its share
-    /// of committed memory, with too much of which `fork` fails.
+    /// Like `discard`, for good. A large range also gives back its page tables, its reserved huge
+    /// pages, and its share of committed memory, with too much of which `fork` fails.
     pub(crate) fn vacate(&self) {
         let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE | MapFlags::MAP_FIXED;
-        // SAFETY: the range is this mapping, which the kernel replaces in one step by another that is as accessible.
-        let replace = |len| unsafe { mmap_anonymous(Some(self.address().addr()), len, READ_WRITE, flags) }.ok();
+        // SAFETY: the range is this mapping, which the kernel replaces in one step by another that
+        // is as accessible.
+        let replace = |len| {
+            unsafe { mmap_anonymous(Some(self.address().addr()), len, READ_WRITE, flags) }.ok()
+        };
         // A small one stays as it is, and so in one piece with its neighbours.
         if self.len < HUGE_PAGE || NonZeroUsize::new(self.len).and_then(replace).is_none() {
             self.discard();
@@ -113,7 +136,10 @@ impl Mapping {
     pub(crate) fn truncate(&mut self, len: usize) {
         let kept = len.next_multiple_of(page_size());
         if kept < self.len {
-            drop(Self { start: self.start.wrapping_add(kept), len: self.len - kept });
+            drop(Self {
+                start: self.start.wrapping_add(kept),
+                len: self.len - kept,
+            });
             self.len = kept;
         }
     }
@@ -142,11 +168,13 @@ impl Drop for Mapping {
 /// Both ranges are valid host memory.
 #[inline]
 pub(crate) unsafe fn copy_shared(from: *const u8, to: *mut u8, len: usize) {
-    type Move = unsafe extern "C" fn(*mut libc::c_void, *const libc::c_void, usize) -> *mut libc::c_void;
+    type Move =
+        unsafe extern "C" fn(*mut libc::c_void, *const libc::c_void, usize) -> *mut libc::c_void;
     static MOVE: Move = libc::memmove;
     if len > 0 {
-        // SAFETY: the caller's contract. The volatile load hides which function this is, so the compiler sees foreign
-        // code that acts like relaxed atomic copies of single bytes, and cannot assume that there is no race.
+        // SAFETY: the caller's contract. The volatile load hides which function this is, so the
+        // compiler sees foreign code that acts like relaxed atomic copies of single bytes, and
+        // cannot assume that there is no race.
         unsafe { ptr::read_volatile(&MOVE)(to.cast(), from.cast(), len) };
     }
 }

@@ -1,4 +1,5 @@
-//! What is true of the whole process: its first call, whether it has forked, and whether it is exiting.
+//! What is true of the whole process: its first call, whether it has forked, and whether it is
+//! exiting.
 #![allow(unsafe_code)]
 
 use super::pages::{Mapping, MmapAdvise};
@@ -18,13 +19,14 @@ static FIRST_CALL: AtomicPtr<Location<'static>> = AtomicPtr::new(ptr::null_mut()
 static CURRENT: AtomicPtr<Generation> = AtomicPtr::new(ptr::null_mut());
 static TIDY: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
 static EXIT_HOOKED: AtomicBool = AtomicBool::new(false);
-/// The threads that are in a control call. A child of `fork` keeps the count, and has none of the threads.
+/// The threads that are in a control call. A child of `fork` keeps the count, and has none of the
+/// threads.
 static CONTROL_CALLS: AtomicU32 = AtomicU32::new(0);
 
 /// How long `exit` waits for other threads to leave libfabric's control calls.
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
-/// How long other threads are then kept out of libfabric. The process usually ends first, but an exit handler may be
-/// waiting for one of them.
+/// How long other threads are then kept out of libfabric. The process usually ends first, but an
+/// exit handler may be waiting for one of them.
 const EXIT_PAUSE: Duration = Duration::from_secs(2);
 
 /// `Page::gate` while nothing needs a closer look.
@@ -51,7 +53,8 @@ struct Page {
     gate: AtomicU32,
     id: AtomicU32,
     exiting: AtomicBool,
-    /// Forked during a control call, so libfabric's global locks may be held by a thread that is gone.
+    /// Forked during a control call, so libfabric's global locks may be held by a thread that is
+    /// gone.
     is_torn: AtomicBool,
 }
 
@@ -65,19 +68,22 @@ pub(crate) type Origin = (&'static str, &'static Location<'static>);
 /// A control call under way, which `exit` waits for.
 pub(crate) struct ControlCall(PhantomData<*const ()>);
 
-/// The source line at which this process, or the one it was forked from, first used libfabric through this crate.
+/// The source line at which this process, or the one it was forked from, first used libfabric
+/// through this crate.
 pub fn first_call() -> Option<&'static Location<'static>> {
     // SAFETY: only ever set from a `&'static Location`.
     unsafe { FIRST_CALL.load(Acquire).as_ref() }
 }
 
-/// Runs `call`, which may initialise libfabric: `fi_getinfo`, `fi_getparams`, `fi_fabric` and the like.
+/// Runs `call`, which may initialise libfabric: `fi_getinfo`, `fi_getparams`, `fi_fabric` and the
+/// like.
 #[track_caller]
 pub(crate) fn enter<R>(call: impl FnOnce() -> Result<R>) -> Result<R> {
     let caller = ptr::from_ref(Location::caller()).cast_mut();
     let _ = FIRST_CALL.compare_exchange(ptr::null_mut(), caller, AcqRel, Acquire);
     if !EXIT_HOOKED.swap(true, AcqRel) {
-        // SAFETY: `at_exit` is a plain function. Registered after libfabric was loaded, it runs before its destructor.
+        // SAFETY: `at_exit` is a plain function. Registered after libfabric was loaded, it runs
+        // before its destructor.
         unsafe { libc::atexit(at_exit) };
     }
     let _call = Process::current()?.control_call_or_pause()?;
@@ -87,12 +93,16 @@ pub(crate) fn enter<R>(call: impl FnOnce() -> Result<R>) -> Result<R> {
 /// The ids of the processes that used libfabric before they forked into this one.
 pub(crate) fn ancestors() -> impl Iterator<Item = u32> {
     let generations = iter::successors(Generation::newest(), |generation| generation.parent);
-    generations.filter(|generation| !generation.process.is_current()).map(|generation| generation.id)
+    generations
+        .filter(|generation| !generation.process.is_current())
+        .map(|generation| generation.id)
 }
 
 /// Runs users' code from inside a provider's call. If that code uses a handle, it gets an error.
 pub(crate) fn callback(run: impl FnOnce()) {
-    let Ok(process) = Process::current() else { return };
+    let Ok(process) = Process::current() else {
+        return;
+    };
     if IN_CALLBACK.replace(true) {
         return;
     }
@@ -108,7 +118,10 @@ pub(super) fn on_exit(tidy: fn()) {
 }
 
 extern "C" fn at_exit() {
-    let Some(process) = Process::existing().filter(|process| !process.0.is_torn.load(Relaxed)) else { return };
+    let Some(process) = Process::existing().filter(|process| !process.0.is_torn.load(Relaxed))
+    else {
+        return;
+    };
     IS_PAST_PAUSE.set(true);
     process.0.exiting.store(true, SeqCst);
     process.0.gate.fetch_add(DETOUR, SeqCst);
@@ -118,7 +131,8 @@ extern "C" fn at_exit() {
         std::thread::sleep(Duration::from_micros(200));
     }
     // SAFETY: null, or a `fn()` from `on_exit`.
-    if let Some(tidy) = unsafe { std::mem::transmute::<*mut (), Option<fn()>>(TIDY.load(Acquire)) } {
+    if let Some(tidy) = unsafe { std::mem::transmute::<*mut (), Option<fn()>>(TIDY.load(Acquire)) }
+    {
         tidy();
     }
 }
@@ -137,16 +151,33 @@ impl Process {
             return Ok(newest.process);
         }
         let mapping = Mapping::new(size_of::<Page>())?;
-        let gate = if mapping.advise(MmapAdvise::MADV_WIPEONFORK) { OPEN } else { OPEN + DETOUR };
-        // SAFETY: zeroed, aligned memory is a valid `Page`; it is leaked below before any other use.
+        let gate = if mapping.advise(MmapAdvise::MADV_WIPEONFORK) {
+            OPEN
+        } else {
+            OPEN + DETOUR
+        };
+        // SAFETY: zeroed, aligned memory is a valid `Page`; it is leaked below before any other
+        // use.
         let page = unsafe { &*mapping.start().cast::<Page>() };
         page.gate.store(gate, Relaxed);
         page.id.store(std::process::id(), Relaxed);
-        page.is_torn.store(CONTROL_CALLS.load(SeqCst) > u32::from(CONTROL_DEPTH.get() > 0), Relaxed);
+        page.is_torn.store(
+            CONTROL_CALLS.load(SeqCst) > u32::from(CONTROL_DEPTH.get() > 0),
+            Relaxed,
+        );
         // The loser of a race leaks this.
-        let fresh = Box::into_raw(Box::new(Generation { process: Self(page), id: std::process::id(), parent }));
+        let fresh = Box::into_raw(Box::new(Generation {
+            process: Self(page),
+            id: std::process::id(),
+            parent,
+        }));
         if CURRENT
-            .compare_exchange(parent.map_or(ptr::null(), ptr::from_ref).cast_mut(), fresh, AcqRel, Acquire)
+            .compare_exchange(
+                parent.map_or(ptr::null(), ptr::from_ref).cast_mut(),
+                fresh,
+                AcqRel,
+                Acquire,
+            )
             .is_err()
         {
             return Self::current();
@@ -156,7 +187,9 @@ impl Process {
     }
 
     fn existing() -> Option<Self> {
-        Generation::newest().map(|newest| newest.process).filter(|process| process.is_current())
+        Generation::newest()
+            .map(|newest| newest.process)
+            .filter(|process| process.is_current())
     }
 
     /// One comparison for the data path; if false, ask `is_usable`.
@@ -175,10 +208,15 @@ impl Process {
         self.is_surely_usable() || self.0.id.load(Relaxed) == std::process::id()
     }
 
-    /// Fails unless `is_usable`, for an object of what was opened at `opened`. Call it before taking any lock.
+    /// Fails unless `is_usable`, for an object of what was opened at `opened`. Call it before
+    /// taking any lock.
     #[inline]
     pub(crate) fn check(self, opened: Origin) -> Result<()> {
-        if self.is_surely_usable() { Ok(()) } else { self.check_closely(opened) }
+        if self.is_surely_usable() {
+            Ok(())
+        } else {
+            self.check_closely(opened)
+        }
     }
 
     #[cold]
@@ -190,13 +228,15 @@ impl Process {
         Ok(())
     }
 
-    /// Nothing closes then, so a `Drop` should skip the calls that prepare for that, which would pause it.
+    /// Nothing closes then, so a `Drop` should skip the calls that prepare for that, which would
+    /// pause it.
     #[inline]
     pub(crate) fn is_exiting(self) -> bool {
         self.0.exiting.load(Relaxed)
     }
 
-    /// Holds this thread while another ends the process, so that it meets neither libfabric's teardown nor an error.
+    /// Holds this thread while another ends the process, so that it meets neither libfabric's
+    /// teardown nor an error.
     #[inline]
     pub(crate) fn pause_at_exit(self) {
         if self.is_exiting() && CONTROL_DEPTH.get() == 0 && !IS_PAST_PAUSE.replace(true) {
@@ -210,7 +250,8 @@ impl Process {
         if self.is_current() {
             return Error::invalid("libfabric cannot be used from inside its own log callback");
         }
-        let mut message = "this handle belongs to the process that this one was forked from".to_owned();
+        let mut message =
+            "this handle belongs to the process that this one was forked from".to_owned();
         if let Some((what, opened)) = opened {
             message += &format!("; its {what} was opened at {opened}");
         }
@@ -222,8 +263,8 @@ impl Process {
         self.control_call().inspect_err(|_| self.pause_at_exit())
     }
 
-    /// Leave to open or close something. Refused once libfabric's own teardown may have begun, unless it is part
-    /// of a call that has leave.
+    /// Leave to open or close something. Refused once libfabric's own teardown may have begun,
+    /// unless it is part of a call that has leave.
     pub(crate) fn control_call(self) -> Result<ControlCall> {
         if !self.is_usable() {
             return Err(self.refusal(None));
@@ -273,7 +314,9 @@ impl<T: Default + Sync + 'static> PerProcess<T> {
     pub(crate) fn get(&self) -> Result<&'static T> {
         let seen = self.0.load(Acquire);
         // SAFETY: null, or a box that was leaked below.
-        if let Some((_, value)) = unsafe { seen.as_ref() }.filter(|(process, _)| process.is_current()) {
+        if let Some((_, value)) =
+            unsafe { seen.as_ref() }.filter(|(process, _)| process.is_current())
+        {
             return Ok(value);
         }
         // The loser of a race leaks an empty value.

@@ -1,21 +1,29 @@
-//! Naming what the process has run out of, which providers report as `FI_EIO` or `FI_EINVAL`, or not at all.
+//! Naming what the process has run out of, which providers report as `FI_EIO` or `FI_EINVAL`, or
+//! not at all.
 
 use super::pages::Mapping;
 use crate::error::{Error, ErrorKind};
 use parking_lot::Mutex;
 use std::{fs::File, thread};
 
-/// About the most that a provider takes for one object. A call that fails gives back what it had got.
+/// About the most that a provider takes for one object. A call that fails gives back what it had
+/// got.
 const DESCRIPTORS: usize = 16;
 const BYTES: usize = 128 << 20;
 const THREADS: usize = 4;
 
 /// The error of a call that opens something, with its likely cause if the process is near a limit.
 pub(crate) fn explain(error: Error) -> Error {
-    if !matches!(error.kind(), ErrorKind::Other | ErrorKind::InvalidInput | ErrorKind::Exhausted) {
+    if !matches!(
+        error.kind(),
+        ErrorKind::Other | ErrorKind::InvalidInput | ErrorKind::Exhausted
+    ) {
         return error;
     }
-    match of_descriptors(DESCRIPTORS).or_else(|| of_memory(BYTES)).or_else(of_threads) {
+    match of_descriptors(DESCRIPTORS)
+        .or_else(|| of_memory(BYTES))
+        .or_else(of_threads)
+    {
         Some(cause) => error.with_kind(ErrorKind::Exhausted).with_note(cause),
         None => error,
     }
@@ -24,17 +32,23 @@ pub(crate) fn explain(error: Error) -> Error {
 /// Why operations stand still, if the provider cannot make a connection or grow a pool.
 pub(crate) fn behind_stall(needs_connection: bool) -> Option<Error> {
     let cause = of_descriptors(needs_connection.into()).or_else(|| of_memory(BYTES / 4))?;
-    Some(Error::new(ErrorKind::Exhausted, format!("operations are held up: {cause}")))
+    Some(Error::new(
+        ErrorKind::Exhausted,
+        format!("operations are held up: {cause}"),
+    ))
 }
 
 fn of_descriptors(count: usize) -> Option<&'static str> {
     let opened: Result<Vec<File>, _> = (0..count).map(|_| File::open("/")).collect();
-    let is_short = opened.is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)));
+    let is_short = opened
+        .is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)));
     is_short.then_some("the process has too many open files; see `ulimit -n`")
 }
 
 fn of_memory(bytes: usize) -> Option<&'static str> {
-    Mapping::unreserved(bytes).is_err().then_some("the process can map too little memory; see `ulimit -v`")
+    Mapping::unreserved(bytes)
+        .is_err()
+        .then_some("the process can map too little memory; see `ulimit -v`")
 }
 
 fn of_threads() -> Option<&'static str> {
@@ -42,7 +56,11 @@ fn of_threads() -> Option<&'static str> {
     let is_short = thread::scope(|scope| {
         // All of them exist at once.
         let _closed = gate.lock();
-        (0..THREADS).any(|_| thread::Builder::new().spawn_scoped(scope, || drop(gate.lock())).is_err())
+        (0..THREADS).any(|_| {
+            thread::Builder::new()
+                .spawn_scoped(scope, || drop(gate.lock()))
+                .is_err()
+        })
     });
     is_short.then_some("the process can start too few threads; see `ulimit -u`")
 }

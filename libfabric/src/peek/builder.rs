@@ -46,15 +46,31 @@ pub struct PeekBuilder<'a, T = Preview, M: Threading = Shared> {
 
 impl<'a, M: Threading> PeekBuilder<'a, Preview, M> {
     pub(crate) fn new(port: &'a Port<M>, tag: u64) -> Self {
-        let spec = Spec { verb: Verb::TaggedReceive, flags: sys::FI_PEEK, tag, ..Spec::default() };
-        Self { port, spec, make: |_, report, _| Preview(report) }
+        let spec = Spec {
+            verb: Verb::TaggedReceive,
+            flags: sys::FI_PEEK,
+            tag,
+            ..Spec::default()
+        };
+        Self {
+            port,
+            spec,
+            make: |_, report, _| Preview(report),
+        }
     }
 
     /// Also reserves the message, so that no other receive or peek finds it.
     #[doc(alias = "FI_CLAIM")]
     pub fn claim(self) -> PeekBuilder<'a, Claim<M>, M> {
-        let spec = Spec { flags: self.spec.flags | sys::FI_CLAIM, ..self.spec };
-        PeekBuilder { port: self.port, spec, make: Claim::new }
+        let spec = Spec {
+            flags: self.spec.flags | sys::FI_CLAIM,
+            ..self.spec
+        };
+        PeekBuilder {
+            port: self.port,
+            spec,
+            make: Claim::new,
+        }
     }
 }
 
@@ -65,14 +81,16 @@ impl<T, M: Threading> PeekBuilder<'_, T, M> {
         self
     }
 
-    /// Finds only a message from `peer`. This needs [`Caps::DIRECTED_RECV`](crate::Caps::DIRECTED_RECV).
+    /// Finds only a message from `peer`. This needs
+    /// [`Caps::DIRECTED_RECV`](crate::Caps::DIRECTED_RECV).
     pub fn source(mut self, peer: Peer) -> Self {
         self.spec.peer = Some(peer);
         self
     }
 
     fn look(&self) -> Result<Option<T>> {
-        Ok(peek(&self.port.0, &self.spec)?.map(|(report, token)| (self.make)(self.port, report, token)))
+        Ok(peek(&self.port.0, &self.spec)?
+            .map(|(report, token)| (self.make)(self.port, report, token)))
     }
 
     /// Looks once, and polls the domain if there is no such message, so it can be called in a loop.
@@ -80,7 +98,11 @@ impl<T, M: Threading> PeekBuilder<'_, T, M> {
         let found = self.look()?;
         let queue = &self.port.0.receive.queue;
         if found.is_none() {
-            queue.domain.0.drivers.progress_others(Some(&queue.attendance));
+            queue
+                .domain
+                .0
+                .drivers
+                .progress_others(Some(&queue.attendance));
         }
         Ok(found)
     }
@@ -90,7 +112,8 @@ impl<T, M: Threading> PeekBuilder<'_, T, M> {
         self.wait_timeout(Duration::MAX)
     }
 
-    /// Like [`wait`](Self::wait), but fails with [`TimedOut`](crate::ErrorKind::TimedOut) at the deadline.
+    /// Like [`wait`](Self::wait), but fails with [`TimedOut`](crate::ErrorKind::TimedOut) at the
+    /// deadline.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<T> {
         // A message that no receive takes has no completion to wake a wait.
         let queue = &self.port.0.receive.queue;
@@ -99,7 +122,10 @@ impl<T, M: Threading> PeekBuilder<'_, T, M> {
             if let Some(found) = self.look()? {
                 return Ok(found);
             }
-            if !wait.idle(false, [(&*queue.domain.0.drivers, Some(&*queue.attendance))]) {
+            if !wait.idle(
+                false,
+                [(&*queue.domain.0.drivers, Some(&*queue.attendance))],
+            ) {
                 return Err(Error::timed_out("no such message arrived", timeout));
             }
         }

@@ -21,8 +21,8 @@ use crate::{
 };
 use std::fmt;
 
-/// The sole right to one message, from [`PeekBuilder::claim`](crate::PeekBuilder::claim). Dropping it discards the
-/// message. It keeps its endpoint open.
+/// The sole right to one message, from [`PeekBuilder::claim`](crate::PeekBuilder::claim). Dropping
+/// it discards the message. It keeps its endpoint open.
 ///
 /// ```compile_fail,E0382
 /// fn twice(claim: libfabric::Claim) {
@@ -34,14 +34,19 @@ use std::fmt;
 #[must_use = "dropping a claim discards its message"]
 pub struct Claim<M: Threading = Shared> {
     port: Port<M>,
-    /// Its slot holds the context by which the provider knows the message, until an operation takes that over.
+    /// Its slot holds the context by which the provider knows the message, until an operation takes
+    /// that over.
     token: Token,
     preview: Preview,
 }
 
 impl<M: Threading> Claim<M> {
     pub(super) fn new(port: &Port<M>, report: Report, token: Token) -> Self {
-        Self { port: port.clone(), token, preview: Preview(report) }
+        Self {
+            port: port.clone(),
+            token,
+            preview: Preview(report),
+        }
     }
 
     /// What is known of the message.
@@ -51,7 +56,10 @@ impl<M: Threading> Claim<M> {
 
     /// Receives the message. That cannot be cancelled, and if it fails the message is lost.
     pub fn recv<B: RecvBuffer<M>>(self, buffer: B) -> ClaimedRecvBuilder<B, M> {
-        ClaimedRecvBuilder { claim: self, buffer }
+        ClaimedRecvBuilder {
+            claim: self,
+            buffer,
+        }
     }
 
     /// Throws the message away, without blocking. Its send completes as if it had been received.
@@ -62,8 +70,17 @@ impl<M: Threading> Claim<M> {
     }
 
     fn discard_unless_spent(&self) -> Result<()> {
-        let is_unspent = self.port.0.receive.queue.briefly(|state| is_unspent(state, self.token));
-        if is_unspent { discard(&self.port.0, self.token, &self.preview.0) } else { Ok(()) }
+        let is_unspent = self
+            .port
+            .0
+            .receive
+            .queue
+            .briefly(|state| is_unspent(state, self.token));
+        if is_unspent {
+            discard(&self.port.0, self.token, &self.preview.0)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -84,7 +101,8 @@ impl<M: Threading> fmt::Debug for Claim<M> {
     }
 }
 
-/// The receive of a claimed message, from [`Claim::recv`]. It is finished like a [`RecvBuilder`](crate::RecvBuilder).
+/// The receive of a claimed message, from [`Claim::recv`]. It is finished like a
+/// [`RecvBuilder`](crate::RecvBuilder).
 #[must_use = "dropping it discards the message"]
 pub struct ClaimedRecvBuilder<B, M: Threading = Shared> {
     claim: Claim<M>,
@@ -92,8 +110,16 @@ pub struct ClaimedRecvBuilder<B, M: Threading = Shared> {
 }
 
 /// The claim is unspent, since a `ClaimedRecvBuilder` owned it.
-fn receive<B: RecvBuffer<M>, M: Threading>(claim: &Claim<M>, buffer: B) -> Builder<'_, B, M, Receives> {
-    Builder::new(&claim.port, buffer, Spec::claimed(claim.preview.tag()), Some(Shape::Inherits(claim.token)))
+fn receive<B: RecvBuffer<M>, M: Threading>(
+    claim: &Claim<M>,
+    buffer: B,
+) -> Builder<'_, B, M, Receives> {
+    Builder::new(
+        &claim.port,
+        buffer,
+        Spec::claimed(claim.preview.tag()),
+        Some(Shape::Inherits(claim.token)),
+    )
 }
 
 impl<B: RecvBuffer<M>, M: Threading> ClaimedRecvBuilder<B, M> {
@@ -110,8 +136,12 @@ impl<B: RecvBuffer<M>, M: Threading> ClaimedRecvBuilder<B, M> {
         receive(&self.claim, self.buffer).post(WhenFull::Queue)
     }
 
-    /// Like [`post`](Self::post), for a buffer that is borrowed until the end of a [`scope`](crate::scope).
-    pub fn post_in<'scope>(self, scope: &'scope Scope<'scope, '_>) -> Result<Op<Received<B>, M>, Failed<B::Owned>>
+    /// Like [`post`](Self::post), for a buffer that is borrowed until the end of a
+    /// [`scope`](crate::scope).
+    pub fn post_in<'scope>(
+        self,
+        scope: &'scope Scope<'scope, '_>,
+    ) -> Result<Op<Received<B>, M>, Failed<B::Owned>>
     where
         B: 'scope,
     {
@@ -130,6 +160,8 @@ impl<B: RecvBuffer<M> + 'static, M: Threading> IntoFuture for ClaimedRecvBuilder
 
 impl<B, M: Threading> fmt::Debug for ClaimedRecvBuilder<B, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClaimedRecvBuilder").field("claim", &self.claim).finish_non_exhaustive()
+        f.debug_struct("ClaimedRecvBuilder")
+            .field("claim", &self.claim)
+            .finish_non_exhaustive()
     }
 }

@@ -26,6 +26,9 @@ impl Preview {
 
 impl fmt::Debug for Preview {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Preview").field("byte_len", &self.byte_len()).field("tag", &self.tag()).finish_non_exhaustive()
+        f.debug_struct("Preview")
+            .field("byte_len", &self.byte_len())
+            .field("tag", &self.tag())
+            .finish_non_exhaustive()
     }
 }

@@ -26,19 +26,36 @@ use std::{mem::MaybeUninit, ptr, time::Duration};
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Looks once. With `FI_CLAIM` in the spec, the token is a claim's, which must be ended.
-pub(super) fn peek<M: Threading>(port: &PortInner<M>, spec: &Spec) -> Result<Option<(Report, Token)>> {
+pub(super) fn peek<M: Threading>(
+    port: &PortInner<M>,
+    spec: &Spec,
+) -> Result<Option<(Report, Token)>> {
     port.domain.0.check()?;
     port.limits.check(&port.info, spec, 0, 1)?;
-    let spec = &Spec { ignore: spec.ignore & !port.limits.reserved_tags, ..*spec };
+    let spec = &Spec {
+        ignore: spec.ignore & !port.limits.reserved_tags,
+        ..*spec
+    };
     let quirks = port.info.quirks();
     let provider = port.info.provider();
     if let Some(fault) = quirks.peek_fault {
-        return Err(Error::unsupported(format!("this {provider} endpoint cannot peek: {fault}")));
+        return Err(Error::unsupported(format!(
+            "this {provider} endpoint cannot peek: {fault}"
+        )));
     }
-    let is_spared =
-        quirks.claims_on_plain_domains && !port.domain.info().caps().intersects(Caps::COLLECTIVE | Caps::HMEM);
-    if let Some(fault) = quirks.claim_fault.filter(|_| spec.has(sys::FI_CLAIM) && !is_spared) {
-        return Err(Error::unsupported(format!("this {provider} endpoint cannot claim a message: {fault}")));
+    let is_spared = quirks.claims_on_plain_domains
+        && !port
+            .domain
+            .info()
+            .caps()
+            .intersects(Caps::COLLECTIVE | Caps::HMEM);
+    if let Some(fault) = quirks
+        .claim_fault
+        .filter(|_| spec.has(sys::FI_CLAIM) && !is_spared)
+    {
+        return Err(Error::unsupported(format!(
+            "this {provider} endpoint cannot claim a message: {fault}"
+        )));
     }
     let queue = &port.receive.queue;
     let posted = queue.with(|state| {
@@ -50,15 +67,27 @@ pub(super) fn peek<M: Threading>(port: &PortInner<M>, spec: &Spec) -> Result<Opt
         Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
         posted => posted?.expect("a receive is not over when it is posted"),
     };
-    let verdict = queue.wait_for(Some(PATIENCE), |state| state.is_over(token).then(|| verdict(state, token)))?;
+    let verdict = queue.wait_for(Some(PATIENCE), |state| {
+        state.is_over(token).then(|| verdict(state, token))
+    })?;
     let error = match verdict {
-        Some(Verdict::Done(report) | Verdict::FromStranger(report, _)) => return Ok(Some((report, token))),
+        Some(Verdict::Done(report) | Verdict::FromStranger(report, _)) => {
+            return Ok(Some((report, token)));
+        }
         Some(Verdict::Failed(error)) if error.code() == Some(libc::ENOMSG) => return Ok(None),
         Some(Verdict::Failed(error)) => return Err(error),
         Some(Verdict::Withheld(error)) => error,
-        Some(Verdict::Pending) | None => Error::timed_out("the provider did not answer a peek", PATIENCE),
+        Some(Verdict::Pending) | None => {
+            Error::timed_out("the provider did not answer a peek", PATIENCE)
+        }
     };
-    queue.with(|state| if state.is_released(token) { end_claim(state, token) } else { state.adopt(token, None, true) });
+    queue.with(|state| {
+        if state.is_released(token) {
+            end_claim(state, token)
+        } else {
+            state.adopt(token, None, true)
+        }
+    });
     Err(error)
 }
 
@@ -69,30 +98,55 @@ fn post_without_buffer<M: Threading>(
 
     claim: Option<Token>,
 ) -> Result<Option<Token>> {
-    let nothing =
-        Piece { start: ptr::NonNull::<u128>::dangling().as_ptr().cast(), len: 0, descriptor: ptr::null_mut() };
+    let nothing = Piece {
+        start: ptr::NonNull::<u128>::dangling().as_ptr().cast(),
+        len: 0,
+        descriptor: ptr::null_mut(),
+    };
     let peer = state.lane(port.receive.lane).route(spec.peer)?;
-    let request = Request { sinks: false, peer, ..port.request(spec, nothing) };
+    let request = Request {
+        sinks: false,
+        peer,
+        ..port.request(spec, nothing)
+    };
     let mut extra = state.slots.spare_extra();
-    extra.owner = Some(Owner { feature: &Peek, key: [0; 2] });
+    extra.owner = Some(Owner {
+        feature: &Peek,
+        key: [0; 2],
+    });
     extra.traits = Traits::BUFFERLESS;
-    extra.traits.set(Traits::KEEPS_CONTEXT, spec.has(sys::FI_CLAIM) && claim.is_none());
+    extra.traits.set(
+        Traits::KEEPS_CONTEXT,
+        spec.has(sys::FI_CLAIM) && claim.is_none(),
+    );
     extra.inherits = claim;
     if claim.is_none() {
         sweep::before_peek(state, port.receive.lane, &request);
     }
-    let when_full = if claim.is_some() { WhenFull::Queue } else { WhenFull::Refuse };
+    let when_full = if claim.is_some() {
+        WhenFull::Queue
+    } else {
+        WhenFull::Refuse
+    };
     // SAFETY: `peek` checked the verb, there is no memory, and the operation gets a real context.
     unsafe { state.post(port.receive.lane, request, Some(extra), when_full, 0) }
 }
 
 /// Starts to get rid of the message of an unspent claim of this port. The process must be usable.
-pub(super) fn discard<M: Threading>(port: &PortInner<M>, claim: Token, message: &Report) -> Result<()> {
+pub(super) fn discard<M: Threading>(
+    port: &PortInner<M>,
+    claim: Token,
+    message: &Report,
+) -> Result<()> {
     let queue = &port.receive.queue;
     let spec = Spec::claimed(message.tag);
-    let can_discard = !port.info.quirks().discards_into_sender && !port.info.quirks().has_no_discard;
+    let can_discard =
+        !port.info.quirks().discards_into_sender && !port.info.quirks().has_no_discard;
     if message.len <= port.info.inject_size() && can_discard {
-        let spec = Spec { flags: spec.flags | sys::FI_DISCARD, ..spec };
+        let spec = Spec {
+            flags: spec.flags | sys::FI_DISCARD,
+            ..spec
+        };
         return queue.with(|state| {
             let token = post_without_buffer(port, state, &spec, Some(claim))?;
             if let Some(token) = token {
@@ -101,13 +155,19 @@ pub(super) fn discard<M: Threading>(port: &PortInner<M>, claim: Token, message: 
             Ok(())
         });
     }
-    // Providers that discard a longer message never tell its sender, whose send then never completes.
+    // Providers that discard a longer message never tell its sender, whose send then never
+    // completes.
     let scratch = Mapping::unreserved(message.len.max(1))?;
     let mut segments = Segments::new();
     segments.host(ptr::slice_from_raw_parts(scratch.start(), message.len));
     // SAFETY: the operation gets the scratch pages as its orphan, and any thread may drop those.
     unsafe {
-        if let Some(token) = port.start(spec, Some(Shape::Inherits(claim)), segments, WhenFull::Queue)? {
+        if let Some(token) = port.start(
+            spec,
+            Some(Shape::Inherits(claim)),
+            segments,
+            WhenFull::Queue,
+        )? {
             queue.with(|state| match state.is_released(token) {
                 true => state.dismiss(token, false),
                 false => state.adopt(token, Orphan::new(MaybeUninit::new(scratch)), false),
@@ -120,7 +180,12 @@ pub(super) fn discard<M: Threading>(port: &PortInner<M>, claim: Token, message: 
 impl Spec {
     /// For receiving a claimed message, with `Shape::Inherits`.
     pub(crate) fn claimed(tag: u64) -> Self {
-        Self { verb: Verb::TaggedReceive, flags: sys::FI_CLAIM, tag, ..Self::default() }
+        Self {
+            verb: Verb::TaggedReceive,
+            flags: sys::FI_CLAIM,
+            tag,
+            ..Self::default()
+        }
     }
 }
 

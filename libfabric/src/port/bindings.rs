@@ -51,34 +51,66 @@ impl<M: Threading> Default for Bindings<M> {
 }
 
 impl<M: Threading> Bindings<M> {
-    /// Checks what was given, and gives the queues for transmits and for receives, under the locks that they need.
+    /// Checks what was given, and gives the queues for transmits and for receives, under the locks
+    /// that they need.
     pub(super) fn join(&self, domain: &Domain<M>, info: &Info) -> Result<[CompletionQueue<M>; 2]> {
         let own = &*domain.0;
         let given = [&self.transmit_queue, &self.receive_queue];
-        given.into_iter().flatten().try_for_each(|queue| own.check_owns("completion queue", &queue.0.domain.0))?;
-        self.vector.iter().try_for_each(|vector| own.check_owns("address vector", &vector.0.domain.0))?;
+        given
+            .into_iter()
+            .flatten()
+            .try_for_each(|queue| own.check_owns("completion queue", &queue.0.domain.0))?;
+        self.vector
+            .iter()
+            .try_for_each(|vector| own.check_owns("address vector", &vector.0.domain.0))?;
         let mut counted = Counted::empty();
         for (counter, events) in &self.counters {
             own.check_owns("counter", &counter.0.domain.0)?;
             events.check(info)?;
             if counted.intersects(*events) {
-                return Err(Error::invalid(format!("two counters cannot both count {:?}", counted & *events)));
+                return Err(Error::invalid(format!(
+                    "two counters cannot both count {:?}",
+                    counted & *events
+                )));
             }
             counted |= *events;
         }
-        let first = given.into_iter().flatten().next().cloned().map_or_else(|| CompletionQueue::open(domain), Ok)?;
+        let first = given
+            .into_iter()
+            .flatten()
+            .next()
+            .cloned()
+            .map_or_else(|| CompletionQueue::open(domain), Ok)?;
         let queues = given.map(|queue| queue.clone().unwrap_or_else(|| first.clone()));
         if info.caps().contains(Caps::TAGGED) && !queues[1].0.has_tags {
-            return Err(Error::invalid("the endpoint has FI_TAGGED, so its domain must have that too"));
+            return Err(Error::invalid(
+                "the endpoint has FI_TAGGED, so its domain must have that too",
+            ));
         }
         let is_remote = info.caps().intersects(Caps::RMA | Caps::ATOMIC);
         if is_remote && info.quirks().reports_on_receive_queue && !queues[0].0.is(&queues[1].0) {
             let provider = info.provider();
-            return Err(Error::unsupported(format!("with FI_RMA or FI_ATOMIC, {provider} needs one queue, not two")));
+            return Err(Error::unsupported(format!(
+                "with FI_RMA or FI_ATOMIC, {provider} needs one queue, not two"
+            )));
         }
-        let counters = self.counters.iter().map(|(counter, _)| counter.0.lock.group());
-        let counters = counters.chain(self.sharing.transmit.iter().map(|shared| shared.lock.group()));
-        if !own.fid.locks().join(&queues.iter().map(|queue| queue.0.group()).chain(counters).collect::<Vec<_>>()) {
+        let counters = self
+            .counters
+            .iter()
+            .map(|(counter, _)| counter.0.lock.group());
+        let counters = counters.chain(
+            self.sharing
+                .transmit
+                .iter()
+                .map(|shared| shared.lock.group()),
+        );
+        if !own.fid.locks().join(
+            &queues
+                .iter()
+                .map(|queue| queue.0.group())
+                .chain(counters)
+                .collect::<Vec<_>>(),
+        ) {
             return Err(Error::invalid(format!(
                 "under {}, queues and counters that other endpoints use apart cannot be joined by this one",
                 info.threading()
@@ -90,7 +122,9 @@ impl<M: Threading> Bindings<M> {
     /// The copy of `info` that the provider is given.
     pub(super) fn prepare(&self, domain: &Domain<M>, info: &Info) -> Result<OwnedInfo> {
         let mut copy = info.duplicate()?;
-        info.source_bytes().and_then(neighbours::source_after_fork).map_or(Ok(()), |own| copy.set_source(&own))?;
+        info.source_bytes()
+            .and_then(neighbours::source_after_fork)
+            .map_or(Ok(()), |own| copy.set_source(&own))?;
         // SAFETY: the copy is ours, and has all its attribute structures.
         let (transmit, receive, attributes) = unsafe {
             let raw = &*copy.as_mut_ptr();
@@ -98,10 +132,16 @@ impl<M: Threading> Bindings<M> {
         };
         // Any other default would change what the plain calls do with their buffers.
         // Not every provider accepts `FI_COMPLETION` where it has no meaning.
-        let completion = if self.is_selective { sys::FI_COMPLETION } else { 0 };
+        let completion = if self.is_selective {
+            sys::FI_COMPLETION
+        } else {
+            0
+        };
         transmit.op_flags = transmit.op_flags & LEVELS | completion;
         receive.op_flags = 0;
-        transmit.tclass = self.traffic_class.map_or(transmit.tclass, TrafficClass::as_raw);
+        transmit.tclass = self
+            .traffic_class
+            .map_or(transmit.tclass, TrafficClass::as_raw);
         let granted = domain.info().owned().domain_attr();
         attributes.threading = granted.threading;
         attributes.control_progress = granted.control_progress;
@@ -110,7 +150,8 @@ impl<M: Threading> Bindings<M> {
     }
 
     /// # Safety
-    /// `fid` is a new endpoint in the domain of everything here, and no other thread is inside that.
+    /// `fid` is a new endpoint in the domain of everything here, and no other thread is inside
+    /// that.
     pub(super) unsafe fn enable(
         &self,
         fid: &Fid,
@@ -125,24 +166,50 @@ impl<M: Threading> Bindings<M> {
         let bind = |object: &Arc<Fid>, flags| {
             fid.keep(object.clone());
             // SAFETY: the caller's contract.
-            check("fi_ep_bind", unsafe { sys::fi_ep_bind(fid.raw(), object.raw(), flags) })
+            check("fi_ep_bind", unsafe {
+                sys::fi_ep_bind(fid.raw(), object.raw(), flags)
+            })
         };
-        // Before anything that can fail: some providers crash when they close an endpoint that has none.
-        self.vector.iter().try_for_each(|vector| bind(&vector.0.fid, 0)).map_err(explain_unshared_vector)?;
+        // Before anything that can fail: some providers crash when they close an endpoint that has
+        // none.
+        self.vector
+            .iter()
+            .try_for_each(|vector| bind(&vector.0.fid, 0))
+            .map_err(explain_unshared_vector)?;
         // SAFETY: the caller's contract.
-        self.settings.iter().try_for_each(|setting| unsafe { setting.apply(fid.raw()) })?;
+        self.settings
+            .iter()
+            .try_for_each(|setting| unsafe { setting.apply(fid.raw()) })?;
         events.into_iter().try_for_each(|events| bind(events, 0))?;
-        self.sharing.contexts().try_for_each(|context| bind(context, 0))?;
+        self.sharing
+            .contexts()
+            .try_for_each(|context| bind(context, 0))?;
         // Both directions, whatever the capabilities: some providers crash without.
         let [transmit, receive] = queues.each_ref().map(|queue| &queue.0.fid);
         if Arc::ptr_eq(transmit, receive) && !self.is_selective {
             bind(transmit, sys::FI_TRANSMIT | sys::FI_RECV)?;
         } else {
-            bind(transmit, sys::FI_TRANSMIT | if self.is_selective { sys::FI_SELECTIVE_COMPLETION } else { 0 })?;
+            bind(
+                transmit,
+                sys::FI_TRANSMIT
+                    | if self.is_selective {
+                        sys::FI_SELECTIVE_COMPLETION
+                    } else {
+                        0
+                    },
+            )?;
             bind(receive, sys::FI_RECV)?;
         }
-        let counted_here = if keeps_early_messages(info) { Counted::RECV } else { Counted::empty() };
-        for (counter, events) in self.counters.iter().filter(|(_, events)| *events != counted_here) {
+        let counted_here = if keeps_early_messages(info) {
+            Counted::RECV
+        } else {
+            Counted::empty()
+        };
+        for (counter, events) in self
+            .counters
+            .iter()
+            .filter(|(_, events)| *events != counted_here)
+        {
             bind(&counter.0.fid, (*events - counted_here).bits())?;
         }
         // SAFETY: the caller's contract.
@@ -157,8 +224,10 @@ impl<M: Threading> Bindings<M> {
     ) -> Option<Member> {
         let tether = domain.0.tether.as_ref()?;
         let vector = self.vector.as_ref()?.0.id;
-        let drivers =
-            queues.iter().map(|queue| &queue.0.tether).chain(self.counters.iter().map(|(each, _)| &each.0.tether));
+        let drivers = queues
+            .iter()
+            .map(|queue| &queue.0.tether)
+            .chain(self.counters.iter().map(|(each, _)| &each.0.tether));
         Some(Member {
             name: name.as_raw_bytes().into(),
             vector,
@@ -168,7 +237,8 @@ impl<M: Threading> Bindings<M> {
         })
     }
 
-    /// Checks that `info` and the contexts agree, and gives those of `caps` that the port will have.
+    /// Checks that `info` and the contexts agree, and gives those of `caps` that the port will
+    /// have.
     pub(super) fn admit(&mut self, domain: &Domain<M>, info: &Info, caps: Caps) -> Result<Caps> {
         check_belongs(info, domain)?;
         let of_endpoints = Caps::MULTICAST | Caps::COLLECTIVE;
@@ -178,11 +248,21 @@ impl<M: Threading> Bindings<M> {
             _ => return Ok(caps - of_endpoints - Caps::SEND - Caps::READ - Caps::WRITE),
         }
         if info.is_scalable() {
-            return Err(Error::invalid(format!("the hints asked {info} for several contexts: use `ScalableEndpoint`")));
+            return Err(Error::invalid(format!(
+                "the hints asked {info} for several contexts: use `ScalableEndpoint`"
+            )));
         }
         for (direction, is_needed, is_given) in [
-            ("transmit", info.transmit_contexts().is_none(), self.sharing.transmit.is_some()),
-            ("receive", info.receive_contexts().is_none(), self.sharing.receive.is_some()),
+            (
+                "transmit",
+                info.transmit_contexts().is_none(),
+                self.sharing.transmit.is_some(),
+            ),
+            (
+                "receive",
+                info.receive_contexts().is_none(),
+                self.sharing.receive.is_some(),
+            ),
         ] {
             if is_needed != is_given {
                 let problem = if is_needed { "needs" } else { "takes no" };
@@ -192,19 +272,31 @@ impl<M: Threading> Bindings<M> {
             }
         }
         if let Some(shared) = &self.sharing.transmit {
-            domain.0.check_owns("shared transmit context", &shared.domain.0)?;
+            domain
+                .0
+                .check_owns("shared transmit context", &shared.domain.0)?;
         }
-        let Some(shared) = &self.sharing.receive else { return Ok(caps) };
-        domain.0.check_owns("shared receive context", &shared.queue.0.domain.0)?;
+        let Some(shared) = &self.sharing.receive else {
+            return Ok(caps);
+        };
+        domain
+            .0
+            .check_owns("shared receive context", &shared.queue.0.domain.0)?;
         let id = |vector: &Option<AddressVector<M>>| vector.as_ref().map(|vector| vector.0.id);
-        let has_its_queue = self.receive_queue.as_ref().is_some_and(|queue| queue.0.is(&shared.queue.0));
+        let has_its_queue = self
+            .receive_queue
+            .as_ref()
+            .is_some_and(|queue| queue.0.is(&shared.queue.0));
         if !has_its_queue || id(&self.vector) != id(&shared.vector) {
             return Err(Error::invalid(
                 "an endpoint has the receive queue and the address vector of its shared context",
             ));
         }
         let group = shared.group.upgrade().ok_or_else(Error::closed)?;
-        self.sharing.member_of = Some(GroupMember::new(&group, info.quirks().contexts_close_together));
+        self.sharing.member_of = Some(GroupMember::new(
+            &group,
+            info.quirks().contexts_close_together,
+        ));
         Ok(caps - Caps::RECV)
     }
 
@@ -216,10 +308,14 @@ impl<M: Threading> Bindings<M> {
         let bind = |object: &Arc<Fid>, flags| {
             fid.keep(object.clone());
             // SAFETY: the caller's contract.
-            check("fi_ep_bind", unsafe { sys::fi_ep_bind(fid.raw(), object.raw(), flags) })
+            check("fi_ep_bind", unsafe {
+                sys::fi_ep_bind(fid.raw(), object.raw(), flags)
+            })
         };
         match self.sharing.part {
-            Part::SharedReceive if queue.0.domain.0.quirks().shared_receive_has_no_queue => return Ok(()),
+            Part::SharedReceive if queue.0.domain.0.quirks().shared_receive_has_no_queue => {
+                return Ok(());
+            }
             // tcp needs this binding, but the manual has none, and nor has verbs.
             Part::SharedReceive => {
                 return match bind(&queue.0.fid, sys::FI_RECV) {
@@ -227,11 +323,16 @@ impl<M: Threading> Bindings<M> {
                     bound => bound,
                 };
             }
-            Part::Transmit if self.is_selective => bind(&queue.0.fid, sys::FI_TRANSMIT | sys::FI_SELECTIVE_COMPLETION),
+            Part::Transmit if self.is_selective => bind(
+                &queue.0.fid,
+                sys::FI_TRANSMIT | sys::FI_SELECTIVE_COMPLETION,
+            ),
             Part::Transmit => bind(&queue.0.fid, sys::FI_TRANSMIT),
             Part::Receive | Part::Endpoint => bind(&queue.0.fid, sys::FI_RECV),
         }?;
-        self.counters.iter().try_for_each(|(counter, events)| bind(&counter.0.fid, events.bits()))?;
+        self.counters
+            .iter()
+            .try_for_each(|(counter, events)| bind(&counter.0.fid, events.bits()))?;
         // SAFETY: the caller's contract.
         check("fi_enable", unsafe { sys::fi_enable(fid.raw()) })
     }
@@ -256,16 +357,27 @@ fn explain_unshared_vector(error: Error) -> Error {
 pub(super) fn check_belongs<M: Threading>(info: &Info, domain: &Domain<M>) -> Result<()> {
     let identity = |info: &Info| {
         let names = [info.provider(), info.fabric_name(), info.domain_name()].map(str::to_owned);
-        (names, info.endpoint_type() == EndpointType::Rdm, info.mr_mode(), info.address_format().is_ip())
+        (
+            names,
+            info.endpoint_type() == EndpointType::Rdm,
+            info.mr_mode(),
+            info.address_format().is_ip(),
+        )
     };
-    // A domain and its queues are made for its own capabilities: without `FI_SOURCE`, say, they have no room for one.
-    let extra = info.caps().with_directions() - domain.info().caps().with_directions() - Caps::NAMED_RX_CTX;
+    // A domain and its queues are made for its own capabilities: without `FI_SOURCE`, say, they
+    // have no room for one.
+    let extra =
+        info.caps().with_directions() - domain.info().caps().with_directions() - Caps::NAMED_RX_CTX;
     let is_alike = identity(info) == identity(domain.info());
     if is_alike && !extra.is_empty() {
-        return Err(Error::invalid(format!("the endpoint has {extra}, so its domain must have that too")));
+        return Err(Error::invalid(format!(
+            "the endpoint has {extra}, so its domain must have that too"
+        )));
     }
     if !is_alike || info.protocol() != domain.info().protocol() {
-        return Err(Error::invalid(format!("{info} does not describe an endpoint of {domain:?}")));
+        return Err(Error::invalid(format!(
+            "{info} does not describe an endpoint of {domain:?}"
+        )));
     }
     Ok(())
 }

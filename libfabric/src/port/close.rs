@@ -1,8 +1,8 @@
 //! Closing an endpoint that has operations under way.
 //!
-//! Where the provider cannot be trusted to close over an operation, the endpoint *lingers*: its operations are
-//! reported as closed, without their buffers, and it is closed for real once the provider has completed them all. If
-//! that never happens, it is leaked with them.
+//! Where the provider cannot be trusted to close over an operation, the endpoint *lingers*: its
+//! operations are reported as closed, without their buffers, and it is closed for real once the
+//! provider has completed them all. If that never happens, it is leaked with them.
 
 use super::{
     close_group::CloseGroup,
@@ -40,11 +40,15 @@ impl<M: Threading> Port<M> {
             }
         });
         let remains = self.0.remains.lock().clone();
-        if let Some(member_of) = remains.as_ref().and_then(|remains| remains.bindings.sharing.member_of.as_ref()) {
+        if let Some(member_of) = remains
+            .as_ref()
+            .and_then(|remains| remains.bindings.sharing.member_of.as_ref())
+        {
             closer = member_of.enrol(self.0.id, closer);
         }
         for side in self.0.sides() {
-            side.queue.briefly(|state| state.lane(side.lane).closer = Some(closer.clone()));
+            side.queue
+                .briefly(|state| state.lane(side.lane).closer = Some(closer.clone()));
         }
     }
 
@@ -82,7 +86,10 @@ impl<M: Threading> Port<M> {
 }
 
 fn all_over(state: &State, left: &mut Vec<Token>) -> Option<()> {
-    while left.pop_if(|token| !matches!(state.phase(*token), Phase::Queued | Phase::Submitted)).is_some() {}
+    while left
+        .pop_if(|token| !matches!(state.phase(*token), Phase::Queued | Phase::Submitted))
+        .is_some()
+    {}
     left.is_empty().then_some(())
 }
 
@@ -99,16 +106,30 @@ impl<M: Threading> PortInner<M> {
 
     /// The process must be usable.
     pub(crate) fn close(&self) {
-        let Some(remains) = self.remains.lock().take() else { return };
+        let Some(remains) = self.remains.lock().take() else {
+            return;
+        };
         debug!("closing endpoint #{}", self.id);
         self.swallow_unread();
         self.shut(&Error::closed());
-        if let Some(group) = remains.bindings.sharing.member_of.as_ref().and_then(|member_of| member_of.leave(self.id))
+        if let Some(group) = remains
+            .bindings
+            .sharing
+            .member_of
+            .as_ref()
+            .and_then(|member_of| member_of.leave(self.id))
         {
-            debug!("endpoint #{} waits for the rest of its contexts to close", self.id);
+            debug!(
+                "endpoint #{} waits for the rest of its contexts to close",
+                self.id
+            );
             return self.park(remains, group);
         }
-        if self.sides().iter().any(|side| side.queue.briefly(|state| state.must_leak(side.lane))) {
+        if self
+            .sides()
+            .iter()
+            .any(|side| side.queue.briefly(|state| state.must_leak(side.lane)))
+        {
             // No close will end them.
             self.cancel_receives();
         }
@@ -123,7 +144,10 @@ impl<M: Threading> PortInner<M> {
                     // The wait was for the sake of a peer in C, which can crash as it answers.
                     return;
                 }
-                debug!("endpoint #{} lingers until the provider has ended its operations", self.id);
+                debug!(
+                    "endpoint #{} lingers until the provider has ended its operations",
+                    self.id
+                );
                 for Side { queue, lane } in self.sides() {
                     queue.with(|state| state.linger(*lane, Box::new(remains.clone())));
                 }
@@ -137,14 +161,20 @@ impl<M: Threading> PortInner<M> {
         self.cancel_receives();
         let is_at_risk = self.is_at_risk();
         for Side { queue, lane } in self.sides() {
-            let held: Box<dyn Any> = if is_at_risk { Box::new(group.clone()) } else { Box::new(()) };
+            let held: Box<dyn Any> = if is_at_risk {
+                Box::new(group.clone())
+            } else {
+                Box::new(())
+            };
             queue.with(|state| state.linger(*lane, held));
         }
         group.park(self.id, Box::new(remains));
     }
 
     pub(crate) fn cancel_receives(&self) {
-        self.receive.queue.with(|state| state.cancel_receives(self.receive.lane));
+        self.receive
+            .queue
+            .with(|state| state.cancel_receives(self.receive.lane));
     }
 
     pub(crate) fn is_at_risk(&self) -> bool {
@@ -153,11 +183,14 @@ impl<M: Threading> PortInner<M> {
         // Its regions close first, and any operation may be using one.
         let has_regions = self.fid.has_dependents();
         let is_risky = |verb: Verb, len| {
-            let is_long_send = matches!(verb, Verb::Send | Verb::TaggedSend) && len > self.info.inject_size();
+            let is_long_send =
+                matches!(verb, Verb::Send | Verb::TaggedSend) && len > self.info.inject_size();
             has_regions
                 || (verb == Verb::TaggedReceive && may_be_anothers)
                 || ((is_long_send || verb.is_atomic()) && quirks.cannot_close_on_request)
-                || (is_long_send && verb == Verb::TaggedSend && quirks.cannot_close_on_long_tagged_send)
+                || (is_long_send
+                    && verb == Verb::TaggedSend
+                    && quirks.cannot_close_on_long_tagged_send)
                 || (verb.fills() && quirks.cannot_close_on_receive)
                 || (!verb.is_receive() && quirks.cannot_close_on_transmit)
         };
@@ -178,7 +211,8 @@ impl<M: Threading> Drop for PortInner<M> {
                 side.queue.with(|state| state.detach(side.lane));
             }
         } else {
-            // Its lanes stay in use, so no other holder of the C object, such as a region, may close it.
+            // Its lanes stay in use, so no other holder of the C object, such as a region, may
+            // close it.
             std::mem::forget(self.remains.get_mut().take());
         }
     }

@@ -1,8 +1,9 @@
-//! Ports that the provider links to each other: the contexts of a scalable endpoint, or a shared receive context and
-//! the endpoints that use it.
+//! Ports that the provider links to each other: the contexts of a scalable endpoint, or a shared
+//! receive context and the endpoints that use it.
 //!
-//! A port that the others may point into is *parked* instead of closed: it takes no more operations and reports those
-//! that it has as closed, but the provider keeps it until the whole group closes at once.
+//! A port that the others may point into is *parked* instead of closed: it takes no more operations
+//! and reports those that it has as closed, but the provider keeps it until the whole group closes
+//! at once.
 
 use crate::{
     ffi::fid::Fid,
@@ -14,7 +15,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 /// A port that waits for the rest of its group.
 pub(super) trait Parked {
-    /// Stops all calls on the endpoint, and gives it to be closed. `None` if the process is not usable.
+    /// Stops all calls on the endpoint, and gives it to be closed. `None` if the process is not
+    /// usable.
     fn seal(&self) -> Option<&Fid>;
 }
 
@@ -41,7 +43,11 @@ pub(crate) struct GroupMember<M: Threading> {
 
 impl CloseGroup {
     pub(super) fn new<M: Threading>() -> Handle<Self, M> {
-        Handle::new(Self { open: Mutex::default(), parked: Mutex::default(), unborn: Mutex::default() })
+        Handle::new(Self {
+            open: Mutex::default(),
+            parked: Mutex::default(),
+            unborn: Mutex::default(),
+        })
     }
 
     fn close_all(&self) {
@@ -70,12 +76,18 @@ impl Drop for CloseGroup {
 
 impl<M: Threading> GroupMember<M> {
     pub(super) fn new(group: &Handle<CloseGroup, M>, parks: bool) -> Self {
-        Self { group: Mutex::new(Some(group.clone())), parks }
+        Self {
+            group: Mutex::new(Some(group.clone())),
+            parks,
+        }
     }
 
-    /// Gives what frees the buffers of the port, given `close`, which closes it. Parking frees none.
+    /// Gives what frees the buffers of the port, given `close`, which closes it. Parking frees
+    /// none.
     pub(super) fn enrol(&self, id: u64, close: Arc<dyn Fn()>) -> Arc<dyn Fn()> {
-        let Some(group) = self.group.lock().clone() else { return close };
+        let Some(group) = self.group.lock().clone() else {
+            return close;
+        };
         group.open.lock().insert(id, close.clone());
         if !self.parks {
             return close;

@@ -26,7 +26,15 @@ pub(crate) unsafe fn has_joined(events: &Fid) -> Result<bool> {
     let mut kind = 0;
     let mut entry = sys::fi_eq_err_entry::default();
     // SAFETY: the caller's contract; an error entry begins like any other.
-    let len = unsafe { sys::fi_eq_read(events.raw(), &mut kind, (&raw mut entry).cast(), size_of_val(&entry), 0) };
+    let len = unsafe {
+        sys::fi_eq_read(
+            events.raw(),
+            &mut kind,
+            (&raw mut entry).cast(),
+            size_of_val(&entry),
+            0,
+        )
+    };
     match -len as i32 {
         sys::FI_EAGAIN => return Ok(false),
         // SAFETY: the caller's contract.

@@ -61,13 +61,17 @@ impl<M: Threading> Port<M> {
     pub(crate) fn name(&self) -> Result<Address> {
         self.0.domain.0.check()?;
         // SAFETY: `exclusively` finds the endpoint open, and serializes it.
-        self.0.fid.exclusively(|_| unsafe { name_of(&self.0.fid, &self.0.info) })
+        self.0
+            .fid
+            .exclusively(|_| unsafe { name_of(&self.0.fid, &self.0.info) })
     }
 
     pub(crate) fn option<T: OptionValue>(&self, option: EndpointOption<T>) -> Result<T> {
         self.0.domain.0.check()?;
         // SAFETY: `exclusively` finds the endpoint open, and serializes it.
-        self.0.fid.exclusively(|_| unsafe { option.get(self.0.fid.raw()) })
+        self.0
+            .fid
+            .exclusively(|_| unsafe { option.get(self.0.fid.raw()) })
     }
 }
 
@@ -78,10 +82,17 @@ impl<M: Threading> PortInner<M> {
 
     #[inline(always)]
     pub(crate) fn side(&self, verb: Verb) -> &Side<M> {
-        if verb.is_receive() { &self.receive } else { &self.transmit }
+        if verb.is_receive() {
+            &self.receive
+        } else {
+            &self.transmit
+        }
     }
 
     pub(crate) fn site(&self) -> Site<'_> {
-        Site { domain: &self.domain.0, endpoint: Some((self.id, &self.fid)) }
+        Site {
+            domain: &self.domain.0,
+            endpoint: Some((self.id, &self.fid)),
+        }
     }
 }

@@ -17,7 +17,11 @@ pub(super) struct Stretch {
 
 /// The first `len` bytes of `windows`, which have that many; at least one piece.
 pub(super) fn covering(windows: &[Window], mut len: usize) -> Vec<fi_rma_iov> {
-    let piece = |window: &Window, len| fi_rma_iov { addr: window.address, len, key: window.key };
+    let piece = |window: &Window, len| fi_rma_iov {
+        addr: window.address,
+        len,
+        key: window.key,
+    };
     if len == 0 {
         return vec![piece(&windows[0], 0)];
     }
@@ -37,10 +41,16 @@ pub(super) fn pair_up(local: &[Piece], remote: &[fi_rma_iov]) -> Vec<Stretch> {
     for mut here in local.iter().copied() {
         while here.len > 0 {
             if there.len == 0 {
-                there = remote.next().expect("the remote side is as long as the buffer");
+                there = remote
+                    .next()
+                    .expect("the remote side is as long as the buffer");
             }
             let len = here.len.min(there.len);
-            stretches.push(Stretch { local: Piece { len, ..here }, address: there.addr, key: there.key });
+            stretches.push(Stretch {
+                local: Piece { len, ..here },
+                address: there.addr,
+                key: there.key,
+            });
             here.start = here.start.wrapping_add(len);
             here.len -= len;
             there.addr += len as u64;
@@ -51,46 +61,80 @@ pub(super) fn pair_up(local: &[Piece], remote: &[fi_rma_iov]) -> Vec<Stretch> {
 }
 
 /// Joins pages that follow each other on both sides. With no page, there is one empty stretch.
-pub(super) fn pages(local: &[Piece], window: &Window, len: usize, pairs: &[(usize, usize)]) -> Result<Vec<Stretch>> {
-    let &[buffer] = local else { return Err(Error::invalid("a buffer of pages must be in one piece")) };
+pub(super) fn pages(
+    local: &[Piece],
+    window: &Window,
+    len: usize,
+    pairs: &[(usize, usize)],
+) -> Result<Vec<Stretch>> {
+    let &[buffer] = local else {
+        return Err(Error::invalid("a buffer of pages must be in one piece"));
+    };
     if len == 0 {
         return Err(Error::invalid("a page cannot be empty"));
     }
     let offset = |page: usize, room: usize, side: &str| match page < room / len {
         true => Ok(page * len),
-        false => Err(Error::invalid(format!("page {page} is not among the {} pages of the {side}", room / len))),
+        false => Err(Error::invalid(format!(
+            "page {page} is not among the {} pages of the {side}",
+            room / len
+        ))),
     };
     let mut stretches: Vec<Stretch> = Vec::with_capacity(pairs.len());
     for &(here, there) in pairs {
-        let start = buffer.start.wrapping_add(offset(here, buffer.len, "buffer")?);
+        let start = buffer
+            .start
+            .wrapping_add(offset(here, buffer.len, "buffer")?);
         let address = window.address + offset(there, window.len, "remote region")? as u64;
         let follows = |last: &&mut Stretch| {
-            last.local.start.wrapping_add(last.local.len) == start && last.address + last.local.len as u64 == address
+            last.local.start.wrapping_add(last.local.len) == start
+                && last.address + last.local.len as u64 == address
         };
         match stretches.last_mut().filter(follows) {
             Some(last) => last.local.len += len,
-            None => stretches.push(Stretch { local: Piece { start, len, ..buffer }, address, key: window.key }),
+            None => stretches.push(Stretch {
+                local: Piece {
+                    start,
+                    len,
+                    ..buffer
+                },
+                address,
+                key: window.key,
+            }),
         }
     }
     if stretches.is_empty() {
-        stretches.push(Stretch { local: Piece { len: 0, ..buffer }, address: window.address, key: window.key });
+        stretches.push(Stretch {
+            local: Piece { len: 0, ..buffer },
+            address: window.address,
+            key: window.key,
+        });
     }
     Ok(stretches)
 }
 
-/// One batch of requests, none longer than `longest`. If `whole` has immediate data, only the last carries it, and the
-/// others complete on delivery, so that it can be sent after them.
+/// One batch of requests, none longer than `longest`. If `whole` has immediate data, only the last
+/// carries it, and the others complete on delivery, so that it can be sent after them.
 pub(super) fn requests(whole: Request, stretches: Vec<Stretch>, longest: usize) -> Vec<Request> {
     let mut parts = Vec::with_capacity(stretches.len());
-    for Stretch { local, address, key } in stretches {
-        parts.extend((0..local.len.max(1)).step_by(longest.max(1)).map(|offset| Request {
-            start: local.start.wrapping_add(offset),
-            len: longest.min(local.len - offset),
-            descriptor: local.descriptor,
-            tag_or_address: address + offset as u64,
-            ignore_or_key: key,
-            ..whole
-        }));
+    for Stretch {
+        local,
+        address,
+        key,
+    } in stretches
+    {
+        parts.extend(
+            (0..local.len.max(1))
+                .step_by(longest.max(1))
+                .map(|offset| Request {
+                    start: local.start.wrapping_add(offset),
+                    len: longest.min(local.len - offset),
+                    descriptor: local.descriptor,
+                    tag_or_address: address + offset as u64,
+                    ignore_or_key: key,
+                    ..whole
+                }),
+        );
     }
     let count = parts.len();
     let has_data = whole.flags & sys::FI_REMOTE_CQ_DATA != 0;

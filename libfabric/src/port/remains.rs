@@ -13,7 +13,8 @@ use crate::{
 };
 use std::sync::Arc;
 
-/// Closes the endpoint when its last holder lets go: the port, or a lane in which operations linger.
+/// Closes the endpoint when its last holder lets go: the port, or a lane in which operations
+/// linger.
 pub(super) struct Remains<M: Threading> {
     fid: Arc<Fid>,
     member: Option<Member>,
@@ -28,11 +29,20 @@ impl<M: Threading> Remains<M> {
         member: Option<Member>,
         bound: Bindings<M>,
     ) -> Handle<Self, M> {
-        let sides = sides.map(|side| Side { queue: side.queue.clone(), lane: side.lane });
-        Handle::new(Self { fid: fid.clone(), member, sides, bindings: bound })
+        let sides = sides.map(|side| Side {
+            queue: side.queue.clone(),
+            lane: side.lane,
+        });
+        Handle::new(Self {
+            fid: fid.clone(),
+            member,
+            sides,
+            bindings: bound,
+        })
     }
 
-    /// Stops all calls on the endpoint, and gives it to be closed. `None` if the process is not usable.
+    /// Stops all calls on the endpoint, and gives it to be closed. `None` if the process is not
+    /// usable.
     fn seal(&self) -> Option<&Fid> {
         self.sides[0].queue.process.is_usable().then(|| {
             for side in &self.sides {
@@ -53,7 +63,9 @@ impl<M: Threading> Drop for Remains<M> {
             return std::mem::forget(self.fid.clone());
         }
         let any = |ask: fn(&mut State, u32) -> bool| {
-            self.sides.iter().any(|side| side.queue.briefly(|state| ask(state, side.lane)))
+            self.sides
+                .iter()
+                .any(|side| side.queue.briefly(|state| ask(state, side.lane)))
         };
         let is_closed = match &self.member {
             _ if any(State::must_leak) => {
@@ -68,7 +80,11 @@ impl<M: Threading> Drop for Remains<M> {
         debug!(
             "an endpoint of {:?} {}",
             self.sides[0].queue.domain,
-            if is_closed { "has closed" } else { "stays open, since closing it could crash" }
+            if is_closed {
+                "has closed"
+            } else {
+                "stays open, since closing it could crash"
+            }
         );
         for side in &self.sides {
             side.queue.with(|state| state.bury(side.lane, is_closed));
@@ -77,7 +93,13 @@ impl<M: Threading> Drop for Remains<M> {
             // Its queues can still progress it, so its neighbours must stay parked.
             std::mem::forget(self.bindings.vector.clone());
         }
-        for each in self.bindings.sharing.member_of.iter().filter(|_| !is_closed) {
+        for each in self
+            .bindings
+            .sharing
+            .member_of
+            .iter()
+            .filter(|_| !is_closed)
+        {
             GroupMember::leak(each);
         }
     }

@@ -33,20 +33,32 @@ impl<M: Threading> SharedTransmit<M> {
             return Err(not_asked_for(info, "transmit"));
         }
         if let Some(fault) = info.quirks().shared_transmit_fault {
-            return Err(Error::unsupported(format!("{} cannot share a transmit context: {fault}", info.provider())));
+            return Err(Error::unsupported(format!(
+                "{} cannot share a transmit context: {fault}",
+                info.provider()
+            )));
         }
         Self::open_whatever_the_fault(domain)
     }
 
     pub(crate) fn open_whatever_the_fault(domain: &Domain<M>) -> Result<Handle<Self, M>> {
         let copy = Bindings::default().prepare(domain, domain.info())?;
-        // SAFETY: the domain is open, the copy is ours, and `fi_stx_context` stores a new context when it succeeds.
+        // SAFETY: the domain is open, the copy is ours, and `fi_stx_context` stores a new context
+        // when it succeeds.
         let fid = unsafe {
             let mut attributes = *copy.tx_attr();
-            let open = |out| sys::fi_stx_context(domain.as_raw(), &mut attributes, out, ptr::null_mut());
-            domain.0.fid.open("fi_stx_context", Locking::Exclusive, open)
+            let open =
+                |out| sys::fi_stx_context(domain.as_raw(), &mut attributes, out, ptr::null_mut());
+            domain
+                .0
+                .fid
+                .open("fi_stx_context", Locking::Exclusive, open)
         }?;
-        Ok(Handle::new(Self { lock: Guarded::new(fid.locks(), ()), fid: Arc::new(fid), domain: domain.clone() }))
+        Ok(Handle::new(Self {
+            lock: Guarded::new(fid.locks(), ()),
+            fid: Arc::new(fid),
+            domain: domain.clone(),
+        }))
     }
 }
 
@@ -60,22 +72,47 @@ impl<M: Threading> SharedReceive<M> {
         }
         if is_connected && info.quirks().contexts_close_together {
             let provider = info.provider();
-            return Err(Error::unsupported(format!("{provider} could not close one connection of a shared context")));
+            return Err(Error::unsupported(format!(
+                "{provider} could not close one connection of a shared context"
+            )));
         }
         check_can_close(info, "a shared receive context")?;
         let queue = CompletionQueue::open(domain)?;
-        let vector = (!is_connected).then(|| AddressVector::open(domain)).transpose()?;
+        let vector = (!is_connected)
+            .then(|| AddressVector::open(domain))
+            .transpose()?;
         let member_of = Some(GroupMember::new(&group, true));
-        let sharing = Sharing { part: Part::SharedReceive, member_of, ..Sharing::default() };
-        let bindings =
-            Bindings { receive_queue: Some(queue.clone()), vector: vector.clone(), sharing, ..Bindings::default() };
-        // SAFETY: the domain is open, and `fi_srx_context` stores a new context of it when it succeeds.
+        let sharing = Sharing {
+            part: Part::SharedReceive,
+            member_of,
+            ..Sharing::default()
+        };
+        let bindings = Bindings {
+            receive_queue: Some(queue.clone()),
+            vector: vector.clone(),
+            sharing,
+            ..Bindings::default()
+        };
+        // SAFETY: the domain is open, and `fi_srx_context` stores a new context of it when it
+        // succeeds.
         let port = unsafe {
-            Port::open_with(domain, info, info.caps().with_directions(), bindings, "fi_srx_context", |raw, out| {
-                sys::fi_srx_context(domain.as_raw(), (*raw).rx_attr, out, ptr::null_mut())
-            })
+            Port::open_with(
+                domain,
+                info,
+                info.caps().with_directions(),
+                bindings,
+                "fi_srx_context",
+                |raw, out| {
+                    sys::fi_srx_context(domain.as_raw(), (*raw).rx_attr, out, ptr::null_mut())
+                },
+            )
         }?;
-        let shared = Self { fid: port.0.fid.clone(), group: group.downgrade(), queue, vector };
+        let shared = Self {
+            fid: port.0.fid.clone(),
+            group: group.downgrade(),
+            queue,
+            vector,
+        };
         Ok((port, shared))
     }
 }

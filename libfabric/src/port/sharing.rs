@@ -1,4 +1,5 @@
-//! What an endpoint shares with others: a transmit context, a receive context, or the scalable endpoint that it is in.
+//! What an endpoint shares with others: a transmit context, a receive context, or the scalable
+//! endpoint that it is in.
 #![allow(unsafe_code)]
 
 use super::close_group::{CloseGroup, GroupMember};
@@ -31,7 +32,12 @@ pub(crate) struct Sharing<M: Threading> {
 
 impl<M: Threading> Default for Sharing<M> {
     fn default() -> Self {
-        Self { part: Part::Endpoint, member_of: None, transmit: None, receive: None }
+        Self {
+            part: Part::Endpoint,
+            member_of: None,
+            transmit: None,
+            receive: None,
+        }
     }
 }
 
@@ -49,21 +55,34 @@ unsafe impl<M: Threading> Shareable for SharedTransmit<M> {}
 pub(crate) struct SharedReceive<M: Threading> {
     pub(super) fid: Arc<Fid>,
     pub(super) group: WeakHandle<CloseGroup, M>,
-    /// A receive completes in the queue of the endpoint that its message came through, and names a peer of that one.
+    /// A receive completes in the queue of the endpoint that its message came through, and names a
+    /// peer of that one.
     pub(crate) queue: CompletionQueue<M>,
     pub(crate) vector: Option<AddressVector<M>>,
 }
 
 impl<M: Threading> Clone for SharedReceive<M> {
     fn clone(&self) -> Self {
-        let Self { fid, group, queue, vector } = self;
-        Self { fid: fid.clone(), group: group.clone(), queue: queue.clone(), vector: vector.clone() }
+        let Self {
+            fid,
+            group,
+            queue,
+            vector,
+        } = self;
+        Self {
+            fid: fid.clone(),
+            group: group.clone(),
+            queue: queue.clone(),
+            vector: vector.clone(),
+        }
     }
 }
 
 /// Opens a group's ports only where they can be closed.
 pub(super) fn check_can_close(domain: &Info, what: &str) -> Result<()> {
-    if domain.quirks().contexts_close_together && domain.data_progress() != Some(ProgressModel::Manual) {
+    if domain.quirks().contexts_close_together
+        && domain.data_progress() != Some(ProgressModel::Manual)
+    {
         return Err(Error::unsupported(format!(
             "the progress thread of {} would use {what} while it closes; ask for `ProgressModel::Manual` in the hints",
             domain.provider()
@@ -75,6 +94,9 @@ pub(super) fn check_can_close(domain: &Info, what: &str) -> Result<()> {
 impl<M: Threading> Sharing<M> {
     /// The shared contexts that an endpoint is bound to.
     pub(super) fn contexts(&self) -> impl Iterator<Item = &Arc<Fid>> {
-        self.transmit.iter().map(|shared| &shared.fid).chain(self.receive.iter().map(|shared| &shared.fid))
+        self.transmit
+            .iter()
+            .map(|shared| &shared.fid)
+            .chain(self.receive.iter().map(|shared| &shared.fid))
     }
 }

@@ -49,10 +49,14 @@ pub(crate) enum Shape<'a> {
     /// These windows, one after another, instead of the spec's.
     Scattered(Vec<Window>),
     /// Pairs of a page of the buffer and a page of the window; `len` is in bytes.
-    Pages { len: usize, pairs: Vec<(usize, usize)> },
+    Pages {
+        len: usize,
+        pairs: Vec<(usize, usize)>,
+    },
     /// The values that an atomic compares with.
     Compared(&'a [u8]),
-    /// It takes over the context of this released slot of the same port, and the message that it stands for.
+    /// It takes over the context of this released slot of the same port, and the message that it
+    /// stands for.
     Inherits(Token),
     /// It goes to this address of the provider's, which is valid and no peer's.
     Addressed(sys::fi_addr_t),

@@ -1,4 +1,5 @@
-//! Starting an operation: a fast path for the common case, inlined, and a slow path that checks and explains.
+//! Starting an operation: a fast path for the common case, inlined, and a slow path that checks and
+//! explains.
 #![allow(unsafe_code)]
 
 use super::{
@@ -44,8 +45,8 @@ pub(crate) struct Manner<'a> {
 
 impl<M: Threading> PortInner<M> {
     /// # Safety
-    /// The segments are those of a buffer that stays untouched until the operation is released, and are writable if
-    /// the verb fills them.
+    /// The segments are those of a buffer that stays untouched until the operation is released, and
+    /// are writable if the verb fills them.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) unsafe fn start(
         &self,
@@ -58,7 +59,10 @@ impl<M: Threading> PortInner<M> {
         let shape = ManuallyDrop::new(shape);
         let segments = ManuallyDrop::new(segments);
         let mut answer = 0;
-        if shape.is_none() && segments.rest.is_empty() && self.most_tried(spec.verb, when_full).is_none() {
+        if shape.is_none()
+            && segments.rest.is_empty()
+            && self.most_tried(spec.verb, when_full).is_none()
+        {
             // SAFETY: the caller's contract.
             match unsafe { self.start_fast(&spec, &segments) } {
                 Ok(token) => return Ok(token),
@@ -68,16 +72,49 @@ impl<M: Threading> PortInner<M> {
         let shape = ManuallyDrop::into_inner(shape);
         let segments = ManuallyDrop::into_inner(segments);
         // Built here, so that the fast path keeps its arguments in registers.
-        let Spec { verb, arithmetic, flags, peer, tag, ignore, data, window } = spec;
-        let spec = Spec { verb, arithmetic, flags, peer, tag, ignore, data, window };
+        let Spec {
+            verb,
+            arithmetic,
+            flags,
+            peer,
+            tag,
+            ignore,
+            data,
+            window,
+        } = spec;
+        let spec = Spec {
+            verb,
+            arithmetic,
+            flags,
+            peer,
+            tag,
+            ignore,
+            data,
+            window,
+        };
         // SAFETY: the caller's contract.
-        unsafe { self.start_slow(&spec, shape, segments.rebuilt(), Manner { when_full, counted: None, answer }) }
+        unsafe {
+            self.start_slow(
+                &spec,
+                shape,
+                segments.rebuilt(),
+                Manner {
+                    when_full,
+                    counted: None,
+                    answer,
+                },
+            )
+        }
     }
 
     /// Inlined, this is nothing but for `try_post`.
     #[inline(always)]
     fn most_tried(&self, verb: Verb, when_full: WhenFull) -> Option<usize> {
-        if when_full == WhenFull::Refuse && !verb.is_receive() { self.limits.most_tried } else { None }
+        if when_full == WhenFull::Refuse && !verb.is_receive() {
+            self.limits.most_tried
+        } else {
+            None
+        }
     }
 
     /// The error is the provider's answer, or 0 if the slow path must decide.
@@ -85,7 +122,11 @@ impl<M: Threading> PortInner<M> {
     /// # Safety
     /// As `start`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn start_fast(&self, spec: &Spec, segments: &Segments<M>) -> Result<Option<Token>, isize> {
+    unsafe fn start_fast(
+        &self,
+        spec: &Spec,
+        segments: &Segments<M>,
+    ) -> Result<Option<Token>, isize> {
         let verb = spec.verb;
         let limits = self.limits.of_verb(spec.verb);
         let len = segments.first.len;
@@ -93,7 +134,9 @@ impl<M: Threading> PortInner<M> {
         let (below, descriptor) = match unsafe { segments.first.registration() } {
             None => (limits.fast_host_below, ptr::null_mut()),
             Some(_) if verb.is_receive() && len == 0 => return Err(0),
-            Some(own) if own.plain_scope == self.scope => (limits.fast_registered_below, own.descriptor),
+            Some(own) if own.plain_scope == self.scope => {
+                (limits.fast_registered_below, own.descriptor)
+            }
             Some(_) => return Err(0),
         };
         let is_fast = len < below
@@ -102,15 +145,24 @@ impl<M: Threading> PortInner<M> {
             && (!spec.has(sys::FI_REMOTE_CQ_DATA) || self.limits.carries(spec.data))
             && (!spec.has(sys::FI_INJECT) || (len < limits.fast_inject_below && !spec.has(LEVELS)))
             && (!verb.is_receive() || spec.peer.is_none() || limits.is_directed)
-            && (!verb.is_rma() || (len <= spec.window.len && spec.window.access.contains(access_for(spec))))
+            && (!verb.is_rma()
+                || (len <= spec.window.len && spec.window.access.contains(access_for(spec))))
             && (spec.ignore == 0 || self.limits.takes_masks)
             && (spec.tag | spec.ignore) & self.limits.reserved_tags == 0
-            && ((verb != Verb::Read && !spec.has(sys::FI_DELIVERY_COMPLETE)) || len > limits.fast_answered_above)
+            && ((verb != Verb::Read && !spec.has(sys::FI_DELIVERY_COMPLETE))
+                || len > limits.fast_answered_above)
             && self.process.is_surely_usable();
         if !is_fast {
             return Err(0);
         }
-        let mut request = self.request(spec, Piece { start: segments.first.start, len, descriptor });
+        let mut request = self.request(
+            spec,
+            Piece {
+                start: segments.first.start,
+                len,
+                descriptor,
+            },
+        );
         let side = self.side(verb);
         side.queue.briefly(
             #[inline(always)]
@@ -123,17 +175,24 @@ impl<M: Threading> PortInner<M> {
                     request.peer = unsafe { self.peers.read() }.route(peer).ok_or(0_isize)?;
                 }
                 let may_inject = !verb.fills() && !spec.has(LEVELS);
-                // SAFETY: a clear queue has no closed lane, so the endpoint is open; the lock serializes it; the
-                // request is within every limit; and `start`'s contract covers the memory.
+                // SAFETY: a clear queue has no closed lane, so the endpoint is open; the lock
+                // serializes it; the request is within every limit; and `start`'s contract covers
+                // the memory.
                 unsafe {
-                    if spec.has(sys::FI_INJECT) || (may_inject && len < limits.inject_unasked_below) {
-                        let request = Request { flags: request.flags | sys::FI_INJECT, ..request };
+                    if spec.has(sys::FI_INJECT) || (may_inject && len < limits.inject_unasked_below)
+                    {
+                        let request = Request {
+                            flags: request.flags | sys::FI_INJECT,
+                            ..request
+                        };
                         return match request.submit(self.ep, &self.sink, ptr::null_mut()) {
                             0 => Ok(None),
                             code => Err(code),
                         };
                     }
-                    state.post_fast(side.lane, self.ep, &self.sink, &request).map(Some)
+                    state
+                        .post_fast(side.lane, self.ep, &self.sink, &request)
+                        .map(Some)
                 }
             },
         )
@@ -152,8 +211,16 @@ impl<M: Threading> PortInner<M> {
             len: piece.len,
             descriptor: piece.descriptor,
             peer: sys::FI_ADDR_UNSPEC,
-            tag_or_address: if spec.is_remote() { spec.window.address } else { spec.tag },
-            ignore_or_key: if spec.is_remote() { spec.window.key } else { spec.ignore },
+            tag_or_address: if spec.is_remote() {
+                spec.window.address
+            } else {
+                spec.tag
+            },
+            ignore_or_key: if spec.is_remote() {
+                spec.window.key
+            } else {
+                spec.ignore
+            },
             data: spec.data,
         }
     }
@@ -171,25 +238,42 @@ impl<M: Threading> PortInner<M> {
         self.domain.0.check()?;
         let (mut spec, side, len) = (*spec, self.side(spec.verb), segments.byte_len());
         let (trigger, shape) = Shape::without_trigger(shape)?;
-        self.limits.check(&self.info, &spec, len, segments.count())?;
+        self.limits
+            .check(&self.info, &spec, len, segments.count())?;
         spec.ignore &= !self.limits.reserved_tags;
         // SAFETY: the caller's contract.
         let is_on_device = unsafe { self.check_registrations(&spec, &segments) }?;
         check_remote(&spec, shape.as_ref(), len)?;
         if manner.counted.is_some() && !self.is_selective {
-            return Err(Error::invalid("`post_counted` needs an endpoint that was opened with `selective_completion`"));
+            return Err(Error::invalid(
+                "`post_counted` needs an endpoint that was opened with `selective_completion`",
+            ));
         }
         // The inject calls take no other flag, and have no room for a prefix.
         let limits = self.limits.of_verb(spec.verb);
-        let is_plain = !spec.has(LEVELS | sys::FI_FENCE | sys::FI_TRIGGER) && limits.prefix == 0 && shape.is_none();
+        let is_plain = !spec.has(LEVELS | sys::FI_FENCE | sys::FI_TRIGGER)
+            && limits.prefix == 0
+            && shape.is_none();
         // Nor do they say when their place in the provider's queue is free again.
         let is_plain = is_plain && !self.info.quirks().drops_transmits_when_full;
         let is_plain = is_plain && limits.really_injects;
         let is_plain = is_plain && !(spec.verb.is_atomic() && spec.has(sys::FI_REMOTE_CQ_DATA));
-        spec.flags &= !if spec.has(sys::FI_INJECT) && is_plain { sys::FI_MORE } else { sys::FI_INJECT };
+        spec.flags &= !if spec.has(sys::FI_INJECT) && is_plain {
+            sys::FI_MORE
+        } else {
+            sys::FI_INJECT
+        };
 
-        let address = if let Some(Shape::Addressed(address)) = shape { Some(address) } else { None };
-        let former = if let Some(Shape::Inherits(former)) = shape { Some(former) } else { None };
+        let address = if let Some(Shape::Addressed(address)) = shape {
+            Some(address)
+        } else {
+            None
+        };
+        let former = if let Some(Shape::Inherits(former)) = shape {
+            Some(former)
+        } else {
+            None
+        };
         if self.asks_for_completions && !spec.verb.is_receive() && !spec.has(sys::FI_INJECT) {
             spec.flags |= sys::FI_COMPLETION;
         }
@@ -199,13 +283,15 @@ impl<M: Threading> PortInner<M> {
         // SAFETY: the caller's contract.
         let planned = unsafe { self.plan(&spec, shape, &segments, is_on_device, &mut extra) };
         let planned = planned.and_then(|plan| match plan {
-            Plan::Parts(..) if trigger.is_some() => {
-                Err(Error::invalid("a transfer in parts cannot wait for a counter"))
+            Plan::Parts(..) if trigger.is_some() => Err(Error::invalid(
+                "a transfer in parts cannot wait for a counter",
+            )),
+            Plan::One(Request { len: 0, .. }) if self.loses_if_empty(&spec) => {
+                Err(Error::unsupported(format!(
+                    "before libfabric 1.22, {} cannot report the delivery of no bytes",
+                    self.info.provider()
+                )))
             }
-            Plan::One(Request { len: 0, .. }) if self.loses_if_empty(&spec) => Err(Error::unsupported(format!(
-                "before libfabric 1.22, {} cannot report the delivery of no bytes",
-                self.info.provider()
-            ))),
             plan => Ok(plan),
         });
         if trigger.is_some() {
@@ -221,7 +307,9 @@ impl<M: Threading> PortInner<M> {
         let started = side.queue.with(|state| {
             let most_tried = self.most_tried(spec.verb, manner.when_full);
             let routed = planned.and_then(|plan| match self.route(state, &spec, len)? {
-                _ if most_tried.is_some_and(|most| !state.may_try(side.lane, most)) => Err(Error::would_block()),
+                _ if most_tried.is_some_and(|most| !state.may_try(side.lane, most)) => {
+                    Err(Error::would_block())
+                }
                 peer => Ok((peer, plan)),
             });
             let (peer, plan) = match routed {
@@ -231,12 +319,27 @@ impl<M: Threading> PortInner<M> {
                     return Err(error);
                 }
             };
-            // SAFETY: the plan is within every limit, and its memory is the caller's or is kept by `extra`.
-            let token = unsafe { self.post(state, plan, address.unwrap_or(peer), extra, &segments, manner) }?;
-            token.filter(|_| most_tried.is_some()).inspect(|&token| state.count_tried(side.lane, token));
+            // SAFETY: the plan is within every limit, and its memory is the caller's or is kept by
+            // `extra`.
+            let token = unsafe {
+                self.post(
+                    state,
+                    plan,
+                    address.unwrap_or(peer),
+                    extra,
+                    &segments,
+                    manner,
+                )
+            }?;
+            token
+                .filter(|_| most_tried.is_some())
+                .inspect(|&token| state.count_tried(side.lane, token));
             Ok(token)
         });
-        if started.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+        if started
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+        {
             // Room comes only from progress, here or at a peer in this domain.
             self.domain.0.drivers.progress_all();
         }
@@ -266,7 +369,12 @@ impl<M: Threading> PortInner<M> {
     }
 
     /// Call it under the transmit queue's lock, once the verb is known to be available.
-    pub(crate) fn atomic_limit(&self, state: &mut State, verb: Verb, arithmetic: Arithmetic) -> Result<usize> {
+    pub(crate) fn atomic_limit(
+        &self,
+        state: &mut State,
+        verb: Verb,
+        arithmetic: Arithmetic,
+    ) -> Result<usize> {
         let ep = state.lane(self.transmit.lane).usable_endpoint()?;
         // SAFETY: a lane that refuses nothing has an open endpoint, which the lock serializes.
         let most = unsafe { atomic_limit(ep, verb, arithmetic) }.ok_or_else(|| {
@@ -287,11 +395,16 @@ impl<M: Threading> PortInner<M> {
     unsafe fn check_registrations(&self, spec: &Spec, segments: &Segments<M>) -> Result<bool> {
         let mut is_on_device = false;
         // SAFETY: `start`'s contract.
-        for registration in segments.iter().filter_map(|segment| unsafe { segment.registration() }) {
+        for registration in segments
+            .iter()
+            .filter_map(|segment| unsafe { segment.registration() })
+        {
             if registration.domain_name != self.domain.0.name {
                 let theirs = &registration.domain_name;
                 let ours = &self.domain.0.name;
-                return Err(Error::invalid(format!("the buffer is registered with {theirs}, not with {ours}")));
+                return Err(Error::invalid(format!(
+                    "the buffer is registered with {theirs}, not with {ours}"
+                )));
             }
             if registration.scope != self.scope {
                 return Err(Error::invalid(
@@ -301,7 +414,9 @@ impl<M: Threading> PortInner<M> {
             is_on_device |= registration.is_on_device;
         }
         if is_on_device && spec.has(sys::FI_INJECT) {
-            return Err(Error::unsupported("an accelerator's memory cannot be injected"));
+            return Err(Error::unsupported(
+                "an accelerator's memory cannot be injected",
+            ));
         }
         Ok(is_on_device)
     }
@@ -318,15 +433,21 @@ impl<M: Threading> PortInner<M> {
     ) -> Result<Plan> {
         let limits = self.limits.of_verb(spec.verb);
         // SAFETY: `start`'s contract.
-        let (first, rest) = unsafe { self.pieces(spec, shape.as_ref(), segments, is_on_device, extra) }?;
+        let (first, rest) =
+            unsafe { self.pieces(spec, shape.as_ref(), segments, is_on_device, extra) }?;
         let mut request = self.request(spec, first);
         request.sinks &= !is_on_device && rest.len() + 1 < limits.pieces;
         if spec.verb.is_receive() {
-            request.len = request.len.min(limits.longest.saturating_add(limits.prefix));
+            request.len = request
+                .len
+                .min(limits.longest.saturating_add(limits.prefix));
         }
         if !is_on_device && self.needs_spare_byte(spec.verb, segments.byte_len()) {
             let vectors = &mut extra.get_or_insert_default().vectors;
-            vectors.local.push(iovec { iov_base: first.start.cast(), iov_len: first.len + 1 });
+            vectors.local.push(iovec {
+                iov_base: first.start.cast(),
+                iov_len: first.len + 1,
+            });
             vectors.descriptors.push(first.descriptor);
         }
         let has_windows = matches!(shape, Some(Shape::Scattered(_) | Shape::Pages { .. }));
@@ -343,14 +464,22 @@ impl<M: Threading> PortInner<M> {
             Some(Shape::Scattered(windows)) => parts::covering(&windows, request.len),
             _ => parts::covering(&[spec.window], request.len),
         };
-        let fits =
-            local.len() <= limits.pieces && remote.len() <= self.limits.remote_pieces && request.len <= limits.longest;
+        let fits = local.len() <= limits.pieces
+            && remote.len() <= self.limits.remote_pieces
+            && request.len <= limits.longest;
         if spec.verb.is_rma() && !fits {
             return Ok(self.in_parts(request, parts::pair_up(&local, &remote)));
         }
         let sink = request.sinks.then_some((self.sink, ptr::null_mut()));
-        let pieces =
-            local.iter().map(|piece| (iovec { iov_base: piece.start.cast(), iov_len: piece.len }, piece.descriptor));
+        let pieces = local.iter().map(|piece| {
+            (
+                iovec {
+                    iov_base: piece.start.cast(),
+                    iov_len: piece.len,
+                },
+                piece.descriptor,
+            )
+        });
         let vectors = &mut extra.get_or_insert_default().vectors;
         (vectors.local, vectors.descriptors) = pieces.chain(sink).unzip();
         vectors.remote = remote;
@@ -359,7 +488,11 @@ impl<M: Threading> PortInner<M> {
 
     fn one(&self, request: Request) -> Plan {
         let is_lost = request.verb == Verb::Read && self.info.quirks().loses_empty_reads;
-        if request.len == 0 && (is_lost || request.verb.is_atomic()) { Plan::Nothing } else { Plan::One(request) }
+        if request.len == 0 && (is_lost || request.verb.is_atomic()) {
+            Plan::Nothing
+        } else {
+            Plan::One(request)
+        }
     }
 
     fn in_parts(&self, whole: Request, stretches: Vec<parts::Stretch>) -> Plan {
@@ -374,7 +507,8 @@ impl<M: Threading> PortInner<M> {
     }
 
     /// # Safety
-    /// As `start`; the plan is within every limit, and its memory is the caller's or is kept by `extra`.
+    /// As `start`; the plan is within every limit, and its memory is the caller's or is kept by
+    /// `extra`.
     unsafe fn post(
         &self,
         state: &mut State,
@@ -384,7 +518,9 @@ impl<M: Threading> PortInner<M> {
         segments: &Segments<M>,
         manner: Manner<'_>,
     ) -> Started {
-        manner.counted.inspect(|counted| counted.parts.set(plan.calls() as u64));
+        manner
+            .counted
+            .inspect(|counted| counted.parts.set(plan.calls() as u64));
         let started = match plan {
             Plan::Nothing => {
                 state.discard(self.transmit.lane, extra);
@@ -393,10 +529,18 @@ impl<M: Threading> PortInner<M> {
             Plan::One(mut request) => {
                 let lane = self.side(request.verb).lane;
                 request.peer = peer;
-                if let Some(counted) = manner.counted.filter(|_| extra.is_none() && self.may_go_unrecorded(&request)) {
+                if let Some(counted) = manner
+                    .counted
+                    .filter(|_| extra.is_none() && self.may_go_unrecorded(&request))
+                {
                     // SAFETY: `start`'s contract.
-                    let key = unsafe { segments.first.registration() }.map_or(0, |own| ptr::from_ref(own).addr());
-                    state.lane(lane).pinned.entry(key as u64).or_insert_with(counted.pin);
+                    let key = unsafe { segments.first.registration() }
+                        .map_or(0, |own| ptr::from_ref(own).addr());
+                    state
+                        .lane(lane)
+                        .pinned
+                        .entry(key as u64)
+                        .or_insert_with(counted.pin);
                     request.flags &= !sys::FI_COMPLETION;
                     request.is_quiet = request.flags & sys::FI_INJECT == 0;
                 }
@@ -408,7 +552,9 @@ impl<M: Threading> PortInner<M> {
                     part.peer = peer;
                 }
                 // SAFETY: the caller's contract.
-                unsafe { state.post_parts(self.transmit.lane, &parts, last, extra, manner.when_full) }
+                unsafe {
+                    state.post_parts(self.transmit.lane, &parts, last, extra, manner.when_full)
+                }
             }
         };
         if !state.is_clear() {
@@ -417,13 +563,17 @@ impl<M: Threading> PortInner<M> {
         started
     }
 
-    /// An operation that the provider cannot close over needs a slot, unless it is over as soon as it is taken.
+    /// An operation that the provider cannot close over needs a slot, unless it is over as soon as
+    /// it is taken.
     fn may_go_unrecorded(&self, request: &Request) -> bool {
         let quirks = self.info.quirks();
-        let is_copied = quirks.injects_at_once && request.len <= self.info.inject_size() && request.flags & LEVELS == 0;
+        let is_copied = quirks.injects_at_once
+            && request.len <= self.info.inject_size()
+            && request.flags & LEVELS == 0;
         let is_request = quirks.cannot_close_on_request && request.verb.is_atomic();
         let has_regions_to_close = self.domain.0.has_mr_mode(MrMode::ENDPOINT);
-        let is_in_the_way = (quirks.cannot_close_on_transmit && !is_copied) || is_request || has_regions_to_close;
+        let is_in_the_way =
+            (quirks.cannot_close_on_transmit && !is_copied) || is_request || has_regions_to_close;
         !is_in_the_way && !quirks.drops_transmits_when_full
     }
 }
@@ -454,8 +604,15 @@ fn check_remote(spec: &Spec, shape: Option<&Shape<'_>>, len: usize) -> Result<()
             return Err(Error::invalid("no remote region is given"));
         }
         Some(Shape::Scattered(windows)) => {
-            windows.iter().try_for_each(|window| check_access(spec, window))?;
-            return check_fits(len, windows.iter().fold(0, |room, window| window.len.saturating_add(room)));
+            windows
+                .iter()
+                .try_for_each(|window| check_access(spec, window))?;
+            return check_fits(
+                len,
+                windows
+                    .iter()
+                    .fold(0, |room, window| window.len.saturating_add(room)),
+            );
         }
         Some(Shape::Pages { .. }) => return check_access(spec, &spec.window),
         Some(Shape::Compared(values)) if values.len() != len => {
@@ -467,8 +624,12 @@ fn check_remote(spec: &Spec, shape: Option<&Shape<'_>>, len: usize) -> Result<()
         _ => {}
     }
     let size = usize::from(spec.arithmetic.size);
-    if spec.verb.is_atomic() && !(spec.window.alignment_bits().is_multiple_of(size) && len.is_multiple_of(size)) {
-        return Err(Error::invalid(format!("an atomic needs whole elements, aligned to their size of {size} bytes")));
+    if spec.verb.is_atomic()
+        && !(spec.window.alignment_bits().is_multiple_of(size) && len.is_multiple_of(size))
+    {
+        return Err(Error::invalid(format!(
+            "an atomic needs whole elements, aligned to their size of {size} bytes"
+        )));
     }
     check_access(spec, &spec.window)?;
     check_fits(len, spec.window.len)

@@ -25,8 +25,12 @@ use std::{
 /// Call it before `fi_endpoint`.
 pub(super) fn begin_file(info: &Info) -> Result<Option<Creation>> {
     if let Some(source) = info.source_bytes().filter(|_| info.quirks().names_files) {
-        return Creation::begin(source, info.limit(Limit::TransmitQueueSize), info.limit(Limit::ReceiveQueueSize))
-            .map(Some);
+        return Creation::begin(
+            source,
+            info.limit(Limit::TransmitQueueSize),
+            info.limit(Limit::ReceiveQueueSize),
+        )
+        .map(Some);
     }
     let has_hidden_file = info.quirks().borrows_shm && info.endpoint_type() == EndpointType::Rdm;
     has_hidden_file.then(Creation::begin_hidden).transpose()
@@ -53,7 +57,9 @@ pub(super) unsafe fn create_file<M: Threading>(
     unsafe { creation.avoid_namesakes(endpoint, name()?.as_raw_bytes()) }?;
     enable()?;
     creation.finish(endpoint, name()?.as_raw_bytes())?;
-    vector.and_then(|vector| vector.0.slots.as_ref()).map_or(Ok(()), |slots| slots.check_endpoints())
+    vector
+        .and_then(|vector| vector.0.slots.as_ref())
+        .map_or(Ok(()), |slots| slots.check_endpoints())
 }
 
 /// `has_one_driver` says that the endpoint has one queue and no counter.
@@ -66,19 +72,29 @@ pub(super) unsafe fn attach_file<M: Threading>(
     vector: Option<&AddressVector<M>>,
     has_one_driver: bool,
 ) -> Result<Option<Arc<Transfers>>> {
-    let Some(vector) = vector.and_then(|vector| Some((&vector.0.fid, vector.0.slots.as_ref()?))) else {
+    let Some(vector) = vector.and_then(|vector| Some((&vector.0.fid, vector.0.slots.as_ref()?)))
+    else {
         return Ok(None);
     };
     let is_shared = endpoint.locks().width() == Width::Queue && !has_one_driver;
     let accesses_memory = info.caps().intersects(Caps::RMA | Caps::ATOMIC);
     // SAFETY: the caller's contract.
-    unsafe { Transfers::attach(endpoint, name_of(endpoint, info)?.as_raw_bytes(), vector, is_shared, accesses_memory) }
+    unsafe {
+        Transfers::attach(
+            endpoint,
+            name_of(endpoint, info)?.as_raw_bytes(),
+            vector,
+            is_shared,
+            accesses_memory,
+        )
+    }
 }
 
 /// `queue` is that of the receives.
 ///
 /// # Safety
-/// `fid` has just been enabled, was made from `info` in the queue's domain, and no other thread is inside that.
+/// `fid` has just been enabled, was made from `info` in the queue's domain, and no other thread is
+/// inside that.
 pub(super) unsafe fn after_enabling<M: Threading>(
     fid: &Fid,
     info: &Info,
@@ -90,8 +106,8 @@ pub(super) unsafe fn after_enabling<M: Threading>(
     let is_reliable = info.endpoint_type() == EndpointType::Rdm;
     // SAFETY: the caller's contract; each workaround is taken only for the provider that it knows.
     unsafe {
-        // The first progress also uses what a query undoes, which a `Local` domain cannot keep out later. This
-        // takes no entry.
+        // The first progress also uses what a query undoes, which a `Local` domain cannot keep out
+        // later. This takes no entry.
         if quirks.receives_once_polled {
             sys::fi_cq_read(queue.0.fid.raw(), ptr::null_mut(), 0);
         }
@@ -120,7 +136,10 @@ pub(super) unsafe fn after_enabling<M: Threading>(
 
 pub(super) fn count_sharer<M: Threading>(domain: &Domain<M>, info: &Info) {
     let is_tagged = info.endpoint_type() == EndpointType::Rdm && info.caps().contains(Caps::TAGGED);
-    if is_tagged && info.quirks().shares_early_messages && domain.0.sharers.fetch_add(1, Relaxed) == 1 {
+    if is_tagged
+        && info.quirks().shares_early_messages
+        && domain.0.sharers.fetch_add(1, Relaxed) == 1
+    {
         contain(|| {
             log::warn!(
                 "{domain:?} has several tagged endpoints, and a receive on one can take a message that reached another \

@@ -1,7 +1,8 @@
 //! How a task sleeps on descriptors and a timer without blocking its executor.
 //!
-//! It uses the reactor of `async-io` where there is one, and otherwise a thread that does nothing but sleep. tokio's
-//! own reactor and timers panic in a runtime that was built without them, and it has no way to ask.
+//! It uses the reactor of `async-io` where there is one, and otherwise a thread that does nothing
+//! but sleep. tokio's own reactor and timers panic in a runtime that was built without them, and it
+//! has no way to ask.
 
 use super::sleep::{Alarm, Sleep};
 use crate::sync::contain;
@@ -20,7 +21,8 @@ pub(super) struct AsyncSleep {
 }
 
 impl AsyncSleep {
-    /// Has `waker` woken when a descriptor is readable, or after `longest`. False if it should not wait for that.
+    /// Has `waker` woken when a descriptor is readable, or after `longest`. False if it should not
+    /// wait for that.
     pub(super) fn begin(&mut self, sleep: Sleep, longest: Duration, waker: &Waker) -> bool {
         #[cfg(feature = "async-io")]
         if super::host::Host::current(true).is_none()
@@ -29,7 +31,10 @@ impl AsyncSleep {
             return self.registered.insert(registered).is_pending(waker);
         }
         self.watcher = self.watcher.take().or_else(Watcher::start);
-        self.watcher.as_ref().inspect(|watcher| watcher.give(Order::Watch(sleep, longest, waker.clone()))).is_some()
+        self.watcher
+            .as_ref()
+            .inspect(|watcher| watcher.give(Order::Watch(sleep, longest, waker.clone())))
+            .is_some()
     }
 
     pub(super) fn end(&mut self) {
@@ -40,7 +45,9 @@ impl AsyncSleep {
 
 impl Drop for AsyncSleep {
     fn drop(&mut self) {
-        self.watcher.take().inspect(|watcher| watcher.give(Order::Stop));
+        self.watcher
+            .take()
+            .inspect(|watcher| watcher.give(Order::Stop));
     }
 }
 
@@ -66,9 +73,17 @@ enum Order {
 impl Watcher {
     /// `None` if threads or descriptors have run out.
     fn start() -> Option<Arc<Self>> {
-        let watcher = Arc::new(Self { post: Mutex::default(), ordered: Condvar::new(), alarm: Alarm::new()? });
+        let watcher = Arc::new(Self {
+            post: Mutex::default(),
+            ordered: Condvar::new(),
+            alarm: Alarm::new()?,
+        });
         let theirs = watcher.clone();
-        std::thread::Builder::new().name("ofi-watcher".into()).spawn(move || theirs.run()).ok().map(|_| watcher)
+        std::thread::Builder::new()
+            .name("ofi-watcher".into())
+            .spawn(move || theirs.run())
+            .ok()
+            .map(|_| watcher)
     }
 
     fn give(&self, order: Order) {
@@ -85,13 +100,24 @@ impl Watcher {
     fn run(&self) {
         let mut post = self.post.lock();
         loop {
-            self.ordered.wait_while(&mut post, |post| post.order.is_none());
-            let Some(Order::Watch(sleep, longest, waker)) = post.order.take() else { return };
+            self.ordered
+                .wait_while(&mut post, |post| post.order.is_none());
+            let Some(Order::Watch(sleep, longest, waker)) = post.order.take() else {
+                return;
+            };
             post.is_watching = true;
             MutexGuard::unlocked(&mut post, move || sleep.sleep(Some(&self.alarm), longest));
             post.is_watching = false;
             let is_current = post.order.is_none();
-            MutexGuard::unlocked(&mut post, || contain(|| if is_current { waker.wake() } else { drop(waker) }));
+            MutexGuard::unlocked(&mut post, || {
+                contain(|| {
+                    if is_current {
+                        waker.wake()
+                    } else {
+                        drop(waker)
+                    }
+                })
+            });
         }
     }
 }
@@ -116,14 +142,20 @@ mod registered {
 
     impl Registered {
         pub(super) fn new(sleep: &Sleep, longest: Duration) -> io::Result<Self> {
-            let descriptor = (!sleep.descriptors.is_empty())
-                .then(|| Async::new_nonblocking(crate::os::descriptors::any_of(&sleep.descriptors)?));
-            Ok(Self { descriptor: descriptor.transpose()?, timer: Timer::after(longest) })
+            let descriptor = (!sleep.descriptors.is_empty()).then(|| {
+                Async::new_nonblocking(crate::os::descriptors::any_of(&sleep.descriptors)?)
+            });
+            Ok(Self {
+                descriptor: descriptor.transpose()?,
+                timer: Timer::after(longest),
+            })
         }
 
         pub(super) fn is_pending(&mut self, waker: &Waker) -> bool {
             let context = &mut Context::from_waker(waker);
-            self.descriptor.iter().all(|descriptor| descriptor.poll_readable(context).is_pending())
+            self.descriptor
+                .iter()
+                .all(|descriptor| descriptor.poll_readable(context).is_pending())
                 && Pin::new(&mut self.timer).poll(context).is_pending()
         }
     }

@@ -14,7 +14,8 @@ use std::{
     time::Duration,
 };
 
-/// Implemented by queues, in higher rows; the domain holds them weakly. A `try_` call waits for no lock.
+/// Implemented by queues, in higher rows; the domain holds them weakly. A `try_` call waits for no
+/// lock.
 pub(crate) trait Progress {
     /// True if anything moved.
     fn try_progress(&self) -> bool;
@@ -22,8 +23,8 @@ pub(crate) trait Progress {
     fn try_arm(&self, sleep: &mut Sleep);
     /// Looks for peers that have gone.
     fn patrol(&self) {}
-    /// Records every completion, and gives the numbers that unfinished operations have of the address vector whose
-    /// table is at `table`.
+    /// Records every completion, and gives the numbers that unfinished operations have of the
+    /// address vector whose table is at `table`.
     fn peers_in_use(&self, _table: usize) -> Vec<u64> {
         Vec::new()
     }
@@ -76,19 +77,22 @@ pub(crate) struct Drivers {
     pub(super) reactor: Arc<Reactor>,
 }
 
-/// A weak handle that can go to any thread, but leads to a `Local` domain's queues only on their own.
+/// A weak handle that can go to any thread, but leads to a `Local` domain's queues only on their
+/// own.
 pub(super) struct Reach {
     drivers: Weak<Drivers>,
     home: Option<ThreadId>,
 }
 
-// SAFETY: a `Shared` domain's queues may be used from any thread, and `upgrade` checks the thread for a `Local` one's.
-// Dropping a `Weak` touches only its atomic counts.
+// SAFETY: a `Shared` domain's queues may be used from any thread, and `upgrade` checks the thread
+// for a `Local` one's. Dropping a `Weak` touches only its atomic counts.
 unsafe impl Send for Reach {}
 
 impl Reach {
     pub(super) fn upgrade(&self) -> Option<Arc<Drivers>> {
-        self.home.is_none_or(|home| home == std::thread::current().id()).then(|| self.drivers.upgrade())?
+        self.home
+            .is_none_or(|home| home == std::thread::current().id())
+            .then(|| self.drivers.upgrade())?
     }
 
     pub(super) fn is_gone(&self) -> bool {
@@ -105,14 +109,29 @@ impl Drop for Drivers {
 }
 
 impl Drivers {
-    #[expect(clippy::arc_with_non_send_sync, reason = "it crosses threads in the domain's handle, or in a `Reach`")]
+    #[expect(
+        clippy::arc_with_non_send_sync,
+        reason = "it crosses threads in the domain's handle, or in a `Reach`"
+    )]
     pub(crate) fn new(process: Process, is_shared: bool) -> Arc<Self> {
         let (list, count, spins, is_target, next_patrol, reactor) = Default::default();
-        Arc::new(Self { list, count, spins, is_target, next_patrol, is_shared, process, reactor })
+        Arc::new(Self {
+            list,
+            count,
+            spins,
+            is_target,
+            next_patrol,
+            is_shared,
+            process,
+            reactor,
+        })
     }
 
     pub(super) fn reach(self: &Arc<Self>) -> Reach {
-        Reach { drivers: Arc::downgrade(self), home: (!self.is_shared).then(|| std::thread::current().id()) }
+        Reach {
+            drivers: Arc::downgrade(self),
+            home: (!self.is_shared).then(|| std::thread::current().id()),
+        }
     }
 
     pub(crate) fn spins(&self) -> bool {
@@ -131,9 +150,15 @@ impl Drivers {
         self.is_target.store(true, Relaxed);
     }
 
-    #[expect(clippy::arc_with_non_send_sync, reason = "only the domain's handle crosses threads, in `Shared` mode")]
+    #[expect(
+        clippy::arc_with_non_send_sync,
+        reason = "only the domain's handle crosses threads, in `Shared` mode"
+    )]
     pub(crate) fn add(&self, attendance: &Arc<Attendance>, progress: impl Progress + 'static) {
-        let driver = Arc::new(Driver { attendance: attendance.clone(), progress: Box::new(progress) });
+        let driver = Arc::new(Driver {
+            attendance: attendance.clone(),
+            progress: Box::new(progress),
+        });
         self.edit(|list| list.push(driver));
     }
 
@@ -152,11 +177,16 @@ impl Drivers {
     }
 
     pub(crate) fn peers_in_use<T>(&self, table: &Arc<T>) -> Vec<u64> {
-        self.snapshot().iter().flat_map(|driver| driver.progress.peers_in_use(Arc::as_ptr(table).addr())).collect()
+        self.snapshot()
+            .iter()
+            .flat_map(|driver| driver.progress.peers_in_use(Arc::as_ptr(table).addr()))
+            .collect()
     }
 
     pub(crate) fn progress_all(&self) -> bool {
-        let moved = self.snapshot().iter().fold(false, |moved, driver| driver.progress.try_progress() | moved);
+        let moved = self.snapshot().iter().fold(false, |moved, driver| {
+            driver.progress.try_progress() | moved
+        });
         if !moved {
             self.patrol_if_due();
         }
@@ -168,10 +198,20 @@ impl Drivers {
     fn patrol_if_due(&self) {
         const INTERVAL_MS: u64 = 200;
         // A model check cannot depend on the clock.
-        let Some(now) = clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE).ok().filter(|_| !cfg!(loom)) else { return };
+        let Some(now) = clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE)
+            .ok()
+            .filter(|_| !cfg!(loom))
+        else {
+            return;
+        };
         let now = Duration::from(now).as_millis() as u64;
         let due = self.next_patrol.load(Relaxed);
-        if now >= due && self.next_patrol.compare_exchange(due, now + INTERVAL_MS, Relaxed, Relaxed).is_ok() {
+        if now >= due
+            && self
+                .next_patrol
+                .compare_exchange(due, now + INTERVAL_MS, Relaxed, Relaxed)
+                .is_ok()
+        {
             for driver in self.snapshot().iter() {
                 driver.progress.patrol();
             }
@@ -192,8 +232,12 @@ impl Drivers {
 
     fn progress_unattended(&self, own: Option<&Attendance>) -> bool {
         let list = self.snapshot();
-        let others = list.iter().filter(|driver| !driver.is(own) && !driver.attendance.is_attended());
-        others.fold(false, |moved, driver| driver.progress.try_progress() | moved)
+        let others = list
+            .iter()
+            .filter(|driver| !driver.is(own) && !driver.attendance.is_attended());
+        others.fold(false, |moved, driver| {
+            driver.progress.try_progress() | moved
+        })
     }
 
     /// Arms `own`, and the queues that nobody is polling.
@@ -213,7 +257,9 @@ impl Drivers {
     }
 
     pub(super) fn is_awaited(&self) -> bool {
-        self.snapshot().iter().any(|driver| driver.progress.is_awaited())
+        self.snapshot()
+            .iter()
+            .any(|driver| driver.progress.is_awaited())
     }
 
     pub(super) fn wake_futures(&self) {

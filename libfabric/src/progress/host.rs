@@ -13,7 +13,8 @@ pub(super) struct Host(tokio::runtime::Handle);
 impl Host {
     pub(super) fn current(is_shared: bool) -> Option<Self> {
         let handle = tokio::runtime::Handle::try_current().ok()?;
-        (is_shared || handle.runtime_flavor() == tokio::runtime::RuntimeFlavor::CurrentThread).then_some(Self(handle))
+        (is_shared || handle.runtime_flavor() == tokio::runtime::RuntimeFlavor::CurrentThread)
+            .then_some(Self(handle))
     }
 
     pub(super) fn id(&self) -> RuntimeId {

@@ -1,7 +1,8 @@
 //! Where pending futures meet the tasks that drive their domain.
 //!
-//! A future leaves its waker with what it waits for, and then *parks*. One task polls the queues for all of them, so
-//! only those with a result are woken. Futures never drive for each other, since any may be left unpolled.
+//! A future leaves its waker with what it waits for, and then *parks*. One task polls the queues
+//! for all of them, so only those with a result are woken. Futures never drive for each other,
+//! since any may be left unpolled.
 
 use super::host::RuntimeId;
 use crate::sync::{contain, unique_id};
@@ -32,7 +33,8 @@ pub(super) struct Counts {
 /// A driving task.
 struct Seat {
     id: u64,
-    /// The one runtime whose futures rely on it, since another's could outlast it. `None` if the user runs it.
+    /// The one runtime whose futures rely on it, since another's could outlast it. `None` if the
+    /// user runs it.
     runtime: Option<RuntimeId>,
     /// Until then, futures wake themselves.
     is_running: bool,
@@ -59,14 +61,25 @@ pub(super) enum Answer {
 }
 
 impl Reactor {
-    pub(super) fn call(&self, runtime: Option<RuntimeId>, is_fresh: bool, poller: &mut Option<Waker>) -> Answer {
+    pub(super) fn call(
+        &self,
+        runtime: Option<RuntimeId>,
+        is_fresh: bool,
+        poller: &mut Option<Waker>,
+    ) -> Answer {
         let mut board = self.0.lock();
         board.counts.parks += 1;
         board.counts.fresh += u64::from(is_fresh);
-        match board.seats.iter_mut().find(|seat| seat.runtime.is_none() || seat.runtime == runtime) {
+        match board
+            .seats
+            .iter_mut()
+            .find(|seat| seat.runtime.is_none() || seat.runtime == runtime)
+        {
             Some(seat) if seat.is_running => {
                 let sleeper = seat.waker.take();
-                *poller = poller.take().and_then(|waker| board.pollers.insert(waker.data().addr() as u64, waker));
+                *poller = poller
+                    .take()
+                    .and_then(|waker| board.pollers.insert(waker.data().addr() as u64, waker));
                 drop(board);
                 if let Some(sleeper) = sleeper {
                     sleeper.wake();
@@ -83,7 +96,12 @@ impl Reactor {
     }
 
     pub(super) fn leave(&self, id: u64) {
-        let seat = self.0.lock().seats.extract_if(.., |seat| seat.id == id).next();
+        let seat = self
+            .0
+            .lock()
+            .seats
+            .extract_if(.., |seat| seat.id == id)
+            .next();
         drop(seat);
         self.wake_pollers();
     }
@@ -92,10 +110,15 @@ impl Reactor {
         let mut board = self.0.lock();
         board.seat(id).is_running = is_running;
         let has_users_task = board.seats.iter().any(|seat| seat.runtime.is_none());
-        Briefing { counts: board.counts, pollers: board.pollers.len(), has_users_task }
+        Briefing {
+            counts: board.counts,
+            pollers: board.pollers.len(),
+            has_users_task,
+        }
     }
 
-    /// Has the next park wake the task. False if there has been one since the turn began with `counts`.
+    /// Has the next park wake the task. False if there has been one since the turn began with
+    /// `counts`.
     pub(super) fn may_sleep(&self, id: u64, counts: Counts, waker: &Waker) -> bool {
         let mut waker = Some(waker.clone());
         let mut board = self.0.lock();
@@ -112,7 +135,13 @@ impl Reactor {
 
     /// Wakes the driving tasks.
     pub(super) fn rouse(&self) {
-        let wakers: Vec<_> = self.0.lock().seats.iter_mut().filter_map(|seat| seat.waker.take()).collect();
+        let wakers: Vec<_> = self
+            .0
+            .lock()
+            .seats
+            .iter_mut()
+            .filter_map(|seat| seat.waker.take())
+            .collect();
         for waker in wakers {
             contain(|| waker.wake());
         }
@@ -122,11 +151,19 @@ impl Reactor {
 impl Board {
     fn take_seat(&mut self, runtime: Option<RuntimeId>) -> u64 {
         let id = unique_id();
-        self.seats.push(Seat { id, runtime, is_running: false, waker: None });
+        self.seats.push(Seat {
+            id,
+            runtime,
+            is_running: false,
+            waker: None,
+        });
         id
     }
 
     fn seat(&mut self, id: u64) -> &mut Seat {
-        self.seats.iter_mut().find(|seat| seat.id == id).expect("a task keeps its seat until it is dropped")
+        self.seats
+            .iter_mut()
+            .find(|seat| seat.id == id)
+            .expect("a task keeps its seat until it is dropped")
     }
 }

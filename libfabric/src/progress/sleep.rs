@@ -47,7 +47,10 @@ impl Alarm {
         }
         let cached = ALARM.try_with(|cached| {
             let mut cached = cached.borrow_mut();
-            if !cached.as_ref().is_some_and(|alarm| alarm.process.is_current()) {
+            if !cached
+                .as_ref()
+                .is_some_and(|alarm| alarm.process.is_current())
+            {
                 // A child of `fork` may have closed the old descriptor and reused its number.
                 std::mem::forget(std::mem::replace(&mut *cached, Self::new()));
             }
@@ -58,8 +61,12 @@ impl Alarm {
 
     pub(super) fn new() -> Option<Arc<Self>> {
         let process = Process::current().ok()?;
-        let descriptor = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok()?;
-        Some(Arc::new(Self { descriptor, process }))
+        let descriptor =
+            EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok()?;
+        Some(Arc::new(Self {
+            descriptor,
+            process,
+        }))
     }
 
     pub(crate) fn waker(self: &Arc<Self>) -> Waker {
@@ -87,8 +94,9 @@ impl Sleep {
         #[cfg(loom)]
         let longest = crate::sync::model::wire::sleep(self, own, longest);
         let all = own.iter().chain(&self.descriptors);
-        let mut watched: SmallVec<[_; FEW + 1]> =
-            all.map(|&each| descriptors::watch(each, PollFlags::POLLIN)).collect();
+        let mut watched: SmallVec<[_; FEW + 1]> = all
+            .map(|&each| descriptors::watch(each, PollFlags::POLLIN))
+            .collect();
         // A descriptor that has closed meanwhile only ends it early.
         let _ = ppoll(&mut watched, Some(longest.into()), None);
         if let Some(alarm) = alarm.filter(|_| watched[0].any() == Some(true)) {

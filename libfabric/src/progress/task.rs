@@ -15,14 +15,17 @@ use std::{
 };
 
 const SPIN_FOR: Duration = Duration::from_micros(100);
-/// A nap is this fraction of the time for which nothing has moved, which bounds the delay that it adds.
+/// A nap is this fraction of the time for which nothing has moved, which bounds the delay that it
+/// adds.
 const NAP_DIVISOR: u32 = 16;
 /// Waking from a nap takes up to four switches of thread, and can cost 200 µs on a virtual machine.
 const LONGEST_NAP: Duration = Duration::from_millis(16);
-/// The longest while there may be work that does not count as movement, such as peers' reads and writes.
+/// The longest while there may be work that does not count as movement, such as peers' reads and
+/// writes.
 const WATCHFUL_NAP: Duration = Duration::from_millis(4);
 const LONGEST_SLEEP: Duration = Duration::from_millis(200);
-/// Futures that nothing signals are woken at most this often for each that there is, so that they cannot fill a core.
+/// Futures that nothing signals are woken at most this often for each that there is, so that they
+/// cannot fill a core.
 const PER_POLLER: Duration = Duration::from_micros(10);
 /// How often a task that was started unasked looks whether anything still waits.
 const REVIEW_EVERY: Duration = Duration::from_millis(200);
@@ -66,7 +69,9 @@ impl Driving {
     }
 
     fn is_needless(&mut self, drivers: &Drivers, briefing: &Briefing, now: Instant) -> bool {
-        let Some(reviewed) = &mut self.reviewed else { return false };
+        let Some(reviewed) = &mut self.reviewed else {
+            return false;
+        };
         if now - *reviewed < REVIEW_EVERY {
             return briefing.has_users_task;
         }
@@ -88,21 +93,45 @@ impl Driving {
     }
 
     /// Polls the domain. True if the task is now asleep, and `waker` will be woken.
-    fn turn(&mut self, drivers: &Drivers, seat: u64, briefing: &Briefing, now: Instant, waker: &Waker) -> bool {
-        let has_new_waits = std::mem::replace(&mut self.fresh_parks, briefing.counts.fresh) != briefing.counts.fresh;
+    fn turn(
+        &mut self,
+        drivers: &Drivers,
+        seat: u64,
+        briefing: &Briefing,
+        now: Instant,
+        waker: &Waker,
+    ) -> bool {
+        let has_new_waits = std::mem::replace(&mut self.fresh_parks, briefing.counts.fresh)
+            != briefing.counts.fresh;
         if drivers.progress_all() || has_new_waits {
             self.last_moved = now;
         }
-        let quiet = if drivers.spins() { Duration::ZERO } else { now - self.last_moved };
-        let nap = (quiet / NAP_DIVISOR).min(if drivers.is_target() { WATCHFUL_NAP } else { LONGEST_NAP });
+        let quiet = if drivers.spins() {
+            Duration::ZERO
+        } else {
+            now - self.last_moved
+        };
+        let nap = (quiet / NAP_DIVISOR).min(if drivers.is_target() {
+            WATCHFUL_NAP
+        } else {
+            LONGEST_NAP
+        });
         let until_pollers = self.serve_pollers(briefing.pollers, nap, now);
         if quiet < SPIN_FOR {
             return false;
         }
-        let mut sleep = Sleep { waker: Some(waker.clone()), ..Sleep::default() };
+        let mut sleep = Sleep {
+            waker: Some(waker.clone()),
+            ..Sleep::default()
+        };
         drivers.arm_all(&mut sleep);
-        // A peer's transfer can need this side's attention without a completion, or a sign on the descriptor.
-        let longest = if sleep.needs_timer { nap } else { (quiet * 4).clamp(WATCHFUL_NAP, LONGEST_SLEEP) };
+        // A peer's transfer can need this side's attention without a completion, or a sign on the
+        // descriptor.
+        let longest = if sleep.needs_timer {
+            nap
+        } else {
+            (quiet * 4).clamp(WATCHFUL_NAP, LONGEST_SLEEP)
+        };
         !sleep.is_busy
             && self.reactor.may_sleep(seat, briefing.counts, waker)
             && self.sleep.begin(sleep, longest.min(until_pollers), waker)
@@ -126,7 +155,9 @@ impl Future for Driving {
             Some(drivers) if this.is_needless(&drivers, &briefing, now) => return Poll::Ready(()),
             Some(drivers) => this.turn(&drivers, seat, &briefing, now, context.waker()),
             // Another thread is running the runtime of a `Local` domain.
-            None => this.sleep.begin(Sleep::default(), WATCHFUL_NAP, context.waker()),
+            None => this
+                .sleep
+                .begin(Sleep::default(), WATCHFUL_NAP, context.waker()),
         };
         if !is_asleep {
             context.waker().wake_by_ref();
@@ -143,6 +174,9 @@ impl Drop for Driving {
         let Some(seat) = self.seat else { return };
         self.reactor.leave(seat);
         // They park again, with another task or with none.
-        self.drivers.upgrade().filter(|_| self.process.is_usable()).inspect(|drivers| drivers.wake_futures());
+        self.drivers
+            .upgrade()
+            .filter(|_| self.process.is_usable())
+            .inspect(|drivers| drivers.wake_futures());
     }
 }

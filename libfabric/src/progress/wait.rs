@@ -15,7 +15,8 @@ const TURNS_PER_READING: u32 = if cfg!(loom) { 1 } else { 32 };
 /// After this long with nothing moving, other threads get the core between polls.
 const YIELD_AFTER: Duration = awake(Duration::from_micros(30));
 const SLEEP_AFTER: Duration = awake(Duration::from_micros(300));
-/// A timer wakes late, so where there is no descriptor a wait stays awake for longer than most transfers take.
+/// A timer wakes late, so where there is no descriptor a wait stays awake for longer than most
+/// transfers take.
 const NAP_AFTER: Duration = awake(Duration::from_millis(4));
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 const LONGEST_SLEEP: Duration = Duration::from_millis(50);
@@ -58,19 +59,29 @@ impl Wait {
 
     /// For a wait on something that neither wakes it nor shows on a descriptor.
     pub(crate) fn on_timer(timeout: Option<Duration>) -> Self {
-        Self { needs_timer: true, ..Self::new(timeout) }
+        Self {
+            needs_timer: true,
+            ..Self::new(timeout)
+        }
     }
 
     /// What the next try must leave behind, because the next `idle` may sleep.
     #[inline]
     pub(crate) fn waker(&self) -> Option<&Waker> {
-        self.alarm.as_ref().filter(|_| self.drowsy).map(|(_, waker)| waker)
+        self.alarm
+            .as_ref()
+            .filter(|_| self.drowsy)
+            .map(|(_, waker)| waker)
     }
 
-    /// Passes a little time. `moved` says that the last try saw activity. False once the deadline has passed and the
-    /// caller has had one more try.
+    /// Passes a little time. `moved` says that the last try saw activity. False once the deadline
+    /// has passed and the caller has had one more try.
     #[inline]
-    pub(crate) fn idle<'a>(&mut self, mut moved: bool, watched: impl IntoIterator<Item = Watched<'a>> + Clone) -> bool {
+    pub(crate) fn idle<'a>(
+        &mut self,
+        mut moved: bool,
+        watched: impl IntoIterator<Item = Watched<'a>> + Clone,
+    ) -> bool {
         if self.expired {
             return false;
         }
@@ -85,9 +96,14 @@ impl Wait {
             self.drowsy = false;
         }
         self.turns = self.turns.saturating_add(1);
-        if self.timeout.is_some() || (self.turns >= TURNS_PER_READING && (self.deadline.is_some() || !spins)) {
+        if self.timeout.is_some()
+            || (self.turns >= TURNS_PER_READING && (self.deadline.is_some() || !spins))
+        {
             self.turns = 0;
-            if let Some(quiet) = self.read_clock().filter(|&quiet| !spins && quiet >= YIELD_AFTER) {
+            if let Some(quiet) = self
+                .read_clock()
+                .filter(|&quiet| !spins && quiet >= YIELD_AFTER)
+            {
                 self.turns = TURNS_PER_READING;
                 self.rest(quiet, &mut watched.into_iter());
             }
@@ -110,18 +126,27 @@ impl Wait {
             return std::thread::yield_now();
         }
         if !std::mem::replace(&mut self.drowsy, true) {
-            self.alarm =
-                self.alarm.take().or_else(|| Alarm::of_this_thread().map(|alarm| (alarm.clone(), alarm.waker())));
+            self.alarm = self
+                .alarm
+                .take()
+                .or_else(|| Alarm::of_this_thread().map(|alarm| (alarm.clone(), alarm.waker())));
             return;
         }
-        let mut sleep = Sleep { needs_timer: self.needs_timer || self.alarm.is_none(), ..Sleep::default() };
+        let mut sleep = Sleep {
+            needs_timer: self.needs_timer || self.alarm.is_none(),
+            ..Sleep::default()
+        };
         for (drivers, own) in watched {
             drivers.arm(own, &mut sleep);
         }
         if sleep.is_busy || (sleep.needs_timer && quiet < NAP_AFTER) {
             return std::thread::yield_now();
         }
-        let mut longest = if sleep.needs_timer { LONGEST_NAP.min(quiet / 32) } else { LONGEST_SLEEP.min(quiet) };
+        let mut longest = if sleep.needs_timer {
+            LONGEST_NAP.min(quiet / 32)
+        } else {
+            LONGEST_SLEEP.min(quiet)
+        };
         if let Some(deadline) = self.deadline {
             longest = longest.min(deadline.saturating_duration_since(Instant::now()));
         }

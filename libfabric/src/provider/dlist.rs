@@ -4,7 +4,10 @@
 /// Whether `words`, which were copied from `start`, are the heads of empty lists.
 pub(super) fn are_empty_lists(words: &[usize], start: usize) -> bool {
     let heads = (start..).step_by(size_of::<Link>());
-    words.chunks(2).zip(heads).all(|(link, head)| link == [head, head])
+    words
+        .chunks(2)
+        .zip(heads)
+        .all(|(link, head)| link == [head, head])
 }
 
 /// libfabric's `dlist_entry`: the head of a circular list, or a member's place in one.
@@ -19,10 +22,15 @@ impl Link {
     ///
     /// # Safety
     /// The list is well formed, and does not change while the iterator is used.
-    pub(super) unsafe fn members<T>(head: *mut Self, offset: usize) -> impl Iterator<Item = *mut T> {
+    pub(super) unsafe fn members<T>(
+        head: *mut Self,
+        offset: usize,
+    ) -> impl Iterator<Item = *mut T> {
         // SAFETY: the caller's contract.
-        let next = move |link: &*mut Self| Some(unsafe { (**link).next }).filter(|&next| next != head);
-        std::iter::successors(next(&head), next).map(move |link| link.wrapping_byte_sub(offset).cast())
+        let next =
+            move |link: &*mut Self| Some(unsafe { (**link).next }).filter(|&next| next != head);
+        std::iter::successors(next(&head), next)
+            .map(move |link| link.wrapping_byte_sub(offset).cast())
     }
 
     /// # Safety
@@ -44,7 +52,12 @@ impl Link {
     /// `head` is writable.
     pub(super) unsafe fn clear(head: *mut Self) {
         // SAFETY: the caller's contract.
-        unsafe { *head = Self { next: head, previous: head } }
+        unsafe {
+            *head = Self {
+                next: head,
+                previous: head,
+            }
+        }
     }
 
     /// # Safety
@@ -62,7 +75,10 @@ impl Link {
     pub(super) unsafe fn push_front(link: *mut Self, head: *mut Self) {
         // SAFETY: the caller's contract.
         unsafe {
-            *link = Self { next: (*head).next, previous: head };
+            *link = Self {
+                next: (*head).next,
+                previous: head,
+            };
             (*(*head).next).previous = link;
             (*head).next = link;
         }

@@ -1,7 +1,8 @@
-//! Reading a provider's private structures, whose layout is a guess until what is found there bears it out.
+//! Reading a provider's private structures, whose layout is a guess until what is found there bears
+//! it out.
 //!
-//! The kernel does the reading, so a wrong address is no crash. Only a structure that has been checked this way is
-//! reached through a pointer.
+//! The kernel does the reading, so a wrong address is no crash. Only a structure that has been
+//! checked this way is reached through a pointer.
 
 use bytemuck::Pod;
 use libfabric_sys as sys;
@@ -30,7 +31,8 @@ pub(super) fn words(start: usize, count: usize) -> Vec<usize> {
     words
 }
 
-/// The provider's own object, where `FI_HOOK` has wrapped it. A wrapper is a `T`, and then a pointer to what it wraps.
+/// The provider's own object, where `FI_HOOK` has wrapped it. A wrapper is a `T`, and then a
+/// pointer to what it wraps.
 pub(super) fn beneath_hooks<T>(mut object: *mut T) -> *mut T {
     const _: () = assert!(std::mem::offset_of!(sys::fid, fclass) == 0);
     while let Some(inner) = word(object.addr() + size_of::<T>())
@@ -42,11 +44,16 @@ pub(super) fn beneath_hooks<T>(mut object: *mut T) -> *mut T {
 }
 
 fn copy(address: usize, bytes: &mut [u8]) -> usize {
-    let from = RemoteIoVec { base: address, len: bytes.len() };
+    let from = RemoteIoVec {
+        base: address,
+        len: bytes.len(),
+    };
     match process_vm_readv(Pid::this(), &mut [IoSliceMut::new(bytes)], &[from]) {
         Ok(len) => len,
         Err(nix::Error::EFAULT) => 0,
         // Some containers forbid that call.
-        Err(_) => File::open("/proc/self/mem").and_then(|memory| memory.read_at(bytes, address as u64)).unwrap_or(0),
+        Err(_) => File::open("/proc/self/mem")
+            .and_then(|memory| memory.read_at(bytes, address as u64))
+            .unwrap_or(0),
     }
 }

@@ -1,4 +1,5 @@
-//! Probes for providers whose endpoints are IP ports. The peer's kernel answers, so its process need not run.
+//! Probes for providers whose endpoints are IP ports. The peer's kernel answers, so its process
+//! need not run.
 
 use super::liveness::{Presence, Probe};
 use crate::os::socket_address;
@@ -26,7 +27,8 @@ pub(super) fn tcp(address: &[u8]) -> Option<(Box<dyn Probe>, bool)> {
     TcpProbe::open(address, false)
 }
 
-/// The same, where each connection costs the peer something for good. The first that succeeds is kept, and watched.
+/// The same, where each connection costs the peer something for good. The first that succeeds is
+/// kept, and watched.
 pub(super) fn tcp_with_one_connection(address: &[u8]) -> Option<(Box<dyn Probe>, bool)> {
     TcpProbe::open(address, true)
 }
@@ -34,7 +36,12 @@ pub(super) fn tcp_with_one_connection(address: &[u8]) -> Option<(Box<dyn Probe>,
 /// For a provider on a UDP port, which ignores the datagram `harmless`.
 pub(super) fn udp(address: &[u8], harmless: &'static [u8]) -> Option<(Box<dyn Probe>, bool)> {
     let peer = socket_address::parse(address)?;
-    let mut probe = UdpProbe { peer, harmless, pace: Pace::default(), question: None };
+    let mut probe = UdpProbe {
+        peer,
+        harmless,
+        pace: Pace::default(),
+        question: None,
+    };
     let has_lived = peer.ip().is_loopback() && probe.look() == Presence::Present;
     probe.pace = Pace::default();
     Some((Box::new(probe), has_lived))
@@ -42,7 +49,12 @@ pub(super) fn udp(address: &[u8], harmless: &'static [u8]) -> Option<(Box<dyn Pr
 
 /// The same, for a peer that is known to have lived.
 pub(super) fn udp_at(peer: SocketAddr, harmless: &'static [u8]) -> Box<dyn Probe> {
-    Box::new(UdpProbe { peer, harmless, pace: Pace::default(), question: None })
+    Box::new(UdpProbe {
+        peer,
+        harmless,
+        pace: Pace::default(),
+        question: None,
+    })
 }
 
 pub(super) fn ip_address(address: SockaddrStorage) -> Option<SocketAddr> {
@@ -57,7 +69,8 @@ struct Pace {
 
 impl Pace {
     fn is_due(&self) -> bool {
-        self.last_asked.is_none_or(|last| last.elapsed() >= INTERVAL)
+        self.last_asked
+            .is_none_or(|last| last.elapsed() >= INTERVAL)
     }
 
     /// Leave to send a packet now.
@@ -103,17 +116,33 @@ struct TcpProbe {
 impl TcpProbe {
     fn open(address: &[u8], keeps_connection: bool) -> Option<(Box<dyn Probe>, bool)> {
         let peer = socket_address::parse(address)?;
-        let probe = Self { peer, keeps_connection, pace: Pace::default(), attempt: None, kept: None };
+        let probe = Self {
+            peer,
+            keeps_connection,
+            pace: Pace::default(),
+            attempt: None,
+            kept: None,
+        };
         let has_lived = probe.listens_here();
         Some((Box::new(probe), has_lived))
     }
 
     fn socket(&self) -> nix::Result<OwnedFd> {
-        let family = if self.peer.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
-        socket::socket(family, SockType::Stream, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK, None)
+        let family = if self.peer.is_ipv4() {
+            AddressFamily::Inet
+        } else {
+            AddressFamily::Inet6
+        };
+        socket::socket(
+            family,
+            SockType::Stream,
+            SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK,
+            None,
+        )
     }
 
-    /// With `SO_REUSEADDR`, only a listener is in a socket's way, and the socket is not in the way of a new one.
+    /// With `SO_REUSEADDR`, only a listener is in a socket's way, and the socket is not in the way
+    /// of a new one.
     fn listens_here(&self) -> bool {
         let bind = |socket: OwnedFd| {
             socket::setsockopt(&socket, sockopt::ReuseAddr, &true)?;
@@ -125,7 +154,14 @@ impl TcpProbe {
     fn connect(&self) -> nix::Result<TcpStream> {
         let socket = self.socket()?;
         // Closing then resets the connection, which leaves nothing behind on either host.
-        socket::setsockopt(&socket, sockopt::Linger, &libc::linger { l_onoff: 1, l_linger: 0 })?;
+        socket::setsockopt(
+            &socket,
+            sockopt::Linger,
+            &libc::linger {
+                l_onoff: 1,
+                l_linger: 0,
+            },
+        )?;
         match socket::connect(socket.as_raw_fd(), &SockaddrStorage::from(self.peer)) {
             Ok(()) | Err(Errno::EINPROGRESS) => Ok(socket.into()),
             Err(error) => Err(error),
@@ -133,11 +169,17 @@ impl TcpProbe {
     }
 
     fn read_answer(&mut self) -> Presence {
-        let Some((stream, counted)) = self.attempt.take() else { return Presence::Unknown };
+        let Some((stream, counted)) = self.attempt.take() else {
+            return Presence::Unknown;
+        };
         match (stream.take_error(), stream.peer_addr()) {
-            (Ok(Some(error)), _) if error.kind() == io::ErrorKind::ConnectionRefused => Presence::Absent,
+            (Ok(Some(error)), _) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                Presence::Absent
+            }
             // A socket can be given the very port that it connects to.
-            (Ok(None), Ok(peer)) if stream.local_addr().is_ok_and(|own| own == peer) => Presence::Absent,
+            (Ok(None), Ok(peer)) if stream.local_addr().is_ok_and(|own| own == peer) => {
+                Presence::Absent
+            }
             (Ok(None), Ok(_)) => {
                 self.kept = self.keeps_connection.then_some(stream);
                 Presence::Present
@@ -153,8 +195,10 @@ impl TcpProbe {
 
 impl Probe for TcpProbe {
     fn look(&mut self) -> Presence {
-        let is_open =
-            |kept: &TcpStream| kept.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+        let is_open = |kept: &TcpStream| {
+            kept.peek(&mut [0])
+                .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        };
         self.kept = self.kept.take().filter(is_open);
         if self.kept.is_some() || self.listens_here() {
             return Presence::Present;
@@ -186,7 +230,11 @@ struct UdpProbe {
 
 impl UdpProbe {
     fn send(&self) -> io::Result<UdpSocket> {
-        let any = if self.peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let any = if self.peer.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
         let socket = UdpSocket::bind(SocketAddr::new(any, 0))?;
         socket.set_nonblocking(true)?;
         socket.connect(self.peer)?;
@@ -199,9 +247,14 @@ impl Probe for UdpProbe {
     fn look(&mut self) -> Presence {
         let is_new = self.question.is_none();
         if is_new {
-            self.question = self.pace.ask().and_then(|counted| Some((self.send().ok()?, counted)));
+            self.question = self
+                .pace
+                .ask()
+                .and_then(|counted| Some((self.send().ok()?, counted)));
         }
-        let Some((socket, _)) = &self.question else { return Presence::Unknown };
+        let Some((socket, _)) = &self.question else {
+            return Presence::Unknown;
+        };
         let answer = match socket.take_error() {
             Ok(Some(error)) if error.kind() == io::ErrorKind::ConnectionRefused => Presence::Absent,
             // On loopback a refusal comes at once.

@@ -3,7 +3,8 @@
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Whether an endpoint is open at some address. One whose process is stopped, or does not poll, is present.
+/// Whether an endpoint is open at some address. One whose process is stopped, or does not poll, is
+/// present.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Presence {
     Present,
@@ -11,7 +12,8 @@ pub(crate) enum Presence {
     Unknown,
 }
 
-/// Looks for one peer, without its help. It never blocks, and keeps its own pace: it may be asked at any rate.
+/// Looks for one peer, without its help. It never blocks, and keeps its own pace: it may be asked
+/// at any rate.
 pub(crate) trait Probe: Send {
     fn look(&mut self) -> Presence;
 
@@ -19,8 +21,8 @@ pub(crate) trait Probe: Send {
     fn rest(&mut self) {}
 }
 
-/// Makes the probe for an address in the provider's own form, and says whether the endpoint is known to have opened.
-/// It sends nothing to another host.
+/// Makes the probe for an address in the provider's own form, and says whether the endpoint is
+/// known to have opened. It sends nothing to another host.
 pub(crate) type MakeProbe = fn(&[u8]) -> Option<(Box<dyn Probe>, bool)>;
 
 /// What is known of one peer's life.
@@ -37,7 +39,10 @@ impl Liveness {
     }
 
     pub(super) fn with(probe: Box<dyn Probe>, has_lived: bool) -> Self {
-        Self { has_lived: has_lived.into(), probe: Mutex::new(probe) }
+        Self {
+            has_lived: has_lived.into(),
+            probe: Mutex::new(probe),
+        }
     }
 
     pub(crate) fn note_contact(&self) {

@@ -54,7 +54,8 @@ impl Identity<'_> {
     }
 }
 
-/// Runs `initialise`, which may initialise libfabric, with the variables that keep providers off their faulty paths.
+/// Runs `initialise`, which may initialise libfabric, with the variables that keep providers off
+/// their faulty paths.
 pub(crate) fn with_parameters<R>(initialise: impl FnOnce() -> R) -> R {
     let _added = (!parameters::is_initialised()).then(|| {
         std::mem::forget(parameters::add(efa::lasting_parameters()));
@@ -64,7 +65,8 @@ pub(crate) fn with_parameters<R>(initialise: impl FnOnce() -> R) -> R {
     initialise()
 }
 
-/// Runs `open`, which opens a fabric of a provider with these quirks. Call it for one fabric at a time.
+/// Runs `open`, which opens a fabric of a provider with these quirks. Call it for one fabric at a
+/// time.
 pub(crate) fn with_fabric_parameters<R>(quirks: &Quirks, open: impl FnOnce() -> R) -> R {
     let _added = quirks.fabric_parameters.map(|list| parameters::add(list()));
     open()
@@ -74,11 +76,18 @@ impl Quirks {
     /// `provider` is the full name, such as `tcp;ofi_rxm`; `version` is the library's.
     pub(crate) fn of(provider: &str, fabric: &str, version: Version) -> Self {
         let (core, layer) = provider.split_once(';').unwrap_or((provider, ""));
-        let identity = Identity { core, layer, fabric, version };
+        let identity = Identity {
+            core,
+            layer,
+            fabric,
+            version,
+        };
         let mut quirks = Self {
             has_progress_thread: true,
             ignores_match_complete: true,
-            multi_receive_fault: Some("it would register the room that guards against an overlong message"),
+            multi_receive_fault: Some(
+                "it would register the room that guards against an overlong message",
+            ),
             ..Self::default()
         };
         match core {
@@ -96,9 +105,10 @@ impl Quirks {
             rxd::describe(&mut quirks, identity);
         }
         if provider.contains("lnx") {
-            // Its address is a record of each link's, with no bound on its length, and it hides those links from every
-            // workaround here. From 2.0; test `lnx`.
-            quirks.refusal = Some("is not supported; open a domain on each of the providers that it links");
+            // Its address is a record of each link's, with no bound on its length, and it hides
+            // those links from every workaround here. From 2.0; test `lnx`.
+            quirks.refusal =
+                Some("is not supported; open a domain on each of the providers that it links");
         }
         quirks
     }

@@ -1,4 +1,5 @@
-//! Sharing out a provider's places for unanswered transmits, so that peers that do not answer cannot hold them all.
+//! Sharing out a provider's places for unanswered transmits, so that peers that do not answer
+//! cannot hold them all.
 
 use parking_lot::Mutex;
 use std::{collections::HashMap, sync::Arc};
@@ -26,11 +27,15 @@ pub(crate) struct Place {
 
 impl Places {
     pub(crate) fn new(count: usize) -> Arc<Self> {
-        Arc::new(Self { count, taken: Mutex::default() })
+        Arc::new(Self {
+            count,
+            taken: Mutex::default(),
+        })
     }
 
-    /// A route always gets its first place, and a quarter of all are kept for those. It gets another only while it has
-    /// fewer than are left besides: of 128, the first to stall keeps 48, the next 24, and so on.
+    /// A route always gets its first place, and a quarter of all are kept for those. It gets
+    /// another only while it has fewer than are left besides: of 128, the first to stall keeps 48,
+    /// the next 24, and so on.
     pub(crate) fn take(self: &Arc<Self>, route: Route) -> Option<Place> {
         let mut taken = self.taken.lock();
         let spare = (self.count - self.count / 4).saturating_sub(taken.total);
@@ -40,7 +45,10 @@ impl Places {
         }
         *own += 1;
         taken.total += 1;
-        Some(Place { places: self.clone(), route })
+        Some(Place {
+            places: self.clone(),
+            route,
+        })
     }
 }
 
@@ -48,7 +56,10 @@ impl Drop for Place {
     fn drop(&mut self) {
         let mut taken = self.places.taken.lock();
         taken.total -= 1;
-        let own = taken.by_route.get_mut(&self.route).expect("a route is counted while it has a place");
+        let own = taken
+            .by_route
+            .get_mut(&self.route)
+            .expect("a route is counted while it has a place");
         *own -= 1;
         if *own == 0 {
             taken.by_route.remove(&self.route);

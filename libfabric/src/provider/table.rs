@@ -29,11 +29,12 @@ impl<T, Owner> Table<T, Owner> {
 pub(crate) struct Tables(Mutex<Vec<(usize, Box<dyn Any>)>>);
 
 impl Tables {
-    /// Replaces an object's table with a copy that `edit` has changed, and gives the original's functions.
+    /// Replaces an object's table with a copy that `edit` has changed, and gives the original's
+    /// functions.
     ///
     /// # Safety
-    /// `T` is a table of libfabric's, which begins with its size. No other thread uses the object of `slot`. `owner`
-    /// holds `self`, and stays where it is until the object has closed.
+    /// `T` is a table of libfabric's, which begins with its size. No other thread uses the object
+    /// of `slot`. `owner` holds `self`, and stays where it is until the object has closed.
     pub(crate) unsafe fn patch<T: Copy + 'static, Owner: 'static>(
         &self,
         slot: &mut *mut T,
@@ -41,23 +42,38 @@ impl Tables {
         edit: impl FnOnce(&mut T),
     ) -> T {
         let mut tables = self.0.lock();
-        let place = tables.iter().position(|&(original, _)| original == slot.addr()).unwrap_or_else(|| {
-            // SAFETY: the caller's contract. The library in use may have a longer table than `T`, or a shorter one.
-            let original = unsafe {
-                let mut copy: T = mem::zeroed();
-                let size = slot.cast::<usize>().read().min(size_of::<T>());
-                ptr::copy_nonoverlapping(slot.cast::<u8>(), (&raw mut copy).cast(), size);
-                (&raw mut copy).cast::<usize>().write(size);
-                copy
-            };
-            let mut calls = original;
-            edit(&mut calls);
-            // SAFETY: as above. The copy has room for every function, also those that `edit` has added.
-            unsafe { (&raw mut calls).cast::<usize>().write(size_of::<T>()) };
-            tables.push((slot.addr(), Box::new(Table { calls, original, owner: ptr::from_ref(owner) })));
-            tables.len() - 1
-        });
-        let table: &Table<T, Owner> = tables[place].1.downcast_ref().expect("a table has one type");
+        let place = tables
+            .iter()
+            .position(|&(original, _)| original == slot.addr())
+            .unwrap_or_else(|| {
+                // SAFETY: the caller's contract. The library in use may have a longer table than
+                // `T`, or a shorter one.
+                let original = unsafe {
+                    let mut copy: T = mem::zeroed();
+                    let size = slot.cast::<usize>().read().min(size_of::<T>());
+                    ptr::copy_nonoverlapping(slot.cast::<u8>(), (&raw mut copy).cast(), size);
+                    (&raw mut copy).cast::<usize>().write(size);
+                    copy
+                };
+                let mut calls = original;
+                edit(&mut calls);
+                // SAFETY: as above. The copy has room for every function, also those that `edit`
+                // has added.
+                unsafe { (&raw mut calls).cast::<usize>().write(size_of::<T>()) };
+                tables.push((
+                    slot.addr(),
+                    Box::new(Table {
+                        calls,
+                        original,
+                        owner: ptr::from_ref(owner),
+                    }),
+                ));
+                tables.len() - 1
+            });
+        let table: &Table<T, Owner> = tables[place]
+            .1
+            .downcast_ref()
+            .expect("a table has one type");
         *slot = ptr::from_ref(table).cast_mut().cast();
         table.original
     }

@@ -4,8 +4,8 @@ use std::cell::Cell;
 
 thread_local!(static IS_CONTAINED: Cell<bool> = const { Cell::new(false) });
 
-/// Runs users' code (a buffer's `Drop`, a waker) on behalf of some other operation, whose wait must not unwind.
-/// The panic hook has already reported a panic.
+/// Runs users' code (a buffer's `Drop`, a waker) on behalf of some other operation, whose wait must
+/// not unwind. The panic hook has already reported a panic.
 pub(crate) fn contain(run: impl FnOnce()) {
     let was_contained = IS_CONTAINED.replace(true);
     if let Err(payload) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)) {

@@ -1,7 +1,8 @@
 //! Locks that follow the threading model.
 //!
-//! A domain has one *control* lock and a lock for each *group* of objects that must be serialized together. The data
-//! path holds one group lock and never waits for another. Only `Locks::exclusive` holds several, control first.
+//! A domain has one *control* lock and a lock for each *group* of objects that must be serialized
+//! together. The data path holds one group lock and never waits for another. Only
+//! `Locks::exclusive` holds several, control first.
 #![allow(unsafe_code)]
 
 use super::Threading;
@@ -55,7 +56,11 @@ pub(crate) struct Exclusive(#[expect(dead_code, reason = "held for its drop")] H
 
 impl Locks {
     pub(crate) fn new(width: Width) -> Arc<Self> {
-        Arc::new(Self { width, control: Arc::new(new_mutex()), groups: Mutex::default() })
+        Arc::new(Self {
+            width,
+            control: Arc::new(new_mutex()),
+            groups: Mutex::default(),
+        })
     }
 
     pub(crate) fn width(&self) -> Width {
@@ -65,13 +70,23 @@ impl Locks {
     /// For control calls that the data path does not depend on, such as registration.
     pub(crate) fn control(&self) -> Held {
         self.control.lock();
-        Held { control: self.control.clone(), groups: Vec::new(), same_thread: PhantomData }
+        Held {
+            control: self.control.clone(),
+            groups: Vec::new(),
+            same_thread: PhantomData,
+        }
     }
 
-    /// For control calls that change what the data path reads: providers' lists of bound objects, and address tables.
+    /// For control calls that change what the data path reads: providers' lists of bound objects,
+    /// and address tables.
     pub(crate) fn exclusive(&self) -> Exclusive {
         let mut held = self.control();
-        held.groups = self.groups.lock().iter().filter_map(Weak::upgrade).collect();
+        held.groups = self
+            .groups
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect();
         for group in &held.groups {
             group.lock();
         }
@@ -84,7 +99,8 @@ impl Locks {
         domains.iter().map(|locks| locks.exclusive()).collect()
     }
 
-    /// Fixes the groups of objects about to be bound to one endpoint. False if they are in different groups already.
+    /// Fixes the groups of objects about to be bound to one endpoint. False if they are in
+    /// different groups already.
     pub(crate) fn join(&self, members: &[&Group]) -> bool {
         let _held = self.control();
         if self.width == Width::Queue {
@@ -131,7 +147,9 @@ pub(crate) struct Group {
 impl Group {
     #[inline(always)]
     fn acquire(&self) -> &RawMutex {
-        let Some(lock) = self.lock.get() else { return self.acquire_unbound() };
+        let Some(lock) = self.lock.get() else {
+            return self.acquire_unbound();
+        };
         lock.lock();
         lock
     }
@@ -139,7 +157,9 @@ impl Group {
     #[cold]
     fn acquire_unbound(&self) -> &RawMutex {
         self.control.lock();
-        let Some(lock) = self.lock.get() else { return &self.control };
+        let Some(lock) = self.lock.get() else {
+            return &self.control;
+        };
         // SAFETY: taken just above.
         unsafe { self.control.unlock() };
         lock.lock();
@@ -149,7 +169,8 @@ impl Group {
 
 /// A value under its group's lock; under none in `Local` mode.
 ///
-/// Holders of a [`Guard`] run no users' code and take no second guard, which is what keeps `Local` from aliasing.
+/// Holders of a [`Guard`] run no users' code and take no second guard, which is what keeps `Local`
+/// from aliasing.
 pub(crate) struct Guarded<T, M> {
     group: Group,
     value: UnsafeCell<T>,
@@ -167,9 +188,16 @@ pub(crate) struct Guard<'a, T, M: Threading> {
 
 impl<T, M: Threading> Guarded<T, M> {
     pub(crate) fn new(locks: &Locks, value: T) -> Self {
-        let lock = if locks.width == Width::Domain { OnceLock::from(locks.control.clone()) } else { OnceLock::new() };
+        let lock = if locks.width == Width::Domain {
+            OnceLock::from(locks.control.clone())
+        } else {
+            OnceLock::new()
+        };
         Self {
-            group: Group { lock, control: locks.control.clone() },
+            group: Group {
+                lock,
+                control: locks.control.clone(),
+            },
             value: UnsafeCell::new(value),
             #[cfg(debug_assertions)]
             is_held: AtomicBool::new(false),
@@ -183,12 +211,20 @@ impl<T, M: Threading> Guarded<T, M> {
 
     #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_, T, M> {
-        self.guard(if M::SHARED { Some(self.group.acquire()) } else { None })
+        self.guard(if M::SHARED {
+            Some(self.group.acquire())
+        } else {
+            None
+        })
     }
 
     /// `None` if the lock is taken, or the object is not bound yet.
     pub(crate) fn try_lock(&self) -> Option<Guard<'_, T, M>> {
-        let lock = if M::SHARED { Some(&**self.group.lock.get().filter(|lock| lock.try_lock())?) } else { None };
+        let lock = if M::SHARED {
+            Some(&**self.group.lock.get().filter(|lock| lock.try_lock())?)
+        } else {
+            None
+        };
         Some(self.guard(lock))
     }
 
@@ -196,7 +232,11 @@ impl<T, M: Threading> Guarded<T, M> {
     fn guard<'a>(&'a self, lock: Option<&'a RawMutex>) -> Guard<'a, T, M> {
         #[cfg(debug_assertions)]
         assert!(!self.is_held.swap(true, Relaxed), "a value has two guards");
-        Guard { guarded: self, lock, mode: PhantomData }
+        Guard {
+            guarded: self,
+            lock,
+            mode: PhantomData,
+        }
     }
 }
 
@@ -205,7 +245,8 @@ impl<T, M: Threading> Deref for Guard<'_, T, M> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        // SAFETY: this is the only guard: by the lock, or in `Local` mode because guards do not nest.
+        // SAFETY: this is the only guard: by the lock, or in `Local` mode because guards do not
+        // nest.
         unsafe { &*self.guarded.value.get() }
     }
 }

@@ -62,8 +62,9 @@ pub(crate) struct WeakHandle<T: 'static, M: Threading>(M::Weak<T>);
 /// What may stand behind a handle that crosses threads.
 ///
 /// # Safety
-/// In `Shared` mode any thread may use and drop the value. So it keeps its mutable state, and its calls into the provider,
-/// under locks, and holds no users' value but buffers, whose traits let any thread drop them.
+/// In `Shared` mode any thread may use and drop the value. So it keeps its mutable state, and its
+/// calls into the provider, under locks, and holds no users' value but buffers, whose traits let
+/// any thread drop them.
 pub(crate) unsafe trait Shareable {}
 
 // SAFETY: in `Shared` mode the count is atomic, and `Shareable` covers the value.

@@ -1,7 +1,8 @@
 //! The operations and element types of remote atomics.
 //!
-//! An operation that means nothing for a type, such as [`Xor`] on floats, does not compile. One that a provider lacks
-//! is [`Unsupported`](crate::ErrorKind::Unsupported). Each element is updated atomically, not the whole buffer.
+//! An operation that means nothing for a type, such as [`Xor`] on floats, does not compile. One
+//! that a provider lacks is [`Unsupported`](crate::ErrorKind::Unsupported). Each element is updated
+//! atomically, not the whole buffer.
 //!
 //! ```
 //! use libfabric::{Access, Caps, Domain, Endpoint, Hints, Memory, MemoryRegion, atomic};
@@ -159,7 +160,11 @@ operations! { [Compare]:
 }
 
 pub(crate) fn arithmetic<T: Element, O: sealed::Operation>(_: O) -> Arithmetic {
-    Arithmetic { op: O::OP as u8, datatype: T::DATATYPE as u8, size: size_of::<T>() as u8 }
+    Arithmetic {
+        op: O::OP as u8,
+        datatype: T::DATATYPE as u8,
+        size: size_of::<T>() as u8,
+    }
 }
 
 /// The most elements that one such atomic takes on `port`.
@@ -170,5 +175,8 @@ pub(crate) fn limit<M: crate::Threading>(
 ) -> crate::Result<usize> {
     port.0.domain.0.check()?;
     port.0.limits.check_available(&port.0.info, verb)?;
-    port.0.transmit.queue.briefly(|state| port.0.atomic_limit(state, verb, arithmetic))
+    port.0
+        .transmit
+        .queue
+        .briefly(|state| port.0.atomic_limit(state, verb, arithmetic))
 }

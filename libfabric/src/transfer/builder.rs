@@ -15,23 +15,30 @@ use crate::{
 use bytemuck::Pod;
 use std::{fmt, marker::PhantomData};
 type Buffered<U, M> = <<U as Unposted<M>>::Outcome as Outcome>::Buffer;
-type Posted<U, M> = Result<Op<<U as Unposted<M>>::Outcome, M>, Failed<<Buffered<U, M> as Buffer>::Owned>>;
+type Posted<U, M> =
+    Result<Op<<U as Unposted<M>>::Outcome, M>, Failed<<Buffered<U, M> as Buffer>::Owned>>;
 
-/// An operation that has not been posted. Each way to finish one says here why its buffer lives long enough.
+/// An operation that has not been posted. Each way to finish one says here why its buffer lives
+/// long enough.
 pub(crate) trait Unposted<M: Threading>: Sized {
     type Outcome: Outcome;
     /// As its buffer trait says.
     const IS_STATIC: bool;
 
     /// # Safety
-    /// If the buffer borrows, the caller sees to it that the operation is released before the borrow ends.
+    /// If the buffer borrows, the caller sees to it that the operation is released before the
+    /// borrow ends.
     unsafe fn start(self, when_full: WhenFull) -> Launch<Self::Outcome, M>;
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn wait(self) -> OpResult<Self::Outcome> {
         // SAFETY: unless the buffer is `'static`, this returns only after release.
         let op = unsafe { self.start(WhenFull::Queue) }.posted()?;
-        if Self::IS_STATIC { op.wait() } else { op.wait_for_release() }
+        if Self::IS_STATIC {
+            op.wait()
+        } else {
+            op.wait_for_release()
+        }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -48,8 +55,11 @@ pub(crate) trait Unposted<M: Threading>: Sized {
     where
         Buffered<Self, M>: 'scope,
     {
-        // SAFETY: the buffer outlives the scope, which waits for the release of what it has on record.
-        unsafe { self.start(WhenFull::Queue) }.posted().inspect(|op| scope.record(op))
+        // SAFETY: the buffer outlives the scope, which waits for the release of what it has on
+        // record.
+        unsafe { self.start(WhenFull::Queue) }
+            .posted()
+            .inspect(|op| scope.record(op))
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -120,7 +130,13 @@ pub(crate) struct Builder<'a, B, M: Threading, U> {
 impl<'a, B, M: Threading, U> Builder<'a, B, M, U> {
     #[inline(always)]
     pub(crate) fn new(port: &'a Port<M>, buffer: B, spec: Spec, shape: Option<Shape<'a>>) -> Self {
-        Self { port, buffer, spec, shape, usage: PhantomData }
+        Self {
+            port,
+            buffer,
+            spec,
+            shape,
+            usage: PhantomData,
+        }
     }
 }
 
@@ -130,10 +146,19 @@ impl<B, M: Threading, U: Use<B, M>> Unposted<M> for Builder<'_, B, M, U> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn start(self, when_full: WhenFull) -> Launch<U::Outcome, M> {
-        let Self { port, buffer, spec, shape, .. } = self;
-        debug_assert!(U::FILLS || !spec.verb.fills(), "the buffer is lent only for reading");
-        // SAFETY: the caller's contract. Each builder has the `Use` that its verbs need, and the `Op` leaves the buffer
-        // untouched until release.
+        let Self {
+            port,
+            buffer,
+            spec,
+            shape,
+            ..
+        } = self;
+        debug_assert!(
+            U::FILLS || !spec.verb.fills(),
+            "the buffer is lent only for reading"
+        );
+        // SAFETY: the caller's contract. Each builder has the `Use` that its verbs need, and the
+        // `Op` leaves the buffer untouched until release.
         unsafe {
             Op::start(
                 &port.0.side(spec.verb).queue,
@@ -151,17 +176,32 @@ impl<B, M: Threading, U: Use<B, M>> Unposted<M> for Builder<'_, B, M, U> {
 
 impl<T: Pod, M: Threading> Builder<'_, RegionSlice<T, M>, M, Reads> {
     pub(super) fn post_counted(self) -> Result<u64> {
-        let Self { port, buffer, spec, shape, .. } = self;
+        let Self {
+            port,
+            buffer,
+            spec,
+            shape,
+            ..
+        } = self;
         let mut counts = 0;
-        // SAFETY: the buffer is owned. An operation that has a slot gets its buffer as an orphan, and one that has
-        // none has pinned the region.
+        // SAFETY: the buffer is owned. An operation that has a slot gets its buffer as an orphan,
+        // and one that has none has pinned the region.
         let op = unsafe {
             Op::<RegionSlice<T, M>, M>::start(&port.0.transmit.queue, buffer, |slice| {
                 let mut segments = Segments::new();
                 segments.region(slice);
-                let counting = Counting { pin: &|| slice.pin(), parts: 0.into() };
-                let manner = Manner { when_full: WhenFull::Queue, counted: Some(&counting), answer: 0 };
-                port.0.start_slow(&spec, shape, segments, manner).inspect(|_| counts = counting.parts.get())
+                let counting = Counting {
+                    pin: &|| slice.pin(),
+                    parts: 0.into(),
+                };
+                let manner = Manner {
+                    when_full: WhenFull::Queue,
+                    counted: Some(&counting),
+                    answer: 0,
+                };
+                port.0
+                    .start_slow(&spec, shape, segments, manner)
+                    .inspect(|_| counts = counting.parts.get())
             })
         };
         Ok(op.posted().map(|_| counts)?)
@@ -170,7 +210,9 @@ impl<T: Pod, M: Threading> Builder<'_, RegionSlice<T, M>, M, Reads> {
 
 impl<B, M: Threading, U> fmt::Debug for Builder<'_, B, M, U> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("peer", &self.spec.peer).finish_non_exhaustive()
+        f.debug_struct("Builder")
+            .field("peer", &self.spec.peer)
+            .finish_non_exhaustive()
     }
 }
 
@@ -178,8 +220,9 @@ impl<B, M: Threading, U> fmt::Debug for Builder<'_, B, M, U> {
 macro_rules! other_endings {
     ($name:ident: $bound:ident -> $outcome:ty) => {
         impl<B: $bound<M>, M: Threading> $name<'_, B, M> {
-            /// Like [`post`](Self::post), but fails with [`WouldBlock`](crate::ErrorKind::WouldBlock) if the provider has
-            /// no room. It then polls the domain, so it can be called in a loop.
+            /// Like [`post`](Self::post), but fails with
+            /// [`WouldBlock`](crate::ErrorKind::WouldBlock) if the provider has no room. It then
+            /// polls the domain, so it can be called in a loop.
             #[cfg_attr(not(debug_assertions), inline(always))]
             pub fn try_post(self) -> Result<Op<$outcome, M>, Failed<B::Owned>>
             where
@@ -188,7 +231,8 @@ macro_rules! other_endings {
                 self.0.post(WhenFull::Refuse)
             }
 
-            /// Like [`post`](Self::post), for a buffer that is borrowed until the end of a [`scope`](crate::scope).
+            /// Like [`post`](Self::post), for a buffer that is borrowed until the end of a
+            /// [`scope`](crate::scope).
             #[inline]
             pub fn post_in<'scope>(
                 self,

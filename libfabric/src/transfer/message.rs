@@ -42,7 +42,8 @@ impl<B: SendBuffer<M>, M: Threading> SendBuilder<'_, B, M> {
         self.0.wait()
     }
 
-    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in order.
+    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in
+    /// order.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn post(self) -> Result<Op<B, M>, Failed<B::Owned>>
     where
@@ -81,7 +82,8 @@ impl<B: RecvBuffer<M>, M: Threading> RecvBuilder<'_, B, M> {
         self.0.wait()
     }
 
-    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in order.
+    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in
+    /// order.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn post(self) -> Result<Op<Received<B>, M>, Failed<B::Owned>>
     where
@@ -96,7 +98,16 @@ other_endings!(RecvBuilder: RecvBuffer -> Received<B>);
 impl<'a, B: SendBuffer<M>, M: Threading> SendBuilder<'a, B, M> {
     #[inline(always)]
     pub(crate) fn new(port: &'a Port<M>, peer: Option<Peer>, buffer: B) -> Self {
-        Self(Builder::new(port, buffer, Spec { verb: Verb::Send, peer, ..Spec::default() }, None))
+        Self(Builder::new(
+            port,
+            buffer,
+            Spec {
+                verb: Verb::Send,
+                peer,
+                ..Spec::default()
+            },
+            None,
+        ))
     }
 
     /// Makes it a tagged message, which only a receive for this tag takes. A tag that is wider than
@@ -113,7 +124,15 @@ impl<'a, B: SendBuffer<M>, M: Threading> SendBuilder<'a, B, M> {
 impl<'a, B: RecvBuffer<M>, M: Threading> RecvBuilder<'a, B, M> {
     #[inline(always)]
     pub(crate) fn new(port: &'a Port<M>, buffer: B) -> Self {
-        Self(Builder::new(port, buffer, Spec { verb: Verb::Receive, ..Spec::default() }, None))
+        Self(Builder::new(
+            port,
+            buffer,
+            Spec {
+                verb: Verb::Receive,
+                ..Spec::default()
+            },
+            None,
+        ))
     }
 
     /// Takes only a message with this tag.
@@ -133,7 +152,8 @@ impl<'a, B: RecvBuffer<M>, M: Threading> RecvBuilder<'a, B, M> {
         self
     }
 
-    /// Takes only a message from `peer`. This needs [`Caps::DIRECTED_RECV`](crate::Caps::DIRECTED_RECV).
+    /// Takes only a message from `peer`. This needs
+    /// [`Caps::DIRECTED_RECV`](crate::Caps::DIRECTED_RECV).
     #[inline(always)]
     pub fn source(mut self, peer: Peer) -> Self {
         self.0.spec.peer = Some(peer);

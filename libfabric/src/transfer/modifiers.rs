@@ -38,8 +38,8 @@ impl CompletionLevel {
 /// Defines the named methods, in the `impl` of a builder.
 macro_rules! modifiers {
     (data) => {
-        /// Adds immediate data, which the peer gets beside the message, or as an [`Event`](crate::Event) for a write.
-        /// Data wider than the provider carries is refused.
+        /// Adds immediate data, which the peer gets beside the message, or as an
+        /// [`Event`](crate::Event) for a write. Data wider than the provider carries is refused.
         #[doc(alias = "FI_REMOTE_CQ_DATA")]
         #[inline(always)]
         pub fn data(mut self, data: u64) -> Self {
@@ -49,8 +49,8 @@ macro_rules! modifiers {
         }
     };
     (more) => {
-        /// Says that another operation follows at once, so that the provider can start both together. If none does,
-        /// the next wait or poll starts this one.
+        /// Says that another operation follows at once, so that the provider can start both
+        /// together. If none does, the next wait or poll starts this one.
         #[doc(alias = "FI_MORE")]
         #[inline(always)]
         pub fn more(mut self) -> Self {
@@ -59,10 +59,11 @@ macro_rules! modifiers {
         }
     };
     (inject) => {
-        /// Has the provider copy the buffer, so that the operation is over as soon as it is taken. The length is
-        /// limited to [`Info::inject_size`](crate::Info::inject_size).
+        /// Has the provider copy the buffer, so that the operation is over as soon as it is taken.
+        /// The length is limited to [`Info::inject_size`](crate::Info::inject_size).
         ///
-        /// The data may still need this domain to be polled before it leaves, and `flush` does not wait for it.
+        /// The data may still need this domain to be polled before it leaves, and `flush` does not
+        /// wait for it.
         #[doc(alias = "fi_inject")]
         #[inline(always)]
         pub fn inject(mut self) -> Self {
@@ -71,8 +72,8 @@ macro_rules! modifiers {
         }
     };
     (fence) => {
-        /// Holds this operation, and later ones, until all earlier ones to the peer have completed. This needs
-        /// [`Caps::FENCE`](crate::Caps::FENCE).
+        /// Holds this operation, and later ones, until all earlier ones to the peer have completed.
+        /// This needs [`Caps::FENCE`](crate::Caps::FENCE).
         #[doc(alias = "FI_FENCE")]
         #[inline(always)]
         pub fn fence(mut self) -> Self {
@@ -84,8 +85,8 @@ macro_rules! modifiers {
         /// Has the provider start the operation once `counter` has reached `threshold`. This needs
         /// [`Caps::TRIGGER`](crate::Caps::TRIGGER).
         ///
-        /// It cannot be taken back: until it has run, it keeps its buffer, its counter and its endpoint, even if all
-        /// have been dropped. So the buffer cannot be borrowed.
+        /// It cannot be taken back: until it has run, it keeps its buffer, its counter and its
+        /// endpoint, even if all have been dropped. So the buffer cannot be borrowed.
         #[doc(alias("FI_TRIGGER", "fi_triggered_context"))]
         pub fn when(mut self, counter: &$crate::Counter<M>, threshold: u64) -> Self
         where
@@ -103,7 +104,8 @@ macro_rules! modifiers {
             self
         }
 
-        /// Completes only once the peer can see the data: [`CompletionLevel::Delivered`](crate::CompletionLevel::Delivered).
+        /// Completes only once the peer can see the data:
+        /// [`CompletionLevel::Delivered`](crate::CompletionLevel::Delivered).
         #[inline(always)]
         pub fn delivered(self) -> Self {
             self.completion($crate::CompletionLevel::Delivered)

@@ -45,7 +45,8 @@ impl<B: SendBuffer<M>, M: Threading> WriteBuilder<'_, B, M> {
         self.0.wait()
     }
 
-    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in order.
+    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in
+    /// order.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn post(self) -> Result<Op<B, M>, Failed<B::Owned>>
     where
@@ -57,7 +58,8 @@ impl<B: SendBuffer<M>, M: Threading> WriteBuilder<'_, B, M> {
 
 other_endings!(WriteBuilder: SendBuffer -> B);
 
-/// A read, from [`Endpoint::read`](crate::Endpoint::read) and its kin. It yields its buffer, filled.
+/// A read, from [`Endpoint::read`](crate::Endpoint::read) and its kin. It yields its buffer,
+/// filled.
 ///
 /// ```
 /// # use libfabric::*;
@@ -82,7 +84,8 @@ impl<B: RecvBuffer<M>, M: Threading> ReadBuilder<'_, B, M> {
         self.0.wait()
     }
 
-    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in order.
+    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in
+    /// order.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn post(self) -> Result<Op<B, M>, Failed<B::Owned>>
     where
@@ -109,7 +112,8 @@ impl<B: SendBuffer<M>, M: Threading> AtomicBuilder<'_, B, M> {
         self.0.wait()
     }
 
-    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in order.
+    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in
+    /// order.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn post(self) -> Result<Op<B, M>, Failed<B::Owned>>
     where
@@ -122,7 +126,8 @@ impl<B: SendBuffer<M>, M: Threading> AtomicBuilder<'_, B, M> {
 other_endings!(AtomicBuilder: SendBuffer -> B);
 
 /// An atomic that fetches, from [`Endpoint::fetch_atomic`](crate::Endpoint::fetch_atomic) or
-/// [`Endpoint::compare_atomic`](crate::Endpoint::compare_atomic). It yields its buffer, with the former values.
+/// [`Endpoint::compare_atomic`](crate::Endpoint::compare_atomic). It yields its buffer, with the
+/// former values.
 #[must_use = "nothing happens until it is posted, waited for or awaited"]
 pub struct FetchBuilder<'a, B, M: Threading = Shared>(Builder<'a, B, M, Fills>);
 
@@ -137,7 +142,8 @@ impl<B: RecvBuffer<M>, M: Threading> FetchBuilder<'_, B, M> {
         self.0.wait()
     }
 
-    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in order.
+    /// Starts the operation. It never blocks: what the provider has no room for waits its turn, in
+    /// order.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn post(self) -> Result<Op<B, M>, Failed<B::Owned>>
     where
@@ -158,13 +164,18 @@ pub(crate) struct Target {
 impl Target {
     #[inline(always)]
     pub(crate) fn one<T: Pod>(remote: &RemoteRegion<T>) -> Self {
-        Self { window: remote.window, shape: None }
+        Self {
+            window: remote.window,
+            shape: None,
+        }
     }
 
     pub(crate) fn scattered<T: Pod>(remotes: &[RemoteRegion<T>]) -> Self {
         Self {
             window: Window::default(),
-            shape: Some(Shape::Scattered(remotes.iter().map(|each| each.window).collect())),
+            shape: Some(Shape::Scattered(
+                remotes.iter().map(|each| each.window).collect(),
+            )),
         }
     }
 
@@ -173,8 +184,14 @@ impl Target {
         len: usize,
         pairs: impl IntoIterator<Item = (usize, usize)>,
     ) -> Self {
-        let shape = Shape::Pages { len: len.saturating_mul(size_of::<T>()), pairs: pairs.into_iter().collect() };
-        Self { window: remote.window, shape: Some(shape) }
+        let shape = Shape::Pages {
+            len: len.saturating_mul(size_of::<T>()),
+            pairs: pairs.into_iter().collect(),
+        };
+        Self {
+            window: remote.window,
+            shape: Some(shape),
+        }
     }
 
     #[inline(always)]
@@ -185,7 +202,17 @@ impl Target {
         peer: Option<Peer>,
         buffer: B,
     ) -> Builder<'a, B, M, U> {
-        Builder::new(port, buffer, Spec { verb, peer, window: self.window, ..Spec::default() }, self.shape)
+        Builder::new(
+            port,
+            buffer,
+            Spec {
+                verb,
+                peer,
+                window: self.window,
+                ..Spec::default()
+            },
+            self.shape,
+        )
     }
 }
 
@@ -240,15 +267,17 @@ impl<'a, B: Buffer, M: Threading> FetchBuilder<'a, B, M> {
 macro_rules! post_counted {
     ($($name:ident),*) => {$(
         impl<T: Pod, M: Threading> $name<'_, RegionSlice<T, M>, M> {
-            /// Starts the operation with no [`Op`](crate::Op) and no completion entry, to be awaited by a
-            /// [`Counter`](crate::Counter). A failure is an [`Event`](crate::Event).
+            /// Starts the operation with no [`Op`](crate::Op) and no completion entry, to be
+            /// awaited by a [`Counter`](crate::Counter). A failure is an [`Event`](crate::Event).
             ///
-            /// It gives what the counter will gain: 1, unless the transfer goes in parts or there is nothing to do.
+            /// It gives what the counter will gain: 1, unless the transfer goes in parts or there
+            /// is nothing to do.
             ///
-            /// The endpoint needs [`selective_completion`](crate::EndpointBuilder::selective_completion). The region
-            /// stays registered until the endpoint closes, since nothing else tells when it is no longer in use.
-            /// Where closing must know of it, as on sockets, on older `efa`, under `FI_MR_ENDPOINT` and for atomics on rxm,
-            /// the library reads an entry unseen.
+            /// The endpoint needs
+            /// [`selective_completion`](crate::EndpointBuilder::selective_completion). The region
+            /// stays registered until the endpoint closes, since nothing else tells when it is no
+            /// longer in use. Where closing must know of it, as on sockets, on older `efa`, under
+            /// `FI_MR_ENDPOINT` and for atomics on rxm, the library reads an entry unseen.
             pub fn post_counted(self) -> Result<u64> {
                 self.0.post_counted()
             }

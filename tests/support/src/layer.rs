@@ -7,7 +7,8 @@ use std::ffi::{CStr, CString, c_char, c_int, c_long, c_void};
 #[derive(Debug, Clone, Copy)]
 pub struct Layer(());
 
-/// Runs `test` in a fresh process under the test layer, and asserts that the layer saw no rule broken.
+/// Runs `test` in a fresh process under the test layer, and asserts that the layer saw no rule
+/// broken.
 #[track_caller]
 pub fn with_layer(test: impl FnOnce(Layer) -> TestResult) {
     isolated_under(&["with-test-layer"], &[], || {
@@ -38,7 +39,10 @@ impl Layer {
         // SAFETY: that is the function's type.
         let set = unsafe { std::mem::transmute::<*mut c_void, Set>(function(c"layer_set")) };
         assert_eq!(
-            set(CString::new(name).expect("a name has no zero").as_ptr(), value),
+            set(
+                CString::new(name).expect("a name has no zero").as_ptr(),
+                value
+            ),
             0,
             "no setting is called {name}"
         );

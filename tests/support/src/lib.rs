@@ -1,4 +1,5 @@
-//! What the integration tests share: the providers to run on, endpoints to run with, and processes of their own.
+//! What the integration tests share: the providers to run on, endpoints to run with, and processes
+//! of their own.
 
 mod launcher;
 mod layer;
@@ -9,7 +10,10 @@ mod provider;
 pub use launcher::{mpiexec, mpirun};
 pub use layer::{Layer, with_layer};
 pub use other::Other;
-pub use process::{Link, isolated, isolated_under, isolated_with_network, many_processes, script, skip, two_processes};
+pub use process::{
+    Link, isolated, isolated_under, isolated_with_network, many_processes, script, skip,
+    two_processes,
+};
 pub use provider::{Pair, case, each, hints, info, on, tested};
 
 use libfabric::{Error, ErrorKind};
@@ -26,7 +30,9 @@ pub type TestResult = Result<(), Box<dyn std::error::Error>>;
 /// Bytes that differ with their place and with `seed`.
 pub fn pattern(len: usize, seed: u8) -> Vec<u8> {
     const PERIOD: usize = 4099;
-    let period: Vec<u8> = (0..PERIOD.min(len)).map(|place| (place ^ place >> 8) as u8 ^ seed).collect();
+    let period: Vec<u8> = (0..PERIOD.min(len))
+        .map(|place| (place ^ place >> 8) as u8 ^ seed)
+        .collect();
     let mut bytes = period.repeat(len.div_ceil(PERIOD));
     bytes.truncate(len);
     bytes
@@ -42,7 +48,9 @@ pub fn assert_contains(text: impl ToString, part: &str) {
 /// Asserts that `result` is an error of this kind, whose message contains `part`.
 #[track_caller]
 pub fn assert_fails<T>(result: Result<T, impl Into<Error>>, kind: ErrorKind, part: &str) {
-    let Err(error) = result.map_err(Into::into) else { panic!("it succeeded, and should have failed with {kind:?}") };
+    let Err(error) = result.map_err(Into::into) else {
+        panic!("it succeeded, and should have failed with {kind:?}")
+    };
     assert_eq!(error.kind(), kind, "{error}");
     assert_contains(error, part);
 }

@@ -1,7 +1,9 @@
 //! A peer in a process of its own, which a test can stop or kill.
 
 use crate::{LONG, Link, TestResult, info, pattern, process::this_test};
-use libfabric::{Access, Address, Caps, Domain, Endpoint, Info, Memory, MemoryRegion, Peer, RemoteRegion};
+use libfabric::{
+    Access, Address, Caps, Domain, Endpoint, Info, Memory, MemoryRegion, Peer, RemoteRegion,
+};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -21,14 +23,17 @@ const ROOM: usize = 1 << 20;
 const REQUEST: u64 = 1;
 const ANSWER: u64 = 2;
 
-/// A process that knows this one's endpoint, answers each [`call`](Self::call), and sends what it is told to.
+/// A process that knows this one's endpoint, answers each [`call`](Self::call), and sends what it
+/// is told to.
 ///
-/// It is this same test, run again, so the test must begin with [`Other::serve_if_asked`], as `cases!` does.
+/// It is this same test, run again, so the test must begin with [`Other::serve_if_asked`], as
+/// `cases!` does.
 #[derive(Debug)]
 pub struct Other {
     /// Where its endpoint is.
     pub address: Address,
-    /// With `Caps::RMA` or `Caps::ATOMIC`, a mebibyte of `pattern(_, 0)` that can be read and written.
+    /// With `Caps::RMA` or `Caps::ATOMIC`, a mebibyte of `pattern(_, 0)` that can be read and
+    /// written.
     pub region: Option<RemoteRegion>,
     link: Link,
 }
@@ -40,8 +45,17 @@ impl Other {
     }
 
     /// The same, with this source address, unless both parts are empty.
-    pub fn start_at(us: &Endpoint, node: &str, service: &str) -> Result<Self, Box<dyn std::error::Error>> {
-        let wanted = Caps::MSG | Caps::TAGGED | Caps::RMA | Caps::ATOMIC | Caps::COLLECTIVE | Caps::DIRECTED_RECV;
+    pub fn start_at(
+        us: &Endpoint,
+        node: &str,
+        service: &str,
+    ) -> Result<Self, Box<dyn std::error::Error>> {
+        let wanted = Caps::MSG
+            | Caps::TAGGED
+            | Caps::RMA
+            | Caps::ATOMIC
+            | Caps::COLLECTIVE
+            | Caps::DIRECTED_RECV;
         let caps = us.info().caps() & wanted | Caps::TAGGED;
         Self::start_as(us, us.info().provider(), caps, node, service)
     }
@@ -57,25 +71,37 @@ impl Other {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = this_test(&[]);
         command.env(ROLE, format!("{provider} {} {node} {service}", caps.bits()));
-        let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+        let child = command
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .spawn()?;
         drop(command);
         let mut link = Link::new(ours, Some(child));
         link.send(&us.address()?.to_bytes())?;
         let address = Address::from_bytes(&link.receive()?)?;
         let region = RemoteRegion::from_bytes(&link.receive()?).ok();
-        Ok(Self { address, region, link })
+        Ok(Self {
+            address,
+            region,
+            link,
+        })
     }
 
     /// Has it send `pattern(len, tag as u8)` with `tag`.
     pub fn send(&mut self, len: usize, tag: u64) -> TestResult {
-        Ok(self.link.send(&[(len as u64).to_ne_bytes(), tag.to_ne_bytes()].concat())?)
+        Ok(self
+            .link
+            .send(&[(len as u64).to_ne_bytes(), tag.to_ne_bytes()].concat())?)
     }
 
     /// Sends the process that `peer` stands for a request of `len` bytes, and checks its answer.
     pub fn call(us: &Endpoint, peer: Peer, len: usize) -> TestResult {
         let answer = us.recv(vec![0u8; len]).tag(ANSWER).post()?;
         let request = us.send(peer, pattern(len, 1)).tag(REQUEST).post()?;
-        assert!(answer.wait_timeout(LONG)?.message() == pattern(len, 1), "the answer is wrong");
+        assert!(
+            answer.wait_timeout(LONG)?.message() == pattern(len, 1),
+            "the answer is wrong"
+        );
         request.wait_timeout(LONG)?;
         Ok(())
     }
@@ -124,7 +150,11 @@ impl Other {
         let caps = Caps::from_bits_retain(caps.parse().expect("the capabilities are a number"));
         let info = match (node, service) {
             ("", "") => info(provider, caps),
-            _ => crate::hints(provider).caps(caps).source(node, service).first().expect("the source is usable"),
+            _ => crate::hints(provider)
+                .caps(caps)
+                .source(node, service)
+                .first()
+                .expect("the source is usable"),
         };
         serve(&info).unwrap_or_else(|error| panic!("the other process failed: {error}"));
         std::process::exit(0);
@@ -140,13 +170,20 @@ fn serve(info: &Info) -> TestResult {
     let expose = || MemoryRegion::new(&us, &Memory::from_vec(pattern(ROOM, 0)), Access::all());
     let region = is_target.then(expose).transpose()?;
     link.send(&us.address()?.to_bytes())?;
-    link.send(&region.as_ref().map(|region| region.remote().to_bytes()).unwrap_or_default())?;
+    link.send(
+        &region
+            .as_ref()
+            .map(|region| region.remote().to_bytes())
+            .unwrap_or_default(),
+    )?;
 
     let (sender, commands) = mpsc::channel();
     link.set_timeout(LIFETIME);
     thread::spawn(move || {
         while let Ok(command) = link.receive() {
-            let ([len, tag], _) = command.as_chunks() else { return };
+            let ([len, tag], _) = command.as_chunks() else {
+                return;
+            };
             let _ = sender.send((u64::from_ne_bytes(*len) as usize, u64::from_ne_bytes(*tag)));
         }
     });
@@ -163,7 +200,11 @@ fn serve(info: &Info) -> TestResult {
         }
         if request.done_within(Duration::from_millis(20)) {
             let received = request.wait()?;
-            drop(us.send(parent, received.message().to_vec()).tag(ANSWER).post()?);
+            drop(
+                us.send(parent, received.message().to_vec())
+                    .tag(ANSWER)
+                    .post()?,
+            );
             request = us.recv(received.into_buffer()).tag(REQUEST).post()?;
         }
     }

@@ -5,7 +5,12 @@ use libfabric::{Caps, Domain, Endpoint, Hints, Info, Order, Peer, Result, Shared
 
 /// Those in `TEST_PROVIDERS`, with commas between; by default tcp, sockets and shm.
 pub fn tested() -> Vec<String> {
-    std::env::var("TEST_PROVIDERS").as_deref().unwrap_or("tcp,sockets,shm").split(',').map(str::to_owned).collect()
+    std::env::var("TEST_PROVIDERS")
+        .as_deref()
+        .unwrap_or("tcp,sockets,shm")
+        .split(',')
+        .map(str::to_owned)
+        .collect()
 }
 
 /// Hints for reliable endpoints on this host. `efa` and `efa-direct` stand for those fabrics.
@@ -20,7 +25,10 @@ pub fn hints(provider: &str) -> Hints {
 /// Panics if the provider is missing, or lacks `caps`.
 #[track_caller]
 pub fn info(provider: &str, caps: Caps) -> Info {
-    hints(provider).caps(caps).first().unwrap_or_else(|error| panic!("{provider} should offer {caps}: {error}"))
+    hints(provider)
+        .caps(caps)
+        .first()
+        .unwrap_or_else(|error| panic!("{provider} should offer {caps}: {error}"))
 }
 
 /// Runs `test` on each of [`tested`].
@@ -41,9 +49,11 @@ pub fn on(providers: &[impl AsRef<str>], caps: Caps, test: impl Fn(&Info) -> Tes
     }
 }
 
-/// Defines a test for each provider that is named, such as `name::shm`. The body is given the provider's full name.
+/// Defines a test for each provider that is named, such as `name::shm`. The body is given the
+/// provider's full name.
 ///
-/// The names are `tcp`, `rxm`, `sockets`, `shm` and `rxd`. `cargo test NAME::rxm` runs one case on one provider.
+/// The names are `tcp`, `rxm`, `sockets`, `shm` and `rxd`. `cargo test NAME::rxm` runs one case on
+/// one provider.
 #[macro_export]
 macro_rules! cases {
     ($($(#[doc = $doc:literal])* #[on($($provider:ident),*)] fn $name:ident($given:ident: &str) -> TestResult $body:block)*) => {$(
@@ -59,14 +69,18 @@ macro_rules! cases {
     )*};
 }
 
-/// Runs `test` on the provider that [`cases!`] calls `name`, or reports that this version of libfabric lacks it.
+/// Runs `test` on the provider that [`cases!`] calls `name`, or reports that this version of
+/// libfabric lacks it.
 pub fn case(name: &str, test: impl FnOnce(&str) -> TestResult) {
     Other::serve_if_asked();
     let provider = match name {
         "rxm" => "tcp;ofi_rxm",
         "rxd" => "udp;ofi_rxd",
         "tcp" if info("tcp", Caps::TAGGED).provider() != "tcp" => {
-            return skip(&format!("libfabric {} has reliable tcp endpoints only through rxm", libfabric::version()));
+            return skip(&format!(
+                "libfabric {} has reliable tcp endpoints only through rxm",
+                libfabric::version()
+            ));
         }
         name => name,
     };
@@ -100,6 +114,12 @@ impl Pair {
     pub fn of<M: Threading>(a: Endpoint<M>, b: Endpoint<M>) -> Result<Pair<M>> {
         let to_a = b.insert(&a.address()?)?;
         let to_b = a.insert(&b.address()?)?;
-        Ok(Pair { domain: a.domain().clone(), a, b, to_a, to_b })
+        Ok(Pair {
+            domain: a.domain().clone(),
+            a,
+            b,
+            to_a,
+            to_b,
+        })
     }
 }

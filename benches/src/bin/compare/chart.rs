@@ -21,9 +21,17 @@ pub fn bars(title: &str, bars: &[(&str, f64, bool)]) -> String {
         let baseline = top + 15;
         let colour = if is_ours { "#c2410c" } else { "#94a3b8" };
         lines.extend([
-            format!(r#"<text x="{}" y="{baseline}" text-anchor="end">{name}</text>"#, LABELS - 8.0),
-            format!(r#"<rect x="{LABELS}" y="{top}" width="{width:.0}" height="20" fill="{colour}"/>"#),
-            format!(r#"<text x="{:.0}" y="{baseline}">{value:.0}</text>"#, LABELS + width + 6.0),
+            format!(
+                r#"<text x="{}" y="{baseline}" text-anchor="end">{name}</text>"#,
+                LABELS - 8.0
+            ),
+            format!(
+                r#"<rect x="{LABELS}" y="{top}" width="{width:.0}" height="20" fill="{colour}"/>"#
+            ),
+            format!(
+                r#"<text x="{:.0}" y="{baseline}">{value:.0}</text>"#,
+                LABELS + width + 6.0
+            ),
         ]);
     }
     lines.join("\n") + "\n</svg>\n"

@@ -1,7 +1,8 @@
-//! Sets the library beside C, and prints the ratios as Markdown. `scripts/bench` builds the programs and runs this.
+//! Sets the library beside C, and prints the ratios as Markdown. `scripts/bench` builds the
+//! programs and runs this.
 //!
-//! `compare FOLDER instructions|all [CHART]`: `FOLDER` holds the programs. It fails if a count of instructions is over
-//! its limit; times are too noisy to fail on.
+//! `compare FOLDER instructions|all [CHART]`: `FOLDER` holds the programs. It fails if a count of
+//! instructions is over its limit; times are too noisy to fail on.
 #![forbid(unsafe_code)]
 
 mod chart;
@@ -15,13 +16,20 @@ use std::{path::PathBuf, process::ExitCode};
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn print_row(row: &Row, measured: &Measured) -> bool {
-    let Measured { ours, theirs, ratio, quartiles } = *measured;
+    let Measured {
+        ours,
+        theirs,
+        ratio,
+        quartiles,
+    } = *measured;
     let (is_met, target) = match row.limit {
         Limit::AtMost(limit) => (ratio <= limit, format!("≤ {limit:.2}")),
         Limit::AtLeast(limit) => (ratio >= limit, format!("≥ {limit:.2}")),
         Limit::None => (true, String::new()),
     };
-    let spread = quartiles.map(|(low, high)| format!(" ({low:.2} to {high:.2})")).unwrap_or_default();
+    let spread = quartiles
+        .map(|(low, high)| format!(" ({low:.2} to {high:.2})"))
+        .unwrap_or_default();
     let miss = if is_met { "" } else { ", **missed**" };
     let digits = if theirs < 100.0 { 2 } else { 0 };
     println!(
@@ -43,7 +51,10 @@ fn main() -> Result<ExitCode> {
         let is_counted = matches!(metric, Metric::Instructions | Metric::OwnInstructions);
         rows.retain(|row| selection == "all" || (is_counted && !matches!(row.limit, Limit::None)));
         if !rows.is_empty() {
-            println!("\n| {} | Beside | Ours | Theirs | Ratio | Target |\n|---|---|--:|--:|---|---|", metric.heading());
+            println!(
+                "\n| {} | Beside | Ours | Theirs | Ratio | Target |\n|---|---|--:|--:|---|---|",
+                metric.heading()
+            );
         }
         for row in rows {
             let measured = meter.compare(metric, &row.ours, &row.theirs)?;
@@ -56,7 +67,10 @@ fn main() -> Result<ExitCode> {
         for (name, run) in rows::chart() {
             bars.push((name, meter.instructions(&run)?.all, run.program == "work"));
         }
-        std::fs::write(path, chart::bars("Instructions for one 8-byte tagged message on shm", &bars))?;
+        std::fs::write(
+            path,
+            chart::bars("Instructions for one 8-byte tagged message on shm", &bars),
+        )?;
     }
     Ok(status)
 }

@@ -56,15 +56,29 @@ fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
 
 impl Meter {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, counted: HashMap::new() }
+        Self {
+            folder,
+            counted: HashMap::new(),
+        }
     }
 
     pub fn compare(&mut self, metric: Metric, ours: &Run, theirs: &Run) -> Result<Measured> {
         if matches!(metric, Metric::Instructions | Metric::OwnInstructions) {
-            let pick = |counts: Instructions| if metric == Metric::Instructions { counts.all } else { counts.own };
+            let pick = |counts: Instructions| {
+                if metric == Metric::Instructions {
+                    counts.all
+                } else {
+                    counts.own
+                }
+            };
             let ours = pick(self.instructions(ours)?);
             let theirs = pick(self.instructions(theirs)?);
-            return Ok(Measured { ours, theirs, ratio: ours / theirs, quartiles: None });
+            return Ok(Measured {
+                ours,
+                theirs,
+                ratio: ours / theirs,
+                quartiles: None,
+            });
         }
         let mut pairs = Vec::new();
         for round in 0..ROUNDS {
@@ -76,19 +90,35 @@ impl Meter {
         }
         let [ours, theirs] = [0, 1].map(|side| quartiles(pairs.iter().map(|pair| pair[side]))[1]);
         let [low, ratio, high] = quartiles(pairs.iter().map(|[ours, theirs]| ours / theirs));
-        Ok(Measured { ours, theirs, ratio, quartiles: Some((low, high)) })
+        Ok(Measured {
+            ours,
+            theirs,
+            ratio,
+            quartiles: Some((low, high)),
+        })
     }
 
     fn command(&self, wrapper: &[&str], run: &Run) -> Command {
         let mut command = Command::new("timeout");
-        command.args(["--signal=KILL", "120"]).args(wrapper).arg(self.folder.join(run.program));
-        command.env("FI_PROVIDER", run.provider).stdout(Stdio::piped());
+        command
+            .args(["--signal=KILL", "120"])
+            .args(wrapper)
+            .arg(self.folder.join(run.program));
+        command
+            .env("FI_PROVIDER", run.provider)
+            .stdout(Stdio::piped());
         command
     }
 
     fn work(&self, wrapper: &[&str], run: &Run, count: usize) -> Command {
         let mut command = self.command(wrapper, run);
-        command.args([run.work, run.provider, run.mode, &count.to_string(), &run.size.to_string()]);
+        command.args([
+            run.work,
+            run.provider,
+            run.mode,
+            &count.to_string(),
+            &run.size.to_string(),
+        ]);
         command
     }
 
@@ -97,8 +127,13 @@ impl Meter {
             let short = self.profile(run, LENGTHS[0])?;
             let long = self.profile(run, LENGTHS[1])?;
             let more = (LENGTHS[1] - LENGTHS[0]) as f64;
-            self.counted
-                .insert(*run, Instructions { all: (long.all - short.all) / more, own: (long.own - short.own) / more });
+            self.counted.insert(
+                *run,
+                Instructions {
+                    all: (long.all - short.all) / more,
+                    own: (long.own - short.own) / more,
+                },
+            );
         }
         Ok(self.counted[run])
     }
@@ -106,7 +141,14 @@ impl Meter {
     fn profile(&self, run: &Run, count: usize) -> Result<Instructions> {
         let path = self.folder.join("callgrind.out");
         let file = format!("--callgrind-out-file={}", path.display());
-        let valgrind = ["valgrind", "--quiet", "--tool=callgrind", "--compress-strings=no", "--compress-pos=no", &file];
+        let valgrind = [
+            "valgrind",
+            "--quiet",
+            "--tool=callgrind",
+            "--compress-strings=no",
+            "--compress-pos=no",
+            &file,
+        ];
         output_of(self.work(&valgrind, run, count).spawn()?)?;
         let mut counts = Instructions::default();
         let mut is_own = false;
@@ -116,7 +158,10 @@ impl Meter {
                 is_own = object.ends_with(run.program);
             } else if line.starts_with(|first: char| first.is_ascii_digit()) && !is_callee {
                 let cost: f64 = line.split(' ').nth(1).unwrap_or("0").parse()?;
-                counts = Instructions { all: counts.all + cost, own: counts.own + if is_own { cost } else { 0.0 } };
+                counts = Instructions {
+                    all: counts.all + cost,
+                    own: counts.own + if is_own { cost } else { 0.0 },
+                };
             }
             // The line after a call holds the callee's cost, which is listed under the callee too.
             is_callee = line.starts_with("calls=");
@@ -135,9 +180,15 @@ impl Meter {
             _ if matches!(run.program, "ofi" | "fi_pingpong") => return self.ping_pong(run, count),
             "latency" | "send" | "write" | "read" => {
                 let (one, other) = UnixStream::pair()?;
-                let follower = self.work(&["taskset", "1"], run, count).stdin(OwnedFd::from(one)).spawn()?;
-                let leader =
-                    self.work(&["taskset", "2"], run, count).arg("leader").stdin(OwnedFd::from(other)).spawn()?;
+                let follower = self
+                    .work(&["taskset", "1"], run, count)
+                    .stdin(OwnedFd::from(one))
+                    .spawn()?;
+                let leader = self
+                    .work(&["taskset", "2"], run, count)
+                    .arg("leader")
+                    .stdin(OwnedFd::from(other))
+                    .spawn()?;
                 output_of(follower).and(output_of(leader))?
             }
             "threads" => output_of(self.work(&["taskset", "3"], run, count).spawn()?)?,
@@ -151,23 +202,43 @@ impl Meter {
         })
     }
 
-    /// Both tools take these flags, and end their last line with the microseconds for a transfer, and a rate.
+    /// Both tools take these flags, and end their last line with the microseconds for a transfer,
+    /// and a rate.
     fn ping_pong(&self, run: &Run, count: usize) -> Result<f64> {
-        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
+        let port = TcpListener::bind("127.0.0.1:0")?
+            .local_addr()?
+            .port()
+            .to_string();
         let start = |core, role: &[&str]| {
             let mut command = self.command(&["taskset", core], run);
             if run.program == "ofi" {
-                command.args(["pingpong", "-s", "127.0.0.1"]).stderr(Stdio::null());
+                command
+                    .args(["pingpong", "-s", "127.0.0.1"])
+                    .stderr(Stdio::null());
             }
-            command.args(["-p", run.provider, "-e", "rdm", "-m", "tagged", "-S", "8", "-I", &count.to_string()]);
+            command.args([
+                "-p",
+                run.provider,
+                "-e",
+                "rdm",
+                "-m",
+                "tagged",
+                "-S",
+                "8",
+                "-I",
+                &count.to_string(),
+            ]);
             command.args(role).spawn()
         };
         let server = start("1", &["-B", &port])?;
         // The C client does not try again.
         thread::sleep(Duration::from_millis(150));
-        let report =
-            output_of(start("2", &["-P", &port, "127.0.0.1"])?).and_then(|report| output_of(server).map(|_| report))?;
-        let microseconds = report.split_whitespace().nth_back(1).ok_or("the tool printed no result")?;
+        let report = output_of(start("2", &["-P", &port, "127.0.0.1"])?)
+            .and_then(|report| output_of(server).map(|_| report))?;
+        let microseconds = report
+            .split_whitespace()
+            .nth_back(1)
+            .ok_or("the tool printed no result")?;
         Ok(1e3 * microseconds.parse::<f64>()?)
     }
 }

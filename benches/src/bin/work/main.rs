@@ -1,7 +1,7 @@
 //! The benchmark's work, through the library: `work WORK PROVIDER MODE COUNT SIZE [leader]`.
 //!
-//! It prints the nanoseconds that each of `COUNT` operations took. `MODE` is `local`, or for a `Shared` domain
-//! `shared`, `completion` or `safe`.
+//! It prints the nanoseconds that each of `COUNT` operations took. `MODE` is `local`, or for a
+//! `Shared` domain `shared`, `completion` or `safe`.
 #![forbid(unsafe_code)]
 
 mod one_process;
@@ -49,15 +49,33 @@ fn main() -> Result<()> {
     let [work, provider, mode, count, size, rest @ ..] = &arguments[..] else {
         return Err("usage: work WORK PROVIDER MODE COUNT SIZE [leader]".into());
     };
-    let uses_rma = matches!(work.as_str(), "writes" | "latency" | "send" | "write" | "read");
-    let caps = if uses_rma { Caps::TAGGED | Caps::RMA } else { Caps::TAGGED };
+    let uses_rma = matches!(
+        work.as_str(),
+        "writes" | "latency" | "send" | "write" | "read"
+    );
+    let caps = if uses_rma {
+        Caps::TAGGED | Caps::RMA
+    } else {
+        Caps::TAGGED
+    };
     let model = match mode.as_str() {
         "safe" => ThreadingModel::Safe,
         "completion" => ThreadingModel::Completion,
         _ => ThreadingModel::Domain,
     };
-    let info = Hints::rdm().provider(provider).caps(caps).threading(model).loopback().first()?;
-    let task = Task { work: work.clone(), info, count: count.parse()?, size: size.parse()?, leads: !rest.is_empty() };
+    let info = Hints::rdm()
+        .provider(provider)
+        .caps(caps)
+        .threading(model)
+        .loopback()
+        .first()?;
+    let task = Task {
+        work: work.clone(),
+        info,
+        count: count.parse()?,
+        size: size.parse()?,
+        leads: !rest.is_empty(),
+    };
     let elapsed = match (work.as_str(), mode.as_str()) {
         ("threads", "local") => one_process::local_threads(&task),
         ("threads", _) => one_process::shared_threads(&task),

@@ -17,7 +17,11 @@ impl<M: Threading> Pair<M> {
         let a = Endpoint::open(domain)?;
         let b = Endpoint::open(domain)?;
         b.insert(&a.address()?)?;
-        Ok(Self { to_b: a.insert(&b.address()?)?, a, b })
+        Ok(Self {
+            to_b: a.insert(&b.address()?)?,
+            a,
+            b,
+        })
     }
 
     #[inline(never)]
@@ -40,19 +44,22 @@ pub fn messages<M: Threading>(task: &Task) -> Result {
 
 pub fn awaited_messages<M: Threading>(task: &Task) -> Result {
     let Pair { a, b, to_b } = Pair::open(&task.domain::<M>()?)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let start = Instant::now();
-        let mut incoming = vec![0u64];
-        let mut outgoing = vec![0u64];
-        for number in 1..=task.count as u64 {
-            outgoing[0] = number;
-            let receive = b.recv(incoming).tag(TAG).post()?;
-            outgoing = a.send(to_b, outgoing).tag(TAG).await?;
-            incoming = receive.await?.into_buffer();
-        }
-        assert_eq!(incoming, outgoing);
-        Ok(start.elapsed())
-    })
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(async {
+            let start = Instant::now();
+            let mut incoming = vec![0u64];
+            let mut outgoing = vec![0u64];
+            for number in 1..=task.count as u64 {
+                outgoing[0] = number;
+                let receive = b.recv(incoming).tag(TAG).post()?;
+                outgoing = a.send(to_b, outgoing).tag(TAG).await?;
+                incoming = receive.await?.into_buffer();
+            }
+            assert_eq!(incoming, outgoing);
+            Ok(start.elapsed())
+        })
 }
 
 pub fn sends<M: Threading>(task: &Task) -> Result {
@@ -83,8 +90,9 @@ pub fn sends<M: Threading>(task: &Task) -> Result {
 pub fn writes<M: Threading>(task: &Task) -> Result {
     let Pair { a, b, to_b } = Pair::open(&task.domain::<M>()?)?;
     let target = MemoryRegion::new(&b, &Memory::<u64>::zeroed(STREAM)?, Access::REMOTE_WRITE)?;
-    let places =
-        (0..STREAM).map(|place| target.remote().slice(place..=place)).collect::<libfabric::Result<Vec<_>>>()?;
+    let places = (0..STREAM)
+        .map(|place| target.remote().slice(place..=place))
+        .collect::<libfabric::Result<Vec<_>>>()?;
     let mut writes = OpSet::new();
     let mut buffers = vec![vec![1u64]; STREAM];
     let start = Instant::now();
@@ -111,7 +119,11 @@ pub fn outstanding<M: Threading>(task: &Task) -> Result {
     let start = Instant::now();
     for turn in 0..task.count + task.size {
         a.send(to_b, &[1u64]).tag(TAG).wait()?;
-        let buffer = receives.wait_next().ok_or("the set is empty")?.1?.into_buffer();
+        let buffer = receives
+            .wait_next()
+            .ok_or("the set is empty")?
+            .1?
+            .into_buffer();
         if turn < task.count {
             receives.insert((), b.recv(buffer).tag(TAG).post()?);
         }
@@ -127,21 +139,32 @@ pub fn peers<M: Threading>(task: &Task) -> Result {
     for other in 1..task.size {
         a.insert(&SocketAddr::from(([127, 1, (other >> 8) as u8, other as u8], 1)).into())?;
     }
-    Pair { to_b: a.insert(&b.address()?)?, a, b }.exchange(task.count)
+    Pair {
+        to_b: a.insert(&b.address()?)?,
+        a,
+        b,
+    }
+    .exchange(task.count)
 }
 
 /// The time from when both threads are ready until both are done.
-fn in_two_threads<M: Threading>(task: &Task, domain: impl Fn() -> Result<Domain<M>> + Sync) -> Result {
+fn in_two_threads<M: Threading>(
+    task: &Task,
+    domain: impl Fn() -> Result<Domain<M>> + Sync,
+) -> Result {
     let ready = Barrier::new(2);
     let run = || {
         let pair = domain().and_then(|domain| Pair::open(&domain));
         ready.wait();
-        let elapsed =
-            pair.as_ref().map_err(|error| error.to_string().into()).and_then(|pair| pair.exchange(task.count));
+        let elapsed = pair
+            .as_ref()
+            .map_err(|error| error.to_string().into())
+            .and_then(|pair| pair.exchange(task.count));
         ready.wait();
         elapsed
     };
-    let [first, second] = thread::scope(|s| [s.spawn(run), s.spawn(run)].map(|each| each.join().expect("no panic")));
+    let [first, second] =
+        thread::scope(|s| [s.spawn(run), s.spawn(run)].map(|each| each.join().expect("no panic")));
     Ok(first?.max(second?))
 }
 

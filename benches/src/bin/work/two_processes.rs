@@ -32,13 +32,30 @@ pub fn run<M: Threading>(task: &Task) -> Result {
     let endpoint = Endpoint::open(&task.domain::<M>()?)?;
     let memory = Memory::zeroed(WINDOW * task.size)?;
     memory.write(0, &vec![1; memory.len()])?;
-    let region = MemoryRegion::new(&endpoint, &memory, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
-    let peer = endpoint.insert(&Address::from_bytes(&swap(link, &endpoint.address()?.to_bytes())?)?)?;
+    let region = MemoryRegion::new(
+        &endpoint,
+        &memory,
+        Access::REMOTE_READ | Access::REMOTE_WRITE,
+    )?;
+    let peer = endpoint.insert(&Address::from_bytes(&swap(
+        link,
+        &endpoint.address()?.to_bytes(),
+    )?)?)?;
     let remote = RemoteRegion::from_bytes(&swap(link, &region.remote().to_bytes())?)?;
-    let side = Side { endpoint, peer, region, remote, leads: task.leads };
+    let side = Side {
+        endpoint,
+        peer,
+        region,
+        remote,
+        leads: task.leads,
+    };
     let timed = |total| -> Result {
         let start = Instant::now();
-        if task.work == "latency" { side.round_trips(total) } else { side.transfers(task, total) }?;
+        if task.work == "latency" {
+            side.round_trips(total)
+        } else {
+            side.transfers(task, total)
+        }?;
         Ok(start.elapsed())
     };
     // The first tenth warms up.
@@ -68,19 +85,28 @@ impl<M: Threading> Side<M> {
         let mut transmits = OpSet::new();
         let mut receives = OpSet::new();
         let work = task.work.as_str();
-        for _ in (0..total).step_by(WINDOW).filter(|_| self.leads || work == "send") {
+        for _ in (0..total)
+            .step_by(WINDOW)
+            .filter(|_| self.leads || work == "send")
+        {
             for range in (0..WINDOW).map(|place| place * task.size..(place + 1) * task.size) {
                 let own = self.region.slice(range.clone())?;
                 let theirs = self.remote.slice(range)?;
                 match work {
                     _ if !self.leads => receives.insert((), self.endpoint.recv(own).tag(0).post()?),
-                    "send" => transmits.insert((), self.endpoint.send(self.peer, own).tag(0).post()?),
-                    "write" => transmits.insert((), self.endpoint.write(self.peer, own, &theirs).post()?),
+                    "send" => {
+                        transmits.insert((), self.endpoint.send(self.peer, own).tag(0).post()?)
+                    }
+                    "write" => {
+                        transmits.insert((), self.endpoint.write(self.peer, own, &theirs).post()?)
+                    }
                     _ => transmits.insert((), self.endpoint.read(self.peer, own, &theirs).post()?),
                 }
             }
-            std::iter::from_fn(|| transmits.wait_next()).try_for_each(|((), done)| done.map(drop))?;
-            std::iter::from_fn(|| receives.wait_next()).try_for_each(|((), done)| done.map(drop))?;
+            std::iter::from_fn(|| transmits.wait_next())
+                .try_for_each(|((), done)| done.map(drop))?;
+            std::iter::from_fn(|| receives.wait_next())
+                .try_for_each(|((), done)| done.map(drop))?;
         }
         self.round_trips(1)
     }

@@ -11,7 +11,8 @@ use std::{
 };
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// The reader and the writer can be two tasks, which wait for the same receive; an operation keeps one waker.
+/// The reader and the writer can be two tasks, which wait for the same receive; an operation keeps
+/// one waker.
 #[derive(Default)]
 pub(super) struct Tasks(Mutex<[Option<Waker>; 2]>);
 
@@ -48,15 +49,29 @@ impl<M: Threading> ByteStream<M> {
 }
 
 impl<M: Threading> AsyncRead for ByteStream<M> {
-    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let room = into.initialize_unfilled_to(into.remaining().min(crate::connection::stream::flow::WINDOW));
-        self.get_mut().poll(Half::Reading, context, |flow| flow.try_read(room)).map_ok(|len| into.advance(len))
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        into: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let room = into.initialize_unfilled_to(
+            into.remaining()
+                .min(crate::connection::stream::flow::WINDOW),
+        );
+        self.get_mut()
+            .poll(Half::Reading, context, |flow| flow.try_read(room))
+            .map_ok(|len| into.advance(len))
     }
 }
 
 impl<M: Threading> AsyncWrite for ByteStream<M> {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.get_mut().poll(Half::Writing, context, |flow| flow.try_write(bytes))
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.get_mut()
+            .poll(Half::Writing, context, |flow| flow.try_write(bytes))
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -64,6 +79,7 @@ impl<M: Threading> AsyncWrite for ByteStream<M> {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.get_mut().poll(Half::Writing, context, Flow::try_shutdown)
+        self.get_mut()
+            .poll(Half::Writing, context, Flow::try_shutdown)
     }
 }

@@ -1,7 +1,8 @@
-//! The state of a byte stream. Nothing here blocks: each attempt gives `None` if it must be made again later.
+//! The state of a byte stream. Nothing here blocks: each attempt gives `None` if it must be made
+//! again later.
 //!
-//! A writer spends *credit* on each frame, and the reader returns it as the application takes the bytes. So what has
-//! been written and not read, wherever it is, never exceeds the window.
+//! A writer spends *credit* on each frame, and the reader returns it as the application takes the
+//! bytes. So what has been written and not read, wherever it is, never exceeds the window.
 
 use super::frame::{HEADER_LEN, Header, Kind};
 use crate::{
@@ -106,12 +107,18 @@ impl<M: Threading> Flow<M> {
     pub(super) fn try_write(&mut self, bytes: &[u8]) -> io::Result<Option<usize>> {
         self.advance()?;
         if self.has_ended {
-            return Err(io::Error::new(io::ErrorKind::BrokenPipe, "this stream has been shut down for writing"));
+            return Err(io::Error::new(
+                io::ErrorKind::BrokenPipe,
+                "this stream has been shut down for writing",
+            ));
         }
         if let Some(Fault(_, error)) = &self.read_fault {
             return Fault(io::ErrorKind::BrokenPipe, error.clone()).report();
         }
-        let len = bytes.len().min(LONGEST_FRAME - HEADER_LEN).min(self.credit.saturating_sub(FRAME_COST));
+        let len = bytes
+            .len()
+            .min(LONGEST_FRAME - HEADER_LEN)
+            .min(self.credit.saturating_sub(FRAME_COST));
         let is_sent = len > 0 && self.write_fault.is_none() && self.send(Kind::Data, &bytes[..len]);
         self.credit -= if is_sent { len + FRAME_COST } else { 0 };
         self.unless_broken((is_sent || bytes.is_empty()).then_some(len))
@@ -119,13 +126,20 @@ impl<M: Threading> Flow<M> {
 
     pub(super) fn try_flush(&mut self) -> io::Result<Option<()>> {
         self.advance()?;
-        self.unless_broken(self.sends.iter().all(|(kind, _)| *kind != Kind::Data).then_some(()))
+        self.unless_broken(
+            self.sends
+                .iter()
+                .all(|(kind, _)| *kind != Kind::Data)
+                .then_some(()),
+        )
     }
 
-    /// Over once the peer has the end, and so all before it: closing any sooner could discard bytes on their way.
+    /// Over once the peer has the end, and so all before it: closing any sooner could discard bytes
+    /// on their way.
     pub(super) fn try_shutdown(&mut self) -> io::Result<Option<()>> {
         self.advance()?;
-        self.has_ended = self.has_ended || (self.write_fault.is_none() && self.send(Kind::End, &[]));
+        self.has_ended =
+            self.has_ended || (self.write_fault.is_none() && self.send(Kind::End, &[]));
         let is_over = self.has_ended && self.sends.iter().all(|(kind, _)| *kind == Kind::Credit);
         match &self.end_fault {
             // A peer that has ended its own stream and gone has no use for our end.
@@ -142,14 +156,20 @@ impl<M: Threading> Flow<M> {
 
     /// Has `waker` woken when another attempt may get further. True if no waker was there.
     pub(super) fn watch(&self, waker: &Waker) -> bool {
-        let oldest = [self.receives.front().and_then(Op::pending), self.sends.front().and_then(|(_, op)| op.pending())];
+        let oldest = [
+            self.receives.front().and_then(Op::pending),
+            self.sends.front().and_then(|(_, op)| op.pending()),
+        ];
         if oldest[1].is_none() && !self.sends.is_empty() {
             waker.wake_by_ref();
         }
-        oldest.into_iter().flatten().fold(false, |is_fresh, (queue, token)| {
-            let waker = waker.clone();
-            queue.with(|state| state.watch(token, waker)) | is_fresh
-        })
+        oldest
+            .into_iter()
+            .flatten()
+            .fold(false, |is_fresh, (queue, token)| {
+                let waker = waker.clone();
+                queue.with(|state| state.watch(token, waker)) | is_fresh
+            })
     }
 
     /// Changes whenever a frame comes or goes.
@@ -161,10 +181,14 @@ impl<M: Threading> Flow<M> {
         self.connection.domain().0.check()?;
         // The window bounds this, since a frame that brings nothing is an error.
         while let Some(receive) = self.receives.pop_front_if(|receive| receive.is_done()) {
-            let absorbed = receive.wait().map_err(|failed| Fault::of_receive(failed.into())).and_then(|received| {
-                self.absorb(received.message()).map_err(|error| Fault(io::ErrorKind::InvalidData, error))?;
-                Ok(received.into_buffer())
-            });
+            let absorbed = receive
+                .wait()
+                .map_err(|failed| Fault::of_receive(failed.into()))
+                .and_then(|received| {
+                    self.absorb(received.message())
+                        .map_err(|error| Fault(io::ErrorKind::InvalidData, error))?;
+                    Ok(received.into_buffer())
+                });
             match absorbed {
                 Ok(frame) => self.post_receive(frame),
                 Err(fault) => {
@@ -191,7 +215,11 @@ impl<M: Threading> Flow<M> {
 
     fn absorb(&mut self, message: &[u8]) -> Result<()> {
         let (header, payload) = Header::parse(message)?;
-        let cost = if header.kind == Kind::Data { payload.len() + FRAME_COST } else { 0 };
+        let cost = if header.kind == Kind::Data {
+            payload.len() + FRAME_COST
+        } else {
+            0
+        };
         let offence = match header.kind {
             _ if header.number != self.next_in => "is out of order",
             _ if cost > self.granted => "overruns the window",
@@ -208,7 +236,9 @@ impl<M: Threading> Flow<M> {
                 return Ok(());
             }
         };
-        Err(Error::invalid(format!("a message of the peer's byte stream {offence}")))
+        Err(Error::invalid(format!(
+            "a message of the peer's byte stream {offence}"
+        )))
     }
 
     fn return_credit(&mut self) {
@@ -219,15 +249,27 @@ impl<M: Threading> Flow<M> {
 
     /// False if every buffer is in use.
     fn send(&mut self, kind: Kind, payload: &[u8]) -> bool {
-        let Some(mut frame) = self.spare.take() else { return false };
-        let header = Header { kind, number: self.next_out, credit: std::mem::take(&mut self.owed) };
+        let Some(mut frame) = self.spare.take() else {
+            return false;
+        };
+        let header = Header {
+            kind,
+            number: self.next_out,
+            credit: std::mem::take(&mut self.owed),
+        };
         self.next_out = self.next_out.wrapping_add(1);
         self.granted += header.credit;
-        frame.set_len(HEADER_LEN + payload.len()).expect("a payload is cut to fit");
+        frame
+            .set_len(HEADER_LEN + payload.len())
+            .expect("a payload is cut to fit");
         frame[..HEADER_LEN].copy_from_slice(&header.to_bytes());
         frame[HEADER_LEN..].copy_from_slice(payload);
         let send = self.connection.send(frame);
-        match if kind == Kind::End { send.delivered().post() } else { send.post() } {
+        match if kind == Kind::End {
+            send.delivered().post()
+        } else {
+            send.post()
+        } {
             Ok(send) => self.sends.push_back((kind, send)),
             Err(failed) => self.lose(kind, failed.into()),
         }

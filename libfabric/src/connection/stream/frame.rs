@@ -1,6 +1,7 @@
 //! The messages of a byte stream.
 //!
-//! Each begins with `S1`, its kind, a sequence number, and the credit that it returns as a little-endian `u32`.
+//! Each begins with `S1`, its kind, a sequence number, and the credit that it returns as a
+//! little-endian `u32`.
 
 use crate::error::{Error, Result};
 
@@ -28,15 +29,24 @@ impl Header {
 
     /// The header and the payload.
     pub(super) fn parse(message: &[u8]) -> Result<(Self, &[u8])> {
-        let foreign = || Error::invalid("the peer sent a message that is not part of a byte stream");
-        let (&[s, v, kind, number, credit @ ..], payload) =
-            message.split_first_chunk::<HEADER_LEN>().ok_or_else(foreign)?;
+        let foreign =
+            || Error::invalid("the peer sent a message that is not part of a byte stream");
+        let (&[s, v, kind, number, credit @ ..], payload) = message
+            .split_first_chunk::<HEADER_LEN>()
+            .ok_or_else(foreign)?;
         let kind = match ([s, v], kind, payload) {
             (MAGIC, 0, [_, ..]) => Kind::Data,
             (MAGIC, 1, []) => Kind::Credit,
             (MAGIC, 2, []) => Kind::End,
             _ => return Err(foreign()),
         };
-        Ok((Self { kind, number, credit: u32::from_le_bytes(credit) as usize }, payload))
+        Ok((
+            Self {
+                kind,
+                number,
+                credit: u32::from_le_bytes(credit) as usize,
+            },
+            payload,
+        ))
     }
 }

@@ -18,12 +18,13 @@ use std::{fmt, io, time::Duration};
 /// How long dropping a stream waits for the peer to have it all.
 const LINGER: Duration = Duration::from_millis(250);
 
-/// A [`Connection`] as a stream of bytes: `Read` and `Write`, and with the `tokio` feature, `AsyncRead` and
-/// `AsyncWrite`. Both ends must be one.
+/// A [`Connection`] as a stream of bytes: `Read` and `Write`, and with the `tokio` feature,
+/// `AsyncRead` and `AsyncWrite`. Both ends must be one.
 ///
-/// At most 256 KiB are written and not yet read, so a reader that stops reading stops the writer. Reading gives 0 only
-/// after the peer's [`finish`](Self::finish) or tokio's `shutdown`; a connection that ends without one is `ConnectionReset`. Dropping a
-/// stream finishes it, but waits at most 250 ms for that.
+/// At most 256 KiB are written and not yet read, so a reader that stops reading stops the writer.
+/// Reading gives 0 only after the peer's [`finish`](Self::finish) or tokio's `shutdown`; a
+/// connection that ends without one is `ConnectionReset`. Dropping a stream finishes it, but waits
+/// at most 250 ms for that.
 ///
 /// ```
 /// use libfabric::{ByteStream, Connection, Domain, Hints, Listener};
@@ -54,8 +55,13 @@ impl<M: Threading> ByteStream<M> {
     pub fn new(connection: Connection<M>) -> Result<Self> {
         let info = connection.info();
         let needed = Caps::MSG | Caps::SEND | Caps::RECV;
-        if !info.caps().with_directions().contains(needed) || !info.transmit_order().contains(Order::SAS) {
-            return Err(Error::unsupported(format!("a byte stream needs {needed} and {} in the hints", Order::SAS)));
+        if !info.caps().with_directions().contains(needed)
+            || !info.transmit_order().contains(Order::SAS)
+        {
+            return Err(Error::unsupported(format!(
+                "a byte stream needs {needed} and {} in the hints",
+                Order::SAS
+            )));
         }
         Ok(Self {
             flow: Flow::new(connection)?,
@@ -65,15 +71,19 @@ impl<M: Threading> ByteStream<M> {
         })
     }
 
-    /// Has each blocking call fail with `TimedOut` after this long, which loses nothing. At first there is no limit.
+    /// Has each blocking call fail with `TimedOut` after this long, which loses nothing. At first
+    /// there is no limit.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
         self.timeout = timeout;
     }
 
-    /// Ends the writing half, and waits until all that was written has reached the peer, whose stream may have to be
-    /// in use for that. Reading goes on.
+    /// Ends the writing half, and waits until all that was written has reached the peer, whose
+    /// stream may have to be in use for that. Reading goes on.
     pub fn finish(&mut self) -> io::Result<()> {
-        self.block("the peer did not take the end of the stream", Flow::try_shutdown)
+        self.block(
+            "the peer did not take the end of the stream",
+            Flow::try_shutdown,
+        )
     }
 
     /// The connection underneath.
@@ -95,7 +105,10 @@ impl<M: Threading> ByteStream<M> {
             if let Some(alarm) = wait.waker() {
                 self.flow.watch(alarm);
             }
-            if !wait.idle(self.flow.position() != before, [(&*self.connection().domain().0.drivers, None)]) {
+            if !wait.idle(
+                self.flow.position() != before,
+                [(&*self.connection().domain().0.drivers, None)],
+            ) {
                 return Err(Error::timed_out(late, self.timeout.unwrap_or_default()).into());
             }
         }
@@ -131,6 +144,8 @@ impl<M: Threading> Drop for ByteStream<M> {
 
 impl<M: Threading> fmt::Debug for ByteStream<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ByteStream").field(self.connection()).finish()
+        f.debug_tuple("ByteStream")
+            .field(self.connection())
+            .finish()
     }
 }

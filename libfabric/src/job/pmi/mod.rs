@@ -13,7 +13,8 @@ use crate::{Error, ErrorKind, Result};
 use std::{os::fd::RawFd, time::Duration};
 use wire::Reply;
 
-/// Slurm reads a request with one `read` of 1024 bytes. This leaves room for a `put`'s own words and its key.
+/// Slurm reads a request with one `read` of 1024 bytes. This leaves room for a `put`'s own words
+/// and its key.
 const ROOM_FOR_STORE_NAME_AND_VALUE: usize = 920;
 const MIN_VALUE_LEN: usize = 16;
 
@@ -29,37 +30,71 @@ pub(super) struct Pmi {
 
 impl Pmi {
     pub(super) fn connect(descriptor: RawFd, place: Place, wait: &mut Wait<'_>) -> Result<Self> {
-        let socket = crate::os::descriptors::duplicate_socket(descriptor)
-            .map_err(|error| Error::invalid(format!("PMI_FD is {descriptor}, which is not an open socket: {error}")))?;
-        let mut pmi =
-            Self { link: Link::new(socket), place, store: String::new(), max_value_len: 0, fences: 0, in_fence: false };
-        pmi.request("init pmi_version=1 pmi_subversion=1", "response_to_init", wait)?;
-        pmi.store = pmi.request("get_my_kvsname", "my_kvsname", wait)?.required("kvsname")?.to_owned();
+        let socket = crate::os::descriptors::duplicate_socket(descriptor).map_err(|error| {
+            Error::invalid(format!(
+                "PMI_FD is {descriptor}, which is not an open socket: {error}"
+            ))
+        })?;
+        let mut pmi = Self {
+            link: Link::new(socket),
+            place,
+            store: String::new(),
+            max_value_len: 0,
+            fences: 0,
+            in_fence: false,
+        };
+        pmi.request(
+            "init pmi_version=1 pmi_subversion=1",
+            "response_to_init",
+            wait,
+        )?;
+        pmi.store = pmi
+            .request("get_my_kvsname", "my_kvsname", wait)?
+            .required("kvsname")?
+            .to_owned();
         let maxes = pmi.request("get_maxes", "maxes", wait)?;
         // The launcher's limit counts C's terminator.
-        let offered = maxes.required("vallen_max")?.parse::<usize>().unwrap_or(0).saturating_sub(1);
-        pmi.max_value_len = offered.min(ROOM_FOR_STORE_NAME_AND_VALUE.saturating_sub(pmi.store.len()));
+        let offered = maxes
+            .required("vallen_max")?
+            .parse::<usize>()
+            .unwrap_or(0)
+            .saturating_sub(1);
+        pmi.max_value_len =
+            offered.min(ROOM_FOR_STORE_NAME_AND_VALUE.saturating_sub(pmi.store.len()));
         if pmi.max_value_len < MIN_VALUE_LEN {
-            return Err(wire::malformed(&format!("{:?}, which leaves no room for values", maxes.text())));
+            return Err(wire::malformed(&format!(
+                "{:?}, which leaves no room for values",
+                maxes.text()
+            )));
         }
         Ok(pmi)
     }
 
     fn send(&mut self, command: &str) {
-        self.link.send(format!("cmd={command}\n").into_bytes().into());
+        self.link
+            .send(format!("cmd={command}\n").into_bytes().into());
     }
 
-    /// The next reply of this kind. The end of a fence may come before it, and so may a reply that we gave up on.
+    /// The next reply of this kind. The end of a fence may come before it, and so may a reply that
+    /// we gave up on.
     fn reply(&mut self, kind: &str, wait: &mut Wait<'_>, until: Duration) -> Result<Option<Reply>> {
         loop {
             let reply = match self.link.next(Reply::parse, wait, until)? {
                 Next::Message(reply) => reply,
                 Next::NotYet => return Ok(None),
-                Next::Closed => return Err(Error::new(ErrorKind::Unreachable, "the launcher has closed PMI_FD")),
+                Next::Closed => {
+                    return Err(Error::new(
+                        ErrorKind::Unreachable,
+                        "the launcher has closed PMI_FD",
+                    ));
+                }
             };
             if reply.field("cmd") == Some("barrier_out") {
                 if !reply.succeeded() {
-                    return Err(wire::malformed(&format!("{:?}: the barrier failed", reply.text())));
+                    return Err(wire::malformed(&format!(
+                        "{:?}: the barrier failed",
+                        reply.text()
+                    )));
                 }
                 self.in_fence = false;
             }
@@ -75,30 +110,53 @@ impl Pmi {
     fn ask(&mut self, command: &str, kind: &str, wait: &mut Wait<'_>) -> Result<Reply> {
         self.send(command);
         self.reply(kind, wait, wait.end_of_grace())?.ok_or_else(|| {
-            let message = format!("the launcher on PMI_FD sent no {kind} within {:?}", wait.deadline());
+            let message = format!(
+                "the launcher on PMI_FD sent no {kind} within {:?}",
+                wait.deadline()
+            );
             Error::new(ErrorKind::TimedOut, message)
         })
     }
 
     fn request(&mut self, command: &str, kind: &str, wait: &mut Wait<'_>) -> Result<Reply> {
         let reply = self.ask(command, kind, wait)?;
-        if reply.succeeded() { Ok(reply) } else { Err(wire::malformed(&format!("a refusal: {:?}", reply.text()))) }
+        if reply.succeeded() {
+            Ok(reply)
+        } else {
+            Err(wire::malformed(&format!("a refusal: {:?}", reply.text())))
+        }
     }
 
     fn put(&mut self, key: &str, bytes: &[u8], wait: &mut Wait<'_>) -> Result<()> {
         for (index, piece) in wire::encode_pieces(bytes, self.max_value_len).enumerate() {
-            self.request(&format!("put kvsname={} key={key}-{index} value={piece}", self.store), "put_result", wait)?;
+            self.request(
+                &format!("put kvsname={} key={key}-{index} value={piece}", self.store),
+                "put_result",
+                wait,
+            )?;
         }
         Ok(())
     }
 
     /// What `owner` put under `key` before the last fence.
-    fn get(&mut self, key: &str, owner: usize, limit: usize, wait: &mut Wait<'_>) -> Result<Vec<u8>> {
+    fn get(
+        &mut self,
+        key: &str,
+        owner: usize,
+        limit: usize,
+        wait: &mut Wait<'_>,
+    ) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         for index in 0.. {
-            let reply = self.ask(&format!("get kvsname={} key={key}-{index}", self.store), "get_result", wait)?;
+            let reply = self.ask(
+                &format!("get kvsname={} key={key}-{index}", self.store),
+                "get_result",
+                wait,
+            )?;
             if !reply.succeeded() {
-                return Err(Error::invalid(format!("rank {owner} gave nothing: it is in another collective")));
+                return Err(Error::invalid(format!(
+                    "rank {owner} gave nothing: it is in another collective"
+                )));
             }
             if !wire::decode_piece(reply.required("value")?.as_bytes(), &mut bytes, limit)? {
                 break;
@@ -116,8 +174,8 @@ impl Exchange for Pmi {
         membership::await_fence(self, self.fences, self.place, wait)
     }
 
-    /// A `get` is a round trip to the launcher, so only rank 0 fetches entry by entry. The rest fetch its table,
-    /// which has many entries in each value.
+    /// A `get` is a round trip to the launcher, so only rank 0 fetches entry by entry. The rest
+    /// fetch its table, which has many entries in each value.
     fn all_gather(&mut self, bytes: &[u8], wait: &mut Wait<'_>) -> Result<Vec<Vec<u8>>> {
         let Place { rank, size } = self.place;
         let round = self.fences;
@@ -129,7 +187,8 @@ impl Exchange for Pmi {
             self.barrier(wait)?;
             return table::unpack(&self.get(&table_key, 0, table::max_len(size), wait)?, size);
         }
-        let entries = (0..size).map(|rank| self.get(&entry_key(rank), rank, Job::MAX_GATHER_LEN, wait));
+        let entries =
+            (0..size).map(|rank| self.get(&entry_key(rank), rank, Job::MAX_GATHER_LEN, wait));
         let entries = entries.collect::<Result<Vec<_>>>()?;
         self.put(&table_key, &table::pack(&entries), wait)?;
         self.barrier(wait)?;
@@ -148,11 +207,20 @@ impl Fenced for Pmi {
 
     fn publish(&mut self, name: &str, wait: &mut Wait<'_>, until: Duration) -> Result<bool> {
         self.send(&format!("publish_name service={name} port=1"));
-        Ok(self.reply("publish_result", wait, until)?.is_some_and(|reply| reply.succeeded()))
+        Ok(self
+            .reply("publish_result", wait, until)?
+            .is_some_and(|reply| reply.succeeded()))
     }
 
-    fn is_published(&mut self, name: &str, wait: &mut Wait<'_>, until: Duration) -> Result<Option<bool>> {
+    fn is_published(
+        &mut self,
+        name: &str,
+        wait: &mut Wait<'_>,
+        until: Duration,
+    ) -> Result<Option<bool>> {
         self.send(&format!("lookup_name service={name}"));
-        Ok(self.reply("lookup_result", wait, until)?.map(|reply| reply.succeeded()))
+        Ok(self
+            .reply("lookup_result", wait, until)?
+            .map(|reply| reply.succeeded()))
     }
 }

@@ -1,4 +1,5 @@
-//! The few calls of `libpmix` that a job needs, as the PMIx standard's ABI has fixed them since version 2.
+//! The few calls of `libpmix` that a job needs, as the PMIx standard's ABI has fixed them since
+//! version 2.
 //!
 //! Each may block, and each may be made from any thread.
 #![allow(unsafe_code)]
@@ -46,7 +47,10 @@ struct Process {
 }
 
 impl Process {
-    const BLANK: Self = Self { namespace: [0; 256], rank: 0 };
+    const BLANK: Self = Self {
+        namespace: [0; 256],
+        rank: 0,
+    };
 }
 
 /// `pmix_value_t`
@@ -84,7 +88,14 @@ struct Info {
 
 impl Info {
     fn flag(key: &str) -> Self {
-        Self { key: Key::new(key), flags: 0, value: Value { kind: TYPE_BOOL, data: Data { flag: true } } }
+        Self {
+            key: Key::new(key),
+            flags: 0,
+            value: Value {
+                kind: TYPE_BOOL,
+                data: Data { flag: true },
+            },
+        }
     }
 }
 
@@ -103,7 +114,13 @@ struct Functions {
     put: unsafe extern "C" fn(u8, *const Key, *mut Value) -> Status,
     commit: unsafe extern "C" fn() -> Status,
     fence: unsafe extern "C" fn(*const Process, usize, *const Info, usize) -> Status,
-    get: unsafe extern "C" fn(*const Process, *const Key, *const Info, usize, *mut *mut Value) -> Status,
+    get: unsafe extern "C" fn(
+        *const Process,
+        *const Key,
+        *const Info,
+        usize,
+        *mut *mut Value,
+    ) -> Status,
     publish: unsafe extern "C" fn(*const Info, usize) -> Status,
     lookup: unsafe extern "C" fn(*mut Published, usize, *const Info, usize) -> Status,
     error_string: unsafe extern "C" fn(Status) -> *const c_char,
@@ -111,8 +128,9 @@ struct Functions {
 
 impl Functions {
     fn load() -> Result<Self, libloading::Error> {
-        // SAFETY: libpmix's initialisers ask nothing of the caller. Each field has the type that `pmix.h` gives the
-        // function, and the library is never unloaded, so the pointers stay valid.
+        // SAFETY: libpmix's initialisers ask nothing of the caller. Each field has the type that
+        // `pmix.h` gives the function, and the library is never unloaded, so the pointers stay
+        // valid.
         unsafe {
             let library = ManuallyDrop::new(Library::new(LIBRARY)?);
             Ok(Self {
@@ -147,10 +165,15 @@ pub(super) struct Client {
 impl Client {
     pub(super) fn init() -> Result<Self> {
         let functions = Functions::load().map_err(|error| {
-            Error::unsupported(format!("the launcher speaks PMIx, but {LIBRARY} cannot be loaded ({error})"))
-                .with_note("install it, or put the launcher's copy on LD_LIBRARY_PATH")
+            Error::unsupported(format!(
+                "the launcher speaks PMIx, but {LIBRARY} cannot be loaded ({error})"
+            ))
+            .with_note("install it, or put the launcher's copy on LD_LIBRARY_PATH")
         })?;
-        let mut client = Self { functions, me: Process::BLANK };
+        let mut client = Self {
+            functions,
+            me: Process::BLANK,
+        };
         // SAFETY: `me` is a writable `pmix_proc_t`, and the array of directives is empty.
         let status = unsafe { (functions.init)(&mut client.me, ptr::null_mut(), 0) };
         client.check("PMIx_Init", status).map(|()| client)
@@ -158,7 +181,9 @@ impl Client {
 
     pub(super) fn finalize(&self) -> Result<()> {
         // SAFETY: the array of directives is empty.
-        self.check("PMIx_Finalize", unsafe { (self.functions.finalize)(ptr::null(), 0) })
+        self.check("PMIx_Finalize", unsafe {
+            (self.functions.finalize)(ptr::null(), 0)
+        })
     }
 
     pub(super) fn rank(&self) -> usize {
@@ -177,10 +202,19 @@ impl Client {
     pub(super) fn put(&self, key: &str, bytes: &[u8]) -> Result<()> {
         // Some versions of the store lose an empty value, so each ends with a spare byte.
         let mut padded = [bytes, &[0]].concat();
-        let bytes = ByteObject { start: padded.as_mut_ptr(), len: padded.len() };
-        let mut value = Value { kind: TYPE_BYTE_OBJECT, data: Data { bytes } };
-        // SAFETY: the key is terminated, and the value describes `padded`; the library copies both before returning.
-        self.check("PMIx_Put", unsafe { (self.functions.put)(SCOPE_GLOBAL, &Key::new(key), &mut value) })?;
+        let bytes = ByteObject {
+            start: padded.as_mut_ptr(),
+            len: padded.len(),
+        };
+        let mut value = Value {
+            kind: TYPE_BYTE_OBJECT,
+            data: Data { bytes },
+        };
+        // SAFETY: the key is terminated, and the value describes `padded`; the library copies both
+        // before returning.
+        self.check("PMIx_Put", unsafe {
+            (self.functions.put)(SCOPE_GLOBAL, &Key::new(key), &mut value)
+        })?;
         // SAFETY: the function has no arguments.
         self.check("PMIx_Commit", unsafe { (self.functions.commit)() })
     }
@@ -196,11 +230,20 @@ impl Client {
     }
 
     pub(super) fn fence(&self, collect_data: bool) -> Result<()> {
-        let everyone = Process { rank: RANK_WILDCARD, ..self.me };
+        let everyone = Process {
+            rank: RANK_WILDCARD,
+            ..self.me
+        };
         let collect = Info::flag("pmix.collect");
-        let directives = if collect_data { &raw const collect } else { ptr::null() };
+        let directives = if collect_data {
+            &raw const collect
+        } else {
+            ptr::null()
+        };
         // SAFETY: each array is as long as its count says, and outlives this blocking call.
-        self.check("PMIx_Fence", unsafe { (self.functions.fence)(&everyone, 1, directives, collect_data.into()) })
+        self.check("PMIx_Fence", unsafe {
+            (self.functions.fence)(&everyone, 1, directives, collect_data.into())
+        })
     }
 
     pub(super) fn publish(&self, name: &str) -> bool {
@@ -209,16 +252,29 @@ impl Client {
     }
 
     pub(super) fn is_published(&self, name: &str) -> bool {
-        let value = Value { kind: 0, data: Data { widest: [0; 3] } };
-        let mut query = Published { publisher: Process::BLANK, key: Key::new(&self.qualify(name)), value };
-        // SAFETY: the array has one writable element, which outlives this blocking call; there are no directives.
+        let value = Value {
+            kind: 0,
+            data: Data { widest: [0; 3] },
+        };
+        let mut query = Published {
+            publisher: Process::BLANK,
+            key: Key::new(&self.qualify(name)),
+            value,
+        };
+        // SAFETY: the array has one writable element, which outlives this blocking call; there are
+        // no directives.
         let status = unsafe { (self.functions.lookup)(&mut query, 1, ptr::null(), 0) };
         status == 0 && query.value.kind == TYPE_BOOL
     }
 
     /// Published names are shared by all the jobs of a session.
     fn qualify(&self, name: &str) -> String {
-        format!("{name}-{}", CStr::from_bytes_until_nul(&self.me.namespace).unwrap_or_default().to_string_lossy())
+        format!(
+            "{name}-{}",
+            CStr::from_bytes_until_nul(&self.me.namespace)
+                .unwrap_or_default()
+                .to_string_lossy()
+        )
     }
 
     fn number(&self, rank: u32, key: &str) -> Result<usize> {
@@ -232,13 +288,15 @@ impl Client {
         let owner = Process { rank, ..self.me };
         let mut value = ptr::null_mut();
         // SAFETY: the key is terminated, there are no directives, and `value` is writable.
-        let status = unsafe { (self.functions.get)(&owner, &Key::new(key), ptr::null(), 0, &mut value) };
+        let status =
+            unsafe { (self.functions.get)(&owner, &Key::new(key), ptr::null(), 0, &mut value) };
         self.check("PMIx_Get", status)?;
         if value.is_null() {
             return Ok(Fetched::Other);
         }
-        // SAFETY: on success we own a `pmix_value_t` from `malloc`, whose `kind` names the live member of the union.
-        // A byte object's bytes are from `malloc` too. Freeing both is what the `PMIX_VALUE_RELEASE` macro does.
+        // SAFETY: on success we own a `pmix_value_t` from `malloc`, whose `kind` names the live
+        // member of the union. A byte object's bytes are from `malloc` too. Freeing both is what
+        // the `PMIX_VALUE_RELEASE` macro does.
         unsafe {
             let fetched = match (*value).kind {
                 TYPE_UINT16 => Fetched::Number((*value).data.uint16.into()),
@@ -263,13 +321,22 @@ impl Client {
             ERR_UNREACH | ERR_LOST_CONNECTION | ERR_PARTIAL_SUCCESS => ErrorKind::Unreachable,
             _ => ErrorKind::Other,
         };
-        // SAFETY: for any status, the function returns a terminated string that lives as long as the library.
-        let text = unsafe { CStr::from_ptr((self.functions.error_string)(status)) }.to_string_lossy();
+        // SAFETY: for any status, the function returns a terminated string that lives as long as
+        // the library.
+        let text =
+            unsafe { CStr::from_ptr((self.functions.error_string)(status)) }.to_string_lossy();
         let error = Error::new(kind, format!("{call}: {text} (PMIx status {status})"));
-        Err(if status == ERR_PARTIAL_SUCCESS { error.with_note("a rank left the job before it") } else { error })
+        Err(if status == ERR_PARTIAL_SUCCESS {
+            error.with_note("a rank left the job before it")
+        } else {
+            error
+        })
     }
 }
 
 fn wrong_type(key: &str) -> Error {
-    Error::new(ErrorKind::Other, format!("PMIx_Get: the value of {key} has an unexpected type"))
+    Error::new(
+        ErrorKind::Other,
+        format!("PMIx_Get: the value of {key} has an unexpected type"),
+    )
 }

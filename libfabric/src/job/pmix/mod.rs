@@ -1,4 +1,5 @@
-//! A job under PMIx. The library's calls block without a bound, so each runs on a thread that we can stop waiting for.
+//! A job under PMIx. The library's calls block without a bound, so each runs on a thread that we
+//! can stop waiting for.
 
 mod client;
 
@@ -23,9 +24,21 @@ impl Pmix {
     pub(super) fn connect(wait: &mut Wait<'_>) -> Result<(Self, Place, usize)> {
         let (client, place, local_rank) = call("PMIx_Init", wait, || {
             let client = Client::init()?;
-            Ok((client, Place::new(client.rank(), client.size()?)?, client.local_rank()?))
+            Ok((
+                client,
+                Place::new(client.rank(), client.size()?)?,
+                client.local_rank()?,
+            ))
         })?;
-        Ok((Self { client, place, fences: 0 }, place, local_rank))
+        Ok((
+            Self {
+                client,
+                place,
+                fences: 0,
+            },
+            place,
+            local_rank,
+        ))
     }
 
     fn fence(&mut self, entry: Option<(String, Vec<u8>)>, wait: &mut Wait<'_>) -> Result<()> {
@@ -52,7 +65,11 @@ impl Exchange for Pmix {
         let key = format!("ofi-{}", self.fences);
         self.fence(Some((key.clone(), bytes.to_vec())), wait)?;
         call("PMIx_Get", wait, move || {
-            let get = |rank| client.get(rank, &key).map_err(|error| error.context(format!("rank {rank} gave nothing")));
+            let get = |rank| {
+                client
+                    .get(rank, &key)
+                    .map_err(|error| error.context(format!("rank {rank} gave nothing")))
+            };
             (0..size).map(get).collect()
         })
     }
@@ -79,7 +96,12 @@ impl Fenced for Fence {
         Ok(Task::start(move || client.publish(&name))?.result(wait, until)? == Some(true))
     }
 
-    fn is_published(&mut self, name: &str, wait: &mut Wait<'_>, until: Duration) -> Result<Option<bool>> {
+    fn is_published(
+        &mut self,
+        name: &str,
+        wait: &mut Wait<'_>,
+        until: Duration,
+    ) -> Result<Option<bool>> {
         let client = self.client;
         let name = name.to_owned();
         Task::start(move || client.is_published(&name))?.result(wait, until)
@@ -91,7 +113,12 @@ fn call<T: Send + 'static>(
     wait: &mut Wait<'_>,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    Task::start(work)?.result(wait, wait.end_of_grace())?.unwrap_or_else(|| {
-        Err(Error::new(ErrorKind::TimedOut, format!("{name} did not return within {:?}", wait.deadline())))
-    })
+    Task::start(work)?
+        .result(wait, wait.end_of_grace())?
+        .unwrap_or_else(|| {
+            Err(Error::new(
+                ErrorKind::TimedOut,
+                format!("{name} did not return within {:?}", wait.deadline()),
+            ))
+        })
 }

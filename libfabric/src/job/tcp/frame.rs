@@ -1,6 +1,7 @@
 //! What rank 0 and the other ranks say to each other.
 //!
-//! A frame is one byte for its kind, a 32-bit length, and that many bytes. Numbers are little-endian.
+//! A frame is one byte for its kind, a 32-bit length, and that many bytes. Numbers are
+//! little-endian.
 
 use crate::{
     Error, ErrorKind,
@@ -17,8 +18,13 @@ pub(super) const MAX_INTRODUCTION_LEN: usize = 24;
 pub(in crate::job) const MAX_ENTRY_LEN: usize = Job::MAX_GATHER_LEN;
 pub(super) const MAX_FAILURE_LEN: usize = 1024;
 
-const FAILURE_KINDS: [ErrorKind; 5] =
-    [ErrorKind::Other, ErrorKind::InvalidInput, ErrorKind::TimedOut, ErrorKind::Unreachable, ErrorKind::Exhausted];
+const FAILURE_KINDS: [ErrorKind; 5] = [
+    ErrorKind::Other,
+    ErrorKind::InvalidInput,
+    ErrorKind::TimedOut,
+    ErrorKind::Unreachable,
+    ErrorKind::Exhausted,
+];
 
 #[derive(Debug, PartialEq, Eq)]
 pub(in crate::job) enum Frame {
@@ -51,25 +57,40 @@ impl Frame {
     pub(super) fn failure(error: &Error) -> Self {
         let mut message = error.to_string();
         message.truncate(message.floor_char_boundary(MAX_FAILURE_LEN - 1));
-        Self::Failure { kind: error.kind(), message }
+        Self::Failure {
+            kind: error.kind(),
+            message,
+        }
     }
 
     pub(in crate::job) fn encode(&self) -> Arc<[u8]> {
         let frame = |kind: u8, parts: &[&[u8]]| {
             let len = parts.iter().map(|part| part.len() as u32).sum::<u32>();
-            [&[&[kind][..], &len.to_le_bytes()], parts].concat().concat().into()
+            [&[&[kind][..], &len.to_le_bytes()], parts]
+                .concat()
+                .concat()
+                .into()
         };
         match self {
             Self::Greeting { job } => frame(b'G', &[MAGIC, &job.to_le_bytes()]),
-            Self::Hello { job, rank, size } => {
-                frame(b'H', &[MAGIC, &job.to_le_bytes(), &rank.to_le_bytes(), &size.to_le_bytes()])
-            }
+            Self::Hello { job, rank, size } => frame(
+                b'H',
+                &[
+                    MAGIC,
+                    &job.to_le_bytes(),
+                    &rank.to_le_bytes(),
+                    &size.to_le_bytes(),
+                ],
+            ),
             Self::Barrier => frame(b'B', &[]),
             Self::Entry(bytes) => frame(b'E', &[bytes]),
             Self::Overdue { waited_ms } => frame(b'O', &[&waited_ms.to_le_bytes()]),
             Self::Table(bytes) => frame(b'T', &[bytes]),
             Self::Failure { kind, message } => {
-                let code = FAILURE_KINDS.iter().position(|known| known == kind).unwrap_or(0);
+                let code = FAILURE_KINDS
+                    .iter()
+                    .position(|known| known == kind)
+                    .unwrap_or(0);
                 frame(b'F', &[&[code as u8], message.as_bytes()])
             }
         }
@@ -77,31 +98,49 @@ impl Frame {
 
     /// A body of over `limit` bytes is refused as soon as the header is there.
     pub(in crate::job) fn parse(bytes: &[u8], limit: usize) -> Parsed<Self> {
-        let Some((&[kind, len @ ..], rest)) = bytes.split_first_chunk::<HEADER_LEN>() else { return Ok(None) };
+        let Some((&[kind, len @ ..], rest)) = bytes.split_first_chunk::<HEADER_LEN>() else {
+            return Ok(None);
+        };
         let len = u32::from_le_bytes(len) as usize;
         if len > limit {
-            return Err(Error::new(ErrorKind::Other, format!("a frame of {len} bytes is over the limit of {limit}")));
+            return Err(Error::new(
+                ErrorKind::Other,
+                format!("a frame of {len} bytes is over the limit of {limit}"),
+            ));
         }
-        let Some(body) = rest.get(..len) else { return Ok(None) };
+        let Some(body) = rest.get(..len) else {
+            return Ok(None);
+        };
         match Self::decode(kind, body) {
             Some(frame) => Ok(Some((frame, HEADER_LEN + len))),
-            None => Err(Error::new(ErrorKind::Other, format!("a frame of kind {kind} is malformed"))),
+            None => Err(Error::new(
+                ErrorKind::Other,
+                format!("a frame of kind {kind} is malformed"),
+            )),
         }
     }
 
     fn decode(kind: u8, body: &[u8]) -> Option<Self> {
         Some(match kind {
-            b'G' => Self::Greeting { job: u64::from_le_bytes(body.strip_prefix(MAGIC)?.try_into().ok()?) },
+            b'G' => Self::Greeting {
+                job: u64::from_le_bytes(body.strip_prefix(MAGIC)?.try_into().ok()?),
+            },
             b'H' => {
                 let (job, rest) = body.strip_prefix(MAGIC)?.split_first_chunk()?;
                 let (rank, size) = rest.split_first_chunk()?;
                 let rank = u32::from_le_bytes(*rank);
                 let size = u32::from_le_bytes(size.try_into().ok()?);
-                Self::Hello { job: u64::from_le_bytes(*job), rank, size }
+                Self::Hello {
+                    job: u64::from_le_bytes(*job),
+                    rank,
+                    size,
+                }
             }
             b'B' if body.is_empty() => Self::Barrier,
             b'E' => Self::Entry(body.to_vec()),
-            b'O' => Self::Overdue { waited_ms: u64::from_le_bytes(body.try_into().ok()?) },
+            b'O' => Self::Overdue {
+                waited_ms: u64::from_le_bytes(body.try_into().ok()?),
+            },
             b'T' => Self::Table(body.to_vec()),
             b'F' => {
                 let (&code, message) = body.split_first()?;

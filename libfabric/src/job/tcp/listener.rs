@@ -34,13 +34,24 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    pub(super) fn open(master: &Master, addresses: &[IpAddr], place: Place, wait: &mut Wait<'_>) -> Result<Self> {
+    pub(super) fn open(
+        master: &Master,
+        addresses: &[IpAddr],
+        place: Place,
+        wait: &mut Wait<'_>,
+    ) -> Result<Self> {
         let mut reasons = Vec::new();
         for port in master.ports() {
             match listen(master, addresses, port) {
                 Ok(listener) => {
                     let strangers = VecDeque::new();
-                    return Ok(Self { listener, job: master.job, size: place.size, strangers, full: false });
+                    return Ok(Self {
+                        listener,
+                        job: master.job,
+                        size: place.size,
+                        strangers,
+                        full: false,
+                    });
                 }
                 Err(error) => {
                     if error.kind() == io::ErrorKind::AddrInUse {
@@ -50,33 +61,54 @@ impl Listener {
                 }
             }
         }
-        let message = format!("rank 0 cannot listen at {} ({})", master.host, reasons.join("; "));
+        let message = format!(
+            "rank 0 cannot listen at {} ({})",
+            master.host,
+            reasons.join("; ")
+        );
         Err(Error::new(ErrorKind::Other, message).with_note("choose another MASTER_PORT"))
     }
 
     /// The listener's, then each stranger's.
     pub(super) fn watches(&self) -> impl Iterator<Item = Watch> {
         let listener = Watch::new(self.listener.as_fd(), !self.full, false);
-        [listener].into_iter().chain(self.strangers.iter().map(|(link, _)| link.watch(true)))
+        [listener]
+            .into_iter()
+            .chain(self.strangers.iter().map(|(link, _)| link.watch(true)))
     }
 
     /// How soon `admit` must be called even if nothing is ready.
     pub(super) fn recheck(&self) -> Duration {
-        if self.full { INTRODUCTION_TIME / 10 } else { Duration::MAX }
+        if self.full {
+            INTRODUCTION_TIME / 10
+        } else {
+            Duration::MAX
+        }
     }
 
-    /// The ranks that have introduced themselves since the last call, given the result of polling `watches`.
+    /// The ranks that have introduced themselves since the last call, given the result of polling
+    /// `watches`.
     pub(super) fn admit(&mut self, polled: &[Watch]) -> Result<Vec<(usize, Link)>> {
         let mut ranks = Vec::new();
-        for ((mut link, since), watch) in std::mem::take(&mut self.strangers).into_iter().zip(&polled[1..]) {
+        for ((mut link, since), watch) in std::mem::take(&mut self.strangers)
+            .into_iter()
+            .zip(&polled[1..])
+        {
             let parse = |bytes: &[u8]| Frame::parse(bytes, MAX_INTRODUCTION_LEN);
-            match if watch.is_ready() { link.try_next(parse) } else { Ok(Next::NotYet) } {
+            match if watch.is_ready() {
+                link.try_next(parse)
+            } else {
+                Ok(Next::NotYet)
+            } {
                 Ok(Next::NotYet) => self.strangers.push_back((link, since)),
                 Ok(Next::Message(Frame::Hello { job, rank, size })) if job == self.job => {
                     if size as usize == self.size && rank < size {
                         ranks.push((rank as usize, link));
                     } else {
-                        let message = format!("rank {rank} has WORLD_SIZE={size}, but rank 0 has {}", self.size);
+                        let message = format!(
+                            "rank {rank} has WORLD_SIZE={size}, but rank 0 has {}",
+                            self.size
+                        );
                         log::warn!("{message}");
                         link.send(Frame::failure(&Error::invalid(message)).encode());
                     }
@@ -103,8 +135,12 @@ impl Listener {
                 }
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
                     if self.strangers.is_empty() && self.has_caller()? {
-                        let message = format!("rank 0 needs a descriptor for each of {} ranks: {error}", self.size);
-                        return Err(Error::new(ErrorKind::Exhausted, message).with_note("raise `ulimit -n`"));
+                        let message = format!(
+                            "rank 0 needs a descriptor for each of {} ranks: {error}",
+                            self.size
+                        );
+                        return Err(Error::new(ErrorKind::Exhausted, message)
+                            .with_note("raise `ulimit -n`"));
                     }
                     if !self.make_room() {
                         break;
@@ -124,7 +160,10 @@ impl Listener {
     }
 
     fn make_room(&mut self) -> bool {
-        self.full = self.strangers.pop_front_if(|(_, since)| since.elapsed() >= INTRODUCTION_TIME).is_none();
+        self.full = self
+            .strangers
+            .pop_front_if(|(_, since)| since.elapsed() >= INTRODUCTION_TIME)
+            .is_none();
         !self.full
     }
 
@@ -136,17 +175,25 @@ impl Listener {
     }
 }
 
-/// Listens on `MASTER_ADDR` alone where the other ranks can reach that, and otherwise on every interface.
+/// Listens on `MASTER_ADDR` alone where the other ranks can reach that, and otherwise on every
+/// interface.
 fn listen(master: &Master, addresses: &[IpAddr], port: u16) -> io::Result<TcpListener> {
     // Debian gives a host's own name a loopback address, which other hosts do not see.
-    let means_loopback = master.one_host || master.host == "localhost" || master.host.parse::<IpAddr>().is_ok();
-    let named = addresses.iter().copied().filter(|address| means_loopback || !address.is_loopback());
+    let means_loopback =
+        master.one_host || master.host == "localhost" || master.host.parse::<IpAddr>().is_ok();
+    let named = addresses
+        .iter()
+        .copied()
+        .filter(|address| means_loopback || !address.is_loopback());
     // A Kubernetes service's address belongs to no interface.
     let stays_here = means_loopback && addresses.iter().all(IpAddr::is_loopback);
-    let any = addresses.iter().filter(|_| !stays_here).map(|address| match address {
-        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-    });
+    let any = addresses
+        .iter()
+        .filter(|_| !stays_here)
+        .map(|address| match address {
+            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        });
     let mut failure = io::ErrorKind::AddrNotAvailable.into();
     for address in named.chain(any) {
         match TcpListener::bind((address, port)) {
@@ -169,11 +216,17 @@ fn refuse_second_rank_0(
     place: Place,
     wait: &mut Wait<'_>,
 ) -> Result<()> {
-    let Some(mut link) = addresses.iter().find_map(|&address| client::dial(SocketAddr::new(address, port), wait).ok())
+    let Some(mut link) = addresses
+        .iter()
+        .find_map(|&address| client::dial(SocketAddr::new(address, port), wait).ok())
     else {
         return Ok(());
     };
-    match link.next(|bytes| Frame::parse(bytes, MAX_INTRODUCTION_LEN), wait, wait.after(2 * PATIENCE)) {
+    match link.next(
+        |bytes| Frame::parse(bytes, MAX_INTRODUCTION_LEN),
+        wait,
+        wait.after(2 * PATIENCE),
+    ) {
         Ok(Next::Message(Frame::Greeting { job })) if job == master.job => {
             link.send(client::hello(master, place).encode());
             Err(duplicate(0))

@@ -41,7 +41,12 @@ impl Round {
             let arrived = self.entries[rank].is_some();
             let entry = match next.map_err(|error| error.context(format!("rank {rank}")))? {
                 Next::NotYet => return Ok(()),
-                Next::Closed => return Err(Error::new(ErrorKind::Unreachable, format!("rank {rank} has gone"))),
+                Next::Closed => {
+                    return Err(Error::new(
+                        ErrorKind::Unreachable,
+                        format!("rank {rank} has gone"),
+                    ));
+                }
                 Next::Message(Frame::Overdue { waited_ms }) => {
                     // Before its arrival, this crossed our answer to the round before.
                     if arrived {
@@ -56,24 +61,39 @@ impl Round {
             self.entries[rank] = Some(entry);
             self.arrived += 1;
         }
-        Err(Error::invalid(format!("rank {rank} is not in the same collective as rank 0")))
+        Err(Error::invalid(format!(
+            "rank {rank} is not in the same collective as rank 0"
+        )))
     }
 
     fn missing(&self) -> Vec<usize> {
-        (0..self.entries.len()).filter(|&rank| self.entries[rank].is_none()).collect()
+        (0..self.entries.len())
+            .filter(|&rank| self.entries[rank].is_none())
+            .collect()
     }
 }
 
 impl Server {
     pub(super) fn open(listener: Listener, size: usize) -> Self {
-        Self { listener: Some(listener), links: BTreeMap::new(), size }
+        Self {
+            listener: Some(listener),
+            links: BTreeMap::new(),
+            size,
+        }
     }
 
     /// A barrier has no entry.
     fn collective(&mut self, entry: Option<&[u8]>, wait: &mut Wait<'_>) -> Result<Vec<Vec<u8>>> {
-        let entries = self.collect(entry, wait).inspect_err(|error| self.announce(error))?;
+        let entries = self
+            .collect(entry, wait)
+            .inspect_err(|error| self.announce(error))?;
         self.listener = None;
-        let answer = Frame::Table(if entry.is_some() { table::pack(&entries) } else { Vec::new() }).encode();
+        let answer = Frame::Table(if entry.is_some() {
+            table::pack(&entries)
+        } else {
+            Vec::new()
+        })
+        .encode();
         for link in self.links.values_mut() {
             link.send(answer.clone());
         }
@@ -81,9 +101,18 @@ impl Server {
     }
 
     fn collect(&mut self, entry: Option<&[u8]>, wait: &mut Wait<'_>) -> Result<Vec<Vec<u8>>> {
-        let mut round = Round { is_gather: entry.is_some(), entries: vec![None; self.size], arrived: 1, overdue: None };
+        let mut round = Round {
+            is_gather: entry.is_some(),
+            entries: vec![None; self.size],
+            arrived: 1,
+            overdue: None,
+        };
         round.entries[0] = Some(entry.unwrap_or_default().to_vec());
-        for (&rank, link) in self.links.iter_mut().filter(|(_, link)| link.has_unparsed()) {
+        for (&rank, link) in self
+            .links
+            .iter_mut()
+            .filter(|(_, link)| link.has_unparsed())
+        {
             round.hear(rank, link)?;
         }
         while round.arrived < self.size {
@@ -102,13 +131,27 @@ impl Server {
     fn listen(&mut self, round: &mut Round, wait: &mut Wait<'_>) -> Result<()> {
         let mut watches: Vec<_> = self.links.values().map(|link| link.watch(true)).collect();
         watches.extend(self.listener.iter().flat_map(Listener::watches));
-        wait.poll(&mut watches, wait.after(self.listener.as_ref().map_or(Duration::MAX, Listener::recheck)))?;
+        wait.poll(
+            &mut watches,
+            wait.after(
+                self.listener
+                    .as_ref()
+                    .map_or(Duration::MAX, Listener::recheck),
+            ),
+        )?;
 
         let (of_ranks, of_door) = watches.split_at(self.links.len());
-        for ((&rank, link), _) in self.links.iter_mut().zip(of_ranks).filter(|(_, watch)| watch.is_ready()) {
+        for ((&rank, link), _) in self
+            .links
+            .iter_mut()
+            .zip(of_ranks)
+            .filter(|(_, watch)| watch.is_ready())
+        {
             round.hear(rank, link)?;
         }
-        let Some(listener) = &mut self.listener else { return Ok(()) };
+        let Some(listener) = &mut self.listener else {
+            return Ok(());
+        };
         // Everyone is let in before an error is returned, so that everyone is told of it.
         let mut outcome = Ok(());
         for (rank, mut link) in listener.admit(of_door)? {
@@ -125,18 +168,29 @@ impl Server {
 
     fn flush(&mut self, wait: &mut Wait<'_>) -> Result<()> {
         loop {
-            let mut sending: Vec<_> = self.links.iter_mut().filter(|(_, link)| link.is_sending()).collect();
+            let mut sending: Vec<_> = self
+                .links
+                .iter_mut()
+                .filter(|(_, link)| link.is_sending())
+                .collect();
             if sending.is_empty() {
                 return Ok(());
             }
             if wait.now() >= wait.end_of_grace() {
                 let ranks = name_ranks(&sending.iter().map(|(rank, _)| **rank).collect::<Vec<_>>());
-                let message = format!("{ranks} did not take the result within {:?}", wait.deadline());
+                let message = format!(
+                    "{ranks} did not take the result within {:?}",
+                    wait.deadline()
+                );
                 return Err(Error::new(ErrorKind::TimedOut, message));
             }
             let mut watches: Vec<_> = sending.iter().map(|(_, link)| link.watch(false)).collect();
             wait.poll(&mut watches, wait.end_of_grace())?;
-            for ((_, link), _) in sending.iter_mut().zip(watches).filter(|(_, watch)| watch.is_ready()) {
+            for ((_, link), _) in sending
+                .iter_mut()
+                .zip(watches)
+                .filter(|(_, watch)| watch.is_ready())
+            {
                 link.flush();
             }
         }

@@ -1,7 +1,7 @@
 //! Keeps 1.17 from reading an endpoint that it has just freed.
 //!
-//! `rxr_ep_close` closes the device's endpoint, `rxr_ep::rdm_ep`, and then frees a queue that it finds through that. So
-//! the inner endpoint gets a `close` that leaves a copy of it in its place.
+//! `rxr_ep_close` closes the device's endpoint, `rxr_ep::rdm_ep`, and then frees a queue that it
+//! finds through that. So the inner endpoint gets a `close` that leaves a copy of it in its place.
 #![allow(unsafe_code)]
 
 use crate::{
@@ -34,33 +34,48 @@ unsafe impl Sync for Guard {}
 /// # Safety
 /// `ep` is a reliable endpoint of efa, and no other thread is inside its domain.
 pub(crate) unsafe fn guard_close(ep: &Fid) {
-    let Some((field, inner)) = find_inner(inspect::beneath_hooks(ep.raw::<sys::fid_ep>()).expose_provenance()) else {
+    let Some((field, inner)) =
+        find_inner(inspect::beneath_hooks(ep.raw::<sys::fid_ep>()).expose_provenance())
+    else {
         return;
     };
     let inner = ptr::with_exposed_provenance_mut::<sys::fid>(inner);
-    // SAFETY: `find_inner` has seen an endpoint there, which is open as long as `ep`, and that keeps the guard.
+    // SAFETY: `find_inner` has seen an endpoint there, which is open as long as `ep`, and that
+    // keeps the guard.
     unsafe {
         let table = *(*inner).ops;
         let Some(own) = table.close else { return };
-        let table = sys::fi_ops { close: Some(close), ..table };
-        let guard = Arc::new(Guard { table, close: own, field, copy: UnsafeCell::new([0; _]) });
+        let table = sys::fi_ops {
+            close: Some(close),
+            ..table
+        };
+        let guard = Arc::new(Guard {
+            table,
+            close: own,
+            field,
+            copy: UnsafeCell::new([0; _]),
+        });
         (*inner).ops = Arc::as_ptr(&guard).cast_mut().cast();
         ep.keep(guard);
     }
 }
 
-/// Looks in `outer` for the first pointer to an endpoint that has it as its context. shm's comes later.
+/// Looks in `outer` for the first pointer to an endpoint that has it as its context. shm's comes
+/// later.
 fn find_inner(outer: usize) -> Option<(usize, usize)> {
-    let is_inner = |address| inspect::read::<[usize; 2]>(address) == Some([sys::FI_CLASS_EP, outer]);
-    let mut words =
-        (0..FURTHEST).map(|index| outer + index * WORD).map_while(|field| Some((field, inspect::read(field)?)));
+    let is_inner =
+        |address| inspect::read::<[usize; 2]>(address) == Some([sys::FI_CLASS_EP, outer]);
+    let mut words = (0..FURTHEST)
+        .map(|index| outer + index * WORD)
+        .map_while(|field| Some((field, inspect::read(field)?)));
     words.find(|&(_, word)| is_inner(word))
 }
 
 /// # Safety
 /// The provider calls it, as it would the function that it replaces.
 unsafe extern "C" fn close(inner: *mut sys::fid) -> c_int {
-    // SAFETY: the table that led here begins a `Guard`, whose field is in the outer endpoint that is closing.
+    // SAFETY: the table that led here begins a `Guard`, whose field is in the outer endpoint that
+    // is closing.
     unsafe {
         let guard = &*(*inner).ops.cast::<Guard>();
         // The zeros that stay if it cannot be read cost only that queue.

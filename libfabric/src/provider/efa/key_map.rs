@@ -1,9 +1,10 @@
 //! Takes a dropped region's memory out of peers' reach, and leaves its key known to the provider.
 //!
-//! The registration has to stay, because `efa_rdm_rma_verified_copy_iov` follows an uninitialised pointer when it does
-//! not know a key. But the record that it looks up, a `fi_mr_attr` in the domain's map of keys, has an offset that is
-//! added to every address. So that record is pointed at scratch pages. The device's own registration is exchanged for
-//! that of a decoy, and closes with that.
+//! The registration has to stay, because `efa_rdm_rma_verified_copy_iov` follows an uninitialised
+//! pointer when it does not know a key. But the record that it looks up, a `fi_mr_attr` in the
+//! domain's map of keys, has an offset that is added to every address. So that record is pointed at
+//! scratch pages. The device's own registration is exchanged for that of a decoy, and closes with
+//! that.
 #![allow(unsafe_code)]
 
 use crate::{
@@ -53,26 +54,35 @@ struct Region {
     domain: usize,
 }
 
-/// Makes `region` a tombstone: the device forgets its key, and what the provider emulates lands on scratch pages. False
-/// if it is left as it was.
+/// Makes `region` a tombstone: the device forgets its key, and what the provider emulates lands on
+/// scratch pages. False if it is left as it was.
 ///
 /// # Safety
-/// `region` is a registration of host memory on `domain`, which is efa's, and nothing of this process uses it.
+/// `region` is a registration of host memory on `domain`, which is efa's, and nothing of this
+/// process uses it.
 pub(crate) unsafe fn entomb(domain: &Arc<Fid>, region: &Fid) -> bool {
     // It fails if the device gives it the key of a tombstone.
-    let Some(decoy) = (0..TRIES).find_map(|_| open_decoy(domain).ok()) else { return false };
-    // SAFETY: both are open, and this runs exclusively. `find_record` has seen that they begin as a `Region` does.
+    let Some(decoy) = (0..TRIES).find_map(|_| open_decoy(domain).ok()) else {
+        return false;
+    };
+    // SAFETY: both are open, and this runs exclusively. `find_record` has seen that they begin as a
+    // `Region` does.
     let exchange = |_: &mut _| unsafe {
         let [own, other] = [region, &decoy].map(|fid| sys::fi_mr_desc(fid.raw()).cast::<Region>());
-        let record =
-            find_record(other, sys::fi_mr_key(decoy.raw())).and(find_record(own, sys::fi_mr_key(region.raw())));
-        Ok(record.and_then(|(address, record)| divert(address, record)).inspect(|_| {
-            ptr::swap(&raw mut (*own).on_device, &raw mut (*other).on_device);
-            // Without a descriptor, the provider registers what the device needs of the scratch pages.
-            (*own).public.mem_desc = ptr::null_mut();
-        }))
+        let record = find_record(other, sys::fi_mr_key(decoy.raw()))
+            .and(find_record(own, sys::fi_mr_key(region.raw())));
+        Ok(record
+            .and_then(|(address, record)| divert(address, record))
+            .inspect(|_| {
+                ptr::swap(&raw mut (*own).on_device, &raw mut (*other).on_device);
+                // Without a descriptor, the provider registers what the device needs of the scratch
+                // pages.
+                (*own).public.mem_desc = ptr::null_mut();
+            }))
     };
-    let Ok(Some(scratch)) = region.exclusively(exchange) else { return false };
+    let Ok(Some(scratch)) = region.exclusively(exchange) else {
+        return false;
+    };
     region.keep(Arc::new(scratch));
     true
 }
@@ -91,9 +101,12 @@ fn open_decoy(domain: &Arc<Fid>) -> Result<Fid> {
 /// The record of `region`, and its address. `None` unless the layouts are as expected.
 fn find_record(region: *mut Region, key: u64) -> Option<(usize, Record)> {
     let domain = inspect::read::<usize>(region.addr() + offset_of!(Region, domain))?;
-    let mut trees = (0..FURTHEST).filter_map(|index| inspect::read::<usize>(domain.wrapping_add(index * WORD)));
+    let mut trees =
+        (0..FURTHEST).filter_map(|index| inspect::read::<usize>(domain.wrapping_add(index * WORD)));
     let found = trees.find_map(|tree| find(tree, key));
-    found.filter(|(_, record)| record.context == region.addr() && record.range_count == 1 && record.offset == 0)
+    found.filter(|(_, record)| {
+        record.context == region.addr() && record.range_count == 1 && record.offset == 0
+    })
 }
 
 /// Leads later accesses to the pages returned, which must outlive the registration.
@@ -106,11 +119,12 @@ unsafe fn divert(address: usize, record: Record) -> Option<Mapping> {
     let skew = start % page_size();
     let scratch = Mapping::unreserved(skew + len).ok()?;
     let new_start = scratch.start().wrapping_add(skew);
-    // SAFETY: the record names this registration, so it is the provider's own copy, as is its range; the caller keeps
-    // the provider from reading them.
+    // SAFETY: the record names this registration, so it is the provider's own copy, as is its
+    // range; the caller keeps the provider from reading them.
     unsafe {
         (*ptr::with_exposed_provenance_mut::<iovec>(record.range)).iov_base = new_start.cast();
-        (*ptr::with_exposed_provenance_mut::<Record>(address)).offset = new_start.addr().wrapping_sub(start) as u64;
+        (*ptr::with_exposed_provenance_mut::<Record>(address)).offset =
+            new_start.addr().wrapping_sub(start) as u64;
     }
     Some(scratch)
 }

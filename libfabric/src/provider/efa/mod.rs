@@ -27,17 +27,19 @@ use std::env;
 
 /// None is set on a machine without EFA.
 pub(super) fn parameters(version: Version) -> Vec<Parameter> {
-    // `efa_rdm_ep_create_pke_pool` avoids huge pages, which fork support cannot cover, only if a variable asked for that
-    // support. From 1.19; test `efa::fork::handlers`.
+    // `efa_rdm_ep_create_pke_pool` avoids huge pages, which fork support cannot cover, only if a
+    // variable asked for that support. From 1.19; test `efa::fork::handlers`.
     let is_needed = version >= Version::new(1, 19) && fork::is_left_to_library();
     Vec::from_iter(is_needed.then_some(("FI_EFA_USE_HUGE_PAGE", "0")))
 }
 
 /// Those that it reads again for each query and each endpoint.
 pub(super) fn lasting_parameters() -> Vec<Parameter> {
-    // Only the device can refuse a read or a write, and `efa_rdm_get_use_device_rdma` leaves it unused for older
-    // interfaces. Test `efa::regions`.
-    let has_rdma = |devices: &[verbs::Device]| !devices.is_empty() && devices.iter().all(|device| device.rdma.read);
+    // Only the device can refuse a read or a write, and `efa_rdm_get_use_device_rdma` leaves it
+    // unused for older interfaces. Test `efa::regions`.
+    let has_rdma = |devices: &[verbs::Device]| {
+        !devices.is_empty() && devices.iter().all(|device| device.rdma.read)
+    };
     let is_needed = api_version() < Version::new(1, 18) && has_rdma(verbs::efa_devices());
     Vec::from_iter(is_needed.then_some(("FI_EFA_USE_DEVICE_RDMA", "1")))
 }
@@ -70,11 +72,13 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.unreachable_codes = &[9, 13, 14, 15];
     // `to_fi_errno` makes it `FI_EINVAL`, and 1.17 `FI_EIO`. Test `efa::regions`.
     quirks.refusal_code = Some(7);
-    quirks.unreachable_hint =
-        Some("on EFA, the usual cause is a security group that does not allow all traffic to and from itself");
+    quirks.unreachable_hint = Some(
+        "on EFA, the usual cause is a security group that does not allow all traffic to and from itself",
+    );
     // `util_srx_close`. Test: `efa::guards::teardown`.
     quirks.cannot_close_on_claim = provider.since(1, 22);
-    // `efa_ep_base_ops` has no `cancel`, in 1.17 to 2.6. Test: `a_receive_that_ends_swallows_nothing`.
+    // `efa_ep_base_ops` has no `cancel`, in 1.17 to 2.6. Test:
+    // `a_receive_that_ends_swallows_nothing`.
     quirks.cannot_cancel = is_direct;
     quirks.cannot_cancel_datagrams = true;
     if is_direct {
@@ -85,32 +89,36 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.assumes_rdma_of_newer_parts = provider.since(1, 18);
     // `efa_rdm_cq_open`. Test: `a_queue_without_a_descriptor_can_be_waited_on`.
     quirks.has_no_descriptor = true;
-    // A message that the receiver fetches by RDMA ends neither side if it is longer than its buffer:
-    // `efa_rdm_ope_prepare_to_post_read` gives up, and tells the sender nothing. Every version; test `efa::truncation`.
+    // A message that the receiver fetches by RDMA ends neither side if it is longer than its
+    // buffer: `efa_rdm_ope_prepare_to_post_read` gives up, and tells the sender nothing. Every
+    // version; test `efa::truncation`.
     quirks.mishandles_truncation = true;
     quirks.registers_sink_itself = true;
     // `efa_rdm_txe_handle_error`. Test: `efa::guards::errors`.
     quirks.errors_precede_release = true;
-    // Only a packet to a peer can fail, so what waits for one from it waits for ever. Every version; test
-    // `efa::lost_peers`.
+    // Only a packet to a peer can fail, so what waits for one from it waits for ever. Every
+    // version; test `efa::lost_peers`.
     quirks.is_probed_by_device = true;
     // `rxr_msg_handle_unexp_match` overwrites the flags. In 1.17; test `efa::guards::completions`.
     quirks.unflags_early_data = provider.before(1, 22);
     // `efa_rdm_pke_handle_rma_completion` counts nothing that has no completion. In 2.6; test
     // `efa::guards::completions`.
     quirks.miscounts_injected_writes = provider.since(2, 0);
-    // `rxr_ep_progress_post_internal_rx_pkts` posts the first buffers, and until then a peer cannot close, as it has a
-    // handshake to deliver. In 1.17, and 1.22 is primed; test `efa::guards::teardown`.
+    // `rxr_ep_progress_post_internal_rx_pkts` posts the first buffers, and until then a peer cannot
+    // close, as it has a handshake to deliver. In 1.17, and 1.22 is primed; test
+    // `efa::guards::teardown`.
     quirks.receives_once_polled = provider.before(2, 6);
-    // `rxr_ep_release_device_cq` runs after the close of `rdm_ep`. In 1.17; test `efa::guards::teardown`.
+    // `rxr_ep_release_device_cq` runs after the close of `rdm_ep`. In 1.17; test
+    // `efa::guards::teardown`.
     quirks.reads_freed_endpoint = provider.before(1, 18);
-    // `efa_rdm_rma_verified_copy_iov` crashes on a key that it does not know; see `key_map`. Every version; test
-    // `efa::regions`.
+    // `efa_rdm_rma_verified_copy_iov` crashes on a key that it does not know; see `key_map`. Every
+    // version; test `efa::regions`.
     quirks.cannot_close_reachable_regions = true;
     // `efa_rdm_srx_start`, from 1.19 to 2.0; test `chaos`.
     quirks.frees_early_packets_twice = provider.since(1, 19) && provider.before(2, 1);
     if provider.before(2, 6) {
-        // `efa_rdm_ep_close` frees the record of a failed receive after the pool that it points into. Test `chaos`.
+        // `efa_rdm_ep_close` frees the record of a failed receive after the pool that it points
+        // into. Test `chaos`.
         quirks.cannot_close_on_failed_receive = provider.since(1, 19);
         // `efa_rdm_ep_wait_send`. Test: `efa::guards::teardown`.
         quirks.closes_after_every_packet = true;
@@ -120,11 +128,12 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     }
 }
 
-/// What is left of shm's faults once it only carries the traffic of neighbours that do not use this library.
+/// What is left of shm's faults once it only carries the traffic of neighbours that do not use this
+/// library.
 fn describe_shm(quirks: &mut Quirks, provider: Identity<'_>) {
     let has_shm = uses_shm();
-    // `efa_conn_rdm_init` gives every neighbour to shm, on 1.17 even with shm off; see `shm_vector`. Every version;
-    // test `efa::neighbours`.
+    // `efa_conn_rdm_init` gives every neighbour to shm, on 1.17 even with shm off; see
+    // `shm_vector`. Every version; test `efa::neighbours`.
     quirks.borrows_shm = has_shm || provider.before(1, 18);
     quirks.cannot_close_on_receive = has_shm;
     if has_shm && provider.version < shm_vector::SEPARATE_PROTOCOLS {

@@ -1,8 +1,8 @@
 //! Asks a peer's device whether its endpoint is still open.
 //!
-//! The device acknowledges a packet, or says that there is no such queue pair, whatever the peer's process is doing.
-//! The packet goes from a queue pair of the library's own, so that no endpoint counts it or waits for it, and the
-//! peer's provider drops it as a stranger's.
+//! The device acknowledges a packet, or says that there is no such queue pair, whatever the peer's
+//! process is doing. The packet goes from a queue pair of the library's own, so that no endpoint
+//! counts it or waits for it, and the peer's provider drops it as a stranger's.
 
 use super::queue_pair::{Destination, QueuePair};
 use crate::{
@@ -17,7 +17,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Between the packets to a peer that is present. Each takes one of its receive buffers until it polls.
+/// Between the packets to a peer that is present. Each takes one of its receive buffers until it
+/// polls.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Version 4 of an eager write to no place, which is how the provider itself asks for a handshake.
@@ -41,16 +42,26 @@ struct DeviceProbe {
     last_seen: Option<Instant>,
 }
 
-/// For a peer of the domain called `domain`. An address has a random part, so its endpoint has been open.
+/// For a peer of the domain called `domain`. An address has a random part, so its endpoint has been
+/// open.
 pub(crate) fn liveness(domain: &str, address: &[u8]) -> Option<Liveness> {
     let device = domain.strip_suffix("-rdm")?.into();
-    let probe = DeviceProbe { device, peer: Destination::of(address)?, awaited: None, last_seen: None };
+    let probe = DeviceProbe {
+        device,
+        peer: Destination::of(address)?,
+        awaited: None,
+        last_seen: None,
+    };
     Some(Liveness::with(Box::new(probe), true))
 }
 
 impl Sender {
     fn open(device: &str) -> Option<Self> {
-        Some(Self { pair: QueuePair::open(device)?, sent: 0, unanswered: FxHashMap::default() })
+        Some(Self {
+            pair: QueuePair::open(device)?,
+            sent: 0,
+            unanswered: FxHashMap::default(),
+        })
     }
 
     fn ask(&mut self, peer: Destination) -> Option<Answer> {
@@ -68,7 +79,9 @@ impl Sender {
                 9 | 13 | 15 => Presence::Absent,
                 _ => Presence::Unknown,
             };
-            self.unanswered.remove(&id).inspect(|answer| _ = answer.set(presence));
+            self.unanswered
+                .remove(&id)
+                .inspect(|answer| _ = answer.set(presence));
         }
     }
 }
@@ -78,15 +91,22 @@ impl Probe for DeviceProbe {
         if self.last_seen.is_some_and(|time| time.elapsed() < INTERVAL) {
             return Presence::Present;
         }
-        let Ok(mut senders) = SENDERS.get().map(Mutex::lock) else { return Presence::Unknown };
-        let Some(sender) = senders.entry(self.device.clone()).or_insert_with_key(|device| Sender::open(device)) else {
+        let Ok(mut senders) = SENDERS.get().map(Mutex::lock) else {
+            return Presence::Unknown;
+        };
+        let Some(sender) = senders
+            .entry(self.device.clone())
+            .or_insert_with_key(|device| Sender::open(device))
+        else {
             return Presence::Unknown;
         };
         if self.awaited.is_none() {
             self.awaited = sender.ask(self.peer);
         }
         sender.collect_answers();
-        let Some(&presence) = self.awaited.as_ref().and_then(|answer| answer.get()) else { return Presence::Unknown };
+        let Some(&presence) = self.awaited.as_ref().and_then(|answer| answer.get()) else {
+            return Presence::Unknown;
+        };
         self.awaited = None;
         self.last_seen = (presence != Presence::Absent).then(Instant::now);
         presence

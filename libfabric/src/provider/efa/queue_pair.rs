@@ -1,4 +1,5 @@
-//! A queue pair of the library's own on an EFA device, which only sends, and only what fits in a work request.
+//! A queue pair of the library's own on an EFA device, which only sends, and only what fits in a
+//! work request.
 #![allow(unsafe_code)]
 
 use super::verbs::{self, Object, function};
@@ -25,7 +26,11 @@ impl Destination {
     pub(super) fn of(address: &[u8]) -> Option<Self> {
         let qpn = u16::from_ne_bytes(*address.get(16..)?.first_chunk()?);
         let qkey = u32::from_ne_bytes(*address.get(20..)?.first_chunk()?);
-        Some(Self { gid: *address.first_chunk()?, qpn, qkey })
+        Some(Self {
+            gid: *address.first_chunk()?,
+            qpn,
+            qkey,
+        })
     }
 }
 
@@ -127,27 +132,55 @@ impl QueuePair {
         const RNR_RETRY: c_int = 1 << 11;
         const SQ_PSN: c_int = 1 << 16;
         let new_domain = function!(c"ibv_alloc_pd": unsafe extern "C" fn(Object) -> Object)?;
-        let new_queue =
-            function!(c"ibv_create_cq": unsafe extern "C" fn(Object, c_int, Object, Object, c_int) -> Object)?;
-        let new_pair =
-            function!(c"efadv_create_driver_qp": unsafe extern "C" fn(Object, *mut Creation, u32) -> Object)?;
-        let modify = function!(c"ibv_modify_qp": unsafe extern "C" fn(Object, *mut Change, c_int) -> c_int)?;
+        let new_queue = function!(c"ibv_create_cq": unsafe extern "C" fn(Object, c_int, Object, Object, c_int) -> Object)?;
+        let new_pair = function!(c"efadv_create_driver_qp": unsafe extern "C" fn(Object, *mut Creation, u32) -> Object)?;
+        let modify =
+            function!(c"ibv_modify_qp": unsafe extern "C" fn(Object, *mut Change, c_int) -> c_int)?;
         let (_, context) = verbs::open_devices(|name| name == device)?.pop()?;
-        // SAFETY: each object has been checked before it is passed on, and the structures have C's layout.
+        // SAFETY: each object has been checked before it is passed on, and the structures have C's
+        // layout.
         unsafe {
             let domain = made(new_domain(context))?;
-            let queue = made(new_queue(context, DEPTH as c_int, ptr::null_mut(), ptr::null_mut(), 0))?;
+            let queue = made(new_queue(
+                context,
+                DEPTH as c_int,
+                ptr::null_mut(),
+                ptr::null_mut(),
+                0,
+            ))?;
             let limits = [DEPTH, 1, 1, 1, LONGEST];
-            let mut creation =
-                Creation { context: 0, queues: [queue; 2], shared_receives: 0, limits, kind: DRIVER, signals_all: 1 };
+            let mut creation = Creation {
+                context: 0,
+                queues: [queue; 2],
+                shared_receives: 0,
+                limits,
+                kind: DRIVER,
+                signals_all: 1,
+            };
             let pair = made(new_pair(domain, &mut creation, SRD))?;
             let enter = |state, fields| {
-                modify(pair, &mut Change { state, port: PORT, ..Change::default() }, STATE | fields) == 0
+                modify(
+                    pair,
+                    &mut Change {
+                        state,
+                        port: PORT,
+                        ..Change::default()
+                    },
+                    STATE | fields,
+                ) == 0
             };
-            // Initialised, ready to receive, ready to send. Older devices cannot be told not to retry.
-            let is_ready =
-                enter(1, INDEX_PORT_AND_QKEY) && enter(2, 0) && (enter(3, SQ_PSN | RNR_RETRY) || enter(3, SQ_PSN));
-            is_ready.then(|| Self { context: context.cast(), domain, queue, pair, routes: HashMap::new() })
+            // Initialised, ready to receive, ready to send. Older devices cannot be told not to
+            // retry.
+            let is_ready = enter(1, INDEX_PORT_AND_QKEY)
+                && enter(2, 0)
+                && (enter(3, SQ_PSN | RNR_RETRY) || enter(3, SQ_PSN));
+            is_ready.then(|| Self {
+                context: context.cast(),
+                domain,
+                queue,
+                pair,
+                routes: HashMap::new(),
+            })
         }
     }
 
@@ -155,7 +188,11 @@ impl QueuePair {
     pub(super) fn send(&mut self, to: Destination, packet: &[u8], id: u64) -> Option<()> {
         const SEND: u32 = 2;
         const SIGNALLED_AND_INLINE: u32 = 2 | 8;
-        let piece = Piece { start: packet.as_ptr().expose_provenance() as u64, len: packet.len() as u32, key: 0 };
+        let piece = Piece {
+            start: packet.as_ptr().expose_provenance() as u64,
+            len: packet.len() as u32,
+            key: 0,
+        };
         let send = Send {
             id,
             next: 0,
@@ -170,7 +207,8 @@ impl QueuePair {
             later: [0; 9],
         };
         // SAFETY: the queue pair is open, and copies an inline packet before the call returns.
-        (unsafe { ((*self.context).post_send)(self.pair, &send, &mut ptr::null()) } == 0).then_some(())
+        (unsafe { ((*self.context).post_send)(self.pair, &send, &mut ptr::null()) } == 0)
+            .then_some(())
     }
 
     /// The id of a send that has ended, and the device's code for how, which is 0 for success.
@@ -178,15 +216,28 @@ impl QueuePair {
         let mut entry = Completion::default();
         // SAFETY: the queue is open, and there is room for one entry.
         let count = unsafe { ((*self.context).poll_cq)(self.queue, 1, &mut entry) };
-        (count == 1).then_some((entry.id, if entry.status == 0 { 0 } else { entry.vendor_error }))
+        (count == 1).then_some((
+            entry.id,
+            if entry.status == 0 {
+                0
+            } else {
+                entry.vendor_error
+            },
+        ))
     }
 
     fn route(&mut self, gid: [u8; 16]) -> Option<Object> {
         if let Some(&route) = self.routes.get(&gid) {
             return Some(route);
         }
-        let new_route = function!(c"ibv_create_ah": unsafe extern "C" fn(Object, *mut Route) -> Object)?;
-        let mut attributes = Route { gid, is_global: true, port: PORT, ..Route::default() };
+        let new_route =
+            function!(c"ibv_create_ah": unsafe extern "C" fn(Object, *mut Route) -> Object)?;
+        let mut attributes = Route {
+            gid,
+            is_global: true,
+            port: PORT,
+            ..Route::default()
+        };
         // SAFETY: the protection domain is open, and the structure has C's layout.
         let route = made(unsafe { new_route(self.domain, &mut attributes) })?;
         self.routes.insert(gid, route);

@@ -10,7 +10,8 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-/// The sticky bit, which means nothing on a file. Here it says that the endpoint never transmits through shm.
+/// The sticky bit, which means nothing on a file. Here it says that the endpoint never transmits
+/// through shm.
 const ONLY_RECEIVES: u32 = 0o1000;
 
 static HAS_ANY_THAT_TRANSMITS: AtomicBool = AtomicBool::new(false);
@@ -33,14 +34,17 @@ pub(super) fn transmits_through_shm(address: &[u8]) -> bool {
     metadata.is_some_and(|metadata| metadata.permissions().mode() & ONLY_RECEIVES == 0)
 }
 
-/// Whether this process has opened an endpoint that could not be kept from transmitting through shm.
+/// Whether this process has opened an endpoint that could not be kept from transmitting through
+/// shm.
 pub(super) fn has_any_that_transmits() -> bool {
     HAS_ANY_THAT_TRANSMITS.load(Relaxed)
 }
 
 /// Takes charge of the file of this process's new endpoint at `address`, if it has one.
 pub(crate) fn adopt(address: &[u8], only_receives: bool) -> Result<Option<ExitFile>> {
-    let Some(path) = path(address).filter(|path| path.exists()) else { return Ok(None) };
+    let Some(path) = path(address).filter(|path| path.exists()) else {
+        return Ok(None);
+    };
     if only_receives {
         // Unmarked, it would only take a place in its neighbours' shm vectors.
         let _ = fs::set_permissions(&path, fs::Permissions::from_mode(0o600 | ONLY_RECEIVES));
@@ -50,7 +54,8 @@ pub(crate) fn adopt(address: &[u8], only_receives: bool) -> Result<Option<ExitFi
     ExitFile::new(path).map(Some)
 }
 
-/// Puts the shm endpoint of this process's new endpoint at `address` out of every neighbour's reach.
+/// Puts the shm endpoint of this process's new endpoint at `address` out of every neighbour's
+/// reach.
 pub(crate) fn remove(address: &[u8]) {
     if let Some(path) = path(address) {
         let _ = fs::remove_file(path);

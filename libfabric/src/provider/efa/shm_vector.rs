@@ -1,11 +1,13 @@
 //! Keeps the traffic to peers on this host on the device.
 //!
-//! efa hands that traffic to an shm endpoint of its own, which this library cannot reach to work around shm's faults,
-//! and which checks no keys. Turning shm off would stall every neighbour that has it on, since that transmits through
-//! shm without asking. So the shm endpoint stays, to receive, and the provider is kept from transmitting through it.
+//! efa hands that traffic to an shm endpoint of its own, which this library cannot reach to work
+//! around shm's faults, and which checks no keys. Turning shm off would stall every neighbour that
+//! has it on, since that transmits through shm without asking. So the shm endpoint stays, to
+//! receive, and the provider is kept from transmitting through it.
 //!
-//! The provider takes a peer for a neighbour only if, as that is inserted, `efa_av::shm_rdm_av` points to an shm
-//! vector. No call clears that pointer without also closing the whole domain's shm, so it is cleared here.
+//! The provider takes a peer for a neighbour only if, as that is inserted, `efa_av::shm_rdm_av`
+//! points to an shm vector. No call clears that pointer without also closing the whole domain's
+//! shm, so it is cleared here.
 #![allow(unsafe_code)]
 
 use super::{shm_file, verbs};
@@ -30,7 +32,8 @@ use std::{
 /// How far before its `fid_av` an `efa_av` may begin. In 1.17 a table of 256 peers lies between.
 const FURTHEST: usize = 4096;
 
-/// Until this version efa ran its own protocol over shm, so a neighbour that used shm had to be answered through it.
+/// Until this version efa ran its own protocol over shm, so a neighbour that used shm had to be
+/// answered through it.
 pub(super) const SEPARATE_PROTOCOLS: Version = Version::new(1, 19);
 
 /// The shm vector behind one of efa's.
@@ -46,16 +49,23 @@ impl ShmVector {
     /// # Safety
     /// `vector` is a new efa vector of `domain`, whose context nothing else has had.
     pub(crate) unsafe fn detach(domain: &Arc<Fid>, vector: &Fid) -> Result<Option<Self>> {
-        let Some(field) = find_field(inspect::beneath_hooks(vector.raw::<sys::fid_av>()).expose_provenance()) else {
+        let Some(field) =
+            find_field(inspect::beneath_hooks(vector.raw::<sys::fid_av>()).expose_provenance())
+        else {
             return Ok(None);
         };
-        // SAFETY: `find_field` saw the pointer to this vector's shm vector there, and nobody else has the vector yet.
-        // With the pointer null, the provider neither uses nor closes the shm vector.
+        // SAFETY: `find_field` saw the pointer to this vector's shm vector there, and nobody else
+        // has the vector yet. With the pointer null, the provider neither uses nor closes the shm
+        // vector.
         let fid = unsafe {
-            domain.open("fi_av_open", Locking::Exclusive, |out: *mut *mut sys::fid_av| {
-                *out = pointer_at(field).swap(ptr::null_mut(), Relaxed);
-                0
-            })
+            domain.open(
+                "fi_av_open",
+                Locking::Exclusive,
+                |out: *mut *mut sys::fid_av| {
+                    *out = pointer_at(field).swap(ptr::null_mut(), Relaxed);
+                    0
+                },
+            )
         }?;
         let fid = Arc::new(fid);
         vector.keep(fid.clone());
@@ -75,8 +85,8 @@ impl ShmVector {
         result
     }
 
-    /// Runs `insert`, which puts `address` into the efa vector. If that peer transmits through shm, it enters the shm
-    /// vector too, so that its messages are known to be from it.
+    /// Runs `insert`, which puts `address` into the efa vector. If that peer transmits through shm,
+    /// it enters the shm vector too, so that its messages are known to be from it.
     ///
     /// # Safety
     /// As `attached`.
@@ -93,20 +103,31 @@ impl ShmVector {
             return unsafe { self.attached(insert) };
         }
         let peer = insert()?;
-        let name = shm_file::name(address).and_then(|name| CString::new(name).ok()).unwrap_or_default();
+        let name = shm_file::name(address)
+            .and_then(|name| CString::new(name).ok())
+            .unwrap_or_default();
         let mut source = peer;
         // SAFETY: the shm vector is open and serialized, and takes a terminated name in place.
         let count = unsafe {
-            sys::fi_av_insert(self.fid.raw(), name.as_ptr().cast(), 1, &mut source, sys::FI_AV_USER_ID, ptr::null_mut())
+            sys::fi_av_insert(
+                self.fid.raw(),
+                name.as_ptr().cast(),
+                1,
+                &mut source,
+                sys::FI_AV_USER_ID,
+                ptr::null_mut(),
+            )
         };
         match count {
             1 => Ok(peer),
-            _ => Err(Error::from_code("fi_av_insert", libc::ENOSPC).with_note("efa takes 256 peers that use shm")),
+            _ => Err(Error::from_code("fi_av_insert", libc::ENOSPC)
+                .with_note("efa takes 256 peers that use shm")),
         }
     }
 }
 
-/// For a vector whose shm vector was not found: fails if the provider would transmit to `address` through shm.
+/// For a vector whose shm vector was not found: fails if the provider would transmit to `address`
+/// through shm.
 pub(crate) fn check_is_no_neighbour(address: &[u8]) -> Result<()> {
     if shm_file::has_any_that_transmits() && verbs::is_efa_neighbour(address) {
         return Err(Error::unsupported(
@@ -116,7 +137,8 @@ pub(crate) fn check_is_no_neighbour(address: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// For a `Local` domain of a provider that `is_undone_by_a_miss`: fails if it would transmit to `address` through shm.
+/// For a `Local` domain of a provider that `is_undone_by_a_miss`: fails if it would transmit to
+/// `address` through shm.
 pub(crate) fn check_needs_no_shm(address: &[u8]) -> Result<()> {
     if shm_file::transmits_through_shm(address) {
         return Err(Error::unsupported(
@@ -134,7 +156,8 @@ unsafe fn pointer_at<'a>(field: usize) -> &'a AtomicPtr<sys::fid_av> {
     unsafe { AtomicPtr::from_ptr(ptr::with_exposed_provenance_mut(field)) }
 }
 
-/// Looks before `vector` for a pointer to another vector with the same context, which efa passes on to shm.
+/// Looks before `vector` for a pointer to another vector with the same context, which efa passes on
+/// to shm.
 fn find_field(vector: usize) -> Option<usize> {
     // A `fid_av` is its class, its context and two tables of functions.
     let vector_at = |address: usize| {
@@ -143,9 +166,17 @@ fn find_field(vector: usize) -> Option<usize> {
     };
     let (context, functions) = vector_at(vector)?;
     // Some versions keep the context only in the `util_av` that the `fid_av` begins.
-    let has_context = |address| inspect::read::<[usize; 32]>(address).is_some_and(|words| words.contains(&context));
-    let is_shm_vector = |address| vector_at(address).is_some_and(|found| found.1 != functions) && has_context(address);
-    let fields = (WORD..=FURTHEST).step_by(WORD).map(|distance| vector - distance);
+    let has_context = |address| {
+        inspect::read::<[usize; 32]>(address).is_some_and(|words| words.contains(&context))
+    };
+    let is_shm_vector = |address| {
+        vector_at(address).is_some_and(|found| found.1 != functions) && has_context(address)
+    };
+    let fields = (WORD..=FURTHEST)
+        .step_by(WORD)
+        .map(|distance| vector - distance);
     let mut words = fields.map_while(|field| Some((field, inspect::read::<usize>(field)?)));
-    words.find(|&(_, word)| word != 0 && word.is_multiple_of(WORD) && is_shm_vector(word)).map(|(field, _)| field)
+    words
+        .find(|&(_, word)| word != 0 && word.is_multiple_of(WORD) && is_shm_vector(word))
+        .map(|(field, _)| field)
 }

@@ -1,5 +1,5 @@
-//! What libibverbs and libefa know, and libfabric does not pass on. They are looked up among the libraries that are
-//! loaded already, so nothing links to them.
+//! What libibverbs and libefa know, and libfabric does not pass on. They are looked up among the
+//! libraries that are loaded already, so nothing links to them.
 #![allow(unsafe_code)]
 
 use crate::{
@@ -15,8 +15,13 @@ use std::{
 /// The function `$name` of type `$type`, if it is loaded.
 macro_rules! function {
     ($name:literal: $type:ty) => {
-        // SAFETY: this is the function's signature in every rdma-core, and a null pointer becomes `None`.
-        unsafe { std::mem::transmute::<*mut c_void, Option<$type>>($crate::provider::efa::verbs::symbol($name)) }
+        // SAFETY: this is the function's signature in every rdma-core, and a null pointer becomes
+        // `None`.
+        unsafe {
+            std::mem::transmute::<*mut c_void, Option<$type>>($crate::provider::efa::verbs::symbol(
+                $name,
+            ))
+        }
     };
 }
 pub(crate) use function;
@@ -49,7 +54,8 @@ pub(crate) fn enable_fork_support() -> Result<()> {
     crate::error::check("ibv_fork_init", enable())
 }
 
-/// Which remote accesses an EFA device carries out itself. The provider emulates the others with messages.
+/// Which remote accesses an EFA device carries out itself. The provider emulates the others with
+/// messages.
 #[doc(alias = "efadv_query_device")]
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -71,14 +77,21 @@ struct DeviceAttributes {
     longest_rdma: u32,
 }
 
-/// The abilities of the EFA device called `name`, if there is one. Asking does not initialise libfabric.
+/// The abilities of the EFA device called `name`, if there is one. Asking does not initialise
+/// libfabric.
 pub fn efa_rdma(name: &str) -> Option<Rdma> {
-    efa_devices().iter().find(|device| device.name == name).map(|device| device.rdma)
+    efa_devices()
+        .iter()
+        .find(|device| device.name == name)
+        .map(|device| device.rdma)
 }
 
 /// Whether the endpoint with this address is on an EFA device of this host.
 pub(crate) fn is_efa_neighbour(address: &[u8]) -> bool {
-    efa_devices().iter().filter_map(|device| device.gid).any(|gid| address.starts_with(bytemuck::bytes_of(&gid)))
+    efa_devices()
+        .iter()
+        .filter_map(|device| device.gid)
+        .any(|gid| address.starts_with(bytemuck::bytes_of(&gid)))
 }
 
 pub(crate) struct Device {
@@ -89,13 +102,16 @@ pub(crate) struct Device {
 
 pub(crate) fn efa_devices() -> &'static [Device] {
     static DEVICES: PerProcess<OnceLock<Vec<Device>>> = PerProcess::new();
-    DEVICES.get().map_or(&[], |devices| devices.get_or_init(|| query_devices().unwrap_or_default()))
+    DEVICES.get().map_or(&[], |devices| {
+        devices.get_or_init(|| query_devices().unwrap_or_default())
+    })
 }
 
 /// Any of libibverbs' objects.
 pub(crate) type Object = *mut c_void;
 
-/// Opens each device that `is_wanted`, and gives its name and its context, which is the caller's to close.
+/// Opens each device that `is_wanted`, and gives its name and its context, which is the caller's to
+/// close.
 pub(crate) fn open_devices(is_wanted: impl Fn(&str) -> bool) -> Option<Vec<(String, Object)>> {
     let list = function!(c"ibv_get_device_list": unsafe extern "C" fn(*mut c_int) -> *mut Object)?;
     let free_list = function!(c"ibv_free_device_list": unsafe extern "C" fn(*mut Object))?;
@@ -109,7 +125,10 @@ pub(crate) fn open_devices(is_wanted: impl Fn(&str) -> bool) -> Option<Vec<(Stri
             Some((name, open(device))).filter(|(_, context)| !context.is_null())
         };
         let devices = Some(list(&mut count)).filter(|devices| !devices.is_null())?;
-        let opened = std::slice::from_raw_parts(devices, count as usize).iter().filter_map(open).collect();
+        let opened = std::slice::from_raw_parts(devices, count as usize)
+            .iter()
+            .filter_map(open)
+            .collect();
         free_list(devices);
         Some(opened)
     }
@@ -122,9 +141,14 @@ fn query_devices() -> Option<Vec<Device>> {
     let describe = |(name, context)| {
         let mut attributes = DeviceAttributes::default();
         let mut gid = [0; 2];
-        // SAFETY: the device is open until the last call, and the query refuses other vendors' devices.
+        // SAFETY: the device is open until the last call, and the query refuses other vendors'
+        // devices.
         let (code, has_gid) = unsafe {
-            let code = query(context, &mut attributes, size_of::<DeviceAttributes>() as u32);
+            let code = query(
+                context,
+                &mut attributes,
+                size_of::<DeviceAttributes>() as u32,
+            );
             let has_gid = query_gid(context, 1, 0, &mut gid) == 0;
             close(context);
             (code, has_gid)
@@ -132,9 +156,18 @@ fn query_devices() -> Option<Vec<Device>> {
         let [read, write, unsolicited_write] = [0, 3, 4].map(|bit| attributes.caps >> bit & 1 == 1);
         (code == 0).then_some(Device {
             name,
-            rdma: Rdma { read, write, unsolicited_write },
+            rdma: Rdma {
+                read,
+                write,
+                unsolicited_write,
+            },
             gid: has_gid.then_some(gid),
         })
     };
-    Some(open_devices(|_| true)?.into_iter().filter_map(describe).collect())
+    Some(
+        open_devices(|_| true)?
+            .into_iter()
+            .filter_map(describe)
+            .collect(),
+    )
 }

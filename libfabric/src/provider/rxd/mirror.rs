@@ -1,4 +1,5 @@
-//! The structures of `rxd.h` and `udpx.h`, which are the same in 1.17, 1.22 and 2.6, and those of rxd's packets.
+//! The structures of `rxd.h` and `udpx.h`, which are the same in 1.17, 1.22 and 2.6, and those of
+//! rxd's packets.
 
 use crate::provider::{
     dlist::{Link, are_empty_lists},
@@ -218,18 +219,33 @@ pub(super) fn locate(ep: *mut sys::fid_ep) -> Option<(*mut Endpoint, *mut Udp)> 
     /// Longer than any `util_ep`.
     const MOST_WORDS: usize = 512;
     let lists = offset_of!(Endpoint, early_messages) / WORD..offset_of!(Endpoint, peers) / WORD;
-    let pools = [offset_of!(Endpoint, transmit_pool), offset_of!(Endpoint, receive_pool)];
+    let pools = [
+        offset_of!(Endpoint, transmit_pool),
+        offset_of!(Endpoint, receive_pool),
+    ];
     let words = inspect::words(ep.addr(), MOST_WORDS);
     let (at, own) = words.windows(lists.end).enumerate().find(|&(at, own)| {
-        pools.iter().all(|pool| own[(pool + offset_of!(Pool, endpoint)) / WORD] == ep.addr())
+        pools
+            .iter()
+            .all(|pool| own[(pool + offset_of!(Pool, endpoint)) / WORD] == ep.addr())
             && are_empty_lists(&own[lists.clone()], ep.addr() + (at + lists.start) * WORD)
             && own[offset_of!(Endpoint, prefixes) / WORD..].starts_with(&[0, 0])
     })?;
 
     let udp = own[offset_of!(Endpoint, udp) / WORD] + at * WORD;
-    let [_, _, ring, socket] = inspect::words(udp, 4)[..] else { return None };
-    let [size, mask, 0, posted] = inspect::words(ring, 4)[..] else { return None };
-    let is_udp = size == mask.wrapping_add(1) && posted == own[offset_of!(Endpoint, receive_size) / WORD].min(size);
+    let [_, _, ring, socket] = inspect::words(udp, 4)[..] else {
+        return None;
+    };
+    let [size, mask, 0, posted] = inspect::words(ring, 4)[..] else {
+        return None;
+    };
+    let is_udp = size == mask.wrapping_add(1)
+        && posted == own[offset_of!(Endpoint, receive_size) / WORD].min(size);
     let is_udp = is_udp && getsockname::<SockaddrStorage>(socket as RawFd).is_ok();
-    is_udp.then(|| (ep.wrapping_byte_add(at * WORD).cast(), std::ptr::with_exposed_provenance_mut(udp)))
+    is_udp.then(|| {
+        (
+            ep.wrapping_byte_add(at * WORD).cast(),
+            std::ptr::with_exposed_provenance_mut(udp),
+        )
+    })
 }

@@ -10,8 +10,8 @@ pub(crate) use {refusals::REFUSED, repairs::Repairs};
 
 use super::{Identity, Quirks, ip_probe};
 
-/// A request to send in version 0 of the protocol, which `rxd_handle_rts` turns down without an answer. It is as short
-/// as any packet, so answering with it amplifies nothing.
+/// A request to send in version 0 of the protocol, which `rxd_handle_rts` turns down without an
+/// answer. It is as short as any packet, so answering with it amplifies nothing.
 const IGNORED_RTS: [u8; size_of::<mirror::Header>()] = {
     let mut packet = [0; _];
     packet[1] = mirror::kind::RTS;
@@ -20,7 +20,8 @@ const IGNORED_RTS: [u8; size_of::<mirror::Header>()] = {
 
 pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     if provider.core == "udp" {
-        // It sends to a dead peer again and again, and reports nothing. All versions; `lost_peers::*`.
+        // It sends to a dead peer again and again, and reports nothing. All versions;
+        // `lost_peers::*`.
         quirks.probe = Some(|address| ip_probe::udp(address, &IGNORED_RTS));
         quirks.learns_of_peers_by_contact = true;
     }
@@ -34,25 +35,34 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.mishandles_truncation = true;
     // `rxd_generic_atomic`. Test: `the_immediate_data_of_an_atomic_arrives_or_is_refused`.
     quirks.has_no_data_on_atomics = true;
-    // `rxd_generic_atomic`. Test: `rxd_takes_more_atomics_than_its_queue_holds_and_fetches_only_where_it_can`.
+    // `rxd_generic_atomic`. Test:
+    // `rxd_takes_more_atomics_than_its_queue_holds_and_fetches_only_where_it_can`.
     quirks.breaks_on_fetching_atomics = provider.before(2, 6);
     // `rxd_generic_rma`. Test: `transfers_of_nothing_complete`.
     quirks.loses_empty_reads = true;
-    // `rxd_progress_multi_recv`. Test: `multi_receive_is_used_where_it_works_and_refused_with_the_reason_elsewhere`.
-    quirks.multi_receive_fault = Some("it writes past the end of a buffer that a message does not fit");
+    // `rxd_progress_multi_recv`. Test:
+    // `multi_receive_is_used_where_it_works_and_refused_with_the_reason_elsewhere`.
+    quirks.multi_receive_fault =
+        Some("it writes past the end of a buffer that a message does not fit");
     // `rxd_peek_recv`. Test: `rxd_peeks_and_is_refused_a_claim`.
-    quirks.claim_fault = Some("it fails unless the buffer fits exactly, and crashes with several claims");
+    quirks.claim_fault =
+        Some("it fails unless the buffer fits exactly, and crashes with several claims");
     // It cancels in its own lists, whatever is beneath.
     quirks.cannot_cancel = false;
-    // `rxd_get_tx_entry` has one pool for all peers, in 1.17 to 2.6. Test: `stopped_peers_hold_up_nobody`.
+    // `rxd_get_tx_entry` has one pool for all peers, in 1.17 to 2.6. Test:
+    // `stopped_peers_hold_up_nobody`.
     quirks.drops_transmits_when_full = true;
     // All in 1.17 to 2.6; later structures have not been read.
     // - `rxd_handle_recv_comp` trusts any datagram. Test: `stray_datagrams_do_no_harm`.
     // - `rxd_handle_op` never gets past an access that it refuses. Test: `a_refusal_is_an_error`.
-    // - `rxd_progress_unexp_msg` mixes two messages. Test: `an_early_message_does_not_divert_a_long_one`.
+    // - `rxd_progress_unexp_msg` mixes two messages. Test:
+    //   `an_early_message_does_not_divert_a_long_one`.
     // - `rxd_progress_tx_list` lets sends overtake. Test: `messages_stay_in_order_around_reads`.
-    // - `rxd_tx_entry_init_atomic` leaves a fetch the count of segments of an earlier transfer. Test: `chaos`.
-    // - `rxd_handle_rts` keeps the session of a peer that has restarted. Test: `a_restarted_peer_starts_afresh`.
-    // - `rxd_peer_timeout` never ends a receive. Test: `a_message_that_is_cut_short_fails_its_receive`.
+    // - `rxd_tx_entry_init_atomic` leaves a fetch the count of segments of an earlier transfer.
+    //   Test: `chaos`.
+    // - `rxd_handle_rts` keeps the session of a peer that has restarted. Test:
+    //   `a_restarted_peer_starts_afresh`.
+    // - `rxd_peer_timeout` never ends a receive. Test:
+    //   `a_message_that_is_cut_short_fails_its_receive`.
     quirks.needs_repairs = provider.core == "udp" && provider.before(2, 7);
 }

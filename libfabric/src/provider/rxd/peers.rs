@@ -10,8 +10,8 @@ const FIRST_WINDOW: u16 = 128;
 
 pub(super) struct Peers {
     endpoint: *mut Endpoint,
-    /// rxd frees transfers and packets only for a peer that it gives up on, and then never serves that one again. So
-    /// they are moved to this peer, which it is made to give up on.
+    /// rxd frees transfers and packets only for a peer that it gives up on, and then never serves
+    /// that one again. So they are moved to this peer, which it is made to give up on.
     scapegoat: *mut Peer,
     /// The contexts of the receives that must be cancelled.
     pub(super) broken: Vec<*mut c_void>,
@@ -19,7 +19,8 @@ pub(super) struct Peers {
 
 impl Peers {
     /// # Safety
-    /// The endpoint is open and serialized whenever a method runs, and closes before this is dropped.
+    /// The endpoint is open and serialized whenever a method runs, and closes before this is
+    /// dropped.
     pub(super) unsafe fn new(endpoint: *mut Endpoint) -> Self {
         // SAFETY: zero is valid for each field, and the lists are then given their heads.
         unsafe {
@@ -29,7 +30,11 @@ impl Peers {
             Link::clear(&raw mut (*scapegoat).receives);
             Link::clear(&raw mut (*scapegoat).reads);
             Link::clear(&raw mut (*scapegoat).unacknowledged);
-            Self { endpoint, scapegoat, broken: Vec::new() }
+            Self {
+                endpoint,
+                scapegoat,
+                broken: Vec::new(),
+            }
         }
     }
 
@@ -38,21 +43,33 @@ impl Peers {
         let number = usize::try_from(number).ok()?;
         // SAFETY: `new`'s contract, and a chunk is null or whole.
         unsafe {
-            let chunk = *(*self.endpoint).peers.get(number / PEERS_PER_CHUNK).filter(|chunk| !chunk.is_null())?;
+            let chunk = *(*self.endpoint)
+                .peers
+                .get(number / PEERS_PER_CHUNK)
+                .filter(|chunk| !chunk.is_null())?;
             Some(*chunk.add(number % PEERS_PER_CHUNK)).filter(|peer| !peer.is_null())
         }
     }
 
-    /// The receive or the write of which the peer has sent only a part. Not every version has it in a list.
+    /// The receive or the write of which the peer has sent only a part. Not every version has it in
+    /// a list.
     fn unfinished(&self, peer: *mut Peer, number: u64) -> Option<*mut Transfer> {
-        // SAFETY: `new`'s contract. The pool keeps its regions, and a free record has a kind of its own.
+        // SAFETY: `new`'s contract. The pool keeps its regions, and a free record has a kind of its
+        // own.
         unsafe {
             let pool = &*(*self.endpoint).receive_pool.entries;
             let index = usize::from((*peer).current_receive);
-            let region = (index < pool.count).then(|| *pool.regions.add(index / pool.per_region))?;
-            let transfer = (*region).start.byte_add(index % pool.per_region * pool.size);
-            let has_parts = matches!((*transfer).kind as u8, kind::MESSAGE | kind::TAGGED | kind::WRITE);
-            (has_parts && (*transfer).peer == number && (*transfer).next_segment > 0).then_some(transfer)
+            let region =
+                (index < pool.count).then(|| *pool.regions.add(index / pool.per_region))?;
+            let transfer = (*region)
+                .start
+                .byte_add(index % pool.per_region * pool.size);
+            let has_parts = matches!(
+                (*transfer).kind as u8,
+                kind::MESSAGE | kind::TAGGED | kind::WRITE
+            );
+            (has_parts && (*transfer).peer == number && (*transfer).next_segment > 0)
+                .then_some(transfer)
         }
     }
 
@@ -65,14 +82,16 @@ impl Peers {
                 || !Link::is_empty(&raw mut (*peer).reads)
                 || !(*peer).early.is_null()
                 || self.unfinished(peer, number).is_some();
-            (is_awaited && (*peer).is_active).then(|| [(*peer).next_received, (*peer).acknowledged[0]])
+            (is_awaited && (*peer).is_active)
+                .then(|| [(*peer).next_received, (*peer).acknowledged[0]])
         }
     }
 
     /// Fails what is under way with the peer. The next transmit to it starts with a handshake.
     pub(super) fn reset(&mut self, number: u64) {
         let Some(peer) = self.get(number) else { return };
-        // SAFETY: `new`'s contract. Each record leaves one list for another from which rxd frees it.
+        // SAFETY: `new`'s contract. Each record leaves one list for another from which rxd frees
+        // it.
         unsafe {
             let transfers = &raw mut (*self.scapegoat).transmits;
             let packets = &raw mut (*self.scapegoat).unacknowledged;
@@ -84,7 +103,10 @@ impl Peers {
                 } else {
                     // `fi_cancel` finds it there, and no message matches it meanwhile.
                     (*transfer).peer = u64::MAX;
-                    Link::move_to_front(&raw mut (*transfer).link, &raw mut (*self.endpoint).receives);
+                    Link::move_to_front(
+                        &raw mut (*transfer).link,
+                        &raw mut (*self.endpoint).receives,
+                    );
                     self.broken.push((*transfer).completion.op_context);
                 }
             }
@@ -95,7 +117,9 @@ impl Peers {
                 Link::move_all(&raw mut (*early).rest, packets);
                 libc::free(early.cast());
             }
-            for transfer in Link::members::<Transfer>(&raw mut (*peer).transmits, offset_of!(Transfer, link)) {
+            for transfer in
+                Link::members::<Transfer>(&raw mut (*peer).transmits, offset_of!(Transfer, link))
+            {
                 if !(*transfer).unsent.is_null() {
                     Link::push_front(&raw mut (*(*transfer).unsent).link, packets);
                 }
@@ -107,8 +131,14 @@ impl Peers {
             Link::move_all(&raw mut (*peer).reads, transfers);
             Link::move_all(&raw mut (*peer).unacknowledged, packets);
 
-            let lists = [&raw mut (*self.endpoint).active_peers, &raw mut (*self.endpoint).greeted_peers];
-            if lists.into_iter().any(|list| Link::members(list, 0).any(|member| member == peer)) {
+            let lists = [
+                &raw mut (*self.endpoint).active_peers,
+                &raw mut (*self.endpoint).greeted_peers,
+            ];
+            if lists
+                .into_iter()
+                .any(|list| Link::members(list, 0).any(|member| member == peer))
+            {
                 Link::remove(&raw mut (*peer).link);
             }
             let peer = &mut *peer;
@@ -147,8 +177,8 @@ impl Peers {
         unsafe {
             let scapegoat = self.scapegoat;
             let list = &raw mut (*self.endpoint).greeted_peers;
-            let is_idle =
-                Link::is_empty(&raw mut (*scapegoat).transmits) && Link::is_empty(&raw mut (*scapegoat).unacknowledged);
+            let is_idle = Link::is_empty(&raw mut (*scapegoat).transmits)
+                && Link::is_empty(&raw mut (*scapegoat).unacknowledged);
             if !is_idle && Link::members(list, 0).all(|member| member != scapegoat) {
                 Link::push_front(&raw mut (*scapegoat).link, list);
             }

@@ -1,7 +1,9 @@
-//! Mending an endpoint of rxd from within, since no call or parameter keeps it off its faulty paths.
+//! Mending an endpoint of rxd from within, since no call or parameter keeps it off its faulty
+//! paths.
 //!
-//! Datagrams are read here in udp's place, so that each is screened, with its source, before rxd sees it. All of this
-//! runs within the provider's calls or right beside them, and so under the lock of the endpoint's queues.
+//! Datagrams are read here in udp's place, so that each is screened, with its source, before rxd
+//! sees it. All of this runs within the provider's calls or right beside them, and so under the
+//! lock of the endpoint's queues.
 #![allow(unsafe_code)]
 
 use super::{
@@ -63,13 +65,20 @@ impl Repairs {
     /// `fid` is an endpoint of rxd over udp that has just been enabled, and is serialized.
     pub(crate) unsafe fn install(fid: &Fid) -> Option<Arc<Self>> {
         let (endpoint, udp) = locate(fid.raw())?;
-        // SAFETY: `locate` checked the layout; the endpoint keeps the tables until it has closed what uses them.
+        // SAFETY: `locate` checked the layout; the endpoint keeps the tables until it has closed
+        // what uses them.
         unsafe {
             let queue = (*endpoint).queue;
             let ep = (*endpoint).udp;
             let repairs = Arc::new(Self {
-                queue_calls: sys::fi_ops_cq { read: Some(read_completion), ..*(*queue).ops },
-                message_calls: sys::fi_ops_msg { recv: Some(post_nothing), ..*(*ep).msg },
+                queue_calls: sys::fi_ops_cq {
+                    read: Some(read_completion),
+                    ..*(*queue).ops
+                },
+                message_calls: sys::fi_ops_msg {
+                    recv: Some(post_nothing),
+                    ..*(*ep).msg
+                },
                 read: (*(*queue).ops).read?,
                 ep: fid.raw(),
                 endpoint,
@@ -105,7 +114,8 @@ impl Repairs {
                 }
             }
             let code = post();
-            // Taking an early message would send the rest of the transfer that is now arriving to the same buffer.
+            // Taking an early message would send the rest of the transfer that is now arriving to
+            // the same buffer.
             for (peer, receive) in current {
                 (*peer).current_receive = receive;
             }
@@ -117,15 +127,22 @@ impl Repairs {
     ///
     /// # Safety
     /// The endpoint is open and serialized.
-    pub(crate) unsafe fn around_fetch(&self, address: Option<SocketAddr>, post: impl FnOnce() -> isize) -> isize {
+    pub(crate) unsafe fn around_fetch(
+        &self,
+        address: Option<SocketAddr>,
+        post: impl FnOnce() -> isize,
+    ) -> isize {
         let peer = || address.and_then(|address| self.sessions.lock().peer_at(address));
-        // SAFETY: the caller's contract. A transfer that is not sent has its packet, which begins as an `EmptyWrite`.
+        // SAFETY: the caller's contract. A transfer that is not sent has its packet, which begins
+        // as an `EmptyWrite`.
         unsafe {
-            // With the window closed it is only queued, so that its count of segments can be set first.
+            // With the window closed it is only queued, so that its count of segments can be set
+            // first.
             let window = peer().map(|peer| (peer, std::mem::take(&mut (*peer).transmit_window)));
             let code = self.around_transmit(address, post);
             if let Some(peer) = peer().filter(|_| code == 0)
-                && let Some(fetch) = Link::last::<Transfer>(&raw mut (*peer).transmits, offset_of!(Transfer, link))
+                && let Some(fetch) =
+                    Link::last::<Transfer>(&raw mut (*peer).transmits, offset_of!(Transfer, link))
                 && !(*fetch).unsent.is_null()
             {
                 (*fetch).segments = 1;
@@ -142,12 +159,17 @@ impl Repairs {
     ///
     /// # Safety
     /// The endpoint is open and serialized.
-    pub(crate) unsafe fn around_transmit(&self, address: Option<SocketAddr>, post: impl FnOnce() -> isize) -> isize {
+    pub(crate) unsafe fn around_transmit(
+        &self,
+        address: Option<SocketAddr>,
+        post: impl FnOnce() -> isize,
+    ) -> isize {
         // SAFETY: the caller's contract; a peer that awaits an answer to its RTS has that packet.
         unsafe {
             let mut window = None;
             if let Some(peer) = address.and_then(|address| self.sessions.lock().peer_at(address))
-                && let Some(last) = Link::last::<Transfer>(&raw mut (*peer).transmits, offset_of!(Transfer, link))
+                && let Some(last) =
+                    Link::last::<Transfer>(&raw mut (*peer).transmits, offset_of!(Transfer, link))
                 && (!(*last).unsent.is_null() || (*last).done < (*last).completion.len)
                 && (*peer).is_active
             {
@@ -158,7 +180,8 @@ impl Repairs {
             let before = last_greeted();
             let code = post();
             if let Some(peer) = last_greeted().filter(|&peer| Some(peer) != before)
-                && let Some((rts, address)) = Link::last::<Packet>(&raw mut (*peer).unacknowledged, 0).zip(address)
+                && let Some((rts, address)) =
+                    Link::last::<Packet>(&raw mut (*peer).unacknowledged, 0).zip(address)
             {
                 self.sessions.lock().record((*rts).peer, address);
             }
@@ -195,7 +218,8 @@ impl Repairs {
     /// # Safety
     /// rxd is making progress, and has had the completion of every packet that it sent.
     unsafe fn receive(&self) -> Option<sys::fi_cq_msg_entry> {
-        // SAFETY: the caller's contract; a posted packet has an aligned buffer that nothing else uses.
+        // SAFETY: the caller's contract; a posted packet has an aligned buffer that nothing else
+        // uses.
         unsafe {
             let posted = Some((*self.endpoint).first_posted).filter(|posted| !posted.is_null())?;
             let packet = posted.byte_sub(offset_of!(Packet, posted)).cast::<Packet>();
@@ -203,13 +227,26 @@ impl Repairs {
                 let buffer = slice::from_raw_parts_mut((*packet).header.cast(), DATAGRAM_LEN);
                 let (len, source) = recvfrom::<SockaddrStorage>(self.socket, buffer).ok()?;
                 let source = source?;
-                match self.sessions.lock().screen((*packet).header, len, ip_address(source)?) {
+                match self
+                    .sessions
+                    .lock()
+                    .screen((*packet).header, len, ip_address(source)?)
+                {
                     Verdict::Admit => {
                         let op_context = (&raw mut (*packet).context).cast();
-                        return Some(sys::fi_cq_msg_entry { op_context, flags: sys::FI_RECV, len });
+                        return Some(sys::fi_cq_msg_entry {
+                            op_context,
+                            flags: sys::FI_RECV,
+                            len,
+                        });
                     }
                     Verdict::Ignore => {}
-                    Verdict::Disown => drop(sendto(self.socket, &IGNORED_RTS, &source, MsgFlags::MSG_DONTWAIT)),
+                    Verdict::Disown => drop(sendto(
+                        self.socket,
+                        &IGNORED_RTS,
+                        &source,
+                        MsgFlags::MSG_DONTWAIT,
+                    )),
                 }
             }
             None
@@ -233,15 +270,22 @@ extern "C" fn post_nothing(
 ///
 /// # Safety
 /// The provider calls it, as it would the function that it replaces.
-unsafe extern "C" fn read_completion(queue: *mut sys::fid_cq, entry: *mut c_void, count: usize) -> isize {
-    // SAFETY: the queue's table is the start of a `Repairs`, and each context is within a `Packet`. udp completes a
-    // send as it is posted, so with its queue empty rxd has had them all.
+unsafe extern "C" fn read_completion(
+    queue: *mut sys::fid_cq,
+    entry: *mut c_void,
+    count: usize,
+) -> isize {
+    // SAFETY: the queue's table is the start of a `Repairs`, and each context is within a `Packet`.
+    // udp completes a send as it is posted, so with its queue empty rxd has had them all.
     unsafe {
         let repairs = &*(*queue).ops.cast::<Repairs>();
         let entry = entry.cast::<sys::fi_cq_msg_entry>();
         let found = (repairs.read)(queue, entry.cast(), count);
         if found == 1 {
-            let sent = (*entry).op_context.byte_sub(offset_of!(Packet, context)).cast::<Packet>();
+            let sent = (*entry)
+                .op_context
+                .byte_sub(offset_of!(Packet, context))
+                .cast::<Packet>();
             if (*(*sent).header).kind == kind::CTS {
                 repairs.sessions.lock().record_caller((*sent).peer);
             }

@@ -1,8 +1,9 @@
 //! Who is at the other end of each of rxd's peer numbers.
 //!
-//! rxd believes the number in a packet, and never ends a session. So it takes what was meant for an earlier owner of
-//! its port as some peer's, and acknowledges the messages of a restarted peer as repeats. Here a packet must come from
-//! where its handshake did, and a session ends when its peer has gone or begins another.
+//! rxd believes the number in a packet, and never ends a session. So it takes what was meant for an
+//! earlier owner of its port as some peer's, and acknowledges the messages of a restarted peer as
+//! repeats. Here a packet must come from where its handshake did, and a session ends when its peer
+//! has gone or begins another.
 #![allow(unsafe_code)]
 
 use super::{
@@ -46,11 +47,24 @@ struct Session {
 
 impl Sessions {
     pub(super) fn new(peers: Peers) -> Self {
-        Self { peers, by_number: FxHashMap::default(), numbers: HashMap::new(), caller: None }
+        Self {
+            peers,
+            by_number: FxHashMap::default(),
+            numbers: HashMap::new(),
+            caller: None,
+        }
     }
 
     pub(super) fn record(&mut self, number: u64, address: SocketAddr) {
-        self.by_number.insert(number, Session { address, progress: None, probe: None, is_absent: false });
+        self.by_number.insert(
+            number,
+            Session {
+                address,
+                progress: None,
+                probe: None,
+                is_absent: false,
+            },
+        );
         self.numbers.insert(address, number);
     }
 
@@ -75,12 +89,24 @@ impl Sessions {
     ///
     /// # Safety
     /// `packet` is aligned and has `len` bytes.
-    pub(super) unsafe fn screen(&mut self, packet: *mut Header, len: usize, source: SocketAddr) -> Verdict {
-        let admit_if = |is_sound| if is_sound { Verdict::Admit } else { Verdict::Ignore };
+    pub(super) unsafe fn screen(
+        &mut self,
+        packet: *mut Header,
+        len: usize,
+        source: SocketAddr,
+    ) -> Verdict {
+        let admit_if = |is_sound| {
+            if is_sound {
+                Verdict::Admit
+            } else {
+                Verdict::Ignore
+            }
+        };
         if len < size_of::<Header>() {
             return Verdict::Ignore;
         }
-        // SAFETY: the caller's contract, each cast is to what `len` has room for, and `Peers` gives live peers.
+        // SAFETY: the caller's contract, each cast is to what `len` has room for, and `Peers` gives
+        // live peers.
         unsafe {
             let header = *packet;
             let known = self.peer_at(source);
@@ -91,7 +117,8 @@ impl Sessions {
                     Verdict::Ignore
                 }
                 (VERSION, kind::RTS) if len == RTS_LEN => {
-                    // A peer repeats its RTS only until it is answered, and sends nothing else before.
+                    // A peer repeats its RTS only until it is answered, and sends nothing else
+                    // before.
                     if let Some(peer) = established
                         && (((*peer).next_received, (*peer).acknowledged[0]) != (0, 0)
                             || (*peer).our_number != (*packet.cast::<Handshake>()).number)
@@ -103,20 +130,35 @@ impl Sessions {
                 }
                 (VERSION, kind::CTS) if len == size_of::<Handshake>() => {
                     let number = (*packet.cast::<Handshake>()).number;
-                    let is_awaited = |peer: *mut Peer| !(*peer).is_active && (*peer).unacknowledged_count > 0;
+                    let is_awaited =
+                        |peer: *mut Peer| !(*peer).is_active && (*peer).unacknowledged_count > 0;
                     let is_awaited = self.peers.get(number).is_some_and(is_awaited);
                     is_awaited.then(|| self.record(number, source));
                     admit_if(is_awaited)
                 }
-                (VERSION, kind::MESSAGE..=kind::READ | kind::WRITE | kind::ATOMIC..=kind::COMPARE)
+                (
+                    VERSION,
+                    kind::MESSAGE..=kind::READ | kind::WRITE | kind::ATOMIC..=kind::COMPARE,
+                )
                 | (VERSION, kind::ACK..=kind::READ_DATA) => {
-                    let is_own = self.by_number.get(&header.peer.into()).is_some_and(|own| own.address == source);
-                    let peer = self.peers.get(header.peer.into()).filter(|&peer| is_own && (*peer).is_active);
+                    let is_own = self
+                        .by_number
+                        .get(&header.peer.into())
+                        .is_some_and(|own| own.address == source);
+                    let peer = self
+                        .peers
+                        .get(header.peer.into())
+                        .filter(|&peer| is_own && (*peer).is_active);
                     let Some(peer) = peer else {
                         // A handshake that is under way will tell it.
-                        let will_learn =
-                            known.is_some_and(|peer| (*peer).is_active || (*peer).unacknowledged_count > 0);
-                        return if will_learn { Verdict::Ignore } else { Verdict::Disown };
+                        let will_learn = known.is_some_and(|peer| {
+                            (*peer).is_active || (*peer).unacknowledged_count > 0
+                        });
+                        return if will_learn {
+                            Verdict::Ignore
+                        } else {
+                            Verdict::Disown
+                        };
                     };
                     let is_whole = header.kind < kind::ACK || len >= size_of::<Extended>();
                     match header.kind {
@@ -133,18 +175,22 @@ impl Sessions {
         }
     }
 
-    /// Ends the sessions that are stuck on a peer that has gone. No operation need name that peer: it may have been
-    /// halfway through a message for a receive from anyone.
+    /// Ends the sessions that are stuck on a peer that has gone. No operation need name that peer:
+    /// it may have been halfway through a message for a receive from anyone.
     pub(super) fn patrol(&mut self) {
         for (&number, session) in &mut self.by_number {
             let progress = self.peers.progress(number);
-            let stands = std::mem::replace(&mut session.progress, progress) == progress && progress.is_some();
+            let stands = std::mem::replace(&mut session.progress, progress) == progress
+                && progress.is_some();
             let Some(peer) = self.peers.get(number).filter(|_| stands) else {
                 session.probe = None;
                 session.is_absent = false;
                 continue;
             };
-            let presence = session.probe.get_or_insert_with(|| ip_probe::udp_at(session.address, &IGNORED_RTS)).look();
+            let presence = session
+                .probe
+                .get_or_insert_with(|| ip_probe::udp_at(session.address, &IGNORED_RTS))
+                .look();
             // SAFETY: `Peers` gives live peers.
             let retries = unsafe { &mut (*peer).retries };
             match presence {
@@ -154,7 +200,8 @@ impl Sessions {
                 }
                 // It gets until the next patrol for what it had sent to arrive.
                 Presence::Absent if !std::mem::replace(&mut session.is_absent, true) => {}
-                // On another host, silence is all that there is to go by. This comes after a minute and a half.
+                // On another host, silence is all that there is to go by. This comes after a minute
+                // and a half.
                 Presence::Unknown if *retries < MOST_RETRIES - 4 => {}
                 _ => self.peers.reset(number),
             }

@@ -1,7 +1,9 @@
-//! The first words of rxm's own record of a connection: the one private thing that the guard changes.
+//! The first words of rxm's own record of a connection: the one private thing that the guard
+//! changes.
 //!
-//! rxm frees this record when its connection ends, while the early messages from it still point to it. It has no call
-//! that keeps the record, but it does have a state for one with no connection, from which it connects and accepts anew.
+//! rxm frees this record when its connection ends, while the early messages from it still point to
+//! it. It has no call that keeps the record, but it does have a state for one with no connection,
+//! from which it connects and accepts anew.
 #![allow(unsafe_code)]
 
 use libfabric_sys as sys;
@@ -29,10 +31,12 @@ impl Conn {
         unsafe { ((*conn).state == IDLE).then(|| (*conn).endpoint.addr()) }
     }
 
-    /// Has rxm take the record for one that is not connected. False if rxm still takes it for a new connection.
+    /// Has rxm take the record for one that is not connected. False if rxm still takes it for a new
+    /// connection.
     ///
     /// # Safety
-    /// rxm has not closed `link`, whose context is `conn`, and this thread has the lock of rxm's endpoint.
+    /// rxm has not closed `link`, whose context is `conn`, and this thread has the lock of rxm's
+    /// endpoint.
     pub(super) unsafe fn make_idle(conn: *mut Self, link: *mut sys::fid_ep) -> bool {
         // SAFETY: the caller's contract.
         unsafe {

@@ -19,7 +19,8 @@ use std::{
 pub(super) struct CoreDomain {
     fabric: *const CoreFabric,
     tables: Tables,
-    /// rxm's registrations for long messages, by key. It forgets to close those of a message that fails.
+    /// rxm's registrations for long messages, by key. It forgets to close those of a message that
+    /// fails.
     regions: Mutex<FxHashMap<u64, *mut sys::fid_mr>>,
     /// Whether the core asks the guard, and not rxm, where a message goes; see `placement`.
     places_messages: AtomicBool,
@@ -37,17 +38,25 @@ impl CoreDomain {
         // SAFETY: the caller's contract.
         unsafe {
             let places_messages = AtomicBool::new(placement::take_over(domain));
-            let watched =
-                Arc::new(Self { fabric, tables: Tables::default(), regions: Mutex::default(), places_messages });
-            watched.tables.patch(&mut (*domain).fid.ops, &*watched, |calls| {
-                calls.close = Some(close);
-                calls.ops_set = Some(set_operations);
+            let watched = Arc::new(Self {
+                fabric,
+                tables: Tables::default(),
+                regions: Mutex::default(),
+                places_messages,
             });
-            watched.tables.patch(&mut (*domain).ops, &*watched, |calls| {
-                calls.srx_ctx = Some(open_shared_receive);
-                calls.cq_open = Some(open_queue);
-                calls.endpoint = Some(open_link);
-            });
+            watched
+                .tables
+                .patch(&mut (*domain).fid.ops, &*watched, |calls| {
+                    calls.close = Some(close);
+                    calls.ops_set = Some(set_operations);
+                });
+            watched
+                .tables
+                .patch(&mut (*domain).ops, &*watched, |calls| {
+                    calls.srx_ctx = Some(open_shared_receive);
+                    calls.cq_open = Some(open_queue);
+                    calls.endpoint = Some(open_link);
+                });
             watched.tables.patch(&mut (*domain).mr, &*watched, |calls| {
                 calls.reg = Some(register);
                 calls.regattr = Some(register_by_attributes);
@@ -60,7 +69,8 @@ impl CoreDomain {
         self.places_messages.load(Relaxed)
     }
 
-    /// Closes the registration of a long message that rxm will not finish, if rxm made one with this key.
+    /// Closes the registration of a long message that rxm will not finish, if rxm made one with
+    /// this key.
     ///
     /// # Safety
     /// rxm will not use the registration again.
@@ -84,7 +94,9 @@ impl CoreDomain {
         if key & OWN_KEY != 0 && matches!(access, sys::FI_READ | sys::FI_REMOTE_READ) {
             // SAFETY: the caller's contract; a domain outlives its regions.
             unsafe {
-                self.tables.patch(&mut (*region).fid.ops, self, |calls| calls.close = Some(close_region));
+                self.tables.patch(&mut (*region).fid.ops, self, |calls| {
+                    calls.close = Some(close_region)
+                });
                 self.regions.lock().insert((*region).key, region);
             }
         }
@@ -108,7 +120,10 @@ unsafe extern "C" fn close(domain: *mut sys::fid) -> c_int {
         let code = call!(original, close(domain));
         if code == 0 {
             let watched = ptr::from_ref(watched);
-            (*(*watched).fabric).domains.lock().retain(|each| Arc::as_ptr(each) != watched);
+            (*(*watched).fabric)
+                .domains
+                .lock()
+                .retain(|each| Arc::as_ptr(each) != watched);
         }
         code
     }
@@ -126,7 +141,9 @@ unsafe extern "C" fn set_operations(
     // SAFETY: rxm calls this through the patched table, as it would the original.
     unsafe {
         let (original, watched) = ObjectCalls::of((*domain).ops);
-        if let Some(wrapped) = placement::wrap(name, operations).filter(|_| watched.places_messages()) {
+        if let Some(wrapped) =
+            placement::wrap(name, operations).filter(|_| watched.places_messages())
+        {
             watched.places_messages.store(false, Relaxed);
             operations = wrapped;
         }
@@ -150,7 +167,11 @@ unsafe extern "C" fn open_shared_receive(
             _ if code != 0 => {}
             Some(guard) => guard.watch_shared_receive(*receiver, (*attributes).size, watched),
             None if watched.places_messages() => {
-                watched.tables.patch(&mut (**receiver).msg, watched, |calls| calls.recv = Some(receive_unguarded));
+                watched
+                    .tables
+                    .patch(&mut (**receiver).msg, watched, |calls| {
+                        calls.recv = Some(receive_unguarded)
+                    });
             }
             None => {}
         }
@@ -173,7 +194,17 @@ unsafe extern "C" fn receive_unguarded(
     // SAFETY: rxm calls this through the patched table, as it would the original.
     unsafe {
         let (original, _) = Table::<_, CoreDomain>::of((*receiver).msg);
-        call!(original, recv(receiver, packet, placement::header_only(len), descriptor, source, context))
+        call!(
+            original,
+            recv(
+                receiver,
+                packet,
+                placement::header_only(len),
+                descriptor,
+                source,
+                context
+            )
+        )
     }
 }
 
@@ -185,7 +216,8 @@ unsafe extern "C" fn open_queue(
     queue: *mut *mut sys::fid_cq,
     endpoint: *mut c_void,
 ) -> c_int {
-    // SAFETY: rxm calls this through the patched table, as it enables the endpoint that it gives for a context.
+    // SAFETY: rxm calls this through the patched table, as it enables the endpoint that it gives
+    // for a context.
     unsafe {
         let (original, watched) = DomainCalls::of((*domain).ops);
         let can_sleep = (*attributes).wait_obj != sys::FI_WAIT_NONE;
@@ -206,7 +238,8 @@ unsafe extern "C" fn open_link(
     link: *mut *mut sys::fid_ep,
     conn: *mut c_void,
 ) -> c_int {
-    // SAFETY: rxm calls this through the patched table, with its record of the connection for a context.
+    // SAFETY: rxm calls this through the patched table, with its record of the connection for a
+    // context.
     unsafe {
         let (original, watched) = DomainCalls::of((*domain).ops);
         let code = call!(original, endpoint(domain, info, link, conn));
@@ -234,7 +267,12 @@ unsafe extern "C" fn register(
     // SAFETY: rxm calls this through the patched table, as it would the original.
     unsafe {
         let (original, watched) = RegionCalls::of((*domain.cast::<sys::fid_domain>()).mr);
-        let code = call!(original, reg(domain, start, len, access, offset, key, flags, region, context));
+        let code = call!(
+            original,
+            reg(
+                domain, start, len, access, offset, key, flags, region, context
+            )
+        );
         if code == 0 {
             watched.record(*region, access, key);
         }
@@ -267,7 +305,10 @@ unsafe extern "C" fn close_region(region: *mut sys::fid) -> c_int {
     // SAFETY: this is called through the patched table of an open region.
     unsafe {
         let (original, watched) = ObjectCalls::of((*region).ops);
-        watched.regions.lock().remove(&(*region.cast::<sys::fid_mr>()).key);
+        watched
+            .regions
+            .lock()
+            .remove(&(*region.cast::<sys::fid_mr>()).key);
         call!(original, close(region))
     }
 }

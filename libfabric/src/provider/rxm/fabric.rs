@@ -41,7 +41,9 @@ unsafe impl Sync for CoreFabric {}
 pub(crate) unsafe fn watch(fabric: &Fid) -> Result<()> {
     // SAFETY: the caller's contract, and `roots` keeps other fabrics from closing.
     let Some(core) = roots().map(|_roots| unsafe { core_of(fabric.raw()) })? else {
-        contain(|| log::warn!("this version of rxm is unknown, so a connection that ends may crash it"));
+        contain(|| {
+            log::warn!("this version of rxm is unknown, so a connection that ends may crash it")
+        });
         return Ok(());
     };
     contain(|| log::debug!("guarding rxm against connections that end"));
@@ -59,15 +61,16 @@ pub(crate) unsafe fn watch(fabric: &Fid) -> Result<()> {
     Ok(())
 }
 
-/// rxm's fabric begins with libfabric's `util_fabric`, which ends in a list of domains. The core's fabric is the next
-/// word. The list is still empty, and so is known by pointing to itself.
+/// rxm's fabric begins with libfabric's `util_fabric`, which ends in a list of domains. The core's
+/// fabric is the next word. The list is still empty, and so is known by pointing to itself.
 ///
 /// # Safety
 /// As `watch`, and no fabric closes meanwhile.
 unsafe fn core_of(fabric: *mut sys::fid_fabric) -> Option<*mut sys::fid_fabric> {
     const PUBLIC_WORDS: usize = size_of::<sys::fid_fabric>() / size_of::<usize>();
     let fabric = inspect::beneath_hooks(fabric);
-    // SAFETY: the caller's contract. The word that is followed is one that libfabric has set to a live object.
+    // SAFETY: the caller's contract. The word that is followed is one that libfabric has set to a
+    // live object.
     unsafe {
         let as_fabric = |word: *mut c_void| {
             let fabric = word.cast::<sys::fid_fabric>();
@@ -76,7 +79,8 @@ unsafe fn core_of(fabric: *mut sys::fid_fabric) -> Option<*mut sys::fid_fabric> 
         let words = fabric.cast::<*mut c_void>();
         let len = libc::malloc_usable_size(fabric.cast()) / size_of::<usize>();
         // The first list, right after the public part, is that of the fabrics.
-        let is_empty_list = |&place: &usize| (0..2).all(|end| *words.add(place + end) == words.add(place).cast());
+        let is_empty_list =
+            |&place: &usize| (0..2).all(|end| *words.add(place + end) == words.add(place).cast());
         let domains = (PUBLIC_WORDS + 2..len.saturating_sub(2)).find(is_empty_list)?;
         as_fabric(*words.add(domains + 2))
     }
@@ -103,7 +107,10 @@ unsafe extern "C" fn open_domain(
         let (original, watched) = Calls::of((*fabric).ops);
         let code = call!(original, domain(fabric, info, domain, context));
         if code == 0 {
-            watched.domains.lock().push(CoreDomain::watch(*domain, watched));
+            watched
+                .domains
+                .lock()
+                .push(CoreDomain::watch(*domain, watched));
         }
         code
     }
@@ -122,7 +129,9 @@ unsafe extern "C" fn open_event_queue(
         let (original, watched) = Calls::of((*fabric).ops);
         let code = call!(original, eq_open(fabric, attributes, queue, endpoint));
         let mut guards = watched.guards.lock();
-        guards.retain(|&address, guard| address != endpoint.addr() as u64 && guard.strong_count() > 0);
+        guards.retain(|&address, guard| {
+            address != endpoint.addr() as u64 && guard.strong_count() > 0
+        });
         if let Some(guard) = Guard::opening().filter(|_| code == 0) {
             guard.watch_events(*queue);
             guards.insert(endpoint.addr() as u64, Arc::downgrade(&guard));
@@ -139,26 +148,40 @@ unsafe extern "C" fn open_listener(
     listener: *mut *mut sys::fid_pep,
     context: *mut c_void,
 ) -> c_int {
-    // SAFETY: rxm calls this through the patched table, as it would the original. It reads its limits from `info` next.
+    // SAFETY: rxm calls this through the patched table, as it would the original. It reads its
+    // limits from `info` next.
     unsafe {
         if Guard::opening().is_some() {
             // A request that is injected has no context by which to fail it.
             let limit = &mut (*(*info).tx_attr).inject_size;
             *limit = SHORTER_THAN_REQUESTS.min(*limit);
         }
-        call!(Calls::of((*fabric).ops).0, passive_ep(fabric, info, listener, context))
+        call!(
+            Calls::of((*fabric).ops).0,
+            passive_ep(fabric, info, listener, context)
+        )
     }
 }
 
 /// # Safety
 /// It is called on the object whose table it is in, as the function that it replaces would be.
-unsafe extern "C" fn try_wait(fabric: *mut sys::fid_fabric, queues: *mut *mut sys::fid, count: c_int) -> c_int {
+unsafe extern "C" fn try_wait(
+    fabric: *mut sys::fid_fabric,
+    queues: *mut *mut sys::fid,
+    count: c_int,
+) -> c_int {
     // SAFETY: rxm calls this through the patched table, with so many open queues.
     unsafe {
         let (original, watched) = Calls::of((*fabric).ops);
         let code = call!(original, trywait(fabric, queues, count));
         let guard_of = |&queue: &*mut sys::fid| watched.guard((*queue).context.addr());
-        let mut guards = slice::from_raw_parts(queues, count as usize).iter().filter_map(guard_of);
-        if code == 0 && guards.any(|guard| guard.has_work()) { -sys::FI_EAGAIN } else { code }
+        let mut guards = slice::from_raw_parts(queues, count as usize)
+            .iter()
+            .filter_map(guard_of);
+        if code == 0 && guards.any(|guard| guard.has_work()) {
+            -sys::FI_EAGAIN
+        } else {
+            code
+        }
     }
 }

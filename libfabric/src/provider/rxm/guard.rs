@@ -1,4 +1,5 @@
-//! The guard of one endpoint, and the calls by which rxm reads the core provider's queues through it.
+//! The guard of one endpoint, and the calls by which rxm reads the core provider's queues through
+//! it.
 #![allow(unsafe_code)]
 
 use super::{
@@ -23,7 +24,8 @@ use std::{
 thread_local! {
     /// The guard of the endpoint that this thread is opening.
     static OPENING: RefCell<Option<Arc<Guard>>> = const { RefCell::new(None) };
-    /// Whether this thread is inside a send that is to complete on delivery. rxm does not pass that on.
+    /// Whether this thread is inside a send that is to complete on delivery. rxm does not pass that
+    /// on.
     static WANTS_DELIVERY: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -31,7 +33,8 @@ thread_local! {
 pub(crate) struct Guard {
     tables: Tables,
     state: Mutex<State>,
-    /// The core's endpoints that have shut down. The core reports them from inside any call, so `state` may be locked.
+    /// The core's endpoints that have shut down. The core reports them from inside any call, so
+    /// `state` may be locked.
     pub(super) shut_down: Mutex<Vec<*mut sys::fid>>,
     pub(super) has_shut_down: AtomicBool,
     delivers_by_default: bool,
@@ -70,14 +73,18 @@ impl Guard {
         self.state().completions.is_some()
     }
 
-    /// From 2.0, a late failure of `rxm_ep_ctrl` frees what closing frees again. So the endpoint is leaked.
+    /// From 2.0, a late failure of `rxm_ep_ctrl` frees what closing frees again. So the endpoint is
+    /// leaked.
     /// Test: `limits::too_little_address_space`.
     pub(crate) fn note_failure_to_enable(&self) {
         self.state().cannot_close = version() >= Version::new(2, 0);
     }
 
     pub(super) fn opening() -> Option<Arc<Self>> {
-        OPENING.try_with(|opening| opening.borrow().clone()).ok().flatten()
+        OPENING
+            .try_with(|opening| opening.borrow().clone())
+            .ok()
+            .flatten()
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -95,12 +102,26 @@ impl Guard {
 
     /// # Safety
     /// The object has just opened for the guarded endpoint.
-    pub(super) unsafe fn watch_shared_receive(&self, receiver: *mut sys::fid_ep, size: usize, domain: &CoreDomain) {
+    pub(super) unsafe fn watch_shared_receive(
+        &self,
+        receiver: *mut sys::fid_ep,
+        size: usize,
+        domain: &CoreDomain,
+    ) {
         // SAFETY: the caller's contract.
-        let calls = unsafe { self.tables.patch(&mut (*receiver).msg, self, |calls| calls.recv = Some(receive)) };
+        let calls = unsafe {
+            self.tables.patch(&mut (*receiver).msg, self, |calls| {
+                calls.recv = Some(receive)
+            })
+        };
         let mut state = self.state();
         state.domain = domain;
-        state.shared_receive = Some(SharedReceive { receiver, calls, size, posted: 0 });
+        state.shared_receive = Some(SharedReceive {
+            receiver,
+            calls,
+            size,
+            posted: 0,
+        });
     }
 
     /// # Safety
@@ -114,12 +135,21 @@ impl Guard {
                 calls.write = Some(write_event);
             })
         };
-        self.state().events = Some(Events { queue, calls, failure: None });
+        self.state().events = Some(Events {
+            queue,
+            calls,
+            failure: None,
+        });
     }
 
     /// # Safety
     /// The object has just opened for the guarded endpoint.
-    pub(super) unsafe fn watch_completions(&self, queue: *mut sys::fid_cq, can_sleep: bool, domain: &CoreDomain) {
+    pub(super) unsafe fn watch_completions(
+        &self,
+        queue: *mut sys::fid_cq,
+        can_sleep: bool,
+        domain: &CoreDomain,
+    ) {
         // SAFETY: the caller's contract.
         let calls = unsafe {
             self.tables.patch(&mut (*queue).ops, self, |calls| {
@@ -129,7 +159,11 @@ impl Guard {
         };
         let mut state = self.state();
         state.domain = domain;
-        state.completions = Some(Completions { queue, calls, can_sleep });
+        state.completions = Some(Completions {
+            queue,
+            calls,
+            can_sleep,
+        });
     }
 
     /// # Safety
@@ -137,9 +171,15 @@ impl Guard {
     pub(super) unsafe fn watch_endpoint(&self, endpoint: *mut sys::fid_ep) {
         // SAFETY: the caller's contract.
         unsafe {
-            self.tables.patch(&mut (*endpoint).fid.ops, self, |calls| calls.close = Some(close_endpoint));
-            self.tables.patch(&mut (*endpoint).msg, self, |calls| calls.sendmsg = Some(send_message));
-            self.tables.patch(&mut (*endpoint).tagged, self, |calls| calls.sendmsg = Some(send_tagged_message));
+            self.tables.patch(&mut (*endpoint).fid.ops, self, |calls| {
+                calls.close = Some(close_endpoint)
+            });
+            self.tables.patch(&mut (*endpoint).msg, self, |calls| {
+                calls.sendmsg = Some(send_message)
+            });
+            self.tables.patch(&mut (*endpoint).tagged, self, |calls| {
+                calls.sendmsg = Some(send_tagged_message)
+            });
         }
     }
 }
@@ -157,7 +197,8 @@ unsafe extern "C" fn close_endpoint(endpoint: *mut sys::fid) -> c_int {
     // SAFETY: this is called through the patched table, as the original would be.
     unsafe {
         let (original, guard) = patched((*endpoint).ops);
-        // rxm handles completions while it closes its connections, and follows them to those that it has freed.
+        // rxm handles completions while it closes its connections, and follows them to those that
+        // it has freed.
         guard.state().is_closing = true;
         if guard.state().cannot_close {
             return -sys::FI_EBUSY;
@@ -175,9 +216,18 @@ fn with_flags(flags: u64, send: impl FnOnce() -> isize) -> isize {
 
 /// # Safety
 /// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
-unsafe extern "C" fn send_message(endpoint: *mut sys::fid_ep, message: *const sys::fi_msg, flags: u64) -> isize {
+unsafe extern "C" fn send_message(
+    endpoint: *mut sys::fid_ep,
+    message: *const sys::fi_msg,
+    flags: u64,
+) -> isize {
     // SAFETY: this is called through the patched table, as the original would be.
-    with_flags(flags, || unsafe { call!(patched((*endpoint).msg).0, sendmsg(endpoint, message, flags)) })
+    with_flags(flags, || unsafe {
+        call!(
+            patched((*endpoint).msg).0,
+            sendmsg(endpoint, message, flags)
+        )
+    })
 }
 
 /// # Safety
@@ -188,7 +238,12 @@ unsafe extern "C" fn send_tagged_message(
     flags: u64,
 ) -> isize {
     // SAFETY: this is called through the patched table, as the original would be.
-    with_flags(flags, || unsafe { call!(patched((*endpoint).tagged).0, sendmsg(endpoint, message, flags)) })
+    with_flags(flags, || unsafe {
+        call!(
+            patched((*endpoint).tagged).0,
+            sendmsg(endpoint, message, flags)
+        )
+    })
 }
 
 /// # Safety
@@ -202,13 +257,26 @@ unsafe extern "C" fn receive(
     context: *mut c_void,
 ) -> isize {
     // SAFETY: rxm calls this through the patched table, with one of its buffers.
-    unsafe { patched((*receiver).msg).1.state().post_buffer(None, packet.cast(), len, descriptor, context) }
+    unsafe {
+        patched((*receiver).msg).1.state().post_buffer(
+            None,
+            packet.cast(),
+            len,
+            descriptor,
+            context,
+        )
+    }
 }
 
 /// # Safety
 /// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
-unsafe extern "C" fn read_completions(queue: *mut sys::fid_cq, entries: *mut c_void, count: usize) -> isize {
-    // SAFETY: with a count, rxm calls this through the patched table, under its lock, with room for so many entries.
+unsafe extern "C" fn read_completions(
+    queue: *mut sys::fid_cq,
+    entries: *mut c_void,
+    count: usize,
+) -> isize {
+    // SAFETY: with a count, rxm calls this through the patched table, under its lock, with room for
+    // so many entries.
     unsafe {
         let (original, guard) = patched((*queue).ops);
         // The core calls itself for no entries before a sleep.
@@ -228,7 +296,9 @@ unsafe extern "C" fn read_failed_completion(
 ) -> isize {
     // SAFETY: rxm calls this through the patched table, with room for an entry.
     unsafe {
-        let Some(failure) = patched((*queue).ops).1.state().take_failure() else { return -sys::FI_EAGAIN as isize };
+        let Some(failure) = patched((*queue).ops).1.state().take_failure() else {
+            return -sys::FI_EAGAIN as isize;
+        };
         entry.write(failure);
     }
     1
@@ -256,17 +326,29 @@ unsafe extern "C" fn read_event(
 
 /// # Safety
 /// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
-unsafe extern "C" fn read_failed_event(queue: *mut sys::fid_eq, entry: *mut sys::fi_eq_err_entry, _: u64) -> isize {
+unsafe extern "C" fn read_failed_event(
+    queue: *mut sys::fid_eq,
+    entry: *mut sys::fi_eq_err_entry,
+    _: u64,
+) -> isize {
     // SAFETY: rxm calls this through the patched table, with room for an entry.
     unsafe {
-        let failure = patched((*queue).ops).1.state().events.as_mut().and_then(|events| events.failure.take());
-        let Some((failure, len)) = failure else { return -sys::FI_EAGAIN as isize };
+        let failure = patched((*queue).ops)
+            .1
+            .state()
+            .events
+            .as_mut()
+            .and_then(|events| events.failure.take());
+        let Some((failure, len)) = failure else {
+            return -sys::FI_EAGAIN as isize;
+        };
         entry.write(failure);
         len
     }
 }
 
-/// rxm reads events only every 10 ms. What it sent meanwhile on a connection that has shut down would be lost.
+/// rxm reads events only every 10 ms. What it sent meanwhile on a connection that has shut down
+/// would be lost.
 ///
 /// # Safety
 /// rxm calls it, on the object whose table it is in, as it would the function that it replaces.
@@ -277,7 +359,8 @@ unsafe extern "C" fn write_event(
     len: usize,
     flags: u64,
 ) -> isize {
-    // SAFETY: tcp calls this through the patched table, and each kind of entry begins with the object that it is about.
+    // SAFETY: tcp calls this through the patched table, and each kind of entry begins with the
+    // object that it is about.
     unsafe {
         let (original, guard) = patched((*queue).ops);
         if event == sys::FI_SHUTDOWN {

@@ -1,10 +1,11 @@
 //! What rxm receives.
 //!
-//! A long message comes as a *rendezvous*: a packet that waits for a receive, after which rxm reads the bytes from the
-//! sender, and answers. The guard makes sure that this uses the connection that the packet came by, and that it ends.
+//! A long message comes as a *rendezvous*: a packet that waits for a receive, after which rxm reads
+//! the bytes from the sender, and answers. The guard makes sure that this uses the connection that
+//! the packet came by, and that it ends.
 //!
-//! rxm never sees a segment, since it mishandles a message of which it has only some. The guard puts the message
-//! together, and gives it to rxm as a rendezvous whose read is a copy.
+//! rxm never sees a segment, since it mishandles a message of which it has only some. The guard
+//! puts the message together, and gives it to rxm as a rendezvous whose read is a copy.
 #![allow(unsafe_code)]
 
 use super::{
@@ -18,8 +19,8 @@ use libc::iovec;
 use libfabric_sys as sys;
 use std::{ffi::c_void, mem, ptr, slice};
 
-/// The length that the guard gives a message that can no longer be read. rxm frees what a receive holds only if it ends
-/// without a failure of the core, and this makes it end as truncated.
+/// The length that the guard gives a message that can no longer be read. rxm frees what a receive
+/// holds only if it ends without a failure of the core, and this makes it end as truncated.
 const LOST: u64 = 1 << (usize::BITS - 1);
 
 /// Whether a receive that is truncated by so many bytes has in fact lost its sender.
@@ -61,7 +62,8 @@ enum Phase {
 
 impl State {
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn post_buffer(
         &mut self,
         link: Option<u64>,
@@ -70,25 +72,47 @@ impl State {
         descriptor: *mut c_void,
         context: *mut c_void,
     ) -> isize {
-        // rxm replaces the buffer of an early rendezvous twice, so it would post one more for each. It frees a new buffer
-        // that is refused, but loses one that it was posting again.
-        let is_new = self.buffers.get(&key(context)).is_none_or(|old| matches!(old.phase, Phase::Finished));
-        if is_new && self.shared_receive.as_ref().is_some_and(|shared| shared.posted >= shared.size) {
+        // rxm replaces the buffer of an early rendezvous twice, so it would post one more for each.
+        // It frees a new buffer that is refused, but loses one that it was posting again.
+        let is_new = self
+            .buffers
+            .get(&key(context))
+            .is_none_or(|old| matches!(old.phase, Phase::Finished));
+        if is_new
+            && self
+                .shared_receive
+                .as_ref()
+                .is_some_and(|shared| shared.posted >= shared.size)
+        {
             return -sys::FI_EAGAIN as isize;
         }
         // SAFETY: the domain outlives the endpoint.
-        let posted_len = if unsafe { &*self.domain }.places_messages() { placement::header_only(len) } else { len };
+        let posted_len = if unsafe { &*self.domain }.places_messages() {
+            placement::header_only(len)
+        } else {
+            len
+        };
         let source = sys::FI_ADDR_UNSPEC;
         // SAFETY: the caller's contract.
         let code = unsafe {
-            match (link.map(|link| self.link(link).core), &mut self.shared_receive) {
+            match (
+                link.map(|link| self.link(link).core),
+                &mut self.shared_receive,
+            ) {
                 (Some(core), _) if !core.is_null() => {
                     sys::fi_recv(core, packet.cast(), posted_len, descriptor, source, context)
                 }
                 (None, Some(shared)) => {
                     let code = call!(
                         shared.calls,
-                        recv(shared.receiver, packet.cast(), posted_len, descriptor, source, context)
+                        recv(
+                            shared.receiver,
+                            packet.cast(),
+                            posted_len,
+                            descriptor,
+                            source,
+                            context
+                        )
                     );
                     shared.posted += usize::from(code == 0);
                     code
@@ -97,21 +121,40 @@ impl State {
             }
         };
         if code == 0 {
-            self.buffers.insert(key(context), Buffer { context, packet, len, descriptor, link, phase: Phase::Posted });
+            self.buffers.insert(
+                key(context),
+                Buffer {
+                    context,
+                    packet,
+                    len,
+                    descriptor,
+                    link,
+                    phase: Phase::Posted,
+                },
+            );
         }
         code
     }
 
     fn buffer(&mut self, context: *mut c_void) -> &mut Buffer {
-        self.buffers.get_mut(&key(context)).expect("a buffer stays on record")
+        self.buffers
+            .get_mut(&key(context))
+            .expect("a buffer stays on record")
     }
 
     /// Takes a buffer back whose packet rxm is not to see.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     unsafe fn post_again(&mut self, context: *mut c_void) {
-        let &mut Buffer { packet, len, descriptor, link, .. } = self.buffer(context);
+        let &mut Buffer {
+            packet,
+            len,
+            descriptor,
+            link,
+            ..
+        } = self.buffer(context);
         // SAFETY: the caller's contract; rxm takes the buffer for posted.
         if unsafe { self.post_buffer(link, packet, len, descriptor, context) } != 0 {
             // rxm frees it.
@@ -129,9 +172,12 @@ impl State {
     /// False unless the entry has a buffer for a context.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn complete_buffer(&mut self, entry: Entry) -> bool {
-        let Some(buffer) = self.buffers.get(&key(entry.op_context)) else { return false };
+        let Some(buffer) = self.buffers.get(&key(entry.op_context)) else {
+            return false;
+        };
         // SAFETY: the caller's contract.
         unsafe {
             match buffer.phase {
@@ -145,16 +191,20 @@ impl State {
     /// False unless the guard has dealt with the failure.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn fail_buffer(&mut self, entry: &sys::fi_cq_err_entry) -> bool {
         let context = entry.op_context;
-        let Some(buffer) = self.buffers.get(&key(context)) else { return false };
+        let Some(buffer) = self.buffers.get(&key(context)) else {
+            return false;
+        };
         if !matches!(buffer.phase, Phase::Posted) {
             // SAFETY: the caller's contract.
             unsafe { self.end_step(context, true) };
             return true;
         }
-        // rxm would not replace a shared buffer. But one that takes only a header may have been given a receive.
+        // rxm would not replace a shared buffer. But one that takes only a header may have been
+        // given a receive.
         let is_reusable = buffer.link.is_none() && buffer.len > size_of::<Header>();
         self.take_buffer(context);
         if is_reusable {
@@ -165,15 +215,21 @@ impl State {
     }
 
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     unsafe fn take_packet(&mut self, entry: Entry) {
         let context = entry.op_context;
         self.take_buffer(context);
-        // SAFETY: the caller's contract. The packet is the guard's until rxm is given its completion.
+        // SAFETY: the caller's contract. The packet is the guard's until rxm is given its
+        // completion.
         unsafe {
             let header = &mut *self.buffer(context).packet;
             if entry.flags & sys::FI_TAGGED != 0 && (*self.domain).places_messages() {
-                header.sender = self.links.get(&header.id).and_then(|link| link.number).map_or(u64::MAX, u64::from);
+                header.sender = self
+                    .links
+                    .get(&header.id)
+                    .and_then(|link| link.number)
+                    .map_or(u64::MAX, u64::from);
             }
             let link = self.senders.get(&header.sender).copied();
             let is_for_rxm = match (header.kind, link) {
@@ -188,20 +244,31 @@ impl State {
                 (kind::SEGMENT, Some(link)) if self.reassembles => self.take_segment(link, entry),
                 _ => true,
             };
-            if is_for_rxm { self.ready.push_back(Completion::Success(entry)) } else { self.post_again(context) }
+            if is_for_rxm {
+                self.ready.push_back(Completion::Success(entry))
+            } else {
+                self.post_again(context)
+            }
         }
     }
 
     /// True if the packet has become the rendezvous of a whole message.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     unsafe fn take_segment(&mut self, link: u64, entry: Entry) -> bool {
         let packet = self.buffer(entry.op_context).packet;
         // SAFETY: the caller's contract; the entry says how long the packet is.
         let (header, bytes) = unsafe {
-            let len = entry.len.saturating_sub(size_of::<Header>()).min((*packet).segment_len.into());
-            (*packet, slice::from_raw_parts(packet.add(1).cast::<u8>(), len))
+            let len = entry
+                .len
+                .saturating_sub(size_of::<Header>())
+                .min((*packet).segment_len.into());
+            (
+                *packet,
+                slice::from_raw_parts(packet.add(1).cast::<u8>(), len),
+            )
         };
         // The segments of a message follow each other on their connection.
         if header.is_first_segment() {
@@ -217,9 +284,20 @@ impl State {
         if !header.is_last_segment() {
             return false;
         }
-        self.buffer(entry.op_context).phase = Phase::Assembled(mem::take(&mut self.link(link).arriving));
-        let pieces = [Piece { len: header.len, ..Piece::default() }; _];
-        let rendezvous = Rendezvous { header: Header { kind: kind::RENDEZVOUS, ..header }, pieces, count: 1 };
+        self.buffer(entry.op_context).phase =
+            Phase::Assembled(mem::take(&mut self.link(link).arriving));
+        let pieces = [Piece {
+            len: header.len,
+            ..Piece::default()
+        }; _];
+        let rendezvous = Rendezvous {
+            header: Header {
+                kind: kind::RENDEZVOUS,
+                ..header
+            },
+            pieces,
+            count: 1,
+        };
         // SAFETY: each of rxm's buffers has room for a rendezvous.
         unsafe { packet.cast::<Rendezvous>().write(rendezvous) };
         true
@@ -228,7 +306,8 @@ impl State {
     /// rxm reads a piece of the rendezvous in the buffer `context`, into `pieces`.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn read(
         &mut self,
         link: u64,
@@ -238,7 +317,9 @@ impl State {
     ) -> isize {
         let core = self.link(link).core;
         let connection = self.connection(link);
-        let Some(buffer) = self.buffers.get_mut(&key(context)) else { return -sys::FI_EINVAL as isize };
+        let Some(buffer) = self.buffers.get_mut(&key(context)) else {
+            return -sys::FI_EINVAL as isize;
+        };
         // SAFETY: the caller's contract; the pieces are those of the receive.
         unsafe {
             let (reads, has_failed) = match buffer.phase {
@@ -249,17 +330,25 @@ impl State {
                     self.end_reads(context, None, !is_whole);
                     return 0;
                 }
-                Phase::Early(origin) if core.is_null() || !self.links[&origin.link].is_in(origin) => {
+                Phase::Early(origin)
+                    if core.is_null() || !self.links[&origin.link].is_in(origin) =>
+                {
                     self.end_reads(context, None, true);
                     return 0;
                 }
                 Phase::Early(_) => (0, false),
-                Phase::Reading { reads, has_failed, .. } => (reads, has_failed),
+                Phase::Reading {
+                    reads, has_failed, ..
+                } => (reads, has_failed),
                 // An earlier piece has failed.
                 _ => return 0,
             };
             let code = read(core);
-            self.buffer(context).phase = Phase::Reading { connection, reads: reads + 1, has_failed };
+            self.buffer(context).phase = Phase::Reading {
+                connection,
+                reads: reads + 1,
+                has_failed,
+            };
             if code != 0 {
                 self.end_step(context, true);
             }
@@ -270,15 +359,22 @@ impl State {
     /// The core has ended one read of a rendezvous, or its answer.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     unsafe fn end_step(&mut self, context: *mut c_void, is_failure: bool) {
         // SAFETY: the caller's contract.
         unsafe {
             match &mut self.buffer(context).phase {
-                &mut Phase::Reading { connection, reads: 1, has_failed } => {
+                &mut Phase::Reading {
+                    connection,
+                    reads: 1,
+                    has_failed,
+                } => {
                     self.end_reads(context, Some(connection), has_failed || is_failure);
                 }
-                Phase::Reading { reads, has_failed, .. } => {
+                Phase::Reading {
+                    reads, has_failed, ..
+                } => {
                     *reads -= 1;
                     *has_failed |= is_failure;
                 }
@@ -289,15 +385,23 @@ impl State {
         }
     }
 
-    /// rxm awaits a completion for each of the sender's pieces, although it reads only those that the receive has room for.
+    /// rxm awaits a completion for each of the sender's pieces, although it reads only those that
+    /// the receive has room for.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
-    unsafe fn end_reads(&mut self, context: *mut c_void, answer_by: Option<Connection>, is_lost: bool) {
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
+    unsafe fn end_reads(
+        &mut self,
+        context: *mut c_void,
+        answer_by: Option<Connection>,
+        is_lost: bool,
+    ) {
         let buffer = self.buffer(context);
         buffer.phase = Phase::Read(answer_by.filter(|_| !is_lost));
         let packet = buffer.packet.cast::<Rendezvous>();
-        // SAFETY: the caller's contract. The buffer holds a rendezvous, whose length rxm next reads as the receive ends.
+        // SAFETY: the caller's contract. The buffer holds a rendezvous, whose length rxm next reads
+        // as the receive ends.
         unsafe {
             if is_lost {
                 (*packet).header.len = LOST;
@@ -309,7 +413,8 @@ impl State {
     }
 
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn send_read_done(
         &mut self,
         link: u64,
@@ -329,7 +434,8 @@ impl State {
     }
 
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     unsafe fn finish(&mut self, context: *mut c_void) {
         self.buffer(context).phase = Phase::Finished;
         // SAFETY: the caller's contract.
@@ -339,14 +445,19 @@ impl State {
     /// Ends those that the core has not, although it has let go of the connection.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn fail_long_receives(&mut self, ended: Connection) {
         let is_under_way = |buffer: &Buffer| match buffer.phase {
             Phase::Reading { connection, .. } | Phase::Answering(connection) => connection == ended,
             _ => false,
         };
-        let contexts: Vec<_> =
-            self.buffers.values().filter(|each| is_under_way(each)).map(|each| each.context).collect();
+        let contexts: Vec<_> = self
+            .buffers
+            .values()
+            .filter(|each| is_under_way(each))
+            .map(|each| each.context)
+            .collect();
         for context in contexts {
             while is_under_way(self.buffer(context)) {
                 // SAFETY: the caller's contract.

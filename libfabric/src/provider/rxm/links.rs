@@ -1,7 +1,7 @@
 //! The life of rxm's connections.
 //!
-//! Once a connection has been up, rxm never learns that it has ended. The guard closes the core's endpoint, fails what
-//! was under way, and sets rxm's record back to idle; see `conn`.
+//! Once a connection has been up, rxm never learns that it has ended. The guard closes the core's
+//! endpoint, fails what was under way, and sets rxm's record back to idle; see `conn`.
 #![allow(unsafe_code)]
 
 use super::{
@@ -54,7 +54,12 @@ impl Link {
 
 impl State {
     /// Gives what rxm is to take for `core`.
-    pub(super) fn open_link(&mut self, guard: &Guard, conn: *mut Conn, core: *mut sys::fid_ep) -> *mut sys::fid_ep {
+    pub(super) fn open_link(
+        &mut self,
+        guard: &Guard,
+        conn: *mut Conn,
+        core: *mut sys::fid_ep,
+    ) -> *mut sys::fid_ep {
         let link = self.links.entry(key(conn)).or_insert_with(|| Link {
             proxy: Proxy::new(guard, conn),
             conn,
@@ -73,40 +78,64 @@ impl State {
     }
 
     pub(super) fn link(&mut self, link: u64) -> &mut Link {
-        self.links.get_mut(&link).expect("a link lives as long as its proxy")
+        self.links
+            .get_mut(&link)
+            .expect("a link lives as long as its proxy")
     }
 
     pub(super) fn connection(&mut self, link: u64) -> Connection {
-        Connection { link, generation: self.link(link).generation }
+        Connection {
+            link,
+            generation: self.link(link).generation,
+        }
     }
 
     /// The core's endpoint, unless it is known to have lost its connection.
     pub(super) fn usable_core(&mut self, guard: &Guard, link: u64) -> Option<*mut sys::fid_ep> {
         let core = self.link(link).core;
-        let has_shut_down = guard.has_shut_down.load(Relaxed) && guard.shut_down.lock().contains(&core.cast());
+        let has_shut_down =
+            guard.has_shut_down.load(Relaxed) && guard.shut_down.lock().contains(&core.cast());
         (!core.is_null() && !has_shut_down).then_some(core)
     }
 
-    /// Follows `fi_connect` or `fi_accept`, which has told the peer its `number` and returned `code`. Gives the code for
-    /// rxm, which after a failure would forget a record that must be kept.
+    /// Follows `fi_connect` or `fi_accept`, which has told the peer its `number` and returned
+    /// `code`. Gives the code for rxm, which after a failure would forget a record that must be
+    /// kept.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
-    pub(super) unsafe fn begin_connection(&mut self, guard: &Guard, link: u64, number: u32, code: i32) -> i32 {
-        // An endpoint that connects to itself has two links of one number, and rxm looks up the first.
-        let first = self.senders.get(&number.into()).and_then(|first| self.links.get(first));
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
+    pub(super) unsafe fn begin_connection(
+        &mut self,
+        guard: &Guard,
+        link: u64,
+        number: u32,
+        code: i32,
+    ) -> i32 {
+        // An endpoint that connects to itself has two links of one number, and rxm looks up the
+        // first.
+        let first = self
+            .senders
+            .get(&number.into())
+            .and_then(|first| self.links.get(first));
         if first.is_none_or(|first| first.core.is_null() || first.number != Some(number)) {
             self.senders.insert(number.into(), link);
         }
         self.link(link).number = Some(number);
         // SAFETY: the caller's contract.
-        if code != 0 && unsafe { self.hide_end(guard, link) } { 0 } else { code }
+        if code != 0 && unsafe { self.hide_end(guard, link) } {
+            0
+        } else {
+            code
+        }
     }
 
-    /// rxm is closing the link: it has failed to connect, is being replaced, or its endpoint is closing.
+    /// rxm is closing the link: it has failed to connect, is being replaced, or its endpoint is
+    /// closing.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn close_link(&mut self, guard: &Guard, link: u64) {
         // SAFETY: the caller's contract.
         unsafe { self.end_connection(guard, link) };
@@ -118,14 +147,16 @@ impl State {
     /// Closes the core's endpoint, and ends all that was under way on it.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     unsafe fn end_connection(&mut self, guard: &Guard, link: u64) {
         let connection = self.connection(link);
         let core = mem::replace(&mut self.link(link).core, ptr::null_mut());
         if core.is_null() {
             return;
         }
-        // SAFETY: the caller's contract. rxm has only the proxy, so nothing else knows the core's endpoint.
+        // SAFETY: the caller's contract. rxm has only the proxy, so nothing else knows the core's
+        // endpoint.
         unsafe {
             sys::fi_close(core.cast());
             guard.shut_down.lock().retain(|&each| each != core.cast());
@@ -140,12 +171,16 @@ impl State {
         link.arriving = Vec::new();
     }
 
-    /// Ends a connection without rxm's knowing. False if rxm may know, since nothing can point to its record.
+    /// Ends a connection without rxm's knowing. False if rxm may know, since nothing can point to
+    /// its record.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     unsafe fn hide_end(&mut self, guard: &Guard, key: u64) -> bool {
-        let Some(link) = self.links.get_mut(&key).filter(|link| link.is_kept) else { return false };
+        let Some(link) = self.links.get_mut(&key).filter(|link| link.is_kept) else {
+            return false;
+        };
         if !link.core.is_null() {
             link.owes_event = !link.is_up;
             link.polls = 0;
@@ -157,7 +192,8 @@ impl State {
     }
 
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn break_shut_down_links(&mut self, guard: &Guard) {
         if !guard.has_shut_down.load(Relaxed) {
             return;
@@ -168,9 +204,13 @@ impl State {
             mem::take(&mut *shut_down)
         };
         for core in cores {
-            // SAFETY: the caller's contract. An endpoint leaves the list as it closes, unless it has no link.
+            // SAFETY: the caller's contract. An endpoint leaves the list as it closes, unless it
+            // has no link.
             unsafe {
-                let link = self.links.iter().find(|(_, link)| link.core.cast() == core && link.is_up);
+                let link = self
+                    .links
+                    .iter()
+                    .find(|(_, link)| link.core.cast() == core && link.is_up);
                 if let Some((&key, _)) = link {
                     self.hide_end(guard, key);
                 }
@@ -181,12 +221,16 @@ impl State {
     /// rxm must have handled every completion that it was given.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn retire_broken_links(&mut self) {
         let links = &mut self.links;
         self.broken.retain(|key| {
-            let Some(link) = links.get_mut(key) else { return false };
-            // After each poll rxm sends what it had put off, and none of that may be left for the next connection.
+            let Some(link) = links.get_mut(key) else {
+                return false;
+            };
+            // After each poll rxm sends what it had put off, and none of that may be left for the
+            // next connection.
             link.polls = link.polls.saturating_add(1);
             let is_quiet = link.polls > 1 && link.leaving.is_none() && !link.owes_event;
             // SAFETY: the caller's contract; a link that rxm closes leaves this list.
@@ -197,7 +241,8 @@ impl State {
     /// `entry` has room for `len` bytes, which is enough for the data of an acceptance.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn read_event(
         &mut self,
         guard: &Guard,
@@ -205,10 +250,12 @@ impl State {
         entry: *mut sys::fi_eq_cm_entry,
         len: usize,
     ) -> isize {
-        // SAFETY: the caller's contract. The object of an event is open, and a link's has its key for a context.
+        // SAFETY: the caller's contract. The object of an event is open, and a link's has its key
+        // for a context.
         unsafe {
             loop {
-                // rxm counts the connections that it awaits, so one that has failed must seem to succeed.
+                // rxm counts the connections that it awaits, so one that has failed must seem to
+                // succeed.
                 if let Some(&key) = self.broken.iter().find(|key| self.links[key].owes_event) {
                     self.link(key).owes_event = false;
                     event.write(sys::FI_CONNECTED);
@@ -217,7 +264,9 @@ impl State {
                     entry.add(1).cast::<[u8; 16]>().write(EMPTY_ACCEPT);
                     return (size_of::<sys::fi_eq_cm_entry>() + EMPTY_ACCEPT.len()) as isize;
                 }
-                let Some(core) = &mut self.events else { return -sys::FI_EAGAIN as isize };
+                let Some(core) = &mut self.events else {
+                    return -sys::FI_EAGAIN as isize;
+                };
                 let code: isize = call!(core.calls, read(core.queue, event, entry.cast(), len, 0));
                 if code == -sys::FI_EAVAIL as isize {
                     let mut failure = sys::fi_eq_err_entry::default();
@@ -231,11 +280,16 @@ impl State {
                         }
                         return code;
                     }
-                } else if code <= 0 || *event != sys::FI_SHUTDOWN || !self.hide_end(guard, key((*(*entry).fid).context))
+                } else if code <= 0
+                    || *event != sys::FI_SHUTDOWN
+                    || !self.hide_end(guard, key((*(*entry).fid).context))
                 {
                     if code > 0 && *event == sys::FI_CONNREQ {
                         // rxm would fill out a short request with what is left of the one before.
-                        entry.byte_offset(code).cast::<u8>().write_bytes(0, len.saturating_sub(code as usize));
+                        entry
+                            .byte_offset(code)
+                            .cast::<u8>()
+                            .write_bytes(0, len.saturating_sub(code as usize));
                     }
                     if code > 0
                         && *event == sys::FI_CONNECTED

@@ -1,7 +1,7 @@
 //! What rxm sends.
 //!
-//! A long message or an atomic is a *request*: it is over when its answer comes. rxm can fail one only by the completion
-//! of its packet, so the guard holds that back until then.
+//! A long message or an atomic is a *request*: it is over when its answer comes. rxm can fail one
+//! only by the completion of its packet, so the guard holds that back until then.
 #![allow(unsafe_code)]
 
 use super::{
@@ -25,10 +25,12 @@ pub(super) struct Request {
 }
 
 impl State {
-    /// Passes on the packet that begins at `header`, by a function that is told whether to ask for delivery.
+    /// Passes on the packet that begins at `header`, by a function that is told whether to ask for
+    /// delivery.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn send(
         &mut self,
         guard: &Guard,
@@ -43,7 +45,9 @@ impl State {
         // SAFETY: the caller's contract.
         unsafe {
             match (packet.kind, core) {
-                (kind::READ_DONE, _) => self.send_read_done(link, context, |core| send(core, false)),
+                (kind::READ_DONE, _) => {
+                    self.send_read_done(link, context, |core| send(core, false))
+                }
                 (kind::SEGMENT, _) => self.send_segment(guard, link, &packet, context, send),
                 // What is new waits for the next connection.
                 (kind::EAGER | kind::RENDEZVOUS | kind::ATOMIC, None) => -sys::FI_EAGAIN as isize,
@@ -62,7 +66,8 @@ impl State {
     }
 
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     unsafe fn lose(&mut self, context: *mut c_void) -> isize {
         if !context.is_null() {
             // SAFETY: the caller's contract.
@@ -72,7 +77,8 @@ impl State {
     }
 
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     unsafe fn send_segment(
         &mut self,
         guard: &Guard,
@@ -86,60 +92,99 @@ impl State {
             true => guard.wants_delivery(),
             false => self.link(link).leaving == Some(true),
         };
-        // While the core has earlier segments, it must fail this one too: rxm frees them all when the last completes.
+        // While the core has earlier segments, it must fail this one too: rxm frees them all when
+        // the last completes.
         let code = match self.link(link).core {
             // SAFETY: the caller's contract.
             core if core.is_null() => unsafe { self.lose(context) },
             core => send(core, wants_delivery && segment.is_last_segment()),
         };
         if code != -sys::FI_EAGAIN as isize {
-            self.link(link).leaving = (code == 0 && !segment.is_last_segment()).then_some(wants_delivery);
+            self.link(link).leaving =
+                (code == 0 && !segment.is_last_segment()).then_some(wants_delivery);
         }
         code
     }
 
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     unsafe fn add_request(&mut self, link: u64, header: *const Header, context: *mut c_void) {
         // SAFETY: the caller's contract; a packet is as long as its kind needs.
-        let (id, rendezvous) =
-            unsafe { ((*header).id, ((*header).kind == kind::RENDEZVOUS).then(|| &*header.cast::<Rendezvous>())) };
-        let answer = if rendezvous.is_some() { kind::READ_DONE } else { kind::ATOMIC_RESPONSE };
+        let (id, rendezvous) = unsafe {
+            (
+                (*header).id,
+                ((*header).kind == kind::RENDEZVOUS).then(|| &*header.cast::<Rendezvous>()),
+            )
+        };
+        let answer = if rendezvous.is_some() {
+            kind::READ_DONE
+        } else {
+            kind::ATOMIC_RESPONSE
+        };
         let pieces = rendezvous.map_or(&[][..], |each| &each.pieces[..usize::from(each.count)]);
         let keys = std::array::from_fn(|place| pieces.get(place).map(|piece| piece.key));
         let connection = self.connection(link);
-        self.requests.insert(key(context), Request { connection, context, id, answer, has_left: false, keys });
+        self.requests.insert(
+            key(context),
+            Request {
+                connection,
+                context,
+                id,
+                answer,
+                has_left: false,
+                keys,
+            },
+        );
         self.request_ids.insert(id, key(context));
     }
 
     /// False unless the entry is that of a request's packet.
     pub(super) fn complete_request(&mut self, entry: Entry) -> bool {
-        self.requests.get_mut(&key(entry.op_context)).map(|request| request.has_left = true).is_some()
+        self.requests
+            .get_mut(&key(entry.op_context))
+            .map(|request| request.has_left = true)
+            .is_some()
     }
 
-    /// Prepares rxm for an answer. False if no request awaits it, so that rxm would apply it to another operation.
+    /// Prepares rxm for an answer. False if no request awaits it, so that rxm would apply it to
+    /// another operation.
     pub(super) fn accept_answer(&mut self, answer: &Header) -> bool {
-        let Some(&context) = self.request_ids.get(&answer.id) else { return false };
-        let Some(request) = self.requests.get(&context).filter(|request| request.answer == answer.kind) else {
+        let Some(&context) = self.request_ids.get(&answer.id) else {
+            return false;
+        };
+        let Some(request) = self
+            .requests
+            .get(&context)
+            .filter(|request| request.answer == answer.kind)
+        else {
             return false;
         };
         if request.has_left {
-            self.ready.push_back(Completion::success(request.context, sys::FI_MSG | sys::FI_SEND));
+            self.ready.push_back(Completion::success(
+                request.context,
+                sys::FI_MSG | sys::FI_SEND,
+            ));
         }
         self.request_ids.remove(&answer.id);
         self.requests.remove(&context);
         true
     }
 
-    /// For a request that rxm is about to see fail, if `context` is that of one. Its buffer leaves the peer's reach.
+    /// For a request that rxm is about to see fail, if `context` is that of one. Its buffer leaves
+    /// the peer's reach.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn forget_request(&mut self, context: u64) {
-        let Some(request) = self.requests.remove(&context) else { return };
+        let Some(request) = self.requests.remove(&context) else {
+            return;
+        };
         self.request_ids.remove(&request.id);
         for key in request.keys.into_iter().flatten() {
-            // SAFETY: the domain outlives the endpoint, and rxm does not close the registrations of a failed request.
+            // SAFETY: the domain outlives the endpoint, and rxm does not close the registrations of
+            // a failed request.
             unsafe { (*self.domain).close_region(key) };
         }
     }
@@ -147,9 +192,13 @@ impl State {
     /// The core must have let go of the connection.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn fail_requests(&mut self, connection: Connection) {
-        let of_connection = self.requests.values().filter(|request| request.connection == connection);
+        let of_connection = self
+            .requests
+            .values()
+            .filter(|request| request.connection == connection);
         let contexts: Vec<_> = of_connection.map(|request| request.context).collect();
         for context in contexts {
             // SAFETY: the caller's contract.

@@ -1,4 +1,5 @@
-//! What rxm takes for the core provider's endpoint. It outlives each connection, so rxm's pointers to it stay good.
+//! What rxm takes for the core provider's endpoint. It outlives each connection, so rxm's pointers
+//! to it stay good.
 //!
 //! Each function here is called by rxm, through the tables of a proxy, as the core's own would be.
 #![allow(unsafe_code)]
@@ -20,7 +21,11 @@ pub(super) struct Proxy {
 
 impl Proxy {
     pub(super) fn new(guard: &Guard, conn: *mut Conn) -> Box<Self> {
-        let fid = sys::fid { fclass: sys::FI_CLASS_EP, context: conn.cast(), ops: (&raw const OBJECT).cast_mut() };
+        let fid = sys::fid {
+            fclass: sys::FI_CLASS_EP,
+            context: conn.cast(),
+            ops: (&raw const OBJECT).cast_mut(),
+        };
         let endpoint = sys::fid_ep {
             fid,
             ops: (&raw const ENDPOINT).cast_mut(),
@@ -76,7 +81,8 @@ const DELIVERY: u64 = sys::FI_DELIVERY_COMPLETE | sys::FI_COMPLETION;
 /// The guard of a proxy, and the key of its link.
 ///
 /// # Safety
-/// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+/// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or
+/// the core's.
 unsafe fn open<'a, T>(proxy: *mut T) -> (&'a Guard, u64) {
     // SAFETY: the pointer is to a proxy, which its guard owns.
     unsafe {
@@ -88,18 +94,24 @@ unsafe fn open<'a, T>(proxy: *mut T) -> (&'a Guard, u64) {
 /// The core's endpoint, for the calls that rxm makes between opening it and connecting it.
 ///
 /// # Safety
-/// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+/// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or
+/// the core's.
 unsafe fn new_core<T>(proxy: *mut T) -> *mut sys::fid_ep {
     // SAFETY: the pointer is to a proxy.
     let (guard, link) = unsafe { open(proxy) };
     guard.state().link(link).core
 }
 
-/// Starts an operation that rxm needs no help with. Without a connection, it waits for the next one.
+/// Starts an operation that rxm needs no help with. Without a connection, it waits for the next
+/// one.
 ///
 /// # Safety
-/// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
-unsafe fn start(proxy: *mut sys::fid_ep, start: impl FnOnce(*mut sys::fid_ep, &Guard) -> isize) -> isize {
+/// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or
+/// the core's.
+unsafe fn start(
+    proxy: *mut sys::fid_ep,
+    start: impl FnOnce(*mut sys::fid_ep, &Guard) -> isize,
+) -> isize {
     // SAFETY: the pointer is to a proxy.
     let (guard, link) = unsafe { open(proxy) };
     let core = guard.state().usable_core(guard, link);
@@ -174,7 +186,10 @@ unsafe extern "C" fn connect(
     // SAFETY: see the module; the data is that of rxm's protocol.
     unsafe {
         let (guard, link) = open(proxy);
-        let number = data.byte_add(wire::NUMBER_IN_CONNECT).cast::<u64>().read_unaligned() as u32;
+        let number = data
+            .byte_add(wire::NUMBER_IN_CONNECT)
+            .cast::<u64>()
+            .read_unaligned() as u32;
         let code = sys::fi_connect(new_core(proxy), address, data, len);
         guard.state().begin_connection(guard, link, number, code)
     }
@@ -186,7 +201,10 @@ unsafe extern "C" fn accept(proxy: *mut sys::fid_ep, data: *const c_void, len: u
     // SAFETY: see the module; the data is that of rxm's protocol.
     unsafe {
         let (guard, link) = open(proxy);
-        let number = data.byte_add(wire::NUMBER_IN_ACCEPT).cast::<u64>().read_unaligned() as u32;
+        let number = data
+            .byte_add(wire::NUMBER_IN_ACCEPT)
+            .cast::<u64>()
+            .read_unaligned() as u32;
         let code = sys::fi_accept(new_core(proxy), data, len);
         guard.state().begin_connection(guard, link, number, code)
     }
@@ -205,7 +223,9 @@ unsafe extern "C" fn receive(
     // SAFETY: see the module.
     unsafe {
         let (guard, link) = open(proxy);
-        guard.state().post_buffer(Some(link), packet.cast(), len, descriptor, context)
+        guard
+            .state()
+            .post_buffer(Some(link), packet.cast(), len, descriptor, context)
     }
 }
 
@@ -219,9 +239,21 @@ unsafe extern "C" fn send(
     peer: sys::fi_addr_t,
     context: *mut c_void,
 ) -> isize {
-    let piece = iovec { iov_base: packet.cast_mut(), iov_len: len };
+    let piece = iovec {
+        iov_base: packet.cast_mut(),
+        iov_len: len,
+    };
     // SAFETY: see the module.
-    unsafe { send_pieces(proxy, (&raw const piece).cast(), &mut descriptor, 1, peer, context) }
+    unsafe {
+        send_pieces(
+            proxy,
+            (&raw const piece).cast(),
+            &mut descriptor,
+            1,
+            peer,
+            context,
+        )
+    }
 }
 
 /// # Safety
@@ -234,38 +266,65 @@ unsafe extern "C" fn send_pieces(
     peer: sys::fi_addr_t,
     context: *mut c_void,
 ) -> isize {
-    let message = sys::fi_msg { msg_iov: pieces, desc: descriptors, iov_count: count, addr: peer, context, data: 0 };
+    let message = sys::fi_msg {
+        msg_iov: pieces,
+        desc: descriptors,
+        iov_count: count,
+        addr: peer,
+        context,
+        data: 0,
+    };
     // SAFETY: see the module; the first piece begins with the header.
     unsafe {
         let (guard, link) = open(proxy);
-        guard.state().send(guard, link, (*pieces).iov_base.cast(), context, |core, wants_delivery| match wants_delivery
-        {
-            true => sys::fi_sendmsg(core, &message, DELIVERY),
-            false => sys::fi_sendv(core, pieces, descriptors, count, peer, context),
-        })
+        guard.state().send(
+            guard,
+            link,
+            (*pieces).iov_base.cast(),
+            context,
+            |core, wants_delivery| match wants_delivery {
+                true => sys::fi_sendmsg(core, &message, DELIVERY),
+                false => sys::fi_sendv(core, pieces, descriptors, count, peer, context),
+            },
+        )
     }
 }
 
 /// # Safety
 /// rxm calls it, on a proxy, as it would the core provider's function.
-unsafe extern "C" fn send_message(proxy: *mut sys::fid_ep, message: *const sys::fi_msg, flags: u64) -> isize {
+unsafe extern "C" fn send_message(
+    proxy: *mut sys::fid_ep,
+    message: *const sys::fi_msg,
+    flags: u64,
+) -> isize {
     // SAFETY: see the module; the first piece begins with the header.
     unsafe {
         let (guard, link) = open(proxy);
         let header = (*(*message).msg_iov).iov_base.cast();
-        guard.state().send(guard, link, header, (*message).context, |core, _| sys::fi_sendmsg(core, message, flags))
+        guard
+            .state()
+            .send(guard, link, header, (*message).context, |core, _| {
+                sys::fi_sendmsg(core, message, flags)
+            })
     }
 }
 
 /// # Safety
 /// rxm calls it, on a proxy, as it would the core provider's function.
-unsafe extern "C" fn inject(proxy: *mut sys::fid_ep, packet: *const c_void, len: usize, peer: sys::fi_addr_t) -> isize {
+unsafe extern "C" fn inject(
+    proxy: *mut sys::fid_ep,
+    packet: *const c_void,
+    len: usize,
+    peer: sys::fi_addr_t,
+) -> isize {
     // SAFETY: see the module.
     unsafe {
         let (guard, link) = open(proxy);
         guard
             .state()
-            .send(guard, link, packet.cast(), ptr::null_mut(), |core, _| sys::fi_inject(core, packet, len, peer))
+            .send(guard, link, packet.cast(), ptr::null_mut(), |core, _| {
+                sys::fi_inject(core, packet, len, peer)
+            })
     }
 }
 
@@ -281,14 +340,31 @@ unsafe extern "C" fn send_tagged_message(
     // SAFETY: see the module.
     unsafe {
         start(proxy, |core, guard| {
-            let level = if guard.wants_delivery() { DELIVERY } else { sys::FI_COMPLETION };
+            let level = if guard.wants_delivery() {
+                DELIVERY
+            } else {
+                sys::FI_COMPLETION
+            };
             sys::fi_tsendmsg(core, message, flags | level)
         })
     }
 }
 
-fn tagged(pieces: *const sys::iovec, count: usize, tag: u64, data: u64, context: *mut c_void) -> sys::fi_msg_tagged {
-    sys::fi_msg_tagged { msg_iov: pieces, iov_count: count, tag, data, context, ..Default::default() }
+fn tagged(
+    pieces: *const sys::iovec,
+    count: usize,
+    tag: u64,
+    data: u64,
+    context: *mut c_void,
+) -> sys::fi_msg_tagged {
+    sys::fi_msg_tagged {
+        msg_iov: pieces,
+        iov_count: count,
+        tag,
+        data,
+        context,
+        ..Default::default()
+    }
 }
 
 /// # Safety
@@ -317,9 +393,18 @@ unsafe extern "C" fn send_tagged(
     tag: u64,
     context: *mut c_void,
 ) -> isize {
-    let piece = iovec { iov_base: bytes.cast_mut(), iov_len: len };
+    let piece = iovec {
+        iov_base: bytes.cast_mut(),
+        iov_len: len,
+    };
     // SAFETY: see the module; tcp needs no descriptors.
-    unsafe { send_tagged_message(proxy, &tagged((&raw const piece).cast(), 1, tag, 0, context), 0) }
+    unsafe {
+        send_tagged_message(
+            proxy,
+            &tagged((&raw const piece).cast(), 1, tag, 0, context),
+            0,
+        )
+    }
 }
 
 /// # Safety
@@ -334,7 +419,10 @@ unsafe extern "C" fn send_tagged_with_data(
     tag: u64,
     context: *mut c_void,
 ) -> isize {
-    let piece = iovec { iov_base: bytes.cast_mut(), iov_len: len };
+    let piece = iovec {
+        iov_base: bytes.cast_mut(),
+        iov_len: len,
+    };
     let message = tagged((&raw const piece).cast(), 1, tag, data, context);
     // SAFETY: see the module; tcp needs no descriptors.
     unsafe { send_tagged_message(proxy, &message, sys::FI_REMOTE_CQ_DATA) }
@@ -357,7 +445,23 @@ unsafe extern "C" fn read_rendezvous(
     // SAFETY: see the module.
     unsafe {
         let (guard, link) = open(proxy);
-        let read = |core| sys::fi_readv(core, pieces, descriptors, count, peer, address, key, context);
-        guard.state().read(link, slice::from_raw_parts(pieces.cast(), count), context, read)
+        let read = |core| {
+            sys::fi_readv(
+                core,
+                pieces,
+                descriptors,
+                count,
+                peer,
+                address,
+                key,
+                context,
+            )
+        };
+        guard.state().read(
+            link,
+            slice::from_raw_parts(pieces.cast(), count),
+            context,
+            read,
+        )
     }
 }

@@ -24,13 +24,22 @@ pub(super) enum Completion {
 
 impl Completion {
     pub(super) fn success(context: *mut c_void, flags: u64) -> Self {
-        Self::Success(Entry { op_context: context, flags, ..Entry::default() })
+        Self::Success(Entry {
+            op_context: context,
+            flags,
+            ..Entry::default()
+        })
     }
 
     /// Of a send whose connection has broken.
     pub(super) fn lost(context: *mut c_void) -> Self {
         let flags = sys::FI_MSG | sys::FI_SEND;
-        Self::Failure(sys::fi_cq_err_entry { op_context: context, flags, err: sys::FI_ECANCELED, ..Default::default() })
+        Self::Failure(sys::fi_cq_err_entry {
+            op_context: context,
+            flags,
+            err: sys::FI_ECANCELED,
+            ..Default::default()
+        })
     }
 }
 
@@ -114,18 +123,30 @@ impl State {
     /// Gives rxm a completion that does not come from the core's queue.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn complete(&mut self, completion: Completion) {
-        if let Some(core) = self.completions.as_ref().filter(|core| core.can_sleep && self.ready.is_empty()) {
-            // SAFETY: the queue is open, and has a wait object, on which another thread may be asleep.
+        if let Some(core) = self
+            .completions
+            .as_ref()
+            .filter(|core| core.can_sleep && self.ready.is_empty())
+        {
+            // SAFETY: the queue is open, and has a wait object, on which another thread may be
+            // asleep.
             let _: i32 = unsafe { call!(core.calls, signal(core.queue)) };
         }
         self.ready.push_back(completion);
     }
 
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
-    pub(super) unsafe fn read_completions(&mut self, guard: &Guard, entries: *mut Entry, most: usize) -> isize {
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
+    pub(super) unsafe fn read_completions(
+        &mut self,
+        guard: &Guard,
+        entries: *mut Entry,
+        most: usize,
+    ) -> isize {
         if self.is_closing {
             return -sys::FI_EAGAIN as isize;
         }
@@ -154,7 +175,10 @@ impl State {
     }
 
     pub(super) fn take_failure(&mut self) -> Option<sys::fi_cq_err_entry> {
-        match self.ready.pop_front_if(|next| matches!(next, Completion::Failure(_)))? {
+        match self
+            .ready
+            .pop_front_if(|next| matches!(next, Completion::Failure(_)))?
+        {
             Completion::Failure(entry) => Some(entry),
             Completion::Success(_) => None,
         }
@@ -163,7 +187,8 @@ impl State {
     /// Takes in everything that the core has completed, unless peers keep it busy for ever.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     pub(super) unsafe fn drain_core(&mut self) {
         for _ in 0..1 << 16 {
             // SAFETY: the caller's contract.
@@ -176,13 +201,20 @@ impl State {
     /// Takes in one batch, or one error. False if there was none.
     ///
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     unsafe fn poll_core(&mut self) -> bool {
-        let Some(core) = &self.completions else { return false };
+        let Some(core) = &self.completions else {
+            return false;
+        };
         let mut batch = [const { MaybeUninit::<Entry>::uninit() }; BATCH];
-        // SAFETY: the queue is open, and has the format with data. Its contexts are those that rxm gave.
+        // SAFETY: the queue is open, and has the format with data. Its contexts are those that rxm
+        // gave.
         unsafe {
-            let count: isize = call!(core.calls, read(core.queue, batch.as_mut_ptr().cast(), BATCH));
+            let count: isize = call!(
+                core.calls,
+                read(core.queue, batch.as_mut_ptr().cast(), BATCH)
+            );
             if count == -sys::FI_EAVAIL as isize {
                 // Twice the room: the library in use may know a longer entry.
                 let mut entries: [sys::fi_cq_err_entry; 2] = mem::zeroed();
@@ -204,7 +236,8 @@ impl State {
     }
 
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     unsafe fn take_in(&mut self, entry: Entry) {
         // SAFETY: the caller's contract.
         let is_taken = entry.flags & sys::FI_REMOTE_WRITE == 0
@@ -215,9 +248,11 @@ impl State {
     }
 
     /// # Safety
-    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or the core's.
+    /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that
+    /// call's or the core's.
     unsafe fn take_in_failure(&mut self, entry: sys::fi_cq_err_entry) {
-        // tcp 1.17 fails a read that has half arrived twice, the second time with no context, which rxm would follow.
+        // tcp 1.17 fails a read that has half arrived twice, the second time with no context, which
+        // rxm would follow.
         // SAFETY: the caller's contract.
         let is_taken = entry.op_context.is_null() || unsafe { self.fail_buffer(&entry) };
         if !is_taken {

@@ -1,4 +1,5 @@
-//! The parts of rxm's wire protocol that the guard reads. They are the same in every version that can connect.
+//! The parts of rxm's wire protocol that the guard reads. They are the same in every version that
+//! can connect.
 
 /// Begins every packet.
 #[repr(C)]
@@ -37,7 +38,16 @@ pub(super) mod kind {
 impl Header {
     /// Of a tagged message that has all its bytes in this packet.
     pub(super) fn tagged(len: u64, tag: u64, flags: u32, data: u64) -> Self {
-        Self { control_version: 4, operation_version: 2, operation: 1, flags, len, data, tag, ..Self::default() }
+        Self {
+            control_version: 4,
+            operation_version: 2,
+            operation: 1,
+            flags,
+            len,
+            data,
+            tag,
+            ..Self::default()
+        }
     }
 
     pub(super) fn is_first_segment(&self) -> bool {

@@ -21,7 +21,8 @@ pub(crate) struct Creation {
     _turn: Option<Turn>,
 }
 
-/// Kept by an endpoint until it has closed. Its mapping keeps the file locked, and needs no descriptor for that.
+/// Kept by an endpoint until it has closed. Its mapping keeps the file locked, and needs no
+/// descriptor for that.
 struct Claim {
     region: Region,
     process: Process,
@@ -29,10 +30,13 @@ struct Claim {
 }
 
 impl Creation {
-    /// Fails unless an endpoint with this source address, and queues of these sizes, can have a file.
+    /// Fails unless an endpoint with this source address, and queues of these sizes, can have a
+    /// file.
     pub(crate) fn begin(source: &[u8], transmits: usize, receives: usize) -> Result<Self> {
         let source = source.split(|&byte| byte == 0).next().unwrap_or(source);
-        let creation = Self { _turn: space::take_turn() };
+        let creation = Self {
+            _turn: space::take_turn(),
+        };
         if names::is_fixed(source) {
             creation.clear(source);
         }
@@ -41,12 +45,17 @@ impl Creation {
         Ok(creation)
     }
 
-    /// For the shm endpoint that efa opens behind each of its own, and that carries nothing between users of this
-    /// library. So it needs only the pages that the provider writes at first.
+    /// For the shm endpoint that efa opens behind each of its own, and that carries nothing between
+    /// users of this library. So it needs only the pages that the provider writes at first.
     pub(crate) fn begin_hidden() -> Result<Self> {
-        let creation = Self { _turn: space::take_turn() };
+        let creation = Self {
+            _turn: space::take_turn(),
+        };
         let advice = "efa opens one for each of its own, unless FI_EFA_ENABLE_SHM_TRANSFER=0";
-        Size::of(1024, 1024).check().map(|()| creation).map_err(|error| error.with_note(advice))
+        Size::of(1024, 1024)
+            .check()
+            .map(|()| creation)
+            .map_err(|error| error.with_note(advice))
     }
 
     /// Removes the file of this name, if the endpoint that made it has gone.
@@ -59,8 +68,8 @@ impl Creation {
         }
     }
 
-    /// Renames an endpoint whose name is taken, as by a process with the same id in another namespace. The provider
-    /// would remove that file, and then fail or crash.
+    /// Renames an endpoint whose name is taken, as by a process with the same id in another
+    /// namespace. The provider would remove that file, and then fail or crash.
     ///
     /// # Safety
     /// `endpoint` is one of shm that has `name`, is not enabled, and is serialized.
@@ -73,22 +82,31 @@ impl Creation {
             return Ok(());
         }
         let stem = name.strip_suffix(b"\0").unwrap_or(name);
-        let others = (1..=u16::MAX).map(|number| [stem, format!(":{number}\0").as_bytes()].concat());
+        let others =
+            (1..=u16::MAX).map(|number| [stem, format!(":{number}\0").as_bytes()].concat());
         let mut other = others
             .into_iter()
             .find(|other| !is_taken(other))
             .ok_or_else(|| Error::from_code("fi_setname", libc::EEXIST))?;
         // SAFETY: the caller's contract; the name is terminated.
-        check("fi_setname", unsafe { sys::fi_setname(endpoint.raw(), other.as_mut_ptr().cast(), other.len()) })
+        check("fi_setname", unsafe {
+            sys::fi_setname(endpoint.raw(), other.as_mut_ptr().cast(), other.len())
+        })
     }
 
     /// Call it once `endpoint` is enabled, and has made the file `name`.
     pub(crate) fn finish(self, endpoint: &Fid, name: &[u8]) -> Result<()> {
-        let os_error = |error: std::io::Error| Error::from_code("open", error.raw_os_error().unwrap_or(libc::EIO));
+        let os_error = |error: std::io::Error| {
+            Error::from_code("open", error.raw_os_error().unwrap_or(libc::EIO))
+        };
         let Some(file) = EndpointFile::open(name).map_err(os_error)? else {
             // Its layout is not known, and so neither is how much of it is padding.
             let path = names::path_of(file_of(name)).unwrap_or_default();
-            let file = File::options().read(true).write(true).open(path).map_err(os_error)?;
+            let file = File::options()
+                .read(true)
+                .write(true)
+                .open(path)
+                .map_err(os_error)?;
             space::reserve(&file, file.metadata().map_err(os_error)?.len() as usize)?;
             file::lock(&file);
             endpoint.keep(Arc::new(file));
@@ -98,11 +116,16 @@ impl Creation {
         let region = Region::map(&file)?;
         region.keep_from_children();
         file::lock(&file.file);
-        // A filter of system calls denies it. The provider would take the word of a peer that has none.
+        // A filter of system calls denies it. The provider would take the word of a peer that has
+        // none.
         if !region.is_attachable() {
             region.set_uses_cma(false);
         }
-        endpoint.keep(Arc::new(Claim { region, process: endpoint.process(), is_fixed: names::is_fixed(name) }));
+        endpoint.keep(Arc::new(Claim {
+            region,
+            process: endpoint.process(),
+            is_fixed: names::is_fixed(name),
+        }));
         Ok(())
     }
 }

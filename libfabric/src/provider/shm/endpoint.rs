@@ -25,20 +25,34 @@ impl Endpoint {
     pub(super) fn new(start: Place, layout: &'static Layout) -> Option<Self> {
         let offset = match REGION_FIELD.get() {
             Some(&offset) => offset,
-            None => find_region_field(start, layout).map(|offset| *REGION_FIELD.get_or_init(|| offset))?,
+            None => find_region_field(start, layout)
+                .map(|offset| *REGION_FIELD.get_or_init(|| offset))?,
         };
         let anchor = start.at(offset);
-        Some(Self { anchor, region: Region::new(anchor.follow(0)?, layout), layout })
+        Some(Self {
+            anchor,
+            region: Region::new(anchor.follow(0)?, layout),
+            layout,
+        })
     }
 
     /// Every field by which the provider will come back to a slot.
     pub(super) fn references(self) -> Vec<SlotField> {
         let mut commands = self.region.waiting_commands();
-        commands.extend(self.kept_commands().into_iter().map(|start| Command::new(start, self.layout)));
-        commands.into_iter().map(Command::receivers_slot).chain(self.region.transmits()).collect()
+        commands.extend(
+            self.kept_commands()
+                .into_iter()
+                .map(|start| Command::new(start, self.layout)),
+        );
+        commands
+            .into_iter()
+            .map(Command::receivers_slot)
+            .chain(self.region.transmits())
+            .collect()
     }
 
-    /// Those of the messages that await a receive, and of the transfers that are arriving in segments.
+    /// Those of the messages that await a receive, and of the transfers that are arriving in
+    /// segments.
     pub(super) fn kept_commands(self) -> Vec<Place> {
         /// In `smr_cmd_ctx`: the command itself, or from 2.x a pointer to it.
         const COMMAND: usize = 32;
@@ -48,17 +62,35 @@ impl Endpoint {
             Protocol::V4 => self.anchor.follow(24).map(taken_from_stack),
             Protocol::V7 => self.anchor.follow(16).map(taken_from_pool),
             Protocol::V10 => {
-                return self.anchor.at(96).ring().filter_map(|link| link.follow(COMMAND_POINTER)).collect();
+                return self
+                    .anchor
+                    .at(96)
+                    .ring()
+                    .filter_map(|link| link.follow(COMMAND_POINTER))
+                    .collect();
             }
         };
-        let segmented = self.anchor.at(segmented_list(self.layout)).ring().map(|link| link.at(SEGMENTED_COMMAND));
-        unread.into_iter().flatten().map(|record| record.at(COMMAND)).chain(segmented).collect()
+        let segmented = self
+            .anchor
+            .at(segmented_list(self.layout))
+            .ring()
+            .map(|link| link.at(SEGMENTED_COMMAND));
+        unread
+            .into_iter()
+            .flatten()
+            .map(|record| record.at(COMMAND))
+            .chain(segmented)
+            .collect()
     }
 }
 
 /// Where `sar_list` is, from the anchor.
 fn segmented_list(layout: &Layout) -> usize {
-    if layout.protocol == Protocol::V10 { 64 } else { 48 }
+    if layout.protocol == Protocol::V10 {
+        64
+    } else {
+        48
+    }
 }
 
 /// Call it for a new endpoint, whose lists are empty.
@@ -80,9 +112,13 @@ fn taken_from_stack(stack: Place) -> Vec<Place> {
     const SIZE: usize = 304;
     const LINK: usize = 8;
     let count: usize = stack.get(0);
-    let free: HashSet<_> = successors(stack.follow(8), |link| link.follow(0)).take(count).collect();
+    let free: HashSet<_> = successors(stack.follow(8), |link| link.follow(0))
+        .take(count)
+        .collect();
     let records = (0..count).map(|index| stack.at(FIRST + index * SIZE));
-    records.filter(|record| !free.contains(&record.container(LINK))).collect()
+    records
+        .filter(|record| !free.contains(&record.container(LINK)))
+        .collect()
 }
 
 /// The records in use of an `ofi_bufpool`.
@@ -90,8 +126,13 @@ fn taken_from_pool(pool: Place) -> Vec<Place> {
     const CHUNK_MEMORY: usize = 40;
     const LINK: usize = 32;
     let [size, count, chunks, per_chunk] = [16, 24, 40, 88].map(|offset| pool.get::<usize>(offset));
-    let free: HashSet<_> = successors(pool.follow(0), |link| link.follow(0)).take(count).collect();
-    let chunks = (0..chunks).filter_map(|index| pool.follow(32)?.follow(8 * index)?.follow(CHUNK_MEMORY));
+    let free: HashSet<_> = successors(pool.follow(0), |link| link.follow(0))
+        .take(count)
+        .collect();
+    let chunks =
+        (0..chunks).filter_map(|index| pool.follow(32)?.follow(8 * index)?.follow(CHUNK_MEMORY));
     let records = chunks.flat_map(|chunk| (0..per_chunk).map(move |index| chunk.at(index * size)));
-    records.filter(|record| !free.contains(&record.container(LINK))).collect()
+    records
+        .filter(|record| !free.contains(&record.container(LINK)))
+        .collect()
 }

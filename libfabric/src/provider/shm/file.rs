@@ -37,11 +37,23 @@ pub(super) struct Owner {
 impl EndpointFile {
     /// `None` unless the file is there, and is a whole endpoint's of a known protocol.
     pub(super) fn open(name: &[u8]) -> io::Result<Option<Self>> {
-        let Some(path) = names::path_of(name) else { return Ok(None) };
+        let Some(path) = names::path_of(name) else {
+            return Ok(None);
+        };
         let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
-        let file = match File::options().read(true).write(true).custom_flags(flags).open(path) {
+        let file = match File::options()
+            .read(true)
+            .write(true)
+            .custom_flags(flags)
+            .open(path)
+        {
             Ok(file) => file,
-            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => {
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)
+                ) =>
+            {
                 return Err(error);
             }
             Err(_) => return Ok(None),
@@ -51,11 +63,24 @@ impl EndpointFile {
         if !metadata.is_file() || file.read_exact_at(&mut header, 0).is_err() {
             return Ok(None);
         }
-        let Some(layout) = Layout::of_file(header[0]) else { return Ok(None) };
+        let Some(layout) = Layout::of_file(header[0]) else {
+            return Ok(None);
+        };
         let pid = field(&header, layout.pid);
-        let owner = Owner { inode: metadata.ino(), pid, base_address: field(&header, layout.base_address) };
-        let found = Self { file, layout, owner, header };
-        let is_whole = pid > 0 && found.len() as u64 == metadata.len() && found.word(layout.name) < found.len();
+        let owner = Owner {
+            inode: metadata.ino(),
+            pid,
+            base_address: field(&header, layout.base_address),
+        };
+        let found = Self {
+            file,
+            layout,
+            owner,
+            header,
+        };
+        let is_whole = pid > 0
+            && found.len() as u64 == metadata.len()
+            && found.word(layout.name) < found.len();
         Ok(is_whole.then_some(found))
     }
 
@@ -73,19 +98,23 @@ impl EndpointFile {
         self.len().min(self.word(self.layout.name) + NAMES)
     }
 
-    /// Whether the name that the provider wrote into the file is this one, which no foreign file's would be.
+    /// Whether the name that the provider wrote into the file is this one, which no foreign file's
+    /// would be.
     pub(super) fn bears(&self, name: &[u8]) -> bool {
         let expected = [names::file_of(name), b"\0"].concat();
         let mut written = vec![0; expected.len()];
-        self.file.read_exact_at(&mut written, self.word(self.layout.name) as u64).is_ok() && written == expected
+        self.file
+            .read_exact_at(&mut written, self.word(self.layout.name) as u64)
+            .is_ok()
+            && written == expected
     }
 
     pub(super) fn is_abandoned(&self) -> bool {
         !is_locked(&self.file) && !self.owner.has_file_mapped()
     }
 
-    /// Makes the queue of an endpoint that has gone look full. Its peers' small sends, which would seem to succeed,
-    /// then wait for its successor.
+    /// Makes the queue of an endpoint that has gone look full. Its peers' small sends, which would
+    /// seem to succeed, then wait for its successor.
     pub(super) fn refuse_commands(&self) {
         let (offset, value) = refusal(self.layout, self.word(self.layout.commands));
         let _ = self.file.write_all_at(&value.to_ne_bytes(), offset as u64);
@@ -93,12 +122,15 @@ impl EndpointFile {
 
     /// Has the endpoint greet again from `slot`, whose greeting will get no answer.
     pub(super) fn forget_greeting(&self, slot: usize) {
-        let offset = self.word(self.layout.peer_data) + slot * self.layout.peer_data_size + self.layout.has_greeted;
+        let offset = self.word(self.layout.peer_data)
+            + slot * self.layout.peer_data_size
+            + self.layout.has_greeted;
         let _ = self.file.write_all_at(&[0], offset as u64);
     }
 }
 
-/// The offset of a word in a file whose queue is at `commands`, and the value that makes that queue full for good.
+/// The offset of a word in a file whose queue is at `commands`, and the value that makes that queue
+/// full for good.
 pub(super) fn refusal(layout: &Layout, commands: usize) -> (usize, u64) {
     const FREE_COMMANDS: usize = 48;
     const FAR_AHEAD: u64 = 1 << 62;
@@ -118,19 +150,22 @@ impl Owner {
         }
     }
 
-    /// Unlike the mere id, this is not fooled by a zombie, or by another process that has the id now.
+    /// Unlike the mere id, this is not fooled by a zombie, or by another process that has the id
+    /// now.
     fn has_file_mapped(self) -> bool {
         let Ok(maps) = fs::read(format!("/proc/{}/maps", self.pid)) else {
             return kill(Pid::from_raw(self.pid), None) != Err(Errno::ESRCH);
         };
         let start = format!("{:08x}-", self.base_address);
         let inode = self.inode.to_string();
-        let is_ours = |line: &str| line.starts_with(&start) && line.split(' ').nth(4) == Some(&inode);
+        let is_ours =
+            |line: &str| line.starts_with(&start) && line.split(' ').nth(4) == Some(&inode);
         String::from_utf8_lossy(&maps).lines().any(is_ours)
     }
 }
 
-/// Says that the endpoint is open, also to other pid namespaces, until `file` is neither open nor mapped.
+/// Says that the endpoint is open, also to other pid namespaces, until `file` is neither open nor
+/// mapped.
 pub(super) fn lock(file: &File) {
     let _ = fcntl(file, FcntlArg::F_OFD_SETLK(&first_byte(libc::F_RDLCK)));
 }
@@ -145,5 +180,11 @@ fn field<T: bytemuck::Pod>(header: &[u8], offset: usize) -> T {
 }
 
 fn first_byte(kind: i32) -> libc::flock {
-    libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 1, l_pid: 0 }
+    libc::flock {
+        l_type: kind as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: 0,
+        l_len: 1,
+        l_pid: 0,
+    }
 }

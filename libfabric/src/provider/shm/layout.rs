@@ -1,7 +1,8 @@
 //! Where each version of the shm provider keeps what this folder reads.
 //!
-//! The offsets into a file are shm's wire protocol, whose version is the file's first byte. The offsets into the
-//! provider's heap are private, so `provider_map` and `endpoint` check them against what a new object must hold.
+//! The offsets into a file are shm's wire protocol, whose version is the file's first byte. The
+//! offsets into the provider's heap are private, so `provider_map` and `endpoint` check them
+//! against what a new object must hold.
 
 use crate::ffi::version::{Version, version};
 
@@ -12,7 +13,8 @@ pub(super) const SLOTS: usize = 256;
 pub(super) struct Layout {
     pub(super) protocol: Protocol,
 
-    // In `smr_region`, the header of a file. From `commands` on, the field holds an offset into the file.
+    // In `smr_region`, the header of a file. From `commands` on, the field holds an offset into the
+    // file.
     pub(super) pid: usize,
     pub(super) base_address: usize,
     pub(super) total_size: usize,
@@ -108,12 +110,16 @@ impl Layout {
     /// That of the library in use, if it is known.
     pub(super) fn current() -> Option<&'static Self> {
         let known = [(1, 17, &OF_1_17), (1, 22, &OF_1_22), (2, 6, &OF_2_6)];
-        let found = known.into_iter().find(|&(major, minor, _)| version() == Version::new(major, minor));
+        let found = known
+            .into_iter()
+            .find(|&(major, minor, _)| version() == Version::new(major, minor));
         found.map(|(.., layout)| layout).filter(|_| IS_PORTABLE)
     }
 
     /// That of a file that begins with this byte, if it is known.
     pub(super) fn of_file(protocol: u8) -> Option<&'static Self> {
-        [&OF_1_17, &OF_1_22, &OF_2_6].into_iter().find(|layout| IS_PORTABLE && layout.protocol as u8 == protocol)
+        [&OF_1_17, &OF_1_22, &OF_2_6]
+            .into_iter()
+            .find(|layout| IS_PORTABLE && layout.protocol as u8 == protocol)
     }
 }

@@ -1,4 +1,5 @@
-//! shm: endpoints of one host, each a file in `/dev/shm`, with a table of the peers whose files it has mapped.
+//! shm: endpoints of one host, each a file in `/dev/shm`, with a table of the peers whose files it
+//! has mapped.
 //!
 //! | Symptom | Cause | Versions | Test, in `providers` |
 //! |---|---|---|---|
@@ -10,8 +11,9 @@
 //! | A number cannot be reused | `smr_av_remove` leaves the handshake, and unread messages, behind | all | `client_after_client` |
 //! | A stranger matches any receive, under any source | `smr_match_id`, `smr_peer_cq_write` | 1.17 | `a_stranger_…` |
 //!
-//! No call of libfabric sees a greeting or lists unread messages, so the last five are mended by choosing each peer's
-//! slot for the provider. That takes its layout. Where that is not known, the provider keeps its table.
+//! No call of libfabric sees a greeting or lists unread messages, so the last five are mended by
+//! choosing each peer's slot for the provider. That takes its layout. Where that is not known, the
+//! provider keeps its table.
 
 mod creation;
 mod endpoint;
@@ -54,14 +56,16 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.takes_signals = true;
     // `smr_complete_rx`. Test: `a_source_is_the_true_sender_or_none`.
     quirks.blames_first_peer = provider.before(1, 22);
-    // Nothing in the provider looks at a peer's process, so what awaits a dead one waits for ever. All versions;
-    // `a_peer_that_closes_is_unreachable`, `a_peer_is_watched_where_the_provider_keeps_its_table`.
+    // Nothing in the provider looks at a peer's process, so what awaits a dead one waits for ever.
+    // All versions; `a_peer_that_closes_is_unreachable`,
+    // `a_peer_is_watched_where_the_provider_keeps_its_table`.
     quirks.probe = Some(name_probe::probe);
     // `smr_map_to_region`. Test: `a_file_that_is_no_endpoint_is_neither_inserted_nor_replaced`.
     quirks.needs_live_peers = true;
     // `smr_create`. Test: `an_endpoint_whose_file_cannot_be_made_is_refused`.
     quirks.names_files = true;
-    // `ofi_shm_p2p_copy` on the memory of the dead, and `Returns::patrol`. Test: `transmits_to_the_dead_…`.
+    // `ofi_shm_p2p_copy` on the memory of the dead, and `Returns::patrol`. Test:
+    // `transmits_to_the_dead_…`.
     quirks.lost_peer_is_io_error = true;
     // `smr_cq_open`. Test: `a_queue_without_a_descriptor_can_be_waited_on`.
     quirks.has_no_descriptor = true;
@@ -84,7 +88,9 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     // `smr_ep_setopt`. Test: `receiving::inbox`.
     quirks.sets_multi_receive_once_enabled = provider.before(2, 0);
     // `smr_trecvmsg`. Test: `a_peek_shows_a_message_and_leaves_it`.
-    quirks.peek_fault = provider.before(1, 22).then_some("before 1.22 it reports no miss, and hangs on a long message");
+    quirks.peek_fault = provider
+        .before(1, 22)
+        .then_some("before 1.22 it reports no miss, and hangs on a long message");
 }
 
 /// The quirks that efa shares, when it hands its neighbours' traffic to shm.
@@ -95,11 +101,14 @@ pub(super) fn describe_transport(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.discards_into_sender = provider.since(1, 21) && provider.before(2, 5);
     // `smr_map_to_region`. Test: `a_neighbour_may_close_with_its_messages_unread`.
     quirks.lends_mappings = true;
-    // A use after free: `smr_progress_sar` keeps the `ofi_mr`, which `ofi_mr_close` frees. From 1.22.
-    // Tests: `a_dropped_region_is_out_of_reach`, and `a_region_may_go_while_it_is_read_in_segments`.
+    // A use after free: `smr_progress_sar` keeps the `ofi_mr`, which `ofi_mr_close` frees. From
+    // 1.22.
+    // Tests: `a_dropped_region_is_out_of_reach`, and
+    // `a_region_may_go_while_it_is_read_in_segments`.
     quirks.uses_closed_regions_above = provider.since(1, 22).then_some(32 << 10);
     // `smr_do_iov`. Test: `a_buffer_that_another_process_can_still_read_is_withheld`.
     quirks.cannot_close_on_transmit = true;
-    // `smr_do_iov`. Test: `a_buffer_that_comes_back_from_a_closed_endpoint_is_out_of_the_peers_reach`.
+    // `smr_do_iov`. Test:
+    // `a_buffer_that_comes_back_from_a_closed_endpoint_is_out_of_the_peers_reach`.
     quirks.cannot_close_on_receive = true;
 }

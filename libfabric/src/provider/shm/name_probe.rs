@@ -19,8 +19,16 @@ struct NameProbe {
 
 /// For a peer that is being inserted, and so is open.
 pub(crate) fn probe(name: &[u8]) -> Option<(Box<dyn Probe>, bool)> {
-    let number = String::from_utf8_lossy(names::file_of(name)).split(':').next()?.parse().ok();
-    let mut probe = NameProbe { path: names::path_of(name)?, pid: number, was_locked: false };
+    let number = String::from_utf8_lossy(names::file_of(name))
+        .split(':')
+        .next()?
+        .parse()
+        .ok();
+    let mut probe = NameProbe {
+        path: names::path_of(name)?,
+        pid: number,
+        was_locked: false,
+    };
     // The number may be none of a process that this one can see.
     if probe.is_mapped() != Some(true) {
         probe.pid = None;
@@ -33,7 +41,10 @@ impl NameProbe {
     fn is_mapped(&self) -> Option<bool> {
         let path = self.path.file_name()?.as_bytes();
         match fs::read(format!("/proc/{}/maps", self.pid?)) {
-            Ok(maps) => Some(maps.split(|byte| b"/ \n".contains(byte)).any(|word| word == path)),
+            Ok(maps) => Some(
+                maps.split(|byte| b"/ \n".contains(byte))
+                    .any(|word| word == path),
+            ),
             Err(error) => (error.kind() == NotFound).then_some(false),
         }
     }
@@ -41,7 +52,10 @@ impl NameProbe {
 
 impl Probe for NameProbe {
     fn look(&mut self) -> Presence {
-        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&self.path);
+        let file = File::options()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(&self.path);
         if file.as_ref().is_ok_and(file::is_locked) {
             self.was_locked = true;
             return Presence::Present;

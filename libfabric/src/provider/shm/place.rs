@@ -4,7 +4,8 @@
 use bytemuck::Pod;
 use std::sync::atomic::{AtomicI32, AtomicUsize};
 
-/// The start of one of the provider's structures, or of a field in one. Another process may be writing it.
+/// The start of one of the provider's structures, or of a field in one. Another process may be
+/// writing it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Place(*mut u8);
 
@@ -15,8 +16,9 @@ unsafe impl Sync for Place {}
 
 impl Place {
     /// # Safety
-    /// While the value and those derived from it are used, the structure stays alive, and each offset that they are
-    /// given is that of a field in the layout that the structure was checked against.
+    /// While the value and those derived from it are used, the structure stays alive, and each
+    /// offset that they are given is that of a field in the layout that the structure was checked
+    /// against.
     pub(super) unsafe fn new(start: *mut u8) -> Self {
         Self(start)
     }
@@ -66,6 +68,7 @@ impl Place {
 
     /// The links of the `dlist` that this is the head of.
     pub(super) fn ring(self) -> impl Iterator<Item = Self> {
-        std::iter::successors(self.follow(0), |link| link.follow(0)).take_while(move |&link| link != self)
+        std::iter::successors(self.follow(0), |link| link.follow(0))
+            .take_while(move |&link| link != self)
     }
 }

@@ -1,7 +1,8 @@
 //! The provider's table of peers, `smr_map`, with the choice of a slot taken away from it.
 //!
-//! It looks each name up in a tree, and does nothing more about one that it finds. So the tree is given a single node,
-//! and a comparison that says that each name is that node's, after putting the number of a slot there.
+//! It looks each name up in a tree, and does nothing more about one that it finds. So the tree is
+//! given a single node, and a comparison that says that each name is that node's, after putting the
+//! number of a slot there.
 #![allow(unsafe_code)]
 
 use super::{
@@ -47,7 +48,8 @@ struct Node<C> {
     chooser: *const C,
 }
 
-type Comparison = unsafe extern "C" fn(tree: *mut c_void, name: *const c_char, slot: usize) -> c_int;
+type Comparison =
+    unsafe extern "C" fn(tree: *mut c_void, name: *const c_char, slot: usize) -> c_int;
 
 pub(super) struct ProviderMap {
     start: Place,
@@ -69,25 +71,47 @@ impl ProviderMap {
         let fields = (128..384).step_by(8);
         let field = fields.clone().find(|offset| {
             let address = vector.addr() + offset;
-            let start = if is_embedded { Some(address) } else { inspect::word(address) };
+            let start = if is_embedded {
+                Some(address)
+            } else {
+                inspect::word(address)
+            };
             start.is_some_and(|start| is_empty_map(start, layout))
         })?;
-        let is_empty_list = |address| [0, 8].iter().all(|link| inspect::word(address + link) == Some(address));
-        let list = fields.take_while(|&offset| offset < field).find(|offset| is_empty_list(vector.addr() + offset))?;
+        let is_empty_list = |address| {
+            [0, 8]
+                .iter()
+                .all(|link| inspect::word(address + link) == Some(address))
+        };
+        let list = fields
+            .take_while(|&offset| offset < field)
+            .find(|offset| is_empty_list(vector.addr() + offset))?;
         // SAFETY: the caller's contract, and the layout has just been checked.
         let vector = unsafe { Place::new(vector.cast()) };
         let (start, size) = match is_embedded {
-            true => (vector.at(field), layout.tree + TREE_SIZE + SLOTS * layout.entry_size),
+            true => (
+                vector.at(field),
+                layout.tree + TREE_SIZE + SLOTS * layout.entry_size,
+            ),
             false => (vector.follow(field)?, size_of::<usize>()),
         };
-        Some(Self { start, insertions: vector.at(field + size), endpoints: vector.at(list), layout })
+        Some(Self {
+            start,
+            insertions: vector.at(field + size),
+            endpoints: vector.at(list),
+            layout,
+        })
     }
 
     /// Makes each slot's number its `fi_addr_t`, and has `chooser` asked from now on.
     ///
     /// # Safety
     /// `vector` is the one given to `find`, and nothing else has used it. `chooser` outlives it.
-    pub(super) unsafe fn take_over<C: Chooser>(&self, vector: *mut sys::fid_av, chooser: *const C) -> Result<()> {
+    pub(super) unsafe fn take_over<C: Chooser>(
+        &self,
+        vector: *mut sys::fid_av,
+        chooser: *const C,
+    ) -> Result<()> {
         let tree = self.start.at(self.layout.tree);
         // SAFETY: no preconditions. The provider frees it as the vector closes.
         let node = unsafe { libc::malloc(size_of::<Node<C>>()) }.cast::<Node<C>>();
@@ -96,7 +120,15 @@ impl ProviderMap {
         }
         let children = [tree.at(SENTINEL).as_ptr(); 2];
         // SAFETY: it has just been allocated.
-        unsafe { node.write(Node { children, parent: ptr::null_mut(), colour: 0, slot: usize::MAX, chooser }) };
+        unsafe {
+            node.write(Node {
+                children,
+                parent: ptr::null_mut(),
+                colour: 0,
+                slot: usize::MAX,
+                chooser,
+            })
+        };
         tree.set(0, node.expose_provenance());
         tree.set(COMPARISON, next_slot::<C> as Comparison as usize);
         self.set_count(1);
@@ -104,19 +136,31 @@ impl ProviderMap {
         let mut numbers = [sys::FI_ADDR_NOTAVAIL; SLOTS];
         // SAFETY: the caller's contract; shm takes its names one after another.
         let count = unsafe {
-            sys::fi_av_insert(vector, names.as_ptr().cast(), SLOTS, numbers.as_mut_ptr(), 0, ptr::null_mut())
+            sys::fi_av_insert(
+                vector,
+                names.as_ptr().cast(),
+                SLOTS,
+                numbers.as_mut_ptr(),
+                0,
+                ptr::null_mut(),
+            )
         };
         self.insertions.set(0, 0_usize);
         tree.set(COMPARISON, chosen_slot::<C> as Comparison as usize);
         match numbers.into_iter().eq(0..SLOTS as u64) {
             true => Ok(()),
-            false => Err(Error::from_code("fi_av_insert", if count < 0 { count } else { libc::ENOMEM })),
+            false => Err(Error::from_code(
+                "fi_av_insert",
+                if count < 0 { count } else { libc::ENOMEM },
+            )),
         }
     }
 
     /// Those that are bound to the vector. Opening and closing one takes all of the domain's locks.
     pub(super) fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
-        self.endpoints.ring().filter_map(|link| Endpoint::new(link.container(VECTOR_LINK), self.layout))
+        self.endpoints
+            .ring()
+            .filter_map(|link| Endpoint::new(link.container(VECTOR_LINK), self.layout))
     }
 
     /// Whether the layout of each endpoint is known.
@@ -125,7 +169,8 @@ impl ProviderMap {
     }
 
     fn entry(&self, slot: usize) -> Place {
-        self.start.at(self.layout.tree + TREE_SIZE + slot * self.layout.entry_size)
+        self.start
+            .at(self.layout.tree + TREE_SIZE + slot * self.layout.entry_size)
     }
 
     pub(super) fn is_assigned(&self, slot: usize) -> bool {
@@ -135,16 +180,28 @@ impl ProviderMap {
         }
     }
 
-    /// The provider unmaps `region` as the vector closes, unless `name` is that of an endpoint of this process.
+    /// The provider unmaps `region` as the vector closes, unless `name` is that of an endpoint of
+    /// this process.
     pub(super) fn assign(&self, slot: usize, name: &[u8], region: Region, source: usize) {
         let entry = self.entry(slot);
-        let padded = name.iter().copied().take(NAME_SIZE - 1).chain(std::iter::repeat(0));
+        let padded = name
+            .iter()
+            .copied()
+            .take(NAME_SIZE - 1)
+            .chain(std::iter::repeat(0));
         for (offset, byte) in padded.take(NAME_SIZE).enumerate() {
             entry.set(offset, byte);
         }
         entry.set(SOURCE, source);
         self.set_region(slot, region);
-        entry.set(ASSIGNMENT, if self.layout.protocol == Protocol::V10 { 1 } else { slot });
+        entry.set(
+            ASSIGNMENT,
+            if self.layout.protocol == Protocol::V10 {
+                1
+            } else {
+                slot
+            },
+        );
     }
 
     pub(super) fn set_region(&self, slot: usize, region: Region) {
@@ -152,7 +209,14 @@ impl ProviderMap {
     }
 
     pub(super) fn unassign(&self, slot: usize) {
-        self.entry(slot).set(ASSIGNMENT, if self.layout.protocol == Protocol::V10 { 0_i64 } else { -1 });
+        self.entry(slot).set(
+            ASSIGNMENT,
+            if self.layout.protocol == Protocol::V10 {
+                0_i64
+            } else {
+                -1
+            },
+        );
         self.entry(slot).set(MAPPING, 0_usize);
     }
 
@@ -170,9 +234,12 @@ impl ProviderMap {
 
 fn is_empty_map(start: usize, layout: &Layout) -> bool {
     let tree = start.wrapping_add(layout.tree);
-    let sources = [0, 1, SLOTS - 1].map(|slot| tree.wrapping_add(TREE_SIZE + slot * layout.entry_size + SOURCE));
+    let sources = [0, 1, SLOTS - 1]
+        .map(|slot| tree.wrapping_add(TREE_SIZE + slot * layout.entry_size + SOURCE));
     inspect::word(tree) == Some(tree.wrapping_add(SENTINEL))
-        && sources.into_iter().all(|source| inspect::word(source) == Some(usize::MAX))
+        && sources
+            .into_iter()
+            .all(|source| inspect::word(source) == Some(usize::MAX))
 }
 
 /// # Safety
@@ -185,7 +252,11 @@ unsafe extern "C" fn next_slot<C>(tree: *mut c_void, _name: *const c_char, slot:
 
 /// # Safety
 /// As `next_slot`; `name` is terminated, and the caller holds the provider's lock of the table.
-unsafe extern "C" fn chosen_slot<C: Chooser>(tree: *mut c_void, name: *const c_char, _slot: usize) -> c_int {
+unsafe extern "C" fn chosen_slot<C: Chooser>(
+    tree: *mut c_void,
+    name: *const c_char,
+    _slot: usize,
+) -> c_int {
     if ProviderMap::is_entry(tree, name) {
         return 1;
     }

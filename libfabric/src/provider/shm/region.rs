@@ -34,7 +34,8 @@ pub(super) struct Command {
     layout: &'static Layout,
 }
 
-/// A field that holds the number of a slot. Whatever its width, the first two bytes have all of that.
+/// A field that holds the number of a slot. Whatever its width, the first two bytes have all of
+/// that.
 #[derive(Clone, Copy)]
 pub(super) struct SlotField(pub(super) Place);
 
@@ -43,7 +44,8 @@ const RING_MASK: usize = 8;
 const RING_READ: usize = 16;
 const RING_WRITTEN: usize = 24;
 const RING_ENTRIES: usize = 32;
-/// Added to the positions of a ring of responses once each entry that has a record is in use, wherever it is.
+/// Added to the positions of a ring of responses once each entry that has a record is in use,
+/// wherever it is.
 pub(super) const SCATTERED: usize = 1 << 62;
 
 // `OFI_DECLARE_ATOMIC_Q`.
@@ -65,18 +67,25 @@ impl Region {
         let len = NonZeroUsize::new(file.len()).unwrap_or(NonZeroUsize::MIN);
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, &file.file, 0) }.map_err(|code| {
-            Error::from_code("mmap", code as i32).context(format_args!("cannot map {len} bytes; see `ulimit -v`"))
-        })?;
-        // SAFETY: the file's header is of this layout, and the value is not used after it is unmapped.
-        Ok(Self::new(unsafe { Place::new(start.as_ptr().cast()) }, file.layout))
+        let start = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, &file.file, 0) }
+            .map_err(|code| {
+                Error::from_code("mmap", code as i32)
+                    .context(format_args!("cannot map {len} bytes; see `ulimit -v`"))
+            })?;
+        // SAFETY: the file's header is of this layout, and the value is not used after it is
+        // unmapped.
+        Ok(Self::new(
+            unsafe { Place::new(start.as_ptr().cast()) },
+            file.layout,
+        ))
     }
 
     /// # Safety
     /// It came from `map`, and nothing uses it afterwards.
     pub(super) unsafe fn unmap(self) {
         // SAFETY: the caller's contract.
-        let _ = NonNull::new(self.start.as_ptr().cast()).map(|start| unsafe { munmap(start, self.len()) });
+        let _ = NonNull::new(self.start.as_ptr().cast())
+            .map(|start| unsafe { munmap(start, self.len()) });
     }
 
     pub(super) fn keep_from_children(self) {
@@ -102,10 +111,12 @@ impl Region {
     }
 
     pub(super) fn peer_data(self, slot: usize) -> Place {
-        self.part(self.layout.peer_data).at(slot * self.layout.peer_data_size)
+        self.part(self.layout.peer_data)
+            .at(slot * self.layout.peer_data_size)
     }
 
-    /// The slot that the peer in `slot` has given this endpoint, once either has answered the other's greeting.
+    /// The slot that the peer in `slot` has given this endpoint, once either has answered the
+    /// other's greeting.
     pub(super) fn remote_slot(self, slot: usize) -> Option<usize> {
         usize::try_from(self.peer_data(slot).get::<i64>(self.layout.remote_slot)).ok()
     }
@@ -119,7 +130,10 @@ impl Region {
         const PEERS_MAPPING: usize = 16;
         let data = self.peer_data(slot);
         data.set(self.layout.remote_slot, -1_i64);
-        for offset in (0..self.layout.peer_data_size).step_by(8).filter(|&offset| offset != self.layout.remote_slot) {
+        for offset in (0..self.layout.peer_data_size)
+            .step_by(8)
+            .filter(|&offset| offset != self.layout.remote_slot)
+        {
             data.set(offset, 0_u64);
         }
         if self.layout.protocol == Protocol::V10 {
@@ -129,14 +143,18 @@ impl Region {
 
     pub(super) fn copy_peer_data(self, from: usize, to: usize) {
         for offset in (0..self.layout.peer_data_size).step_by(8) {
-            self.peer_data(to).set(offset, self.peer_data(from).get::<u64>(offset));
+            self.peer_data(to)
+                .set(offset, self.peer_data(from).get::<u64>(offset));
         }
     }
 
     /// Divides the buffers for segments among so many peers.
     pub(super) fn share_segments(self, peers: usize) {
         const LONGEST_BATCH: usize = 64;
-        self.start.set(self.layout.segments_per_peer, (SLOTS / peers.max(1)).min(LONGEST_BATCH) as u16);
+        self.start.set(
+            self.layout.segments_per_peer,
+            (SLOTS / peers.max(1)).min(LONGEST_BATCH) as u16,
+        );
     }
 
     /// As `EndpointFile::refuse_commands`.
@@ -150,14 +168,20 @@ impl Region {
         let queue = self.part(self.layout.commands);
         let start = match self.layout.protocol {
             Protocol::V4 => ring_entry(queue, queue.get(RING_READ), COMMAND_SIZE),
-            _ => self.queue_entry(queue.get::<usize>(QUEUE_READ).wrapping_sub(1)).at(ENTRY_COMMAND),
+            _ => self
+                .queue_entry(queue.get::<usize>(QUEUE_READ).wrapping_sub(1))
+                .at(ENTRY_COMMAND),
         };
         Command::new(start, self.layout)
     }
 
     fn queue_entry(self, position: usize) -> Place {
         let queue = self.part(self.layout.commands);
-        let entry_size = if self.layout.protocol == Protocol::V7 { 576 } else { 384 };
+        let entry_size = if self.layout.protocol == Protocol::V7 {
+            576
+        } else {
+            384
+        };
         queue.at(QUEUE_ENTRIES + position % queue.get::<u32>(QUEUE_SIZE) as usize * entry_size)
     }
 
@@ -166,7 +190,8 @@ impl Region {
         let queue = self.part(self.layout.commands);
         let mut commands = Vec::new();
         if self.layout.protocol == Protocol::V4 {
-            let mut entries = ring(queue, COMMAND_SIZE).map(|start| Command::new(start, self.layout));
+            let mut entries =
+                ring(queue, COMMAND_SIZE).map(|start| Command::new(start, self.layout));
             while let Some(command) = entries.next() {
                 commands.push(command);
                 if command.has_second_entry() {
@@ -195,41 +220,60 @@ impl Region {
         if self.layout.protocol != Protocol::V10 {
             // Each response points to an `smr_tx_entry`, which has the slot after its command.
             let records = ring(list, RESPONSE_SIZE).filter_map(|response| response.follow(0));
-            return records.map(|record| SlotField(record.at(COMMAND_SIZE))).collect();
+            return records
+                .map(|record| SlotField(record.at(COMMAND_SIZE)))
+                .collect();
         }
         // `smr_freestack`.
         const TOP: usize = 26;
         const LINKS: usize = 28;
         let [first, size, count] = [0, 8, 16].map(|offset| list.get::<usize>(offset));
-        let index_at = |offset| usize::try_from(list.get::<i16>(offset)).ok().filter(|&index| index < count);
+        let index_at = |offset| {
+            usize::try_from(list.get::<i16>(offset))
+                .ok()
+                .filter(|&index| index < count)
+        };
         let mut is_free = vec![false; count];
-        for index in std::iter::successors(index_at(TOP), |index| index_at(LINKS + 2 * index)).take(count) {
+        for index in
+            std::iter::successors(index_at(TOP), |index| index_at(LINKS + 2 * index)).take(count)
+        {
             is_free[index] = true;
         }
         let taken = (0..count).filter(|&index| !is_free[index]);
-        taken.map(|index| Command::new(list.at(first + index * size), self.layout).senders_slot()).collect()
+        taken
+            .map(|index| Command::new(list.at(first + index * size), self.layout).senders_slot())
+            .collect()
     }
 
     /// Whether long transfers use cross-memory attach, once that has been decided.
     fn uses_cma(self) -> Option<bool> {
         match self.layout.protocol {
-            Protocol::V10 => (self.start.get::<u16>(2) & 2 != 0).then(|| self.start.get::<u8>(5) & 2 != 0),
-            _ => [None, Some(true), Some(false)].get(usize::from(self.start.get::<u8>(8))).copied().flatten(),
+            Protocol::V10 => {
+                (self.start.get::<u16>(2) & 2 != 0).then(|| self.start.get::<u8>(5) & 2 != 0)
+            }
+            _ => [None, Some(true), Some(false)]
+                .get(usize::from(self.start.get::<u8>(8)))
+                .copied()
+                .flatten(),
         }
     }
 
     pub(super) fn set_uses_cma(self, is_used: bool) {
         match self.layout.protocol {
             Protocol::V10 => {
-                self.start.set(5, self.start.get::<u8>(5) & !2 | if is_used { 2 } else { 0 });
+                self.start.set(
+                    5,
+                    self.start.get::<u8>(5) & !2 | if is_used { 2 } else { 0 },
+                );
                 self.start.set(2, self.start.get::<u16>(2) | 2);
             }
             _ => self.start.set::<u8>(8, if is_used { 1 } else { 2 }),
         }
     }
 
-    /// What `smr_cma_check` does as the provider maps a peer. The decision holds for all of an endpoint's peers, and
-    /// it is the receiver that copies, so one peer that cannot, and says so, overrules it.
+    /// What `smr_cma_check` does as the provider maps a peer. The decision holds for all of an
+    /// endpoint's peers, and it is the receiver that copies, so one peer that cannot, and says so,
+    /// overrules it.
     pub(super) fn agree_on_cma(self, peer: Self) {
         match (self.uses_cma(), peer.uses_cma()) {
             (Some(false), _) | (Some(true), Some(true)) => {}
@@ -245,7 +289,8 @@ impl Region {
     pub(super) fn agree_on_cma_with_itself(self) {
         const DECISION: usize = 9;
         if self.start.get::<u8>(DECISION) == 0 {
-            self.start.set::<u8>(DECISION, if self.is_attachable() { 1 } else { 2 });
+            self.start
+                .set::<u8>(DECISION, if self.is_attachable() { 1 } else { 2 });
         }
     }
 
@@ -254,7 +299,10 @@ impl Region {
         let pid = Pid::from_raw(self.pid());
         let expected = self.pid().to_ne_bytes();
         let base = self.start.get::<usize>(self.layout.base_address) + self.layout.pid;
-        let remote = [RemoteIoVec { base, len: expected.len() }];
+        let remote = [RemoteIoVec {
+            base,
+            len: expected.len(),
+        }];
         let mut found = [0; 4];
         process_vm_readv(pid, &mut [IoSliceMut::new(&mut found)], &remote).is_ok()
             && found == expected
@@ -273,9 +321,15 @@ fn ring_entry(ring: Place, position: usize, size: usize) -> Place {
 fn ring(ring: Place, size: usize) -> impl Iterator<Item = Place> {
     let read = ring.get::<usize>(RING_READ);
     let capacity = ring.get::<usize>(RING_MASK) + 1;
-    let positions = if read >= SCATTERED { 0..capacity } else { read..ring.get(RING_WRITTEN) };
+    let positions = if read >= SCATTERED {
+        0..capacity
+    } else {
+        read..ring.get(RING_WRITTEN)
+    };
     fence(Acquire);
-    positions.take(capacity).map(move |position| ring_entry(ring, position, size))
+    positions
+        .take(capacity)
+        .map(move |position| ring_entry(ring, position, size))
 }
 
 impl Command {
@@ -284,11 +338,20 @@ impl Command {
     }
 
     fn operation(self) -> u32 {
-        if self.layout.protocol == Protocol::V10 { self.start.get::<u8>(8).into() } else { self.start.get(16) }
+        if self.layout.protocol == Protocol::V10 {
+            self.start.get::<u8>(8).into()
+        } else {
+            self.start.get(16)
+        }
     }
 
     pub(super) fn is_greeting(self) -> bool {
-        self.operation() == if self.layout.protocol == Protocol::V10 { 16 } else { 256 }
+        self.operation()
+            == if self.layout.protocol == Protocol::V10 {
+                16
+            } else {
+                256
+            }
     }
 
     /// Reads, writes and atomics, whose ranges follow them in the queue.
@@ -300,8 +363,13 @@ impl Command {
     fn resolved(self) -> Self {
         const FLAGS: usize = 10;
         const IS_RETURNED: u8 = 8;
-        let is_elsewhere = self.layout.protocol == Protocol::V10 && self.start.get::<u8>(FLAGS) & IS_RETURNED != 0;
-        let start = if is_elsewhere { self.start.follow(0).unwrap_or(self.start) } else { self.start };
+        let is_elsewhere =
+            self.layout.protocol == Protocol::V10 && self.start.get::<u8>(FLAGS) & IS_RETURNED != 0;
+        let start = if is_elsewhere {
+            self.start.follow(0).unwrap_or(self.start)
+        } else {
+            self.start
+        };
         Self { start, ..self }
     }
 
@@ -320,7 +388,8 @@ impl Command {
     /// Makes a greeting read as if it came from `slot` of the endpoint that has `region`.
     pub(super) fn set_sender(self, region: Region, slot: Option<usize>) {
         let slot = slot.map_or(-1, |slot| slot as i64);
-        self.start.set(self.layout.senders_pid, i64::from(region.pid()));
+        self.start
+            .set(self.layout.senders_pid, i64::from(region.pid()));
         match self.layout.protocol {
             Protocol::V10 => self.start.set(self.layout.senders_slot, slot as i16),
             _ => self.start.set(self.layout.senders_slot, slot),

@@ -39,17 +39,22 @@ pub(super) struct Occupant {
     is_sibling: bool,
     /// The address vector has given the slot out as a `Peer`.
     pub(super) is_held: bool,
-    /// How often a probe must still call it absent, because transmits to its predecessor are unfinished.
+    /// How often a probe must still call it absent, because transmits to its predecessor are
+    /// unfinished.
     pub(super) absences_owed: u8,
 }
 
 impl Occupant {
     /// Whether its name is one that a program chose, not one made of a process id.
     pub(super) fn may_restart(&self) -> bool {
-        !self.name.is_empty() && !self.name.starts_with(format!("{}:", self.owner.pid).as_bytes())
+        !self.name.is_empty()
+            && !self
+                .name
+                .starts_with(format!("{}:", self.owner.pid).as_bytes())
     }
 
-    /// For one that has ended. A C program's successor takes over the very file, and must not be refused.
+    /// For one that has ended. A C program's successor takes over the very file, and must not be
+    /// refused.
     pub(super) fn refuse_commands(&self) {
         if self.region.pid() == self.owner.pid {
             self.region.refuse_commands();
@@ -70,12 +75,20 @@ pub(super) enum Company {
 impl Slots {
     pub(super) fn new(map: ProviderMap) -> Self {
         let occupants = std::iter::repeat_with(|| None).take(SLOTS).collect();
-        Self { map, occupants, turn: 0, next_search: Instant::now(), has_freed: false }
+        Self {
+            map,
+            occupants,
+            turn: 0,
+            next_search: Instant::now(),
+            has_freed: false,
+        }
     }
 
     pub(super) fn occupant(&mut self, slot: usize) -> Option<&mut Occupant> {
         // `fi_av_remove`, called through the raw handle, has unmapped it.
-        self.occupants.get_mut(slot)?.take_if(|_| !self.map.is_assigned(slot));
+        self.occupants
+            .get_mut(slot)?
+            .take_if(|_| !self.map.is_assigned(slot));
         self.occupants[slot].as_mut()
     }
 
@@ -85,25 +98,42 @@ impl Slots {
     }
 
     pub(super) fn find(&mut self, name: &[u8]) -> Option<usize> {
-        (0..SLOTS).find(|&slot| self.occupant(slot).is_some_and(|occupant| *occupant.name == *file_of(name)))
+        (0..SLOTS).find(|&slot| {
+            self.occupant(slot)
+                .is_some_and(|occupant| *occupant.name == *file_of(name))
+        })
     }
 
     pub(super) fn vacancy(&mut self) -> Option<usize> {
         let turn = self.turn;
-        (turn..SLOTS).chain(0..turn).find(|&slot| self.occupant(slot).is_none())
+        (turn..SLOTS)
+            .chain(0..turn)
+            .find(|&slot| self.occupant(slot).is_none())
     }
 
     /// The slot of the endpoint that has `file`, which is given one if need be.
-    pub(super) fn admit(&mut self, name: &[u8], file: &EndpointFile, company: Company) -> Result<usize> {
+    pub(super) fn admit(
+        &mut self,
+        name: &[u8],
+        file: &EndpointFile,
+        company: Company,
+    ) -> Result<usize> {
         if file.layout.protocol != self.map.layout.protocol {
-            return Err(Error::unsupported("it belongs to another version of libfabric, with another protocol"));
+            return Err(Error::unsupported(
+                "it belongs to another version of libfabric, with another protocol",
+            ));
         }
         let namesake = self.find(name);
-        if let Some(slot) = namesake.filter(|&slot| self.occupant(slot).is_some_and(|own| own.owner == file.owner)) {
+        if let Some(slot) = namesake.filter(|&slot| {
+            self.occupant(slot)
+                .is_some_and(|own| own.owner == file.owner)
+        }) {
             return Ok(slot);
         }
         let inherited = namesake.filter(|&slot| {
-            company == Company::None && self.occupant(slot).is_some_and(|own| own.is_held) && self.has_ended(slot)
+            company == Company::None
+                && self.occupant(slot).is_some_and(|own| own.is_held)
+                && self.has_ended(slot)
         });
         if company != Company::Any {
             self.free_the_departed();
@@ -117,8 +147,16 @@ impl Slots {
         if let Some(predecessor) = namesake.and_then(|slot| self.occupant(slot)) {
             predecessor.name = Box::default();
         }
-        let mut transmits = self.map.endpoints().flat_map(|endpoint| endpoint.region.transmits());
-        let absences_owed = if inherited.is_some() && transmits.any(|field| field.get() == inherited) { 2 } else { 0 };
+        let mut transmits = self
+            .map
+            .endpoints()
+            .flat_map(|endpoint| endpoint.region.transmits());
+        let absences_owed =
+            if inherited.is_some() && transmits.any(|field| field.get() == inherited) {
+                2
+            } else {
+                0
+            };
         drop(transmits);
         match inherited {
             Some(slot) if must_move => self.relocate(slot, vacancy),
@@ -129,7 +167,18 @@ impl Slots {
         let name = file_of(name).into();
         let is_held = inherited.is_some();
         let owner = file.owner;
-        self.occupy(slot, Occupant { name, owner, region, source: slot, is_sibling: false, is_held, absences_owed });
+        self.occupy(
+            slot,
+            Occupant {
+                name,
+                owner,
+                region,
+                source: slot,
+                is_sibling: false,
+                is_held,
+                absences_owed,
+            },
+        );
         for endpoint in self.map.endpoints() {
             endpoint.region.reset(slot, region);
             endpoint.region.agree_on_cma(region);
@@ -138,24 +187,50 @@ impl Slots {
     }
 
     pub(super) fn has_ended(&mut self, slot: usize) -> bool {
-        self.occupant(slot).is_none_or(|occupant| occupant.owner.has_ended(&occupant.name))
+        self.occupant(slot)
+            .is_none_or(|occupant| occupant.owner.has_ended(&occupant.name))
     }
 
-    /// Gives the slot of an endpoint that has ended to the one that has its name now, if there is one.
+    /// Gives the slot of an endpoint that has ended to the one that has its name now, if there is
+    /// one.
     pub(super) fn pass_on(&mut self, slot: usize) -> bool {
-        let name = self.occupant(slot).map(|occupant| occupant.name.clone()).unwrap_or_default();
-        let successor = EndpointFile::open(&name).ok().flatten().filter(|file| !file.is_abandoned());
-        successor.is_some_and(|file| self.admit(&name, &file, Company::None).is_ok_and(|given| given == slot))
+        let name = self
+            .occupant(slot)
+            .map(|occupant| occupant.name.clone())
+            .unwrap_or_default();
+        let successor = EndpointFile::open(&name)
+            .ok()
+            .flatten()
+            .filter(|file| !file.is_abandoned());
+        successor.is_some_and(|file| {
+            self.admit(&name, &file, Company::None)
+                .is_ok_and(|given| given == slot)
+        })
     }
 
     fn occupy(&mut self, slot: usize, mut occupant: Occupant) {
         let sibling = self.sibling(occupant.owner);
         occupant.is_sibling = sibling.is_some();
-        // By its own name, the provider would take a neighbour's file for the mapping that it lends, and keep it.
+        // By its own name, the provider would take a neighbour's file for the mapping that it
+        // lends, and keep it.
         let pid = occupant.owner.pid as u32;
-        let is_neighbour = pid == std::process::id() || process::ancestors().any(|ancestor| ancestor == pid);
-        let name = [if is_neighbour && !occupant.is_sibling { &b"/"[..] } else { b"" }, &occupant.name].concat();
-        self.map.assign(slot, &name, sibling.unwrap_or(occupant.region), occupant.source);
+        let is_neighbour =
+            pid == std::process::id() || process::ancestors().any(|ancestor| ancestor == pid);
+        let name = [
+            if is_neighbour && !occupant.is_sibling {
+                &b"/"[..]
+            } else {
+                b""
+            },
+            &occupant.name,
+        ]
+        .concat();
+        self.map.assign(
+            slot,
+            &name,
+            sibling.unwrap_or(occupant.region),
+            occupant.source,
+        );
         if let Some(each) = sibling {
             Region::agree_on_cma_with_itself(each);
         }
@@ -163,10 +238,12 @@ impl Slots {
         self.count();
     }
 
-    /// The provider's own mapping of an endpoint of this vector. Before 1.22, one that sends to itself knows that by
-    /// the address, and would otherwise wait for its own lock (`smr_progress_resp_entry`). `neighbours` keeps it open.
+    /// The provider's own mapping of an endpoint of this vector. Before 1.22, one that sends to
+    /// itself knows that by the address, and would otherwise wait for its own lock
+    /// (`smr_progress_resp_entry`). `neighbours` keeps it open.
     fn sibling(&self, owner: Owner) -> Option<Region> {
-        let is_needed = self.map.layout.protocol == Protocol::V4 && owner.pid as u32 == std::process::id();
+        let is_needed =
+            self.map.layout.protocol == Protocol::V4 && owner.pid as u32 == std::process::id();
         let mut regions = self.map.endpoints().map(|endpoint| endpoint.region);
         regions.find(|region| is_needed && region.start.address() == owner.base_address)
     }
@@ -180,14 +257,19 @@ impl Slots {
     }
 
     fn references(&self) -> impl Iterator<Item = SlotField> {
-        self.map.endpoints().flat_map(|endpoint| endpoint.references())
+        self.map
+            .endpoints()
+            .flat_map(|endpoint| endpoint.references())
     }
 
     fn references_to(&self, slot: usize) -> Vec<SlotField> {
-        self.references().filter(|field| field.get() == Some(slot)).collect()
+        self.references()
+            .filter(|field| field.get() == Some(slot))
+            .collect()
     }
 
-    /// Moves an endpoint that has ended, with its unread messages and the transmits that it never answered.
+    /// Moves an endpoint that has ended, with its unread messages and the transmits that it never
+    /// answered.
     fn relocate(&mut self, from: usize, to: usize) {
         for field in self.references_to(from) {
             field.set(to);
@@ -196,12 +278,19 @@ impl Slots {
             endpoint.region.copy_peer_data(from, to);
         }
         if let Some(occupant) = self.occupants[from].take() {
-            self.occupy(to, Occupant { is_held: false, ..occupant });
+            self.occupy(
+                to,
+                Occupant {
+                    is_held: false,
+                    ..occupant
+                },
+            );
         }
     }
 
-    /// Frees each slot that is not held, that nothing in the provider names, and whose peer cannot use it again.
-    /// Until then, its mapping also keeps the peer's file from giving its memory back.
+    /// Frees each slot that is not held, that nothing in the provider names, and whose peer cannot
+    /// use it again. Until then, its mapping also keeps the peer's file from giving its memory
+    /// back.
     pub(super) fn free_the_departed(&mut self) {
         let start = Instant::now();
         if start < self.next_search && self.vacancy().is_some() {
@@ -209,7 +298,9 @@ impl Slots {
         }
         let mut departed = Vec::new();
         for slot in 0..SLOTS {
-            if self.occupant(slot).is_some_and(|own| !own.is_held) && (!self.has_met(slot) || self.has_ended(slot)) {
+            if self.occupant(slot).is_some_and(|own| !own.is_held)
+                && (!self.has_met(slot) || self.has_ended(slot))
+            {
                 departed.push(slot);
             }
         }
@@ -218,7 +309,9 @@ impl Slots {
             let mut is_named = [false; SLOTS];
             for slot in self.references().filter_map(SlotField::get) {
                 is_named[slot] = true;
-                is_named[self.occupants[slot].as_ref().map_or(slot, |occupant| occupant.source)] = true;
+                is_named[self.occupants[slot]
+                    .as_ref()
+                    .map_or(slot, |occupant| occupant.source)] = true;
             }
             for slot in departed.into_iter().filter(|&slot| !is_named[slot]) {
                 self.free(slot);
@@ -250,18 +343,26 @@ impl Slots {
     }
 
     fn free(&mut self, slot: usize) {
-        let Some(occupant) = self.occupants[slot].take() else { return };
+        let Some(occupant) = self.occupants[slot].take() else {
+            return;
+        };
         self.map.unassign(slot);
         self.has_freed = true;
         self.count();
-        // SAFETY: the provider reaches the mapping only through the slot, and the callers found nothing that names it.
+        // SAFETY: the provider reaches the mapping only through the slot, and the callers found
+        // nothing that names it.
         unsafe { occupant.region.unmap() };
     }
 }
 
 impl Drop for Slots {
     fn drop(&mut self) {
-        for occupant in self.occupants.iter().flatten().filter(|occupant| occupant.is_sibling) {
+        for occupant in self
+            .occupants
+            .iter()
+            .flatten()
+            .filter(|occupant| occupant.is_sibling)
+        {
             // SAFETY: the vector has closed, and the provider never had this mapping.
             unsafe { occupant.region.unmap() };
         }

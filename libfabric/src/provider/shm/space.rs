@@ -1,4 +1,5 @@
-//! Room in `/dev/shm`. The provider's files are sparse, so the first write to a page that does not fit is a `SIGBUS`.
+//! Room in `/dev/shm`. The provider's files are sparse, so the first write to a page that does not
+//! fit is a `SIGBUS`.
 #![allow(unsafe_code)]
 
 use super::{
@@ -45,11 +46,20 @@ impl Size {
         const COMMAND: usize = 576;
         const INJECT_BUFFER: usize = 4096;
         const SEGMENT: usize = 32 << 10;
-        let [transmits, receives] = [transmits, receives].map(|size| size.min(1 << 32).next_power_of_two());
+        let [transmits, receives] =
+            [transmits, receives].map(|size| size.min(1 << 32).next_power_of_two());
         let initialized = (transmits + receives) * COMMAND + (128 << 10);
         let used = initialized + receives * INJECT_BUFFER + SLOTS * SEGMENT;
         let is_padded = Layout::current().is_none_or(|layout| layout.protocol != Protocol::V10);
-        Self { initialized, used, total: if is_padded { used.next_power_of_two() } else { used } }
+        Self {
+            initialized,
+            used,
+            total: if is_padded {
+                used.next_power_of_two()
+            } else {
+                used
+            },
+        }
     }
 
     /// Fails where making the file would crash the provider, or end the process by a signal.
@@ -58,7 +68,9 @@ impl Size {
             && most < self.total as u64
         {
             let total = self.total;
-            let message = format!("an shm endpoint is a file of {total} bytes, and `ulimit -f` allows {most}");
+            let message = format!(
+                "an shm endpoint is a file of {total} bytes, and `ulimit -f` allows {most}"
+            );
             return Err(Error::new(ErrorKind::Exhausted, message));
         }
         // The provider's mapping and the library's, and the provider's pools.
@@ -69,11 +81,14 @@ impl Size {
     }
 }
 
-/// Keeps other processes of this library from taking the room that one has counted on, and from removing its file.
+/// Keeps other processes of this library from taking the room that one has counted on, and from
+/// removing its file.
 pub(super) fn take_turn() -> Option<Turn> {
     let folder = File::open(FOLDER).ok()?;
     let start = Instant::now();
-    while matches!(folder.try_lock(), Err(TryLockError::WouldBlock)) && start.elapsed() < TURN_PATIENCE {
+    while matches!(folder.try_lock(), Err(TryLockError::WouldBlock))
+        && start.elapsed() < TURN_PATIENCE
+    {
         std::thread::sleep(Duration::from_micros(200));
     }
     Some(Turn(folder))
@@ -94,7 +109,9 @@ pub(super) fn reserve(file: &File, len: usize) -> Result<()> {
         return Ok(());
     }
     // While a reservation fails, the folder is full for everybody.
-    let allocated = file.metadata().map_or(0, |metadata| metadata.blocks() as usize * 512);
+    let allocated = file
+        .metadata()
+        .map_or(0, |metadata| metadata.blocks() as usize * 512);
     check_room(len.saturating_sub(allocated), len)?;
     for _ in 0..100 {
         match fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, len as _) {
@@ -113,39 +130,57 @@ fn room() -> Option<(usize, usize)> {
     Some((bytes(found.blocks_available()), bytes(found.blocks())))
 }
 
-/// Whether each file in the folder could grow to `len`, and leave plenty. Then none needs its memory before it is used.
+/// Whether each file in the folder could grow to `len`, and leave plenty. Then none needs its
+/// memory before it is used.
 fn is_ample(len: usize) -> bool {
     const PLENTY: u64 = 8 << 30;
     let files = statvfs(FOLDER).map_or(0, |found| found.files().saturating_sub(found.files_free()));
-    room().is_none_or(|(free, _)| free as u64 >= files.saturating_mul(len as u64).saturating_add(PLENTY))
+    room().is_none_or(|(free, _)| {
+        free as u64 >= files.saturating_mul(len as u64).saturating_add(PLENTY)
+    })
 }
 
 fn check_room(now: usize, in_all: usize) -> Result<()> {
     match room() {
-        Some((free, size)) if free < now => {
-            Err(Error::new(ErrorKind::Exhausted, format!("{}, which has {}", needs(in_all), describe(free, size))))
-        }
+        Some((free, size)) if free < now => Err(Error::new(
+            ErrorKind::Exhausted,
+            format!("{}, which has {}", needs(in_all), describe(free, size)),
+        )),
         _ => Ok(()),
     }
 }
 
 fn needs(len: usize) -> String {
-    format!("an shm endpoint needs {} MiB in {FOLDER}", len.div_ceil(1 << 20))
+    format!(
+        "an shm endpoint needs {} MiB in {FOLDER}",
+        len.div_ceil(1 << 20)
+    )
 }
 
 fn describe(free: usize, size: usize) -> String {
-    format!("{} of {} MiB free; in Docker, raise --shm-size", free >> 20, size >> 20)
+    format!(
+        "{} of {} MiB free; in Docker, raise --shm-size",
+        free >> 20,
+        size >> 20
+    )
 }
 
 /// `smr_shm_space_check` wants room for a file on each processor, or the provider offers nothing.
 fn wanted_by_discovery() -> usize {
-    let processors = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1);
+    let processors = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN)
+        .ok()
+        .flatten()
+        .unwrap_or(1);
     Size::of(1024, 1024).total * processors.max(1) as usize
 }
 
 /// Call it before a query that names `provider`, or none.
 pub(crate) fn make_room_for_discovery(provider: Option<&str>) {
-    if provider.is_none_or(|name| ["shm", "efa"].iter().any(|own| name.eq_ignore_ascii_case(own))) {
+    if provider.is_none_or(|name| {
+        ["shm", "efa"]
+            .iter()
+            .any(|own| name.eq_ignore_ascii_case(own))
+    }) {
         make_room(wanted_by_discovery());
     }
 }
@@ -153,11 +188,17 @@ pub(crate) fn make_room_for_discovery(provider: Option<&str>) {
 /// Why `provider` offers nothing, if it is shm and lacks room.
 pub(crate) fn why_absent(provider: &str) -> Option<String> {
     let wanted = wanted_by_discovery();
-    let (free, size) = room().filter(|&(free, _)| free < wanted && provider.eq_ignore_ascii_case("shm"))?;
-    Some(format!("it wants {} MiB in {FOLDER}, which has {}", wanted >> 20, describe(free, size)))
+    let (free, size) =
+        room().filter(|&(free, _)| free < wanted && provider.eq_ignore_ascii_case("shm"))?;
+    Some(format!(
+        "it wants {} MiB in {FOLDER}, which has {}",
+        wanted >> 20,
+        describe(free, size)
+    ))
 }
 
-/// Removes the files that killed processes have left, if `wanted` bytes are not free, or the folder is half full.
+/// Removes the files that killed processes have left, if `wanted` bytes are not free, or the folder
+/// is half full.
 fn make_room(wanted: usize) {
     if room().is_none_or(|(free, size)| free >= wanted.max(size / 2)) {
         return;
@@ -165,7 +206,8 @@ fn make_room(wanted: usize) {
     for entry in fs::read_dir(FOLDER).into_iter().flatten().flatten() {
         let name = entry.file_name();
         // Opening a file that is not even named as an endpoint's could disturb its users.
-        let is_candidate = name.as_bytes().contains(&b':') && entry.file_type().is_ok_and(|kind| kind.is_file());
+        let is_candidate =
+            name.as_bytes().contains(&b':') && entry.file_type().is_ok_and(|kind| kind.is_file());
         if is_candidate
             && let Ok(Some(file)) = EndpointFile::open(name.as_bytes())
             && file.bears(name.as_bytes())
@@ -183,12 +225,13 @@ pub(super) fn remove(name: &[u8], file: &EndpointFile) {
     let _ = names::path_of(name).map(fs::remove_file);
 }
 
-/// Whether no process has the file open or mapped, in any namespace: only then does the kernel grant a lease.
+/// Whether no process has the file open or mapped, in any namespace: only then does the kernel
+/// grant a lease.
 fn is_unused(file: &File) -> bool {
     const F_SETSIG: i32 = 10;
     let descriptor = file.as_raw_fd();
-    // SAFETY: the descriptor is open. If another process opens the file meanwhile, the signal is one that is ignored
-    // by default, where `SIGIO` would end this process.
+    // SAFETY: the descriptor is open. If another process opens the file meanwhile, the signal is
+    // one that is ignored by default, where `SIGIO` would end this process.
     unsafe {
         libc::fcntl(descriptor, F_SETSIG, libc::SIGURG) == 0
             && libc::fcntl(descriptor, libc::F_SETLEASE, libc::F_WRLCK) == 0

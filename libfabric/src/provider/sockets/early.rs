@@ -1,8 +1,9 @@
 //! Completing what sockets reports of a message that arrived before its receive.
 //!
-//! The provider keeps the message's immediate data, but reports no flag for it; and without data, the field holds some
-//! earlier message's. No call tells the two apart. So this takes the place of the function through which a queue is
-//! told of a completion, and copies the flag from the message's record.
+//! The provider keeps the message's immediate data, but reports no flag for it; and without data,
+//! the field holds some earlier message's. No call tells the two apart. So this takes the place of
+//! the function through which a queue is told of a completion, and copies the flag from the
+//! message's record.
 //!
 //! The structures mirror those of `sock.h`, which are the same in every release from 1.17 to 2.6.
 #![allow(unsafe_code)]
@@ -80,22 +81,34 @@ struct Message {
 /// False if the queue is not laid out as expected, and is left alone.
 ///
 /// # Safety
-/// `cq` is a new queue of sockets, bound to nothing, with entries of `entry_size` bytes and a context that is unused.
+/// `cq` is a new queue of sockets, bound to nothing, with entries of `entry_size` bytes and a
+/// context that is unused.
 pub(crate) unsafe fn complete_early_reports(cq: *mut sys::fid_cq, entry_size: usize) -> bool {
     let cq = inspect::beneath_hooks(cq);
     let words = inspect::words(cq.addr(), MOST_WORDS);
     let mut endings = words.windows(LIST_WORDS + 1).enumerate();
-    let found = endings.find(|(at, ending)| are_empty_lists(&ending[..LIST_WORDS], cq.addr() + at * WORD));
-    let Some((at, _)) = found.filter(|_| words[ENTRY_SIZE_AT] == entry_size) else { return false };
-    // SAFETY: the lists show where the queue has its function, which nothing calls until an endpoint is bound.
-    unsafe { (*cq).fid.context = cq.cast::<Report>().add(at + LIST_WORDS).replace(report) as *mut c_void };
+    let found =
+        endings.find(|(at, ending)| are_empty_lists(&ending[..LIST_WORDS], cq.addr() + at * WORD));
+    let Some((at, _)) = found.filter(|_| words[ENTRY_SIZE_AT] == entry_size) else {
+        return false;
+    };
+    // SAFETY: the lists show where the queue has its function, which nothing calls until an
+    // endpoint is bound.
+    unsafe {
+        (*cq).fid.context = cq.cast::<Report>().add(at + LIST_WORDS).replace(report) as *mut c_void
+    };
     true
 }
 
 /// # Safety
 /// The provider calls it, as it would the function that it replaces.
-unsafe extern "C" fn report(cq: *mut sys::fid_cq, source: sys::fi_addr_t, completion: *mut Completion) -> isize {
-    // SAFETY: the provider passes its own structures, and the queue's context is the function that this replaced.
+unsafe extern "C" fn report(
+    cq: *mut sys::fid_cq,
+    source: sys::fi_addr_t,
+    completion: *mut Completion,
+) -> isize {
+    // SAFETY: the provider passes its own structures, and the queue's context is the function that
+    // this replaced.
     unsafe {
         if let Some(message) = early_message(cq, completion) {
             (*completion).flags |= (*message).flags & sys::FI_REMOTE_CQ_DATA;
@@ -109,24 +122,43 @@ unsafe extern "C" fn report(cq: *mut sys::fid_cq, source: sys::fi_addr_t, comple
 }
 
 /// # Safety
-/// The provider is reporting `completion`. For an early message, it does so under the lock of the list that has it.
+/// The provider is reporting `completion`. For an early message, it does so under the lock of the
+/// list that has it.
 unsafe fn early_message(cq: *mut sys::fid_cq, completion: *mut Completion) -> Option<*mut Message> {
     // SAFETY: the caller's contract.
     unsafe {
-        let Completion { flags, context, source, tag, connection, queues, .. } = *completion;
+        let Completion {
+            flags,
+            context,
+            source,
+            tag,
+            connection,
+            queues,
+            ..
+        } = *completion;
         if !connection.is_null() || flags & sys::FI_RECV == 0 || (*queues).receive != cq {
             return None;
         }
-        let own = queues.byte_sub(offset_of!(Context, queues)).cast::<Context>();
-        let owner = if (*own).is_shared != 0 && !(*own).shared.is_null() { (*own).shared } else { own };
+        let own = queues
+            .byte_sub(offset_of!(Context, queues))
+            .cast::<Context>();
+        let owner = if (*own).is_shared != 0 && !(*own).shared.is_null() {
+            (*own).shared
+        } else {
+            own
+        };
         let is_tagged = flags & sys::FI_TAGGED != 0;
-        Link::members::<Message>(&raw mut (*owner).early, offset_of!(Message, link)).find(|&message| {
-            if flags & (sys::FI_PEEK | sys::FI_CLAIM) != 0 {
-                return (*message).context == context;
-            }
-            // Of the messages that look alike, the oldest is taken first.
-            let is_alike = (*message).source == source && (*message).tag == tag && (*message).is_tagged == is_tagged;
-            is_alike && (*message).is_complete && !(*message).is_claimed
-        })
+        Link::members::<Message>(&raw mut (*owner).early, offset_of!(Message, link)).find(
+            |&message| {
+                if flags & (sys::FI_PEEK | sys::FI_CLAIM) != 0 {
+                    return (*message).context == context;
+                }
+                // Of the messages that look alike, the oldest is taken first.
+                let is_alike = (*message).source == source
+                    && (*message).tag == tag
+                    && (*message).is_tagged == is_tagged;
+                is_alike && (*message).is_complete && !(*message).is_claimed
+            },
+        )
     }
 }

@@ -1,7 +1,8 @@
 //! The numbers that an address vector has given, to peers and to senders that are no peers.
 //!
-//! sockets takes a sender without a number for one that matches every receive. So the gate gives each sender a number
-//! before its first message, and a later `insert` of that address gets the same.
+//! sockets takes a sender without a number for one that matches every receive. So the gate gives
+//! each sender a number before its first message, and a later `insert` of that address gets the
+//! same.
 #![allow(unsafe_code)]
 
 use crate::ffi::fid::Fid;
@@ -16,12 +17,15 @@ pub(crate) struct Roster {
 }
 
 impl Roster {
-    /// A vector must be opened with this much room, which is untouched until it is used. Growing would free its table
-    /// under a transmit, since the gate has none of the domain's locks.
+    /// A vector must be opened with this much room, which is untouched until it is used. Growing
+    /// would free its table under a transmit, since the gate has none of the domain's locks.
     pub(crate) const CAPACITY: usize = 1 << 16;
 
     pub(crate) fn new(vector: &Arc<Fid>) -> Arc<Self> {
-        Arc::new(Self { vector: vector.clone(), numbers: Mutex::default() })
+        Arc::new(Self {
+            vector: vector.clone(),
+            numbers: Mutex::default(),
+        })
     }
 
     /// The number of `address`, from `insert` if it has none yet.
@@ -46,9 +50,17 @@ impl Roster {
         let _ = self.number(sender, || {
             let address = SockaddrStorage::from(sender);
             let mut number = sys::FI_ADDR_NOTAVAIL;
-            // SAFETY: the vector is open, has room, and has a lock of its own; the storage is longer than any address.
+            // SAFETY: the vector is open, has room, and has a lock of its own; the storage is
+            // longer than any address.
             let count = unsafe {
-                sys::fi_av_insert(self.vector.raw(), address.as_ptr().cast(), 1, &mut number, 0, ptr::null_mut())
+                sys::fi_av_insert(
+                    self.vector.raw(),
+                    address.as_ptr().cast(),
+                    1,
+                    &mut number,
+                    0,
+                    ptr::null_mut(),
+                )
             };
             if count == 1 { Ok(number) } else { Err(()) }
         });

@@ -1,4 +1,5 @@
-//! The locks of a domain exclude what they promise to, and never deadlock. loom's cells report any race.
+//! The locks of a domain exclude what they promise to, and never deadlock. loom's cells report any
+//! race.
 #![allow(unsafe_code)]
 
 use super::{check, spawn};
@@ -37,7 +38,12 @@ impl Objects {
     fn new(width: Width) -> Arc<Self> {
         let locks = Locks::new(width);
         let [queue, counter] = [(); 2].map(|()| Guarded::new(&locks, Cell::default()));
-        Arc::new(Self { locks, queue, counter, other: Cell::default() })
+        Arc::new(Self {
+            locks,
+            queue,
+            counter,
+            other: Cell::default(),
+        })
     }
 
     fn bind(&self) {
@@ -45,7 +51,9 @@ impl Objects {
     }
 
     fn race(self: Arc<Self>, others: [fn(&Self); 2], own: fn(&Self)) {
-        let threads = others.map(|work| (work, self.clone())).map(|(work, this)| spawn(move || work(&this)));
+        let threads = others
+            .map(|work| (work, self.clone()))
+            .map(|(work, this)| spawn(move || work(&this)));
         own(&self);
         for thread in threads {
             thread.join().unwrap();
@@ -59,11 +67,20 @@ const WIDTHS: [Width; 3] = [Width::Domain, Width::Joined, Width::Queue];
 fn an_object_stays_guarded_while_it_is_first_bound() {
     for width in WIDTHS {
         check(move || {
-            let try_to_poll = |objects: &Objects| objects.queue.try_lock().into_iter().for_each(|state| state.write());
-            Objects::new(width).race([|objects| objects.queue.lock().write(), try_to_poll], |objects| {
-                objects.bind();
-                objects.queue.lock().write();
-            });
+            let try_to_poll = |objects: &Objects| {
+                objects
+                    .queue
+                    .try_lock()
+                    .into_iter()
+                    .for_each(|state| state.write())
+            };
+            Objects::new(width).race(
+                [|objects| objects.queue.lock().write(), try_to_poll],
+                |objects| {
+                    objects.bind();
+                    objects.queue.lock().write();
+                },
+            );
         });
     }
 }

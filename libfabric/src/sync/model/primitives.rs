@@ -9,7 +9,8 @@ use std::cell::Cell;
 
 loom::lazy_static!(static ref STEPS: AtomicUsize = AtomicUsize::new(0););
 
-/// Has loom try every order of the callers, since what they share may be out of its sight. It orders no memory.
+/// Has loom try every order of the callers, since what they share may be out of its sight. It
+/// orders no memory.
 pub(super) fn step() {
     STEPS.fetch_add(1, Relaxed);
 }
@@ -25,13 +26,17 @@ unsafe impl Send for RawMutex {}
 unsafe impl Sync for RawMutex {}
 
 pub(crate) fn new_mutex() -> RawMutex {
-    RawMutex { held: Cell::new(None), mutex: Mutex::new(()) }
+    RawMutex {
+        held: Cell::new(None),
+        mutex: Mutex::new(()),
+    }
 }
 
 impl RawMutex {
     fn mutex(&self) -> &'static Mutex<()> {
         step();
-        // SAFETY: the guard is kept in `self`, which is in an `Arc`, and is dropped before the mutex.
+        // SAFETY: the guard is kept in `self`, which is in an `Arc`, and is dropped before the
+        // mutex.
         unsafe { &*std::ptr::from_ref(&self.mutex) }
     }
 
@@ -40,7 +45,10 @@ impl RawMutex {
     }
 
     pub(crate) fn try_lock(&self) -> bool {
-        self.mutex().try_lock().map(|guard| self.held.set(Some(guard))).is_ok()
+        self.mutex()
+            .try_lock()
+            .map(|guard| self.held.set(Some(guard)))
+            .is_ok()
     }
 
     /// # Safety
@@ -58,11 +66,17 @@ pub(crate) struct OnceLock<T> {
 
 impl<T> OnceLock<T> {
     pub(crate) fn new() -> Self {
-        Self { is_set: AtomicBool::new(false), value: std::sync::OnceLock::new() }
+        Self {
+            is_set: AtomicBool::new(false),
+            value: std::sync::OnceLock::new(),
+        }
     }
 
     pub(crate) fn from(value: T) -> Self {
-        Self { is_set: AtomicBool::new(true), value: value.into() }
+        Self {
+            is_set: AtomicBool::new(true),
+            value: value.into(),
+        }
     }
 
     pub(crate) fn get(&self) -> Option<&T> {

@@ -12,7 +12,8 @@ use std::{
 };
 
 fn endpoint() -> Endpoint {
-    static INFO: LazyLock<Info> = LazyLock::new(|| Hints::dgram().provider("udp").loopback().first().unwrap());
+    static INFO: LazyLock<Info> =
+        LazyLock::new(|| Hints::dgram().provider("udp").loopback().first().unwrap());
     let endpoint = Endpoint::open(&Domain::open(&INFO).unwrap()).unwrap();
     wire::take_over(&endpoint.receive_queue());
     endpoint
@@ -76,7 +77,11 @@ fn a_set_learns_of_a_completion_that_comes_before_or_after_it_has_the_operation(
         let endpoint = endpoint();
         let op = receive(&endpoint);
         let deliver = message_for(&op, 3);
-        let waiter = spawn(|| OpSet::from_iter([((), op)]).wait_next().map(|(_, result)| len(result)));
+        let waiter = spawn(|| {
+            OpSet::from_iter([((), op)])
+                .wait_next()
+                .map(|(_, result)| len(result))
+        });
         deliver();
         poll(&endpoint);
         assert_eq!(waiter.join().unwrap(), Some(3));
@@ -122,7 +127,10 @@ fn block_on<R>(future: impl Future<Output = R>) -> R {
     let mut future = pin!(future);
     let task = Arc::new(Task(loom::sync::Notify::new()));
     loop {
-        match future.as_mut().poll(&mut Context::from_waker(&task.clone().into())) {
+        match future
+            .as_mut()
+            .poll(&mut Context::from_waker(&task.clone().into()))
+        {
             Poll::Ready(result) => return result,
             Poll::Pending => task.0.wait(),
         }
@@ -134,10 +142,16 @@ fn a_future_is_woken_when_another_thread_reads_its_completion() {
     for in_set in [false, true] {
         check(move || {
             let endpoint = endpoint();
-            // Once this has been polled, futures no longer wake themselves. Spinning keeps it off the clock.
+            // Once this has been polled, futures no longer wake themselves. Spinning keeps it off
+            // the clock.
             let mut driver = pin!(endpoint.domain().drive());
             endpoint.domain().set_waiting(Waiting::Spin);
-            assert!(driver.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+            assert!(
+                driver
+                    .as_mut()
+                    .poll(&mut Context::from_waker(Waker::noop()))
+                    .is_pending()
+            );
             let op = receive(&endpoint);
             let deliver = message_for(&op, 3);
             let task = spawn(move || match in_set {

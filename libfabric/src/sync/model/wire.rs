@@ -4,7 +4,10 @@
 use super::primitives::step;
 use crate::{CompletionQueue, Op, progress::sleep::Sleep, sys};
 use loom::sync::{Condvar, Mutex};
-use std::{cell::RefCell, collections::VecDeque, ffi::c_void, os::fd::RawFd, sync::OnceLock, time::Duration};
+use std::{
+    cell::RefCell, collections::VecDeque, ffi::c_void, os::fd::RawFd, sync::OnceLock,
+    time::Duration,
+};
 
 thread_local!(static ENTRIES: RefCell<VecDeque<sys::fi_cq_data_entry>> = const { RefCell::new(VecDeque::new()) });
 
@@ -15,13 +18,21 @@ pub(super) fn take_over(queue: &CompletionQueue) {
     static TABLES: OnceLock<(sys::fi_ops_cq, sys::fi_ops_fabric)> = OnceLock::new();
     ENTRIES.take();
     wake_sleepers();
-    // SAFETY: both objects are open and used by no other thread yet, and nothing writes to their tables.
+    // SAFETY: both objects are open and used by no other thread yet, and nothing writes to their
+    // tables.
     unsafe {
         let (queue, fabric) = (&mut *queue.as_raw(), &mut *queue.domain().fabric().as_raw());
         let (of_queue, of_fabric) = TABLES.get_or_init(|| {
             (
-                sys::fi_ops_cq { read: Some(read), readfrom: Some(read_from), ..*queue.ops },
-                sys::fi_ops_fabric { trywait: Some(try_wait), ..*fabric.ops },
+                sys::fi_ops_cq {
+                    read: Some(read),
+                    readfrom: Some(read_from),
+                    ..*queue.ops
+                },
+                sys::fi_ops_fabric {
+                    trywait: Some(try_wait),
+                    ..*fabric.ops
+                },
             )
         });
         queue.ops = std::ptr::from_ref(of_queue).cast_mut();
@@ -34,7 +45,12 @@ pub(super) fn message_for<T>(op: &Op<T>, len: usize) -> impl FnOnce() + use<T> {
     let op_context = op.pending().expect("it is posted").1.as_context();
     move || {
         step();
-        let entry = sys::fi_cq_data_entry { op_context, flags: sys::FI_RECV, len, ..Default::default() };
+        let entry = sys::fi_cq_data_entry {
+            op_context,
+            flags: sys::FI_RECV,
+            len,
+            ..Default::default()
+        };
         ENTRIES.with_borrow_mut(|entries| entries.push_back(entry));
         wake_sleepers();
     }
@@ -47,7 +63,9 @@ pub(super) fn is_empty() -> bool {
 /// # Safety
 /// As the function of libfabric that it replaces.
 unsafe extern "C" fn read(_: *mut sys::fid_cq, into: *mut c_void, _: usize) -> isize {
-    let Some(entry) = ENTRIES.with_borrow_mut(VecDeque::pop_front) else { return -sys::FI_EAGAIN as isize };
+    let Some(entry) = ENTRIES.with_borrow_mut(VecDeque::pop_front) else {
+        return -sys::FI_EAGAIN as isize;
+    };
     // SAFETY: the caller has room for an entry.
     unsafe { into.cast::<sys::fi_cq_data_entry>().write(entry) };
     1
@@ -55,7 +73,12 @@ unsafe extern "C" fn read(_: *mut sys::fid_cq, into: *mut c_void, _: usize) -> i
 
 /// # Safety
 /// As the function of libfabric that it replaces.
-unsafe extern "C" fn read_from(queue: *mut sys::fid_cq, into: *mut c_void, room: usize, _: *mut u64) -> isize {
+unsafe extern "C" fn read_from(
+    queue: *mut sys::fid_cq,
+    into: *mut c_void,
+    room: usize,
+    _: *mut u64,
+) -> isize {
     // SAFETY: the caller's contract.
     unsafe { read(queue, into, room) }
 }
@@ -71,17 +94,24 @@ pub(crate) fn wake_sleepers() {
     KERNEL.1.notify_all();
 }
 
-/// Blocks until the alarm has rung or the queue's descriptor is readable, and gives the time that is left to sleep.
+/// Blocks until the alarm has rung or the queue's descriptor is readable, and gives the time that
+/// is left to sleep.
 pub(crate) fn sleep(sleep: &Sleep, alarm: Option<RawFd>, _longest: Duration) -> Duration {
     if sleep.needs_timer {
         loom::thread::yield_now();
         return Duration::ZERO;
     }
-    let mut alarm = libc::pollfd { fd: alarm.unwrap_or(-1), events: libc::POLLIN, revents: 0 };
+    let mut alarm = libc::pollfd {
+        fd: alarm.unwrap_or(-1),
+        events: libc::POLLIN,
+        revents: 0,
+    };
     step();
     let mut kernel = KERNEL.0.lock();
     // SAFETY: there is one entry.
-    while (is_empty() || sleep.descriptors.is_empty()) && unsafe { libc::poll(&mut alarm, 1, 0) } <= 0 {
+    while (is_empty() || sleep.descriptors.is_empty())
+        && unsafe { libc::poll(&mut alarm, 1, 0) } <= 0
+    {
         kernel = KERNEL.1.wait(kernel.expect("no thread has panicked"));
     }
     Duration::ZERO

@@ -4,7 +4,8 @@
 use crate::provider::shm::{place::Place, region::Region};
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-/// glibc on x86 counts down from 1, once for each thread that comes. Elsewhere the lock is 0, or else a small number.
+/// glibc on x86 counts down from 1, once for each thread that comes. Elsewhere the lock is 0, or
+/// else a small number.
 const FREE: i32 = cfg!(all(target_env = "gnu", target_arch = "x86_64")) as i32;
 /// Means held to all of them, and only unlocking is sure to wipe it out.
 const MARK: i32 = -(1 << 20);

@@ -39,7 +39,8 @@ pub(crate) struct Transfers {
     provider: Provider,
     /// Other threads may drive the endpoint while one posts.
     is_contended: bool,
-    /// Keeps the provider's progress apart from posts and patrols, once that goes through `progress`.
+    /// Keeps the provider's progress apart from posts and patrols, once that goes through
+    /// `progress`.
     state: Mutex<State>,
 }
 
@@ -57,10 +58,12 @@ enum State {
 }
 
 impl Transfers {
-    /// `None` unless the layout is known. `is_shared` says that no one lock covers the endpoint's queues and counters.
+    /// `None` unless the layout is known. `is_shared` says that no one lock covers the endpoint's
+    /// queues and counters.
     ///
     /// # Safety
-    /// `endpoint` is a new one of shm, called `name`, that is enabled and serialized. `peers` are those of its `vector`.
+    /// `endpoint` is a new one of shm, called `name`, that is enabled and serialized. `peers` are
+    /// those of its `vector`.
     pub(crate) unsafe fn attach(
         endpoint: &Fid,
         name: &[u8],
@@ -70,21 +73,37 @@ impl Transfers {
     ) -> Result<Option<Arc<Self>>> {
         // SAFETY: the caller's contract, and the type's.
         let start = unsafe { Place::new(endpoint.raw()) };
-        let Some(file) = EndpointFile::open(name).ok().flatten() else { return Ok(None) };
+        let Some(file) = EndpointFile::open(name).ok().flatten() else {
+            return Ok(None);
+        };
         let is_known = |found: &Endpoint| {
             start.get::<u32>(TYPE) == libfabric_sys::FI_EP_RDM
                 && start.get::<usize>(CONTEXT) == 0
                 && found.region.is_plain()
         };
-        let Some(found) = Endpoint::new(start, file.layout).filter(is_known) else { return Ok(None) };
+        let Some(found) = Endpoint::new(start, file.layout).filter(is_known) else {
+            return Ok(None);
+        };
         // SAFETY: that field holds such a function.
         let progress = unsafe { start.at(PROGRESS).as_ptr().cast::<Progress>().read() };
         let (state, is_contended) = match file.layout.protocol {
-            Protocol::V10 => (State::Returns(Returns::default()), is_shared && accesses_memory),
+            Protocol::V10 => (
+                State::Returns(Returns::default()),
+                is_shared && accesses_memory,
+            ),
             _ => (State::Responses(Responses::default()), is_shared),
         };
-        let provider = Provider { start, endpoint: found, peers: peers.clone(), progress };
-        let own = Arc::new(Self { provider, is_contended, state: Mutex::new(state) });
+        let provider = Provider {
+            start,
+            endpoint: found,
+            peers: peers.clone(),
+            progress,
+        };
+        let own = Arc::new(Self {
+            provider,
+            is_contended,
+            state: Mutex::new(state),
+        });
         endpoint.keep(own.clone());
         endpoint.keep(Arc::new(watchdog::watch(&file, vector, peers)?));
         start.set(CONTEXT, Arc::as_ptr(&own).expose_provenance());
@@ -100,15 +119,24 @@ impl Transfers {
         self.is_contended && !self.misses_refusals()
     }
 
-    /// Whether reads, and writes that complete on delivery, must go through `post` and then `is_refused`.
+    /// Whether reads, and writes that complete on delivery, must go through `post` and then
+    /// `is_refused`.
     pub(crate) fn misses_refusals(&self) -> bool {
         self.provider.protocol() == Protocol::V10
     }
 
-    /// Makes the `call` that starts a transmit. `address` is that of its last remote range, if it has any.
-    pub(crate) fn post(&self, context: *mut c_void, address: Option<u64>, call: impl FnOnce() -> isize) -> isize {
+    /// Makes the `call` that starts a transmit. `address` is that of its last remote range, if it
+    /// has any.
+    pub(crate) fn post(
+        &self,
+        context: *mut c_void,
+        address: Option<u64>,
+        call: impl FnOnce() -> isize,
+    ) -> isize {
         match (&mut *self.state.lock(), address) {
-            (State::Returns(returns), Some(address)) => returns.post(&self.provider, context.addr(), address, call),
+            (State::Returns(returns), Some(address)) => {
+                returns.post(&self.provider, context.addr(), address, call)
+            }
             _ => call(),
         }
     }
@@ -153,7 +181,8 @@ impl Provider {
 
     /// Call it under the lock of the state.
     fn progress(&self) {
-        // SAFETY: the endpoint is open. Its queues may call this from several threads, or the domain's lock is held.
+        // SAFETY: the endpoint is open. Its queues may call this from several threads, or the
+        // domain's lock is held.
         unsafe { (self.progress)(self.start.as_ptr()) };
         reclaim::limit_credit(self.endpoint.region);
     }
@@ -163,6 +192,8 @@ impl Provider {
 /// `endpoint` is open, and has been through `Transfers::attach`.
 unsafe extern "C" fn progress(endpoint: *mut u8) {
     // SAFETY: the caller's contract; the endpoint keeps what its context points to.
-    let own = unsafe { &*std::ptr::with_exposed_provenance::<Transfers>(Place::new(endpoint).get(CONTEXT)) };
+    let own = unsafe {
+        &*std::ptr::with_exposed_provenance::<Transfers>(Place::new(endpoint).get(CONTEXT))
+    };
     own.state.lock().progress(&own.provider);
 }

@@ -6,7 +6,8 @@ use std::sync::atomic::{
     fence,
 };
 
-/// Before 1.22, in the header: how many more commands peers may queue, and how many more may come in segments.
+/// Before 1.22, in the header: how many more commands peers may queue, and how many more may come
+/// in segments.
 pub(super) const COMMAND_CREDIT: usize = 48;
 pub(super) const SEGMENT_CREDIT: usize = 56;
 
@@ -40,7 +41,10 @@ impl Region {
     /// From 1.22.
     pub(super) fn command_queue(self) -> Option<Queue> {
         let entry_size = self.by_protocol([None, Some(576), Some(384)])?;
-        Some(Queue { start: self.part(self.layout.commands), entry_size })
+        Some(Queue {
+            start: self.part(self.layout.commands),
+            entry_size,
+        })
     }
 
     /// Before 2.x.
@@ -48,13 +52,18 @@ impl Region {
         Ring(self.part(self.layout.transmits))
     }
 
-    /// From 2.x: the commands that peers read in place, and the queue in which they hand those back.
+    /// From 2.x: the commands that peers read in place, and the queue in which they hand those
+    /// back.
     pub(super) fn command_pool(self) -> Pool {
         Pool(self.part(self.layout.transmits))
     }
 
     pub(super) fn return_queue(self) -> Option<Queue> {
-        self.by_protocol([None, None, Some(152)]).map(|field| Queue { start: self.part(field), entry_size: 64 })
+        self.by_protocol([None, None, Some(152)])
+            .map(|field| Queue {
+                start: self.part(field),
+                entry_size: 64,
+            })
     }
 
     pub(super) fn inject_pool(self) -> Pool {
@@ -67,7 +76,8 @@ impl Region {
 
     /// Lets the endpoint transmit to `slot` again, after a transfer in segments.
     pub(super) fn end_segments(self, slot: usize) {
-        self.peer_data(slot).set(self.by_protocol([264, 264, 8]), 0_u32);
+        self.peer_data(slot)
+            .set(self.by_protocol([264, 264, 8]), 0_u32);
     }
 
     /// Before 1.22 an endpoint does nothing unless this has been called.
@@ -136,7 +146,8 @@ impl Queue {
     }
 
     fn entry(self, position: usize) -> Place {
-        self.start.at(192 + position % self.capacity() * self.entry_size)
+        self.start
+            .at(192 + position % self.capacity() * self.entry_size)
     }
 
     fn sequence(self, position: usize) -> usize {
@@ -150,7 +161,8 @@ impl Queue {
 
     /// The position that the owner is waiting for a writer to commit.
     pub(super) fn awaited(self) -> Option<usize> {
-        Some(self.read()).filter(|&position| self.reserved() > position && self.sequence(position) == position)
+        Some(self.read())
+            .filter(|&position| self.reserved() > position && self.sequence(position) == position)
     }
 
     /// Commits `position` as one to skip. Its writer must be dead.
@@ -160,7 +172,12 @@ impl Queue {
     }
 
     fn commit(self, position: usize) {
-        let _ = self.entry(position).atomic_word(0).compare_exchange(position, position + 1, AcqRel, Acquire);
+        let _ = self.entry(position).atomic_word(0).compare_exchange(
+            position,
+            position + 1,
+            AcqRel,
+            Acquire,
+        );
     }
 
     /// For a queue of words that has room.
@@ -192,7 +209,8 @@ impl Pool {
     }
 
     pub(super) fn entry(self, index: usize) -> Place {
-        self.0.at(self.0.get::<usize>(0) + index * self.0.get::<usize>(8))
+        self.0
+            .at(self.0.get::<usize>(0) + index * self.0.get::<usize>(8))
     }
 
     pub(super) fn index_of(self, entry: Place) -> usize {
@@ -205,7 +223,8 @@ impl Pool {
     }
 
     pub(super) fn push(self, index: usize) {
-        self.0.set(Self::LINKS + 2 * index, self.0.get::<i16>(Self::TOP));
+        self.0
+            .set(Self::LINKS + 2 * index, self.0.get::<i16>(Self::TOP));
         fence(AcqRel);
         self.0.set(Self::TOP, index as i16);
         self.0.set(Self::FREE, self.free() as i16 + 1);
@@ -215,7 +234,10 @@ impl Pool {
     pub(super) fn refill(self, kept: &[usize]) {
         self.0.set(Self::TOP, -1_i16);
         self.0.set(Self::FREE, 0_i16);
-        for index in (0..self.capacity()).rev().filter(|index| !kept.contains(index)) {
+        for index in (0..self.capacity())
+            .rev()
+            .filter(|index| !kept.contains(index))
+        {
             self.push(index);
         }
     }
@@ -254,12 +276,20 @@ impl Transfer {
 
     /// Its entry in the pool of `target`.
     pub(super) fn inject_buffer(self, target: Region) -> Option<usize> {
-        (self.method() == Self::INJECTED).then(|| target.inject_pool().index_of(target.start.at(self.0.get(32))))
+        (self.method() == Self::INJECTED).then(|| {
+            target
+                .inject_pool()
+                .index_of(target.start.at(self.0.get(32)))
+        })
     }
 
     /// Its entries in the pool of its target.
     pub(super) fn segment_buffers(self) -> impl ExactSizeIterator<Item = usize> {
-        let count = if self.method() == Self::SEGMENTED { self.0.get::<u32>(64) as usize } else { 0 };
+        let count = if self.method() == Self::SEGMENTED {
+            self.0.get::<u32>(64) as usize
+        } else {
+            0
+        };
         (0..count).map(move |index| self.0.get::<u16>(68 + 2 * index).into())
     }
 }

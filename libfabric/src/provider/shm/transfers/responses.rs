@@ -1,8 +1,9 @@
 //! Before 2.x: completing transmits in the order that they are answered.
 //!
-//! Each has an entry in a ring, which its peer writes the answer to, and the provider reads only the oldest. So once the
-//! ring stands still, its entries are kept track of here. The provider is shown one answered entry at a time, and
-//! otherwise an empty ring that ends before the next entry in use.
+//! Each has an entry in a ring, which its peer writes the answer to, and the provider reads only
+//! the oldest. So once the ring stands still, its entries are kept track of here. The provider is
+//! shown one answered entry at a time, and otherwise an empty ring that ends before the next entry
+//! in use.
 
 use super::{
     Provider,
@@ -79,7 +80,10 @@ impl Responses {
         for position in ring.written()..ring.read() + ring.capacity() {
             ring.entry(position, RESPONSE_SIZE).set(RECORD, 0_usize);
         }
-        ring.show(ring.read() + SCATTERED..ring.written() + SCATTERED, ring.capacity());
+        ring.show(
+            ring.read() + SCATTERED..ring.written() + SCATTERED,
+            ring.capacity(),
+        );
     }
 
     pub(super) fn progress(&mut self, provider: &Provider) {
@@ -92,8 +96,16 @@ impl Responses {
         let next = ring.written();
         for position in ring.read()..next {
             let response = ring.entry(position, RESPONSE_SIZE);
-            let Some(transfer) = response.follow(RECORD).map(Transfer) else { continue };
-            self.pending.push(Pending { position, response, transfer, sent_before: None, has_seen_patrol: false });
+            let Some(transfer) = response.follow(RECORD).map(Transfer) else {
+                continue;
+            };
+            self.pending.push(Pending {
+                position,
+                response,
+                transfer,
+                sent_before: None,
+                has_seen_patrol: false,
+            });
             self.is_in_use[position % capacity] = true;
         }
         self.polls = (self.polls + 1) % POLLS_PER_LOOK;
@@ -117,7 +129,11 @@ impl Responses {
             }
             !is_over
         });
-        let (next, room) = if has_changed { self.vacancies_from(next) } else { (next, room) };
+        let (next, room) = if has_changed {
+            self.vacancies_from(next)
+        } else {
+            (next, room)
+        };
         ring.show(next..next, room);
         provider.progress();
     }
@@ -140,12 +156,22 @@ impl Responses {
             Transfer::SEGMENTED => std::env::var_os("FI_SHM_USE_DSA_SAR").is_some(),
             method => method == Transfer::BY_DEVICE,
         };
-        for pending in self.pending.iter_mut().filter(|pending| !pending.transfer.is_message()) {
-            let Some(target) = provider.peers.region(pending.slot()) else { continue };
+        for pending in self
+            .pending
+            .iter_mut()
+            .filter(|pending| !pending.transfer.is_message())
+        {
+            let Some(target) = provider.peers.region(pending.slot()) else {
+                continue;
+            };
             let queue = target.command_queue();
-            let written = || queue.map_or_else(|| target.command_ring().written(), |queue| queue.reserved());
+            let written =
+                || queue.map_or_else(|| target.command_ring().written(), |queue| queue.reserved());
             let end = *pending.sent_before.get_or_insert_with(written);
-            if !queue.map_or_else(|| target.command_ring().read() >= end, |queue| queue.has_handled(end)) {
+            if !queue.map_or_else(
+                || target.command_ring().read() >= end,
+                |queue| queue.has_handled(end),
+            ) {
                 continue;
             }
             // Before 1.22 it takes a command first, and handles it before it unlocks.
@@ -186,7 +212,11 @@ impl Pending {
 
     /// Whether it is as it was posted.
     fn is_untouched(&self) -> bool {
-        let first_batch = if self.transfer.is_read() { 0 } else { self.transfer.segment_buffers().len() };
+        let first_batch = if self.transfer.is_read() {
+            0
+        } else {
+            self.transfer.segment_buffers().len()
+        };
         let is_segmented = self.transfer.method() == Transfer::SEGMENTED;
         !self.is_answered() && (!is_segmented || self.bytes_done() <= first_batch * SEGMENT_SIZE)
     }
@@ -196,14 +226,19 @@ impl Pending {
         let has_credit = own.layout.protocol == Protocol::V4;
         if has_credit {
             // The target has already taken back what the provider returns as it completes this.
-            let Some(credit) = target.start.get::<usize>(COMMAND_CREDIT).checked_sub(1) else { return };
+            let Some(credit) = target.start.get::<usize>(COMMAND_CREDIT).checked_sub(1) else {
+                return;
+            };
             target.start.set(COMMAND_CREDIT, credit);
         }
         for index in self.transfer.segment_buffers() {
             target.segment_pool().push(index);
         }
         if has_credit && self.transfer.method() == Transfer::SEGMENTED {
-            target.start.set(SEGMENT_CREDIT, target.start.get::<usize>(SEGMENT_CREDIT) + 1);
+            target.start.set(
+                SEGMENT_CREDIT,
+                target.start.get::<usize>(SEGMENT_CREDIT) + 1,
+            );
         }
         self.fail(own, libc::EACCES);
     }
@@ -221,6 +256,13 @@ impl Pending {
             self.transfer.set_method(Transfer::BY_ADDRESS);
             own.end_segments(self.slot());
         }
-        self.response.set(STATUS, i64::from(if own.layout.protocol == Protocol::V4 { -code } else { code }));
+        self.response.set(
+            STATUS,
+            i64::from(if own.layout.protocol == Protocol::V4 {
+                -code
+            } else {
+                code
+            }),
+        );
     }
 }
