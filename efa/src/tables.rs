@@ -205,9 +205,9 @@ impl<M: Threading> Domain<M> {
         with_region(self, region, || ())?;
         check_known_to_device(region)?;
         let mut answer = Roomy::new();
-        // SAFETY: the region is open, of this domain, and known to the device.
         check(
             "query_mr",
+            // SAFETY: the region is open, of this domain, and known to the device.
             self.serialized(|| unsafe { (table.query_mr)(region.as_raw(), &mut answer) })?,
         )?;
         let [valid, ids @ ..] = answer.0;

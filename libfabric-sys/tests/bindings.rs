@@ -238,9 +238,9 @@ fn an_inline_function_passes_its_arguments_to_the_provider() {
         tagged: &mut operations,
         ..Default::default()
     };
-    // SAFETY: the function reads only the one entry of the table, which is set and follows no
-    // pointer.
     assert_eq!(
+        // SAFETY: the function reads only the one entry of the table, which is set and follows no
+        // pointer.
         unsafe { fi_tinject(&mut endpoint, ptr::null(), 42, FI_ADDR_UNSPEC, 1 << 63) },
         -42
     );

@@ -147,10 +147,10 @@ fn join<M: Threading>(
         port.fid.open("fi_join", Locking::Exclusive, join)
     }?;
     let mut wait = Wait::on_timer(Some(PATIENCE));
-    // SAFETY: `exclusively` finds the event queue open; the endpoint's locks keep its other reader
-    // out.
     while !port
         .fid
+        // SAFETY: `exclusively` finds the event queue open; the endpoint's locks keep its other
+        // reader out.
         .exclusively(|_| unsafe { has_joined(events) })
         .map_err(|error| error.context(group))?
     {

@@ -142,7 +142,7 @@ impl<M: Threading> Handles<M> {
 
 fn inherit<M: Threading>(info: &Info, first_line: u32) -> TestResult {
     let domain = Domain::open_as::<M>(info)?;
-    let line = line!();
+    let line = line!() - 1;
     let mut handles = Some(Handles::open(&domain)?);
     let mut domain = Some(domain);
     let files = files_of(process::id());
@@ -185,7 +185,7 @@ fn inherited_handles_fail_naming_both_lines_and_leave_the_parent_alone() {
         };
         assert_eq!(first_call(), None);
         let _ = providers()?;
-        let line = line!();
+        let line = line!() - 1;
         assert_eq!(
             first_call().map(|call| (call.file(), call.line())),
             Some((file!(), line))
@@ -316,7 +316,7 @@ fn inherited_connections_fail_and_stay_connected() {
     isolated(|| {
         for provider in ["tcp", "sockets"] {
             let domain = Domain::open(&Hints::msg().provider(provider).loopback().first()?)?;
-            let line = line!();
+            let line = line!() - 1;
             let listener = Listener::open(&domain)?;
             let address = listener.address()?;
             let connect = || {

@@ -80,8 +80,8 @@ fn an_endpoint_whose_file_cannot_be_made_is_refused() {
             );
         }
         let domain = Domain::open(&info("shm", Caps::MSG))?;
-        // SAFETY: the limit is a whole structure.
         assert_eq!(
+            // SAFETY: the limit is a whole structure.
             unsafe {
                 libc::setrlimit(
                     libc::RLIMIT_NOFILE,

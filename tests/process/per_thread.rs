@@ -39,7 +39,7 @@ fn each_thread_of_a_pool_has_one_domain_and_closes_it() {
         for _ in 0..2 {
             pool.broadcast(|_| {
                 let domain = domains.get().unwrap();
-                let line = line!();
+                let line = line!() - 1;
                 assert_contains(format!("{domain:?}"), &format!("{}:{line}:", file!()));
                 exchange(
                     &Pair::of(

@@ -16,8 +16,8 @@ fn processor_time() -> Duration {
         tv_sec: 0,
         tv_nsec: 0,
     };
-    // SAFETY: the result has room.
     assert_eq!(
+        // SAFETY: the result has room.
         unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) },
         0
     );

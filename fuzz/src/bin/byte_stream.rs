@@ -1,7 +1,7 @@
 //! The messages of a `ByteStream`.
 #![no_main]
 
-#[path = "../../../libfabric/src/endpoint/stream/frame.rs"]
+#[path = "../../../libfabric/src/connection/stream/frame.rs"]
 mod frame;
 
 /// What that file imports from its own crate.

@@ -102,8 +102,8 @@ impl<M: Threading> AddressVector<M> {
             let open = |out| sys::fi_av_open(domain.as_raw(), &mut attributes, out, context);
             domain.0.fid.open("fi_av_open", Locking::Exclusive, open)
         }?;
-        // SAFETY: the vector is new, and has a context of its own.
         let shm = if borrows_shm(domain.info()) {
+            // SAFETY: the vector is new, and has a context of its own.
             unsafe { ShmVector::detach(&domain.0.fid, &fid) }?
         } else {
             None
@@ -111,8 +111,8 @@ impl<M: Threading> AddressVector<M> {
         // The provider registers each peer's file with the accelerator as it maps it.
         let chooses_slots =
             domain.0.quirks().names_files && !domain.info().caps().contains(Caps::HMEM);
-        // SAFETY: the vector is new, and is shm's.
         let slots = if chooses_slots {
+            // SAFETY: the vector is new, and is shm's.
             unsafe { PeerMap::take_over(&fid) }?
         } else {
             None
@@ -200,8 +200,8 @@ impl<M: Threading> AddressVector<M> {
                 "an endpoint has at most {most} receive contexts, so no number {index}"
             )));
         }
-        // SAFETY: it only computes.
         self.edit(|peers| {
+            // SAFETY: it only computes.
             peers.context(peer, |raw| unsafe {
                 sys::fi_rx_addr(raw, index as _, bits)
             })

@@ -135,9 +135,9 @@ unsafe fn start<M: Threading>(
             "a buffer of {count} elements does not have {parts} equal parts"
         )));
     }
-    // SAFETY: the caller's contract.
     if segments
         .iter()
+        // SAFETY: the caller's contract.
         .any(|segment| unsafe { segment.registration() }.is_some_and(|own| own.is_on_device))
     {
         return Err(Error::unsupported(

@@ -184,9 +184,9 @@ fn open_set<M: Threading>(vector: &AddressVector<M>, members: &[Peer]) -> Result
         let open = |out| sys::fi_av_set(vector.as_raw(), &mut attributes, out, ptr::null_mut());
         vector.0.fid.open("fi_av_set", Locking::Exclusive, open)
     }?;
-    // SAFETY: `exclusively` finds the set open, and serializes it; it has room for these entries of
-    // its vector.
     let insert = |&raw| {
+        // SAFETY: `exclusively` finds the set open, and serializes it; it has room for these
+        // entries of its vector.
         check("fi_av_set_insert", unsafe {
             sys::fi_av_set_insert(set.raw(), raw)
         })

@@ -217,8 +217,8 @@ impl<M: Threading> Link<M> {
         // Closing tells the peer too, but does not send what the provider has staged.
         let may_call = !port.info.quirks().cannot_shut_down && !port.domain.0.process.is_exiting();
         let result = match was_up && may_call && !port.is_at_risk() {
-            // SAFETY: `exclusively` finds the endpoint open, and serializes it.
             true => port.fid.exclusively(|_| {
+                // SAFETY: `exclusively` finds the endpoint open, and serializes it.
                 check("fi_shutdown", unsafe {
                     sys::fi_shutdown(port.fid.raw(), 0)
                 })

@@ -114,8 +114,8 @@ impl EventQueue {
             .to_vec();
         let subject = room.0.fid.addr();
         Ok(Some(match event {
-            // SAFETY: a request comes with a whole `fi_info`, which its reader must free.
             sys::FI_CONNREQ => Entry::Request {
+                // SAFETY: a request comes with a whole `fi_info`, which its reader must free.
                 info: unsafe { OwnedInfo::from_raw(room.0.info) },
                 data,
             },
@@ -164,8 +164,9 @@ impl EventQueue {
             return sleep.needs_timer = true;
         };
         let mut fids = [self.fid.raw::<sys::fid>()];
-        // SAFETY: the queue is open and serialized, belongs to this fabric, and has a descriptor.
         match self.fid.exclusively(|_| {
+            // SAFETY: the queue is open and serialized, belongs to this fabric, and has a
+            // descriptor.
             Ok(-unsafe { sys::fi_trywait(self.fabric.raw(), fids.as_mut_ptr(), 1) })
         }) {
             Ok(0) => sleep.descriptors.push(descriptor),

@@ -371,8 +371,8 @@ impl State {
 /// As `State::complete`.
 #[inline(always)]
 unsafe fn tag_of(raw: *const Entry, verb: Verb) -> u64 {
-    // SAFETY: a queue with tagged receives has the tagged format.
     if verb == Verb::TaggedReceive {
+        // SAFETY: a queue with tagged receives has the tagged format.
         unsafe { (*raw.cast::<sys::fi_cq_tagged_entry>()).tag }
     } else {
         0

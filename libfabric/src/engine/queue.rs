@@ -99,8 +99,8 @@ impl<M: Threading> Queue<M> {
             }
             None => (Arc::new(open(sys::FI_WAIT_NONE)?), None),
         };
-        // SAFETY: the queue is new, and was given no context.
         if quirks.misreports_early_messages
+            // SAFETY: the queue is new, and was given no context.
             && !unsafe { sockets::complete_early_reports(fid.raw(), entry_size) }
         {
             contain(|| {
@@ -230,8 +230,9 @@ impl State {
 
 pub(crate) fn descriptor_of(fid: &Fid) -> Result<Option<RawFd>> {
     let mut descriptor: RawFd = -1;
-    // SAFETY: the queue is open, and was opened with `FI_WAIT_FD`, for which this stores an `int`.
     let code = fid.exclusively(|_| {
+        // SAFETY: the queue is open, and was opened with `FI_WAIT_FD`, for which this stores an
+        // `int`.
         Ok(unsafe { sys::fi_control(fid.raw(), sys::FI_GETWAIT, (&raw mut descriptor).cast()) })
     })?;
     Ok((code == 0 && descriptor >= 0).then_some(descriptor))

@@ -349,8 +349,8 @@ pub(super) unsafe fn screen(
     let Some((lane, is_tagged, mut pages)) = end_drain(state, op_context.addr(), Some(len)) else {
         return;
     };
-    // SAFETY: a queue with tagged receives has the tagged format.
     let tag = if is_tagged {
+        // SAFETY: a queue with tagged receives has the tagged format.
         unsafe { (*raw.cast::<sys::fi_cq_tagged_entry>()).tag }
     } else {
         0

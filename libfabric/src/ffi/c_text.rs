@@ -8,8 +8,8 @@ use std::ffi::{CStr, c_char};
 /// # Safety
 /// `text` is null or points to a terminated string.
 pub(crate) unsafe fn copy(text: *const c_char) -> Option<String> {
-    // SAFETY: the caller vouches for a pointer that is not null.
     (!text.is_null()).then(|| {
+        // SAFETY: the caller vouches for a pointer that is not null.
         unsafe { CStr::from_ptr(text) }
             .to_string_lossy()
             .into_owned()

@@ -117,9 +117,9 @@ pub(super) fn open_packed<M: Threading>(
             "cancelling one can crash its progress thread; ask for manual data progress",
         ));
     }
-    // SAFETY: `exclusively` finds the endpoint open, and serializes it.
     if port
         .fid
+        // SAFETY: `exclusively` finds the endpoint open, and serializes it.
         .exclusively(|_| unsafe { MIN_MULTI_RECV.get(port.fid.raw()) })
         .ok()
         != Some(TAIL)

@@ -116,9 +116,9 @@ impl Mapping {
     /// pages, and its share of committed memory, with too much of which `fork` fails.
     pub(crate) fn vacate(&self) {
         let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE | MapFlags::MAP_FIXED;
-        // SAFETY: the range is this mapping, which the kernel replaces in one step by another that
-        // is as accessible.
         let replace = |len| {
+            // SAFETY: the range is this mapping, which the kernel replaces in one step by another
+            // that is as accessible.
             unsafe { mmap_anonymous(Some(self.address().addr()), len, READ_WRITE, flags) }.ok()
         };
         // A small one stays as it is, and so in one piece with its neighbours.

@@ -313,8 +313,8 @@ impl<T: Default + Sync + 'static> PerProcess<T> {
 
     pub(crate) fn get(&self) -> Result<&'static T> {
         let seen = self.0.load(Acquire);
-        // SAFETY: null, or a box that was leaked below.
         if let Some((_, value)) =
+            // SAFETY: null, or a box that was leaked below.
             unsafe { seen.as_ref() }.filter(|(process, _)| process.is_current())
         {
             return Ok(value);

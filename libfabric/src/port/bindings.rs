@@ -176,9 +176,9 @@ impl<M: Threading> Bindings<M> {
             .iter()
             .try_for_each(|vector| bind(&vector.0.fid, 0))
             .map_err(explain_unshared_vector)?;
-        // SAFETY: the caller's contract.
         self.settings
             .iter()
+            // SAFETY: the caller's contract.
             .try_for_each(|setting| unsafe { setting.apply(fid.raw()) })?;
         events.into_iter().try_for_each(|events| bind(events, 0))?;
         self.sharing

@@ -125,9 +125,9 @@ impl Limits {
             unsafe { option.get(ep.cast()) }.map_or(stated, |own| own.min(stated))
         };
         let verbs = VERBS.map(|verb| {
-            // SAFETY: the caller's contract.
             if !caps.contains(caps_for(verb))
                 || breaks_fetching(info, verb)
+                // SAFETY: the caller's contract.
                 || !unsafe { is_implemented(ep, verb) }
             {
                 return VerbLimits::default();

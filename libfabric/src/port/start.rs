@@ -394,9 +394,9 @@ impl<M: Threading> PortInner<M> {
     /// As `start`.
     unsafe fn check_registrations(&self, spec: &Spec, segments: &Segments<M>) -> Result<bool> {
         let mut is_on_device = false;
-        // SAFETY: `start`'s contract.
         for registration in segments
             .iter()
+            // SAFETY: `start`'s contract.
             .filter_map(|segment| unsafe { segment.registration() })
         {
             if registration.domain_name != self.domain.0.name {

@@ -68,11 +68,11 @@ fn replace_environment(change: impl Fn(&mut Vec<*mut c_char>)) {
     // by `setenv`, whose caller vouches that no other thread uses the environment.
     let current = unsafe { AtomicPtr::from_ptr(&raw mut environ) };
     let _ = current.fetch_update(AcqRel, Acquire, |old| {
-        // SAFETY: the array ends with a null pointer, and the walk stops there.
         let entries = (0..).map(|index| {
             if old.is_null() {
                 ptr::null_mut()
             } else {
+                // SAFETY: the array ends with a null pointer, and the walk stops there.
                 unsafe { *old.add(index) }
             }
         });

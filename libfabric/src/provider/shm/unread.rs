@@ -27,9 +27,9 @@ pub(crate) unsafe fn final_poll(
     sink: Option<&'static Mapping>,
 ) -> FinalPoll {
     Arc::new(move || {
-        // SAFETY: `exclusively` finds the endpoint open and serializes it; it keeps its queue, and
-        // has these verbs.
         let swallow = |verb, sink| {
+            // SAFETY: `exclusively` finds the endpoint open and serializes it; it keeps its queue,
+            // and has these verbs.
             ep.exclusively(|_| unsafe { swallow(ep.raw(), queue.raw(), verb, sink) })
                 .ok()
         };
