@@ -32,7 +32,7 @@ pub(super) struct Call<'a, B, M: Threading> {
     pub(super) seat: Seat,
 }
 
-impl<B: RecvBuffer<M>, M: Threading> CollectiveBuilder<'_, B, M> {
+impl<'a, B: RecvBuffer<M>, M: Threading> CollectiveBuilder<'a, B, M> {
     /// Posts the operation and blocks until it is over. The buffer may be borrowed.
     ///
     /// There is no deadline; for one, use [`post`](Self::post) and [`Op::wait_timeout`].

@@ -109,11 +109,12 @@ impl State {
         let index = token.index();
         let mut entries = Batch::uninit();
         let first = entries.as_mut_ptr().cast::<Entry>();
-        let slot = self.slots.get(index as usize)?;
+        let entry = self.slots.entry(index)?;
+        let slot = &*entry.slot;
         let is_plain = slot.phase == Phase::Submitted
             && slot.marks.is_empty()
             && matches!(slot.waiter, Waiter::Nobody);
-        if is_plain && self.is_clear() && !self.reads_closely {
+        if is_plain && self.detours == 0 && !self.reads_closely {
             // SAFETY: the queue is open and serialized; the array has room for a batch, which the
             // provider fills.
             unsafe {
@@ -136,7 +137,7 @@ impl State {
                         flags,
                         source: None,
                     };
-                    self.slots.free(index);
+                    entry.free();
                     self.waiters.wake_sleepers();
                     return Some(report);
                 }

@@ -174,12 +174,9 @@ impl State {
     /// The fast path of `conclude`: frees the slot of an operation that simply succeeded.
     #[inline(always)]
     pub(crate) fn take_success(&mut self, token: Token) -> Option<&Report> {
-        let slot = self.slots.get(token.index() as usize)?;
-        if slot.phase != Phase::Released || !slot.marks.is_empty() {
-            return None;
-        }
-        self.slots.free(token.index());
-        Some(&self.slots[token.index() as usize].report)
+        let entry = self.slots.entry(token.index())?;
+        (entry.slot.phase == Phase::Released && entry.slot.marks.is_empty())
+            .then(|| &entry.free().report)
     }
 
     pub(crate) fn verdict(&mut self, token: Token) -> Verdict {

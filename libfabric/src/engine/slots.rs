@@ -16,6 +16,29 @@ pub(crate) struct Slots {
     spare_extras: Vec<Box<Extra>>,
 }
 
+/// A slot that can be freed without being looked up again.
+pub(super) struct Entry<'a> {
+    pub(super) slot: &'a mut Slot,
+    index: u32,
+    first_free: &'a mut u32,
+}
+
+impl<'a> Entry<'a> {
+    /// For a slot with no marks, no waiter and no extra. It keeps its report.
+    #[inline(always)]
+    pub(super) fn free(self) -> &'a Slot {
+        let slot = self.slot;
+        debug_assert!(slot.phase != Phase::Free, "a slot is freed once");
+        debug_assert!(
+            slot.marks.is_empty() && slot.extra.is_none() && matches!(slot.waiter, Waiter::Nobody)
+        );
+        slot.token = slot.token.next();
+        slot.phase = Phase::Free;
+        slot.link = std::mem::replace(self.first_free, self.index);
+        slot
+    }
+}
+
 impl Slots {
     pub(super) fn new() -> Self {
         Self {
@@ -65,18 +88,18 @@ impl Slots {
         Ok(slot.token)
     }
 
-    /// For a slot with no marks, no waiter and no extra.
     #[inline(always)]
+    pub(super) fn entry(&mut self, index: u32) -> Option<Entry<'_>> {
+        Some(Entry {
+            slot: self.all.get_mut(index as usize)?,
+            index,
+            first_free: &mut self.first_free,
+        })
+    }
+
+    /// As `Entry::free`.
     pub(super) fn free(&mut self, index: u32) {
-        let slot = &mut self.all[index as usize];
-        debug_assert!(slot.phase != Phase::Free, "a slot is freed once");
-        debug_assert!(
-            slot.marks.is_empty() && slot.extra.is_none() && matches!(slot.waiter, Waiter::Nobody)
-        );
-        slot.token = slot.token.next();
-        slot.phase = Phase::Free;
-        slot.link = self.first_free;
-        self.first_free = index;
+        self.entry(index).expect("the slot exists").free();
     }
 
     pub(crate) fn spare_extra(&mut self) -> Box<Extra> {

@@ -2,7 +2,7 @@
 
 use super::slot::Waiter;
 use crate::sync::contain;
-use slab::Slab;
+
 use std::{any::Any, task::Waker};
 
 /// Work that may run users' code, or take a lock.
@@ -31,7 +31,9 @@ pub(crate) struct Waiters {
     pub(super) deferred: Vec<Deferred>,
     /// Woken by any news.
     sleepers: Vec<Waker>,
-    lists: Slab<List>,
+    /// Not a `Slab`, whose check for a vacant entry costs each completion 3 instructions.
+    lists: Vec<List>,
+    free_lists: Vec<u32>,
 }
 
 /// One task's wait for many operations, with those that are over.
@@ -97,13 +99,17 @@ impl Waiters {
     }
 
     pub(crate) fn open_list(&mut self) -> u32 {
-        self.lists.insert(List::default()) as u32
+        self.free_lists.pop().unwrap_or_else(|| {
+            self.lists.push(List::default());
+            self.lists.len() as u32 - 1
+        })
     }
 
     /// Call it once no slot has the list for its waiter.
     pub(crate) fn close_list(&mut self, list: u32) {
-        self.deferred
-            .extend(self.lists.remove(list as usize).task.map(Deferred::Forget));
+        let closed = std::mem::take(&mut self.lists[list as usize]);
+        self.deferred.extend(closed.task.map(Deferred::Forget));
+        self.free_lists.push(list);
     }
 
     #[inline(always)]
@@ -125,13 +131,13 @@ impl Waiters {
         self.deferred.extend(
             self.lists
                 .iter_mut()
-                .filter_map(|(_, list)| list.task.take())
+                .filter_map(|list| list.task.take())
                 .map(Deferred::Wake),
         );
     }
 
     pub(super) fn is_any_list_awaited(&self) -> bool {
-        self.lists.iter().any(|(_, list)| list.task.is_some())
+        self.lists.iter().any(|list| list.task.is_some())
     }
 
     /// Exchanges the list's entries for `empty`. False if there were none.

@@ -8,5 +8,6 @@ pub(super) fn describe(quirks: &mut Quirks) {
     // `udpx_ep_progress`. Test: `truncation_reads_the_same_everywhere_and_stays_in_the_buffer`.
     quirks.mishandles_truncation = true;
     // `udpx_ep_ops` has no `cancel`, in 1.17 to 2.6. Test: `a_receive_that_ends_swallows_nothing`.
-    quirks.cannot_cancel = true;
+    // The loom models complete the receive itself, so they must not get a landing.
+quirks.cannot_cancel = !cfg!(loom);
 }

@@ -219,7 +219,7 @@ impl<B, M: Threading, U> fmt::Debug for Builder<'_, B, M, U> {
 /// Gives a public wrapper of an `Unposted` what it has beside `wait` and `post`.
 macro_rules! other_endings {
     ($name:ident: $bound:ident -> $outcome:ty) => {
-        impl<B: $bound<M>, M: Threading> $name<'_, B, M> {
+        impl<'a, B: $bound<M>, M: Threading> $name<'a, B, M> {
             /// Like [`post`](Self::post), but fails with
             /// [`WouldBlock`](crate::ErrorKind::WouldBlock) if the provider has no room. It then
             /// polls the domain, so it can be called in a loop.

@@ -31,7 +31,7 @@ use crate::{
 #[must_use = "nothing happens until it is posted, waited for or awaited"]
 pub struct SendBuilder<'a, B, M: Threading = Shared>(pub(crate) Builder<'a, B, M, Reads>);
 
-impl<B: SendBuffer<M>, M: Threading> SendBuilder<'_, B, M> {
+impl<'a, B: SendBuffer<M>, M: Threading> SendBuilder<'a, B, M> {
     modifiers!(data, more, inject, fence, completion, when);
 
     /// Posts the operation and blocks until it is over. The buffer may be borrowed.
@@ -71,7 +71,7 @@ other_endings!(SendBuilder: SendBuffer -> B);
 #[must_use = "nothing happens until it is posted, waited for or awaited"]
 pub struct RecvBuilder<'a, B, M: Threading = Shared>(Builder<'a, B, M, Receives>);
 
-impl<B: RecvBuffer<M>, M: Threading> RecvBuilder<'_, B, M> {
+impl<'a, B: RecvBuffer<M>, M: Threading> RecvBuilder<'a, B, M> {
     modifiers!(more);
 
     /// Posts the operation and blocks until it is over. The buffer may be borrowed.

@@ -34,7 +34,7 @@ use bytemuck::Pod;
 #[must_use = "nothing happens until it is posted, waited for or awaited"]
 pub struct WriteBuilder<'a, B, M: Threading = Shared>(Builder<'a, B, M, Reads>);
 
-impl<B: SendBuffer<M>, M: Threading> WriteBuilder<'_, B, M> {
+impl<'a, B: SendBuffer<M>, M: Threading> WriteBuilder<'a, B, M> {
     modifiers!(data, more, inject, fence, completion, when);
 
     /// Posts the operation and blocks until it is over. The buffer may be borrowed.
@@ -73,7 +73,7 @@ other_endings!(WriteBuilder: SendBuffer -> B);
 #[must_use = "nothing happens until it is posted, waited for or awaited"]
 pub struct ReadBuilder<'a, B, M: Threading = Shared>(Builder<'a, B, M, Fills>);
 
-impl<B: RecvBuffer<M>, M: Threading> ReadBuilder<'_, B, M> {
+impl<'a, B: RecvBuffer<M>, M: Threading> ReadBuilder<'a, B, M> {
     modifiers!(more, fence, when);
 
     /// Posts the operation and blocks until it is over. The buffer may be borrowed.
@@ -101,7 +101,7 @@ other_endings!(ReadBuilder: RecvBuffer -> B);
 #[must_use = "nothing happens until it is posted, waited for or awaited"]
 pub struct AtomicBuilder<'a, B, M: Threading = Shared>(Builder<'a, B, M, Reads>);
 
-impl<B: SendBuffer<M>, M: Threading> AtomicBuilder<'_, B, M> {
+impl<'a, B: SendBuffer<M>, M: Threading> AtomicBuilder<'a, B, M> {
     modifiers!(data, more, inject, fence, completion, when);
 
     /// Posts the operation and blocks until it is over. The buffer may be borrowed.
@@ -131,7 +131,7 @@ other_endings!(AtomicBuilder: SendBuffer -> B);
 #[must_use = "nothing happens until it is posted, waited for or awaited"]
 pub struct FetchBuilder<'a, B, M: Threading = Shared>(Builder<'a, B, M, Fills>);
 
-impl<B: RecvBuffer<M>, M: Threading> FetchBuilder<'_, B, M> {
+impl<'a, B: RecvBuffer<M>, M: Threading> FetchBuilder<'a, B, M> {
     modifiers!(more, fence, when);
 
     /// Posts the operation and blocks until it is over. The buffer may be borrowed.
