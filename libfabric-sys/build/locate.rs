@@ -10,7 +10,8 @@ use std::{
 pub const SONAME: &str = "libfabric.so.1";
 
 const OLDEST: (u32, u32) = (1, 17);
-const PREFIXES: [&str; 3] = ["opt/amazon/efa", "usr/local", "usr"];
+const AWS_PREFIX: &str = "opt/amazon/efa";
+const PREFIXES: [&str; 2] = ["usr/local", "usr"];
 const INSTALL: &str = "Install it with `apt install libfabric-dev` or `dnf install libfabric-devel`, \
                        or set LIBFABRIC_DIR to the prefix that holds its include/ and lib/.";
 
@@ -92,9 +93,17 @@ fn installed() -> Option<(PathBuf, PathBuf)> {
             lib_dir_in(&root.join(prefix))?,
         ))
     };
-    variable("includedir")
+    let packaged = variable("includedir")
         .zip(variable("libdir"))
-        .filter(|(_, lib_dir)| lib_dir.join(SONAME).exists())
+        .filter(|(_, lib_dir)| lib_dir.join(SONAME).exists());
+    // On AWS's images the distribution's libfabric is older, and leaves the device's RDMA unused.
+    let is_chosen =
+        |(_, lib_dir): &(PathBuf, PathBuf)| !system_lib_dirs(&root.join("usr")).contains(lib_dir);
+    packaged
+        .clone()
+        .filter(is_chosen)
+        .or_else(|| in_prefix(AWS_PREFIX))
+        .or(packaged)
         .or_else(|| PREFIXES.into_iter().find_map(in_prefix))
 }
 

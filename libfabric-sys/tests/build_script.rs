@@ -126,6 +126,16 @@ fn each_place_takes_precedence_over_the_next() {
     system.install("opt/amazon/efa", 15);
     system.assert_says(&[], &["/opt/amazon/efa/include has libfabric 1.15"]);
 
+    let folders = format!(
+        "includedir={0}/usr/include\nlibdir={0}/usr/lib\n",
+        system.0.display()
+    );
+    system.write(
+        "libfabric.pc",
+        &format!("{folders}Name: libfabric\nDescription: OFI\nVersion: 1.16.0\n"),
+    );
+    system.assert_says(&[], &["/opt/amazon/efa/include has libfabric 1.15"]);
+
     system.install("packaged", 14);
     let folders = format!(
         "includedir={0}/packaged/include\nlibdir={0}/packaged/lib\n",

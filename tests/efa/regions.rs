@@ -134,3 +134,25 @@ fn keys_can_be_given_out_again() -> TestResult {
     }
     Ok(())
 }
+
+/// p4d's device only reads, and c5n's has no RDMA at all.
+#[test]
+fn messages_need_no_rdma() {
+    simulated(|| {
+        for rdma in ["read", "none"] {
+            case(&[("EFA_SIM_RDMA", rdma)], || {
+                let datagrams = libfabric::Hints::dgram().provider("efa");
+                for hints in [datagrams]
+                    .into_iter()
+                    .chain(crate::simulator::since(2, 1).then(efa::direct_hints))
+                {
+                    let pair = support::Pair::open(&hints.caps(Caps::MSG).first()?)?;
+                    let incoming = pair.b.recv(vec![0u8; 8]).post()?;
+                    pair.a.send(pair.to_b, b"hello").wait()?;
+                    assert_eq!(incoming.wait_timeout(support::LONG)?.message(), b"hello");
+                }
+                Ok(())
+            });
+        }
+    });
+}

@@ -141,9 +141,17 @@ struct Attributes {
     requested_key: u64,
     context_and_auth_key: [usize; 3],
     interface: u32,
-    device: [i32; 2],
+    /// A union of `int`s and a `uint64_t`.
+    device: Device,
     later: [usize; 8],
 }
+
+#[repr(C, align(8))]
+struct Device([i32; 2]);
+
+const _: () = assert!(
+    std::mem::offset_of!(Attributes, device) == std::mem::offset_of!(sys::fi_mr_attr, device)
+);
 
 #[repr(C)]
 struct Dmabuf {
@@ -307,6 +315,15 @@ unsafe fn register(domain: &DomainInner, extent: Extent, exposure: &Exposure<'_>
     } else {
         0
     };
+    // A device refuses a kind of transfer that it cannot make, even if none is asked of it.
+    let caps = domain.info.caps().with_directions();
+    let transfers = match messages {
+        0 => sys::FI_READ | sys::FI_WRITE,
+        _ if caps.intersects(Caps::RMA | Caps::ATOMIC) => {
+            (caps & (Caps::READ | Caps::WRITE)).bits()
+        }
+        _ => 0,
+    };
     let filling = if exposure.is_read_only {
         sys::FI_RECV | sys::FI_READ
     } else {
@@ -327,13 +344,12 @@ unsafe fn register(domain: &DomainInner, extent: Extent, exposure: &Exposure<'_>
                 ptr::from_ref(dmabuf).cast()
             }),
         source_count: 1,
-        access: (messages | sys::FI_READ | sys::FI_WRITE) & !filling | remote.bits(),
+        access: (messages | transfers) & !filling | remote.bits(),
         offset: 0,
         requested_key: fresh_key(domain)?,
         context_and_auth_key: [0; 3],
         interface,
-        // The C union is aligned to 8 bytes.
-        device: [0, device],
+        device: Device([device, 0]),
         later: [0; 8],
     };
     let flags = if dmabuf.is_some() { FI_MR_DMABUF } else { 0 }

@@ -9,5 +9,5 @@ pub(super) fn describe(quirks: &mut Quirks) {
     quirks.mishandles_truncation = true;
     // `udpx_ep_ops` has no `cancel`, in 1.17 to 2.6. Test: `a_receive_that_ends_swallows_nothing`.
     // The loom models complete the receive itself, so they must not get a landing.
-quirks.cannot_cancel = !cfg!(loom);
+    quirks.cannot_cancel = !cfg!(loom);
 }

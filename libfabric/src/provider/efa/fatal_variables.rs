@@ -127,7 +127,7 @@ impl Rule {
     }
 }
 
-const RULES: [Rule; 9] = [
+const RULES: [Rule; 10] = [
     Rule::withdrawn("FI_EFA_MTU_SIZE", (1, 18)),
     Rule::withdrawn("FI_EFA_TX_IOV_LIMIT", (1, 19)),
     Rule::withdrawn("FI_EFA_RX_IOV_LIMIT", (1, 19)),
@@ -141,6 +141,16 @@ const RULES: [Rule; 9] = [
         |value| integer(value) <= 0,
         "unset it, or give a positive number",
     ),
+    // AWS's builds of 1.22 have this check too, and do not tell that they are AWS's.
+    Rule {
+        last: Version::new(1, 22),
+        ..Rule::new(
+            "FI_EFA_IFACE",
+            (1, 22),
+            |value| value.is_empty() && !verbs::efa_devices().is_empty(),
+            "unset it, or name the devices to use",
+        )
+    },
     Rule::new(
         "FI_EFA_IFACE",
         (2, 0),
