@@ -26,6 +26,19 @@ impl Child {
         })?))
     }
 
+    pub fn take_pipes(&mut self) -> Option<(process::ChildStdin, process::ChildStdout)> {
+        self.0.stdin.take().zip(self.0.stdout.take())
+    }
+
+    /// For a process that has closed its output before its time.
+    pub fn describe_end(&mut self) -> String {
+        let id = self.0.id();
+        match self.status_within(GRACE) {
+            Some(status) => format!("process {id} ended with {status}"),
+            None => format!("process {id} fell silent"),
+        }
+    }
+
     /// Whether the process has ended; an error if it has failed.
     pub fn has_succeeded(&mut self) -> Outcome<bool> {
         match self.0.try_wait()? {

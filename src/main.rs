@@ -7,6 +7,7 @@ mod info;
 mod options;
 mod perf;
 mod pingpong;
+mod selftest;
 mod size;
 
 use clap::{Parser, Subcommand};
@@ -39,6 +40,9 @@ enum Command {
     /// Check the library, EFA devices, limits and environment, and say what to do. Fails if it
     /// finds a problem.
     Doctor,
+    /// Check that a provider behaves, between two processes or pairs of a job's ranks. Fails if a
+    /// check does.
+    Selftest(selftest::Arguments),
 }
 
 fn print(text: &str) -> Outcome {
@@ -55,6 +59,7 @@ fn main() -> ExitCode {
         Command::Pingpong(arguments) => pingpong::run(&arguments),
         Command::Perf(arguments) => perf::run(&arguments),
         Command::Doctor => doctor::run(),
+        Command::Selftest(arguments) => selftest::run(&arguments),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -18,10 +18,10 @@
 //!
 //! # Finding libfabric
 //!
-//! The first of these is used: the prefix in `LIBFABRIC_DIR`, pkg-config, `/opt/amazon/efa`,
-//! `/usr/local`, `/usr`. The last three are taken within `PKG_CONFIG_SYSROOT_DIR`, if that is set.
-//! `LIBFABRIC_INCLUDE_DIR` names other headers; a prefix that has none is built against the
-//! installed ones.
+//! The first of these is used: the prefix in `LIBFABRIC_DIR`, what pkg-config finds outside the
+//! system's folders, `/opt/amazon/efa`, pkg-config, `/usr/local`, `/usr`. The last three are taken
+//! within `PKG_CONFIG_SYSROOT_DIR`, if that is set. `LIBFABRIC_INCLUDE_DIR` names other headers; a
+//! prefix that has none is built against the installed ones.
 //!
 //! The build script of a package that depends on this one is given:
 //!

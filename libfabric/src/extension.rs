@@ -19,10 +19,10 @@ use std::{
     time::Duration,
 };
 
-pub use crate::provider::efa::{
-    fork::{ForkStatus, accept_abort, enable_fork_support, fork_status, prevent_abort},
-    verbs::{Rdma, efa_rdma},
+pub use crate::provider::efa::fork::{
+    ForkStatus, accept_abort, enable_fork_support, fork_status, prevent_abort,
 };
+pub use crate::provider::ibverbs::{Rdma, efa_rdma};
 
 /// An option with its value, for endpoints of either threading mode.
 #[derive(Clone)]

@@ -137,7 +137,7 @@ cases! {
         isolated(|| {
             work(provider)?;
             let open = fs::read_dir("/proc/self/fd")?.count() as u64 - 1;
-            assert!(raise_until_enough(provider, Resource::RLIMIT_NOFILE, open..open + 100, "open files")? > 0);
+            assert!(raise_until_enough(provider, Resource::RLIMIT_NOFILE, 3..open + 100, "open files")? > 0);
             Ok(())
         });
         Ok(())

@@ -4,3 +4,4 @@ mod bad_input;
 mod perf;
 mod pingpong;
 mod run;
+mod selftest;

@@ -49,7 +49,7 @@ int main(void)
     struct fi_cq_err_entry entry;
     /* Before 1.22 the calls below spin, so only a signal can tell. */
     CHECK(signal(SIGALRM, end) == SIG_ERR ? -FI_EINVAL : 0);
-    for (int round = 0; round < 1000; round++) {
+    for (double last = now() + 25; now() < last;) {
         alarm(1);
         for (int count = 0; count < 20; count++) {
             CHECK(fi_trecv(receiver.ep, bytes, sizeof bytes, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));

@@ -4,7 +4,7 @@ use crate::{
     discovery::{EndpointType, Info, Nic},
     error::{Error, Result},
     ffi::version::{Version, api_version},
-    provider::efa::{fork, verbs},
+    provider::{efa::fork, ibverbs},
 };
 
 /// Call it just before `fi_domain`.
@@ -29,7 +29,7 @@ fn lacks_assumed_rdma(info: &Info) -> bool {
         !matches!(nic.device_id(), Some("0xefa0" | "0xefa1"))
             && nic
                 .name()
-                .and_then(verbs::efa_rdma)
+                .and_then(ibverbs::efa_rdma)
                 .is_some_and(|rdma| !rdma.read)
     };
     api_version() < Version::new(1, 18)

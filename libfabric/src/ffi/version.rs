@@ -103,3 +103,28 @@ impl FromStr for Version {
             .ok_or_else(|| Error::invalid(format!("`{text:.20}` is not a version such as 1.22")))
     }
 }
+
+/// The full name of the release, such as `1.22.0amzn5.0`. Asking does not initialise libfabric.
+#[allow(unsafe_code)]
+pub(crate) fn release() -> String {
+    let mut text = [0_u8; 64];
+    // SAFETY: the length is the room that there is, and the value, which must not be null, is not
+    // read.
+    unsafe {
+        sys::fi_tostr_r(
+            text.as_mut_ptr().cast(),
+            text.len() - 1,
+            c"".as_ptr().cast(),
+            sys::FI_TYPE_VERSION,
+        )
+    };
+    String::from_utf8_lossy(&text).trim_end_matches('\0').into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_release_begins_with_the_version() {
+        assert!(super::release().starts_with(&format!("{}.", super::version())));
+    }
+}

@@ -352,8 +352,15 @@ unsafe fn register(domain: &DomainInner, extent: Extent, exposure: &Exposure<'_>
         device: Device([device, 0]),
         later: [0; 8],
     };
+    // With atomics, rxm files every registration by its key.
+    let needs_key = !exposure.access.is_empty() || caps.contains(Caps::ATOMIC);
     let flags = if dmabuf.is_some() { FI_MR_DMABUF } else { 0 }
-        | exposure.counter.map_or(0, |_| sys::FI_RMA_EVENT);
+        | exposure.counter.map_or(0, |_| sys::FI_RMA_EVENT)
+        | if needs_key {
+            domain.quirks().uncached_flag
+        } else {
+            0
+        };
     // While it serves a peer, a provider may look a region up twice.
     let locking = if exposure.access.is_empty() {
         Locking::Control

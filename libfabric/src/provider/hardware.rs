@@ -7,5 +7,4 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.reports_on_receive_queue = provider.core == "opx";
     quirks.ignores_match_complete = !matches!(provider.core, "cxi" | "ucx");
     quirks.has_no_discard = matches!(provider.core, "cxi" | "opx");
-    quirks.cannot_cancel = provider.core == "verbs" && provider.layer.is_empty();
 }

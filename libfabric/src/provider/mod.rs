@@ -6,6 +6,7 @@ mod dlist;
 pub(crate) mod efa;
 
 mod hardware;
+pub(crate) mod ibverbs;
 mod inspect;
 mod ip_probe;
 mod liveness;
@@ -15,6 +16,7 @@ mod quirks;
 pub(crate) mod rxd;
 pub(crate) mod rxm;
 pub(crate) mod shm;
+mod verbs;
 
 pub(crate) mod sockets;
 mod table;
@@ -59,7 +61,14 @@ impl Identity<'_> {
 pub(crate) fn with_parameters<R>(initialise: impl FnOnce() -> R) -> R {
     let _added = (!parameters::is_initialised()).then(|| {
         std::mem::forget(parameters::add(efa::lasting_parameters()));
-        parameters::add([tcp::parameters(version()), efa::parameters(version())].concat())
+        parameters::add(
+            [
+                tcp::parameters(version()),
+                efa::parameters(version()),
+                verbs::parameters(),
+            ]
+            .concat(),
+        )
     });
     tcp::note_parameters();
     initialise()
@@ -95,6 +104,7 @@ impl Quirks {
             "tcp" | "net" => tcp::describe(&mut quirks, identity),
             "sockets" => sockets::describe(&mut quirks, identity),
             "udp" => udp::describe(&mut quirks),
+            "verbs" => verbs::describe(&mut quirks, identity),
             "efa" => efa::describe(&mut quirks, identity),
             _ => hardware::describe(&mut quirks, identity),
         }

@@ -163,6 +163,9 @@ pub(crate) struct Quirks {
     /// With `FI_ATOMIC` it files every region by key, and those that allow no remote access all
     /// have the same.
     pub(crate) confuses_local_regions: bool,
+    /// Unless they have this flag, registrations of one memory share a key, which stays good after
+    /// they have closed.
+    pub(crate) uncached_flag: u64,
     /// A read of no bytes never completes.
     pub(crate) loses_empty_reads: bool,
     /// A transmit of no bytes that completes on delivery never does, and holds up later ones.

@@ -14,7 +14,7 @@ pub use process::{
     Link, isolated, isolated_under, isolated_with_network, many_processes, script, skip,
     two_processes,
 };
-pub use provider::{Pair, case, each, hints, info, on, tested};
+pub use provider::{Pair, case, each, hints, info, on, tested, verbs_address};
 
 use libfabric::{Error, ErrorKind};
 use std::time::Duration;

@@ -18,6 +18,7 @@ pub fn hints(provider: &str) -> Hints {
     match provider {
         "efa" => Hints::rdm().provider("efa").fabric("efa").loopback(),
         "efa-direct" => hints("efa").fabric("efa-direct").order(Order::empty()),
+        "verbs;ofi_rxm" => Hints::rdm().provider(provider).source(&verbs_address(), ""),
         _ => Hints::rdm().provider(provider).loopback(),
     }
 }
@@ -122,4 +123,10 @@ impl Pair {
             to_b,
         })
     }
+}
+
+/// verbs has no loopback interface, so `scripts/with-verbs` makes a device whose packets go nowhere
+/// else.
+pub fn verbs_address() -> String {
+    std::env::var("TEST_VERBS_ADDRESS").expect("verbs runs under scripts/with-verbs")
 }

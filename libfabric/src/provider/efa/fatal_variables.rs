@@ -1,15 +1,13 @@
 //! Environment variables that make libfabric abort the process.
 
-use super::{
-    fork::fork_support_is_requested,
-    verbs::{self, ForkSupport},
-};
+use super::fork::fork_support_is_requested;
 use crate::{
     error::{Error, Result},
     ffi::{
         variables::{boolean, integer},
-        version::{Version, version},
+        version::{Version, release, version},
     },
+    provider::ibverbs::{self, ForkSupport},
 };
 use std::{env, fmt};
 
@@ -141,13 +139,13 @@ const RULES: [Rule; 10] = [
         |value| integer(value) <= 0,
         "unset it, or give a positive number",
     ),
-    // AWS's builds of 1.22 have this check too, and do not tell that they are AWS's.
+    // AWS's builds of 1.22 have this check too.
     Rule {
         last: Version::new(1, 22),
         ..Rule::new(
             "FI_EFA_IFACE",
             (1, 22),
-            |value| value.is_empty() && !verbs::efa_devices().is_empty(),
+            |value| value.is_empty() && release().contains("amzn"),
             "unset it, or name the devices to use",
         )
     },
@@ -168,7 +166,9 @@ const RULES: [Rule; 10] = [
         (1, 10),
         |value| {
             asks_for_device_rdma(value)
-                && verbs::efa_devices().iter().any(|device| !device.rdma.read)
+                && ibverbs::efa_devices()
+                    .iter()
+                    .any(|device| !device.rdma.read)
         },
         "the EFA device has no RDMA read, so unset it",
     ),
@@ -191,5 +191,5 @@ fn asks_for_device_rdma(value: &str) -> bool {
 }
 
 fn kernel_makes_fork_safe() -> bool {
-    verbs::fork_support() == Some(ForkSupport::Unneeded)
+    ibverbs::fork_support() == Some(ForkSupport::Unneeded)
 }

@@ -1,7 +1,6 @@
 //! Follows the EFA provider's decision about `fork`, which it takes once and does not tell, and
 //! turns fork support on just before that decision if it would otherwise be to abort.
 
-use super::verbs::{self, ForkSupport};
 use crate::{
     error::{Error, ErrorKind, Result},
     ffi::{
@@ -9,6 +8,7 @@ use crate::{
         version::{Version, version},
     },
     os::process::first_call,
+    provider::ibverbs::{self, ForkSupport},
     sync::contain,
 };
 use std::env;
@@ -52,11 +52,11 @@ fn deciding_stage() -> u8 {
 fn is_enabled(seen: u8) -> bool {
     seen & ENABLED != 0
         || (seen & INITIALISED == 0 && fork_support_is_requested())
-        || (seen & deciding_stage() == 0 && verbs::fork_support() == Some(ForkSupport::Enabled))
+        || (seen & deciding_stage() == 0 && ibverbs::fork_support() == Some(ForkSupport::Enabled))
 }
 
 fn is_unneeded() -> bool {
-    verbs::fork_support() == Some(ForkSupport::Unneeded)
+    ibverbs::fork_support() == Some(ForkSupport::Unneeded)
 }
 
 /// Fails if fork support can no longer be turned on.
@@ -90,7 +90,9 @@ fn check_possible(seen: u8) -> Result<()> {
 
 /// Whether this library is going to turn fork support on, or has.
 pub(crate) fn is_left_to_library() -> bool {
-    !is_unneeded() && check_possible(SEEN.load(SeqCst)).is_ok() && !verbs::efa_devices().is_empty()
+    !is_unneeded()
+        && check_possible(SEEN.load(SeqCst)).is_ok()
+        && !ibverbs::efa_devices().is_empty()
 }
 
 fn reach(stage: u8) {
@@ -167,7 +169,7 @@ pub fn enable_fork_support() -> Result<()> {
         return Ok(());
     }
     check_possible(SEEN.load(SeqCst))?;
-    if let Err(error) = verbs::enable_fork_support() {
+    if let Err(error) = ibverbs::enable_fork_support() {
         SEEN.fetch_or(REFUSED, SeqCst);
         return Err(error
             .with_kind(ErrorKind::InvalidInput)

@@ -12,12 +12,11 @@ mod probe;
 mod queue_pair;
 pub(crate) mod shm_file;
 mod shm_vector;
-pub(crate) mod verbs;
 
 pub(crate) use probe::liveness;
 pub(crate) use shm_vector::{ShmVector, check_is_no_neighbour, check_needs_no_shm};
 
-use super::{Identity, Quirks, parameters::Parameter};
+use super::{Identity, Quirks, ibverbs, parameters::Parameter};
 use crate::ffi::{
     variables::integer,
     version::{Version, api_version},
@@ -37,10 +36,10 @@ pub(super) fn parameters(version: Version) -> Vec<Parameter> {
 pub(super) fn lasting_parameters() -> Vec<Parameter> {
     // Only the device can refuse a read or a write, and `efa_rdm_get_use_device_rdma` leaves it
     // unused for older interfaces. Test `efa::regions`.
-    let has_rdma = |devices: &[verbs::Device]| {
+    let has_rdma = |devices: &[ibverbs::Device]| {
         !devices.is_empty() && devices.iter().all(|device| device.rdma.read)
     };
-    let is_needed = api_version() < Version::new(1, 18) && has_rdma(verbs::efa_devices());
+    let is_needed = api_version() < Version::new(1, 18) && has_rdma(ibverbs::efa_devices());
     Vec::from_iter(is_needed.then_some(("FI_EFA_USE_DEVICE_RDMA", "1")))
 }
 

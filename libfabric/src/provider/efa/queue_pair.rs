@@ -2,7 +2,7 @@
 //! work request.
 #![allow(unsafe_code)]
 
-use super::verbs::{self, Object, function};
+use crate::provider::ibverbs::{self, Object, function};
 use std::{
     collections::HashMap,
     ffi::{c_int, c_void},
@@ -136,7 +136,7 @@ impl QueuePair {
         let new_pair = function!(c"efadv_create_driver_qp": unsafe extern "C" fn(Object, *mut Creation, u32) -> Object)?;
         let modify =
             function!(c"ibv_modify_qp": unsafe extern "C" fn(Object, *mut Change, c_int) -> c_int)?;
-        let (_, context) = verbs::open_devices(|name| name == device)?.pop()?;
+        let (_, context) = ibverbs::open_devices(|name| name == device)?.pop()?;
         // SAFETY: each object has been checked before it is passed on, and the structures have C's
         // layout.
         unsafe {

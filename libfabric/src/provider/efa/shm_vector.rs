@@ -10,14 +10,17 @@
 //! shm, so it is cleared here.
 #![allow(unsafe_code)]
 
-use super::{shm_file, verbs};
+use super::shm_file;
 use crate::{
     error::{Error, Result},
     ffi::{
         fid::{Fid, Locking},
         version::{Version, version},
     },
-    provider::inspect::{self, WORD},
+    provider::{
+        ibverbs,
+        inspect::{self, WORD},
+    },
 };
 use libfabric_sys as sys;
 use std::{
@@ -129,7 +132,7 @@ impl ShmVector {
 /// For a vector whose shm vector was not found: fails if the provider would transmit to `address`
 /// through shm.
 pub(crate) fn check_is_no_neighbour(address: &[u8]) -> Result<()> {
-    if shm_file::has_any_that_transmits() && verbs::is_efa_neighbour(address) {
+    if shm_file::has_any_that_transmits() && ibverbs::is_efa_neighbour(address) {
         return Err(Error::unsupported(
             "this libfabric cannot be kept from using shm for a peer on this host; set FI_EFA_ENABLE_SHM_TRANSFER=0",
         ));

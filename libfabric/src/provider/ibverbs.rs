@@ -18,7 +18,7 @@ macro_rules! function {
         // SAFETY: this is the function's signature in every rdma-core, and a null pointer becomes
         // `None`.
         unsafe {
-            std::mem::transmute::<*mut c_void, Option<$type>>($crate::provider::efa::verbs::symbol(
+            std::mem::transmute::<*mut c_void, Option<$type>>($crate::provider::ibverbs::symbol(
                 $name,
             ))
         }
@@ -170,4 +170,28 @@ fn query_devices() -> Option<Vec<Device>> {
             .filter_map(describe)
             .collect(),
     )
+}
+
+/// The fewest completions that a queue can hold, among the devices that are not EFA's.
+pub(super) fn shortest_queue() -> Option<usize> {
+    /// The place of `max_cqe` in `struct ibv_device_attr`, which has 232 bytes.
+    const MAX_CQE: usize = 132 / size_of::<c_int>();
+    let close = function!(c"ibv_close_device": unsafe extern "C" fn(Object) -> c_int)?;
+    let query =
+        function!(c"ibv_query_device": unsafe extern "C" fn(Object, *mut [u64; 29]) -> c_int)?;
+    let limit = |(_, context)| {
+        let mut attributes = [0; _];
+        // SAFETY: the device is open until the last call, and the array has room for its
+        // attributes.
+        let code = unsafe {
+            let code = query(context, &mut attributes);
+            close(context);
+            code
+        };
+        (code == 0).then(|| bytemuck::cast_slice::<_, c_int>(&attributes)[MAX_CQE] as usize)
+    };
+    open_devices(|name| efa_rdma(name).is_none())?
+        .into_iter()
+        .filter_map(limit)
+        .min()
 }

@@ -1,0 +1,28 @@
+//! verbs: InfiniBand, RoCE and iWARP, by itself or under a layer.
+
+use super::{Identity, Quirks, ibverbs, parameters::Parameter};
+
+/// `OFI_MR_NOCACHE`, with which a registration is neither taken from the cache nor left in it. It
+/// is the same in 1.17 to 2.6.
+const NO_CACHE: u64 = 1 << 60;
+
+/// rxm asks for a queue with room for 128 sends and 128 receives of each of so many peers, 1024 by
+/// default, and a small device refuses that (`rxm_ep_msg_cq_open`). Test: any, under
+/// `scripts/test-verbs`.
+pub(super) fn parameters() -> Vec<Parameter> {
+    const PER_PEER: usize = 256;
+    const SIZES: [(usize, &str); 4] = [(1024, ""), (255, "255"), (127, "127"), (15, "15")];
+    let peers = ibverbs::shortest_queue().map_or(usize::MAX, |longest| longest / PER_PEER);
+    let size = SIZES
+        .into_iter()
+        .find(|&(size, _)| size <= peers)
+        .filter(|(_, text)| !text.is_empty());
+    Vec::from_iter(size.map(|(_, text)| ("FI_UNIVERSE_SIZE", text)))
+}
+
+pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
+    // `vrb_ep_base_ops` has no `cancel`. Test: `a_receive_that_the_provider_cannot_cancel…`.
+    quirks.cannot_cancel = provider.layer.is_empty();
+    // `vrb_mr_cache_reg`. Test: `verbs::regions_have_keys_of_their_own_until_they_are_dropped`.
+    quirks.uncached_flag = NO_CACHE;
+}
