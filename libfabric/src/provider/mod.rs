@@ -77,6 +77,7 @@ pub(crate) fn with_parameters<R>(initialise: impl FnOnce() -> R) -> R {
 /// Runs `open`, which opens a fabric of a provider with these quirks. Call it for one fabric at a
 /// time.
 pub(crate) fn with_fabric_parameters<R>(quirks: &Quirks, open: impl FnOnce() -> R) -> R {
+    std::mem::forget(parameters::add(quirks.lasting_parameters.to_vec()));
     let _added = quirks.fabric_parameters.map(|list| parameters::add(list()));
     open()
 }
