@@ -184,6 +184,11 @@ fn fresh_info(provider: &str, caps: Caps) -> libfabric::Result<Info> {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     let port = 2_000 + NEXT.fetch_add(1, Relaxed) % 30_000;
     let hints = hints(provider).caps(caps);
+    if provider.starts_with("verbs") {
+        return hints
+            .source(&support::verbs_address(), &port.to_string())
+            .first();
+    }
     if matches!(provider, "shm" | "efa") {
         hints
     } else {

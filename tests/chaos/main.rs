@@ -47,6 +47,12 @@ fn survivors_finish_with_each_other_on_efa() {
     isolated_under(&["with-efa-sim"], &[], || run_jobs("efa"));
 }
 
+#[test]
+#[ignore = "needs an RDMA device: run scripts/test-verbs"]
+fn survivors_finish_with_each_other_on_verbs() {
+    support::isolated(|| run_jobs("verbs;ofi_rxm"));
+}
+
 fn run_jobs(provider: &str) -> TestResult {
     let first = setting("CHAOS_SEED", 0);
     let end = first + setting("CHAOS_ROUNDS", 6);

@@ -27,7 +27,7 @@ fn a_target_is_served_by_polling_or_by_a_thread_until_its_guard_drops() {
         drop(thread);
 
         let unserved = write(2)?;
-        let moves_by_itself = ["sockets", "efa"].contains(&info.provider());
+        let moves_by_itself = ["sockets", "efa", "verbs;ofi_rxm"].contains(&info.provider());
         assert!(
             moves_by_itself || !unserved.done_within(SHORT),
             "the thread is still running"

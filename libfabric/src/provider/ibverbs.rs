@@ -18,9 +18,9 @@ macro_rules! function {
         // SAFETY: this is the function's signature in every rdma-core, and a null pointer becomes
         // `None`.
         unsafe {
-            std::mem::transmute::<*mut c_void, Option<$type>>($crate::provider::ibverbs::symbol(
-                $name,
-            ))
+            std::mem::transmute::<*mut std::ffi::c_void, Option<$type>>(
+                $crate::provider::ibverbs::symbol($name),
+            )
         }
     };
 }

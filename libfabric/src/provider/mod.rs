@@ -2,6 +2,7 @@
 //!
 //! Nothing outside this folder compares a provider's name.
 
+mod cm_probe;
 mod dlist;
 pub(crate) mod efa;
 
@@ -77,7 +78,6 @@ pub(crate) fn with_parameters<R>(initialise: impl FnOnce() -> R) -> R {
 /// Runs `open`, which opens a fabric of a provider with these quirks. Call it for one fabric at a
 /// time.
 pub(crate) fn with_fabric_parameters<R>(quirks: &Quirks, open: impl FnOnce() -> R) -> R {
-    std::mem::forget(parameters::add(quirks.lasting_parameters.to_vec()));
     let _added = quirks.fabric_parameters.map(|list| parameters::add(list()));
     open()
 }

@@ -13,8 +13,6 @@ pub(crate) struct Quirks {
     pub(crate) refusal: Option<&'static str>,
     /// The variables that it is to find as a fabric opens.
     pub(super) fabric_parameters: Option<fn() -> Vec<super::parameters::Parameter>>,
-    /// Those that it reads again for each endpoint, which stay set once a fabric has opened.
-    pub(super) lasting_parameters: &'static [super::parameters::Parameter],
     /// It reaches only processes on this host.
     pub(crate) host_only: bool,
     /// Offered `FI_MR_VIRT_ADDR`, it lets peers access memory without checking key or bounds.

@@ -24,10 +24,10 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     // `vrb_ep_base_ops` has no `cancel`. Test: `a_receive_that_the_provider_cannot_cancel…`.
     quirks.cannot_cancel = provider.layer.is_empty();
     if provider.has_rxm() {
-        // A message in segments that is too long also fails the next receives
-        // (`rxm_process_seg_data`), and the guard runs only on tcp. So none is sent in segments.
-        // From 1.22. Test: `ofi selftest`.
-        quirks.lasting_parameters = &[("FI_OFI_RXM_SAR_LIMIT", "0")];
+        // rxm tries to connect to a dead peer for ever (`rxm_get_conn`), and a receive from one
+        // stays posted. Test: `chaos`.
+        quirks.probe = Some(super::cm_probe::open);
+        quirks.learns_of_peers_by_contact = true;
     }
     // `vrb_mr_cache_reg`. Test: `verbs::regions_have_keys_of_their_own_until_they_are_dropped`.
     quirks.uncached_flag = NO_CACHE;

@@ -38,7 +38,7 @@ pub(crate) fn this_test(wrappers: &[PathBuf]) -> Command {
     let mut command = Command::new(&words[0]);
     command
         .args(&words[1..])
-        .args([&name, "--exact", "--nocapture"])
+        .args([&name, "--include-ignored", "--exact", "--nocapture"])
         .env("IPATH_NO_BACKTRACE", "1");
     command
 }

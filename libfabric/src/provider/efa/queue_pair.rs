@@ -3,11 +3,7 @@
 #![allow(unsafe_code)]
 
 use crate::provider::ibverbs::{self, Object, function};
-use std::{
-    collections::HashMap,
-    ffi::{c_int, c_void},
-    ptr,
-};
+use std::{collections::HashMap, ffi::c_int, ptr};
 
 /// How many sends may be under way.
 const DEPTH: u32 = 256;

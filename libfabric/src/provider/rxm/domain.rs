@@ -49,6 +49,7 @@ impl CoreDomain {
                 .patch(&mut (*domain).fid.ops, &*watched, |calls| {
                     calls.close = Some(close);
                     calls.ops_set = Some(set_operations);
+                    calls.ops_open = Some(decline_operations);
                 });
             watched
                 .tables
@@ -311,4 +312,17 @@ unsafe extern "C" fn close_region(region: *mut sys::fid) -> c_int {
             .remove(&(*region.cast::<sys::fid_mr>()).key);
         call!(original, close(region))
     }
+}
+
+/// rxm asks only for verbs' flow control, which would take a proxy for an endpoint of its own.
+/// Peers agree on that as they connect, and without it the device retries a send until there is a
+/// receive.
+extern "C" fn decline_operations(
+    _: *mut sys::fid,
+    _: *const c_char,
+    _: u64,
+    _: *mut *mut c_void,
+    _: *mut c_void,
+) -> c_int {
+    -sys::FI_ENOSYS
 }

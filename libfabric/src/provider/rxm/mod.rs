@@ -45,7 +45,7 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     // no request that awaits its answer; `rxm_send_eager` drops `FI_DELIVERY_COMPLETE`. From 1.22,
     // `rxm_close_conn` crashes or hangs on a message of which only some segments have arrived.
     // Tests: all of `providers::rxm`.
-    quirks.needs_guard = provider.is_tcp() && has_usual_protocol();
+    quirks.needs_guard = (provider.is_tcp() || provider.core == "verbs") && has_usual_protocol();
     // `rxm_rndv_xfer`. Test: `a_long_message_whose_sender_has_died_fails_its_receive`.
     quirks.lost_sender_is_other_error = true;
     // `rxm_ep_generic_atomic_writemsg`. Test:
