@@ -4,7 +4,7 @@ use crate::{
     plan::{Fate, RANKS, Round},
     rank,
 };
-use libfabric::{Caps, Info};
+use libfabric::Caps;
 use nix::{
     sys::{
         prctl::set_pdeathsig,
@@ -180,27 +180,29 @@ fn command(ranks: &mut [Process], which: &[usize], order: &[u8]) -> Fallible<Vec
 
 /// Each endpoint has a port that no other has had, so that what was meant for a victim reaches
 /// nobody.
-fn fresh_info(provider: &str, caps: Caps) -> libfabric::Result<Info> {
+fn fresh_hints(provider: &str, caps: Caps) -> libfabric::Hints {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     let port = 2_000 + NEXT.fetch_add(1, Relaxed) % 30_000;
     let hints = hints(provider).caps(caps);
     if provider.starts_with("verbs") {
-        return hints
-            .source(&support::verbs_address(), &port.to_string())
-            .first();
+        return hints.source(&support::verbs_address(), &port.to_string());
     }
     if matches!(provider, "shm" | "efa") {
         hints
     } else {
         hints.source("127.0.0.1", &port.to_string())
     }
-    .first()
 }
 
 impl Process {
     /// By `fork`, since loading libfabric can take longer than a round.
     fn start(provider: &str, caps: Caps, rank: usize) -> Fallible<Self> {
-        let info = fresh_info(provider, caps)?;
+        let hints = fresh_hints(provider, caps);
+        // A child would share the devices that a query for verbs opens, and its queue pairs would
+        // outlive it.
+        let info = (!provider.starts_with("verbs"))
+            .then(|| hints.first())
+            .transpose()?;
         let (ours, theirs) = UnixDatagram::pair()?;
         // SAFETY: the only other thread is the harness's, which holds no lock while it waits for
         // this one.
@@ -213,6 +215,7 @@ impl Process {
         }
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             set_pdeathsig(Signal::SIGKILL).unwrap();
+            let info = info.unwrap_or_else(|| hints.first().unwrap());
             rank::run(&info, rank, &theirs).unwrap_or_else(|error| panic!("rank {rank}: {error}"));
         }));
         std::process::exit(i32::from(outcome.is_err()));

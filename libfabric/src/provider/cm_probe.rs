@@ -61,22 +61,37 @@ struct CmProbe {
 struct Question {
     channel: *mut c_int,
     id: Object,
+    has_left: bool,
 }
 
 // SAFETY: librdmacm's objects belong to no thread.
 unsafe impl Send for Question {}
 
+/// A peer on this host is asked at once, and the answer is read when it is wanted: it may die
+/// before any other contact.
 pub(super) fn open(address: &[u8]) -> Option<(Box<dyn Probe>, bool)> {
     let peer = socket_address::parse(address)?;
-    Some((
-        Box::new(CmProbe {
-            peer,
-            question: None,
-            asked: None,
-            answer: Presence::Unknown,
-        }),
-        false,
-    ))
+    let mut probe = CmProbe {
+        peer,
+        question: None,
+        asked: None,
+        answer: Presence::Unknown,
+    };
+    if std::net::UdpSocket::bind((peer.ip(), 0)).is_ok() {
+        let start = Instant::now();
+        probe.look();
+        while probe
+            .question
+            .as_ref()
+            .is_some_and(|question| !question.has_left)
+            && start.elapsed() < INTERVAL
+        {
+            std::thread::yield_now();
+            probe.look();
+        }
+    }
+    let has_lived = probe.answer == Presence::Present;
+    Some((Box::new(probe), has_lived))
 }
 
 impl Probe for CmProbe {
@@ -86,7 +101,7 @@ impl Probe for CmProbe {
             self.question = Question::ask(self.peer);
             self.answer = Presence::Unknown;
         }
-        if let Some(answer) = self.question.as_ref().and_then(Question::answer) {
+        if let Some(answer) = self.question.as_mut().and_then(Question::answer) {
             self.question = None;
             self.answer = answer;
         }
@@ -108,6 +123,7 @@ impl Question {
         let mut question = Self {
             channel,
             id: ptr::null_mut(),
+            has_left: false,
         };
         let peer = SockaddrStorage::from(peer);
         // SAFETY: the channel is open, and `create` stores an id when it succeeds.
@@ -124,7 +140,7 @@ impl Question {
     }
 
     /// Takes the steps that are due. `None` while the answer is still to come.
-    fn answer(&self) -> Option<Presence> {
+    fn answer(&mut self) -> Option<Presence> {
         let next = function!(c"rdma_get_cm_event": unsafe extern "C" fn(*mut c_int, *mut *mut Event) -> c_int)?;
         let free = function!(c"rdma_ack_cm_event": unsafe extern "C" fn(*mut Event) -> c_int)?;
         let route = function!(c"rdma_resolve_route": unsafe extern "C" fn(Object, c_int) -> c_int)?;
@@ -146,7 +162,9 @@ impl Question {
                 };
                 match (kind, status) {
                     (ADDRESS_RESOLVED, _) if route(self.id, RESOLVE_MS) == 0 => {}
-                    (ROUTE_RESOLVED, _) if connect(self.id, &mut request) == 0 => {}
+                    (ROUTE_RESOLVED, _) if connect(self.id, &mut request) == 0 => {
+                        self.has_left = true
+                    }
                     (REJECTED, NO_LISTENER) => return Some(Presence::Absent),
                     (REJECTED, 0..) => return Some(Presence::Present),
                     _ => return Some(Presence::Unknown),
