@@ -4,7 +4,7 @@ use bindgen::callbacks::{IntKind, ParseCallbacks};
 use std::{fs, panic, path::Path};
 
 /// Each is used where the installed version has it.
-const HEADERS: [&str; 15] = [
+const HEADERS: [&str; 16] = [
     "fabric.h",
     "fi_errno.h",
     "fi_domain.h",
@@ -19,6 +19,7 @@ const HEADERS: [&str; 15] = [
     "fi_ext.h",
     "fi_ext_efa.h",
     "fi_profile.h",
+    "fi_xpu.h",
     "providers/fi_peer.h",
 ];
 

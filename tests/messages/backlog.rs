@@ -149,7 +149,10 @@ fn a_killed_peer_ends_no_wait_but_by_an_error_or_its_deadline() {
                     libc::waitpid(child, std::ptr::null_mut(), libc::WUNTRACED),
                 )
             };
-            let sent = a.send(peer, vec![0u8; LARGE]).delivered().post()?;
+            let sent = a
+                .send(peer, vec![0u8; LARGE.min(a.info().max_message_size())])
+                .delivered()
+                .post()?;
             assert!(!sent.done_within(SHORT));
             link.kill();
             let failed = sent

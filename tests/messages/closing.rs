@@ -104,8 +104,9 @@ fn closing_in_the_middle_of_a_message_is_survived_by_both_ends() {
             let Pair {
                 domain, a, b, to_b, ..
             } = acquainted::<Shared>(info)?;
-            let incoming = b.recv(vec![0u8; LARGE]).post()?;
-            let sent = a.send(to_b, vec![1u8; LARGE]).post()?;
+            let len = LARGE.min(a.info().max_message_size());
+            let incoming = b.recv(vec![0u8; len]).post()?;
+            let sent = a.send(to_b, vec![1u8; len]).post()?;
             (0..3).try_for_each(|_| domain.progress())?;
             let (closed, survivor) = if closes_sender { (a, b) } else { (b, a) };
             drop(closed);
@@ -115,7 +116,7 @@ fn closing_in_the_middle_of_a_message_is_survived_by_both_ends() {
                 incoming
                     .as_ref()
                     .ok()
-                    .is_none_or(|whole| whole.message() == vec![1; LARGE])
+                    .is_none_or(|whole| whole.message() == vec![1; len])
             );
             let incoming = incoming.err().map(Error::from);
             let sent = sent.err().map(Error::from);

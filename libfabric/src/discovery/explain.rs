@@ -146,12 +146,14 @@ fn why_absent(name: &str) -> Result<String> {
             ));
         }
     }
+    let absence = crate::provider::shm::why_absent(name);
     Ok(match filter.filter(|filter| hides(filter, name)) {
         Some(filter) => format!("{name}: hidden by FI_PROVIDER={filter:?}"),
         None if name.contains(';') => {
             format!("{name}: these providers found no device, or cannot be layered so")
         }
-        None if let Some(reason) = crate::provider::shm::why_absent(name) => {
+        None if absence.is_some() => {
+            let reason = absence.unwrap_or_default();
             format!("{name}: {reason}")
         }
         None => format!("{name}: found no device that it can use"),

@@ -97,7 +97,12 @@ impl<'a> Query<'a> {
             let rank = ranking
                 .iter()
                 .position(|provider| provider == info.provider());
-            (rank.unwrap_or(usize::MAX), info.quirks().second_choice)
+            let lacks_data =
+                info.quirks().lists_dataless_first && info.limit(Limit::ImmediateDataSize) == 0;
+            (
+                rank.unwrap_or(usize::MAX),
+                info.quirks().second_choice || lacks_data,
+            )
         });
         Ok(found)
     }

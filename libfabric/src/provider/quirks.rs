@@ -19,6 +19,8 @@ pub(crate) struct Quirks {
     pub(crate) unchecked_virtual_addresses: bool,
     /// libfabric lists this fabric first, but another of the same provider suits more programs.
     pub(crate) second_choice: bool,
+    /// Of its entries, the one with the widest tags comes first, and carries no immediate data.
+    pub(crate) lists_dataless_first: bool,
     /// Its automatic progress is a thread, which needs the provider's locks.
     pub(crate) has_progress_thread: bool,
     /// It drops the address vector's lock under `FI_PROGRESS_CONTROL_UNIFIED`.
