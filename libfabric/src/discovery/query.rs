@@ -97,8 +97,9 @@ impl<'a> Query<'a> {
             let rank = ranking
                 .iter()
                 .position(|provider| provider == info.provider());
-            let lacks_data =
-                info.quirks().lists_dataless_first && info.limit(Limit::ImmediateDataSize) == 0;
+            let lacks_data = info.quirks().lists_dataless_first
+                && find!(self.requirements, TagFormat).is_none_or(|format| format >> 60 == 0)
+                && info.limit(Limit::ImmediateDataSize) == 0;
             (
                 rank.unwrap_or(usize::MAX),
                 info.quirks().second_choice || lacks_data,
