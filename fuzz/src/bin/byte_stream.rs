@@ -5,16 +5,14 @@
 mod frame;
 
 /// What that file imports from its own crate.
-mod base {
-    pub mod error {
-        pub type Result<T> = std::result::Result<T, Error>;
+mod error {
+    pub type Result<T> = std::result::Result<T, Error>;
 
-        pub struct Error;
+    pub struct Error;
 
-        impl Error {
-            pub fn invalid(_: &str) -> Self {
-                Self
-            }
+    impl Error {
+        pub fn invalid(_: &str) -> Self {
+            Self
         }
     }
 }
