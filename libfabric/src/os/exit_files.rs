@@ -26,7 +26,7 @@ impl Drop for ExitFile {
     }
 }
 
-pub(crate) fn remove_all() {
+fn remove_all() {
     let Some(paths) = PATHS
         .get()
         .ok()

@@ -11,13 +11,13 @@ const NO_CACHE: u64 = 1 << 60;
 /// `scripts/test-verbs`.
 pub(super) fn parameters() -> Vec<Parameter> {
     const PER_PEER: usize = 256;
-    const SIZES: [(usize, &str); 4] = [(1024, ""), (255, "255"), (127, "127"), (15, "15")];
-    let peers = ibverbs::shortest_queue().map_or(usize::MAX, |longest| longest / PER_PEER);
-    let size = SIZES
-        .into_iter()
-        .find(|&(size, _)| size <= peers)
-        .filter(|(_, text)| !text.is_empty());
-    Vec::from_iter(size.map(|(_, text)| ("FI_UNIVERSE_SIZE", text)))
+    let size = match ibverbs::shortest_queue().map(|completions| completions / PER_PEER) {
+        Some(255..1024) => "255",
+        Some(127..255) => "127",
+        Some(15..127) => "15",
+        _ => return Vec::new(),
+    };
+    vec![("FI_UNIVERSE_SIZE", size)]
 }
 
 pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {

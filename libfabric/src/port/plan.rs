@@ -1,0 +1,123 @@
+//! Turning a checked operation into the calls that the provider takes.
+#![allow(unsafe_code)]
+
+use super::{
+    bounce::Piece,
+    inner::PortInner,
+    parts,
+    spec::{Shape, Spec},
+};
+use crate::{
+    engine::slot::Extra,
+    error::Result,
+    ffi::request::{Request, Verb},
+    memory::Segments,
+    sync::Threading,
+};
+use libc::iovec;
+use libfabric_sys as sys;
+use std::ptr;
+
+pub(super) enum Plan {
+    Nothing,
+    One(Request),
+    /// The last part, if it is apart, carries the immediate data.
+    Parts(Vec<Request>, Option<Request>),
+}
+
+impl Plan {
+    pub(super) fn calls(&self) -> usize {
+        match self {
+            Self::Nothing => 0,
+            Self::One(_) => 1,
+            Self::Parts(parts, last) => parts.len() + usize::from(last.is_some()),
+        }
+    }
+}
+
+impl<M: Threading> PortInner<M> {
+    /// # Safety
+    /// As `start`.
+    pub(super) unsafe fn plan(
+        &self,
+        spec: &Spec,
+        shape: Option<Shape<'_>>,
+        segments: &Segments<M>,
+        is_on_device: bool,
+        extra: &mut Option<Box<Extra>>,
+    ) -> Result<Plan> {
+        let limits = self.limits.of_verb(spec.verb);
+        // SAFETY: `start`'s contract.
+        let (first, rest) =
+            unsafe { self.pieces(spec, shape.as_ref(), segments, is_on_device, extra) }?;
+        let mut request = self.request(spec, first);
+        request.sinks &= !is_on_device && rest.len() + 1 < limits.pieces;
+        if spec.verb.is_receive() {
+            request.len = request
+                .len
+                .min(limits.longest.saturating_add(limits.prefix));
+        }
+        if !is_on_device && self.needs_spare_byte(spec.verb, segments.byte_len()) {
+            let vectors = &mut extra.get_or_insert_default().vectors;
+            vectors.local.push(iovec {
+                iov_base: first.start.cast(),
+                iov_len: first.len + 1,
+            });
+            vectors.descriptors.push(first.descriptor);
+        }
+        let has_windows = matches!(shape, Some(Shape::Scattered(_) | Shape::Pages { .. }));
+        if rest.is_empty() && !has_windows && (first.len <= limits.longest || !spec.verb.is_rma()) {
+            return Ok(self.one(request));
+        }
+
+        let local: Vec<Piece> = [first].into_iter().chain(rest).collect();
+        request.len = local.iter().map(|piece| piece.len).sum();
+        let remote = match shape {
+            Some(Shape::Pages { len, pairs }) => {
+                return Ok(self.in_parts(request, parts::pages(&local, &spec.window, len, &pairs)?));
+            }
+            Some(Shape::Scattered(windows)) => parts::covering(&windows, request.len),
+            _ => parts::covering(&[spec.window], request.len),
+        };
+        let fits = local.len() <= limits.pieces
+            && remote.len() <= self.limits.remote_pieces
+            && request.len <= limits.longest;
+        if spec.verb.is_rma() && !fits {
+            return Ok(self.in_parts(request, parts::pair_up(&local, &remote)));
+        }
+        let sink = request.sinks.then_some((self.sink, ptr::null_mut()));
+        let pieces = local.iter().map(|piece| {
+            (
+                iovec {
+                    iov_base: piece.start.cast(),
+                    iov_len: piece.len,
+                },
+                piece.descriptor,
+            )
+        });
+        let vectors = &mut extra.get_or_insert_default().vectors;
+        (vectors.local, vectors.descriptors) = pieces.chain(sink).unzip();
+        vectors.remote = remote;
+        Ok(self.one(request))
+    }
+
+    fn one(&self, request: Request) -> Plan {
+        let is_lost = request.verb == Verb::Read && self.info.quirks().loses_empty_reads;
+        if request.len == 0 && (is_lost || request.verb.is_atomic()) {
+            Plan::Nothing
+        } else {
+            Plan::One(request)
+        }
+    }
+
+    fn in_parts(&self, whole: Request, stretches: Vec<parts::Stretch>) -> Plan {
+        let mut parts = parts::requests(whole, stretches, self.limits.of_verb(whole.verb).longest);
+        match parts[..] {
+            [only] => self.one(only),
+            _ => {
+                let last = parts.pop_if(|last| last.flags & sys::FI_REMOTE_CQ_DATA != 0);
+                Plan::Parts(parts, last)
+            }
+        }
+    }
+}
