@@ -99,7 +99,7 @@ fn what_was_sent_before_the_peer_went_can_still_be_received() {
 #[test]
 fn shutdown_in_the_middle_of_a_transfer_ends_it_on_both_sides() {
     each_connected(Caps::MSG, |info| {
-        let big: Arc<[u8]> = vec![1; 32 << 20].into();
+        let big: Arc<[u8]> = vec![1; info.max_message_size().min(32 << 20)].into();
         let (client, server) = connect(&Domain::open(info)?)?;
         let incoming = server.recv(vec![0u8; big.len()]).post()?;
         let outgoing = client.send(big).post()?;

@@ -6,11 +6,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+fn most_private_data(info: &Info) -> usize {
+    if info.provider() == "verbs" { 55 } else { 256 }
+}
+
 fn greet<M: Threading>(info: &Info) -> TestResult {
     let domain = Domain::open_as::<M>(info)?;
     let listener = Listener::open(&domain)?;
     let [question, answer] = [1, 2].map(|seed| pattern(listener.max_private_data(), seed));
-    assert_eq!(question.len(), 256);
+    assert_eq!(question.len(), most_private_data(info));
     let connecting = Connection::connect(&domain, &listener.address()?, &question);
     let request = listener.wait_request(LONG)?;
     assert_eq!(request.private_data(), question);
@@ -184,7 +188,10 @@ fn too_much_private_data_is_refused_before_the_provider_copies_it() {
         let excess = vec![7; 60_000];
         let listener = Listener::open(&domain)?;
         let address = listener.address()?;
-        let complaint = "at most 256 bytes of private data, not 60000";
+        let complaint = &format!(
+            "at most {} bytes of private data, not 60000",
+            most_private_data(info)
+        );
         assert_fails(
             Connection::connect(&domain, &address, &excess).wait(),
             ErrorKind::InvalidInput,

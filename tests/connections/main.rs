@@ -14,13 +14,23 @@ use support::*;
 const PROVIDERS: [&str; 2] = ["tcp", "sockets"];
 
 fn connected_hints(provider: &str) -> Hints {
-    Hints::msg().provider(provider).loopback()
+    match provider {
+        "verbs" => Hints::msg().provider(provider).source(&verbs_address(), ""),
+        _ => Hints::msg().provider(provider).loopback(),
+    }
+}
+
+fn connected_providers() -> &'static [&'static str] {
+    match tested() == ["verbs;ofi_rxm"] {
+        true => &["verbs"],
+        false => &PROVIDERS,
+    }
 }
 
 /// Runs `test` on each provider that has connections.
 #[track_caller]
 fn each_connected(caps: Caps, test: impl Fn(&Info) -> TestResult) {
-    for provider in PROVIDERS {
+    for provider in connected_providers() {
         let info = connected_hints(provider)
             .caps(caps)
             .first()

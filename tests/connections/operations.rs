@@ -9,18 +9,17 @@ fn remote_memory_is_written_and_read() {
         let memory = Memory::<u8>::zeroed(1 << 20)?;
         let region =
             MemoryRegion::new(&server, &memory, Access::REMOTE_WRITE | Access::REMOTE_READ)?;
+        let ticket = client.recv(vec![0u8; 256]).post()?;
         server
             .send(region.remote().to_bytes())
             .post()?
             .wait_timeout(LONG)?;
-        let remote = RemoteRegion::<u8>::from_bytes(
-            client
-                .recv(vec![0u8; 256])
-                .post()?
-                .wait_timeout(LONG)?
-                .message(),
-        )?;
+        let remote = RemoteRegion::<u8>::from_bytes(ticket.wait_timeout(LONG)?.message())?;
 
+        let needs_receive = info.mode().contains(Mode::RX_CQ_DATA);
+        let _receive = needs_receive
+            .then(|| server.recv(vec![0u8; 8]).post())
+            .transpose()?;
         client
             .write(pattern(1 << 20, 5), &remote)
             .data(42)

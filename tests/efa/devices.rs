@@ -6,6 +6,8 @@ use libfabric::{
     Access, Caps, CompletionQueue, Endpoint, EndpointOption, ErrorKind, Memory, MemoryRegion,
     OptionValue, Result, Version, api_version, version,
 };
+use nix::sys::resource::{UsageWho, getrusage};
+use std::time::Duration;
 use support::{LONG, Pair, TestResult, assert_contains, assert_fails};
 
 #[test]
@@ -337,5 +339,37 @@ fn efa_direct_has_the_functions_for_gpus() -> TestResult {
         ErrorKind::InvalidInput,
         "the queue belongs to",
     );
+    Ok(())
+}
+
+#[test]
+fn sleeping() {
+    simulated(|| {
+        case(
+            &[("FI_EFA_ENABLE_SHM_TRANSFER", "0")],
+            a_wait_sleeps_until_there_is_news,
+        )
+    });
+}
+
+fn a_wait_sleeps_until_there_is_news() -> TestResult {
+    let open = || Endpoint::open(&libfabric::Domain::open(&info(Caps::MSG))?);
+    let Pair { a, b, to_b, .. } = Pair::of(open()?, open()?)?;
+    let naps =
+        || getrusage(UsageWho::RUSAGE_THREAD).map(|usage| usage.voluntary_context_switches());
+    let receive = b.recv(vec![0u8; 8]).post()?;
+    let before = naps()?;
+    assert!(!receive.done_within(Duration::from_millis(500)));
+    let count = naps()? - before;
+    assert!(
+        count < 60 || version() < Version::new(2, 6),
+        "it woke {count} times"
+    );
+    let sender = std::thread::spawn(move || a.send(to_b, b"news").wait().map(|_| a));
+    assert_eq!(receive.wait_timeout(LONG)?.message(), b"news");
+    while !sender.is_finished() {
+        b.domain().progress()?;
+    }
+    sender.join().expect("it does not panic")?;
     Ok(())
 }

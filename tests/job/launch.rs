@@ -150,6 +150,8 @@ impl Run {
             "LD_LIBRARY_PATH",
             "LD_PRELOAD",
             "TEST_PROVIDERS",
+            "TEST_VERBS_ADDRESS",
+            "FI_PROVIDER_PATH",
         ];
         let of_simulator = ["EFA_SIM_DIR", "SYSFS_PATH"];
         let inherited = inherited.iter().chain(&of_simulator);

@@ -32,9 +32,11 @@ fn where_peek_works(caps: Caps, test: impl Fn(&Pair) -> TestResult) {
 
 fn where_claims_work(test: impl Fn(&Pair) -> TestResult) {
     where_peek_works(Caps::empty(), |pair| {
-        if pair.b.info().provider() != RXM
-            || !(Version::new(1, 18)..Version::new(2, 0)).contains(&version())
-        {
+        let sends_segments = match pair.b.info().provider() {
+            RXM => version() >= Version::new(1, 18),
+            other => other == "verbs;ofi_rxm",
+        };
+        if !sends_segments || version() >= Version::new(2, 0) {
             return test(pair);
         }
         assert_fails(

@@ -1,7 +1,9 @@
 //! What is particular to verbs. `scripts/test-verbs` runs these.
 
-use libfabric::{Access, Caps, Connection, Domain, Hints, Listener, Memory, MemoryRegion};
-use support::{LONG, Pair, TestResult, info, pattern, verbs_address};
+use libfabric::{
+    Access, Caps, Connection, Domain, ErrorKind, Hints, Listener, Memory, MemoryRegion,
+};
+use support::{LONG, Pair, SHORT, TestResult, assert_fails, info, pattern, verbs_address};
 
 #[test]
 #[ignore = "needs an RDMA device: run scripts/test-verbs"]
@@ -26,9 +28,8 @@ fn regions_have_keys_of_their_own_until_they_are_dropped() -> TestResult {
     Ok(())
 }
 
-#[test]
-#[ignore = "needs an RDMA device: run scripts/test-verbs"]
-fn a_connection_carries_messages_writes_and_reads() -> TestResult {
+/// The client's and the server's end.
+fn connect() -> libfabric::Result<(Connection, Connection)> {
     let hints = Hints::msg()
         .provider("verbs")
         .caps(Caps::MSG | Caps::RMA)
@@ -37,8 +38,17 @@ fn a_connection_carries_messages_writes_and_reads() -> TestResult {
     let listener = Listener::open(&domain)?;
     let connecting = Connection::connect(&domain, &listener.address()?, &[]);
     let accepting = listener.wait_request(LONG)?.accept(&domain, &[]);
-    let client = connecting.wait_timeout(LONG)?;
-    let server = accepting.wait_timeout(LONG)?;
+    Ok((
+        connecting.wait_timeout(LONG)?,
+        accepting.wait_timeout(LONG)?,
+    ))
+}
+
+#[test]
+#[ignore = "needs an RDMA device: run scripts/test-verbs"]
+fn a_connection_carries_messages_writes_and_reads() -> TestResult {
+    let (client, server) = connect()?;
+
     for len in [1, 1000, 1 << 20] {
         let incoming = server.recv(vec![0u8; len]).post()?;
         client.send(pattern(len, 1)).post()?.wait_timeout(LONG)?;
@@ -57,6 +67,27 @@ fn a_connection_carries_messages_writes_and_reads() -> TestResult {
                 .wait_timeout(LONG)?
                 == pattern(len, 2)
         );
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an RDMA device: run scripts/test-verbs"]
+fn a_dropped_receive_of_any_length_loses_no_message() -> TestResult {
+    for len in [100, 100_000] {
+        let (client, server) = connect()?;
+        let receive = || server.recv(vec![0u8; len]).post();
+        let send = |seed| client.send(pattern(len, seed)).post();
+        assert_fails(receive()?.wait_timeout(SHORT), ErrorKind::TimedOut, "");
+        let again = receive()?;
+        send(1)?.wait_timeout(LONG)?;
+        assert!(again.wait_timeout(LONG)?.message() == pattern(len, 1));
+
+        let [dropped, second] = [receive()?, receive()?];
+        drop(dropped);
+        let _sends = [send(2)?, send(3)?];
+        assert!(second.wait_timeout(LONG)?.message() == pattern(len, 2));
+        assert!(receive()?.wait_timeout(LONG)?.message() == pattern(len, 3));
     }
     Ok(())
 }

@@ -103,7 +103,16 @@ impl<M: Threading> EndpointBuilder<M> {
     /// Accepts `request`, and answers with `data`. If that fails, the peer's attempt fails too.
     #[doc(alias = "fi_accept")]
     pub fn accept(self, request: ConnectionRequest, data: &[u8]) -> Connecting<M> {
-        Connecting::new(self.start_accepting(request, data))
+        let may_be_stale = self.info.quirks().calls_stale_requests_invalid;
+        let started = self.start_accepting(request, data);
+        Connecting::new(started.map_err(|error| {
+            match error.code() {
+                Some(sys::FI_EINVAL) if may_be_stale => error
+                    .with_kind(crate::ErrorKind::Unreachable)
+                    .with_note("the peer has withdrawn its request"),
+                _ => error,
+            }
+        }))
     }
 
     fn start_accepting(

@@ -106,7 +106,8 @@ impl OwnedInfo {
                 &mut next,
             )
         };
-        if code == -sys::FI_ENODATA {
+        // verbs says `FI_ENODEV` to an address that none of its devices has.
+        if code == -sys::FI_ENODATA || code == -sys::FI_ENODEV {
             return Ok(Vec::new());
         }
         check("fi_getinfo", code)?;

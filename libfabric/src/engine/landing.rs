@@ -4,6 +4,10 @@
 //! in a slot that belongs to nobody. Each message that lands is copied to the oldest receive that
 //! is still wanted, or kept for the next. The receive stays `Queued` meanwhile, so it can end at
 //! any moment.
+//!
+//! A receive that is too long for a block goes to the provider. If its `Op` is dropped, it becomes
+//! a landing itself.
+
 #![allow(unsafe_code)]
 
 use super::{
@@ -11,7 +15,7 @@ use super::{
     answer::Answer,
     feature::{Feature, Owner},
     landings::Landed,
-    slot::{Block, Phase, Report, Traits},
+    slot::{Block, Marks, Phase, Report, Traits},
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -21,20 +25,15 @@ use crate::{
 use libfabric_sys as sys;
 
 /// Takes a queued receive in the provider's place. `None` if it must go to the provider itself: no
-/// landing is spare, and it has no block for one, being the library's own, too long, or on an
-/// accelerator.
+/// landing is spare and it has no block for one, or it is on an accelerator.
 pub(super) fn await_landing(state: &mut State, index: u32, request: &Request) -> Option<Answer> {
     let lane = state.slot(index).lane;
     let token = state.slot(index).token;
 
-    let is_copied = state
-        .slot(index)
-        .extra
-        .as_ref()
-        .is_some_and(|extra| !extra.copy_back.to.is_empty());
-    if !is_copied && !state.slot(index).has(Traits::OWN_MEMORY) {
+    if !state.slot(index).has(Traits::MAY_LAND) && !state.slot(index).has(Traits::OWN_MEMORY) {
         return None;
     }
+
     let landings = &mut state.lane(lane).landings;
     if let Some((landed, bytes)) = landings.kept.pop_front() {
         // SAFETY: the bytes are the message's.
@@ -42,7 +41,18 @@ pub(super) fn await_landing(state: &mut State, index: u32, request: &Request) ->
         return Some(Answer::Taken);
     }
     if landings.posted <= landings.waiting.len() {
-        let block = state.slot(index).extra().block?;
+        let extra = state.slot(index).extra();
+        let Some(block) = extra.block else {
+            if extra.traits.contains(Traits::MAY_LAND) {
+                extra.copy_back.from = request.start;
+                extra.owner = Some(Owner {
+                    feature: &LongReceive,
+                    key: [0; 2],
+                });
+            }
+            return None;
+        };
+
         match post_landing(state, index, request, block) {
             Answer::Taken => {
                 state.lane(lane).landings.posted += 1;
@@ -174,15 +184,61 @@ impl Feature for Landing {
             result: error.cloned().map_or(Ok(report), Err),
             stranger: slot.extra().stranger.take(),
         };
-        if slot.phase == Phase::Released {
+        let is_free = slot.phase == Phase::Released && !slot.marks.contains(Marks::SCOPED);
+        if is_free {
             state.free_slot(index);
         }
         if !before.is_over() {
             state.lane(lane).landings.posted -= 1;
-            // SAFETY: the block has the message, and nothing takes it from the lane while this lock
-            // is held.
+            // SAFETY: the memory has the message. While this lock is held, nothing takes a block
+            // from the lane or drops a buffer.
             unsafe { land(state, lane, landed, start) };
         }
+        state.waiters.wake_sleepers();
+
         true
+    }
+}
+
+/// Makes a landing of a long receive whose `Op` has gone.
+pub(super) fn adopt(state: &mut State, index: u32) {
+    let slot = state.slot(index);
+    if slot.has(Traits::MAY_LAND) && slot.phase == Phase::Submitted {
+        slot.extra().owner = Some(Owner {
+            feature: &Landing,
+            key: [0; 2],
+        });
+        let lane = slot.lane;
+        state.lane(lane).landings.posted += 1;
+    }
+}
+
+/// A receive that the provider has, behind which messages may be kept.
+struct LongReceive;
+
+impl Feature for LongReceive {
+    /// A message that is kept came first, so the two change places.
+    fn completed(&self, state: &mut State, index: u32, report: Report, _start: *mut u8) {
+        let slot = state.slot(index);
+        let (lane, len) = (slot.lane, slot.report.len);
+        let start = slot.extra().copy_back.from.cast_mut();
+        let kept = &mut state.lane(lane).landings.kept;
+        let Some((first, bytes)) = kept.pop_front_if(|_| report.len <= len) else {
+            return state.finish_receive(index, report);
+        };
+        let own = Landed {
+            result: Ok(report),
+            stranger: None,
+        };
+        let request = Request {
+            start,
+            len,
+            ..Request::EMPTY
+        };
+        // SAFETY: the provider has filled the buffer, which is still lent to the receive.
+        unsafe {
+            kept.push_back((own, std::slice::from_raw_parts(start, report.len).into()));
+            pass_on(state, index, &request, first, bytes.as_ptr());
+        }
     }
 }

@@ -298,6 +298,7 @@ impl State {
             self.report_unclaimed(error.filter(|_| !is_reported));
         } else if slot.verb.is_receive() {
             self.cancel(token);
+            super::landing::adopt(self, index);
         }
         self.poll_now_and_then();
     }

@@ -100,7 +100,10 @@ bitflags::bitflags! {
         /// that.
         const KEEPS_CONTEXT = 1 << 1;
         /// Its buffer is the library's own host memory.
-        const OWN_MEMORY = 1 << 2;
+                const OWN_MEMORY = 1 << 2;
+        /// It is a user's receive into one piece of host memory, which the provider cannot cancel;
+        /// see `landing`.
+        const MAY_LAND = 1 << 3;
     }
 }
 

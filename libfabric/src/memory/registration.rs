@@ -296,7 +296,8 @@ unsafe fn register(domain: &DomainInner, extent: Extent, exposure: &Exposure<'_>
         iov_base: extent.start.cast(),
         iov_len: extent.len,
     };
-    let dmabuf = extent.dmabuf.map(|(descriptor, offset)| {
+    let dmabuf = extent.dmabuf.filter(|_| !domain.quirks().misplaces_dmabufs);
+    let dmabuf = dmabuf.map(|(descriptor, offset)| {
         let base = extent.start.wrapping_sub(offset as usize);
         Dmabuf {
             descriptor,
@@ -355,6 +356,7 @@ unsafe fn register(domain: &DomainInner, extent: Extent, exposure: &Exposure<'_>
     // With atomics, rxm files every registration by its key.
     let needs_key = !exposure.access.is_empty() || caps.contains(Caps::ATOMIC);
     let flags = if dmabuf.is_some() { FI_MR_DMABUF } else { 0 }
+        | extent.device.map_or(0, |_| sys::FI_HMEM_DEVICE_ONLY)
         | exposure.counter.map_or(0, |_| sys::FI_RMA_EVENT)
         | if needs_key {
             domain.quirks().uncached_flag

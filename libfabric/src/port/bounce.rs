@@ -69,7 +69,8 @@ impl<M: Threading> PortInner<M> {
                 "this operation would have the host copy an accelerator's memory",
             ));
         }
-        let lands = self.lands(verb, segments.byte_len());
+        let lands = self.lands(verb, segments.byte_len())
+            || (verb.is_receive() && count > 1 && self.info.cannot_cancel());
         let needs_spare_byte = self.needs_spare_byte(verb, segments.byte_len());
         if must_copy
             || (!is_on_device

@@ -9,10 +9,19 @@ use crate::{
 use libfabric_sys::{self as sys, fi_rma_iov};
 
 /// Bytes that are contiguous on both sides.
+#[derive(Clone, Copy)]
 pub(super) struct Stretch {
     local: Piece,
     address: u64,
     key: u64,
+}
+
+impl Stretch {
+    /// None of its bytes.
+    pub(super) fn emptied(mut self) -> Self {
+        self.local.len = 0;
+        self
+    }
 }
 
 /// The first `len` bytes of `windows`, which have that many; at least one piece.

@@ -18,6 +18,9 @@ use libc::iovec;
 use libfabric_sys as sys;
 use std::ptr;
 
+/// The flags of `fi_writedata` and `fi_inject_writedata`.
+const PLAIN_DATA: u64 = sys::FI_REMOTE_CQ_DATA | sys::FI_INJECT;
+
 pub(super) enum Plan {
     Nothing,
     One(Request),
@@ -66,7 +69,9 @@ impl<M: Threading> PortInner<M> {
             vectors.descriptors.push(first.descriptor);
         }
         let has_windows = matches!(shape, Some(Shape::Scattered(_) | Shape::Pages { .. }));
-        if rest.is_empty() && !has_windows && (first.len <= limits.longest || !spec.verb.is_rma()) {
+        let is_whole = first.len <= limits.longest || !spec.verb.is_rma();
+        let is_plain = !self.sends_data_apart(&request) || !spec.has(!PLAIN_DATA);
+        if rest.is_empty() && !has_windows && is_whole && is_plain {
             return Ok(self.one(request));
         }
 
@@ -81,7 +86,8 @@ impl<M: Threading> PortInner<M> {
         };
         let fits = local.len() <= limits.pieces
             && remote.len() <= self.limits.remote_pieces
-            && request.len <= limits.longest;
+            && request.len <= limits.longest
+            && !self.sends_data_apart(&request);
         if spec.verb.is_rma() && !fits {
             return Ok(self.in_parts(request, parts::pair_up(&local, &remote)));
         }
@@ -110,8 +116,27 @@ impl<M: Threading> PortInner<M> {
         }
     }
 
-    fn in_parts(&self, whole: Request, stretches: Vec<parts::Stretch>) -> Plan {
+    /// Whether a write's immediate data must follow its bytes, unless it is a plain call.
+    fn sends_data_apart(&self, request: &Request) -> bool {
+        request.verb == Verb::Write
+            && request.flags & sys::FI_REMOTE_CQ_DATA != 0
+            && self.info.quirks().writes_data_only_plainly
+    }
+
+    fn in_parts(&self, whole: Request, mut stretches: Vec<parts::Stretch>) -> Plan {
+        let is_apart = self.sends_data_apart(&whole);
+        stretches.extend(
+            stretches
+                .last()
+                .filter(|_| is_apart)
+                .map(|last| last.emptied()),
+        );
+
         let mut parts = parts::requests(whole, stretches, self.limits.of_verb(whole.verb).longest);
+        if let Some(last) = parts.last_mut().filter(|_| is_apart) {
+            last.flags &= PLAIN_DATA;
+        }
+
         match parts[..] {
             [only] => self.one(only),
             _ => {

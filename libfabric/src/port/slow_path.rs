@@ -10,7 +10,10 @@ use super::{
 };
 use crate::{
     discovery::MrMode,
-    engine::{State, slot::Extra},
+    engine::{
+        State,
+        slot::{Extra, Traits},
+    },
     error::{Error, ErrorKind, Result},
     ffi::request::{Arithmetic, Request, Verb, atomic_limit},
     memory::Segments,
@@ -90,6 +93,9 @@ impl<M: Threading> PortInner<M> {
         });
         if trigger.is_some() {
             extra.get_or_insert_default().trigger = trigger;
+        }
+        if spec.verb.is_receive() && self.info.cannot_cancel() && !is_on_device {
+            extra.get_or_insert_default().traits |= Traits::MAY_LAND;
         }
         if former.is_some() {
             extra.get_or_insert_default().inherits = former;
@@ -283,7 +289,9 @@ impl<M: Threading> PortInner<M> {
         let has_regions_to_close = self.domain.0.has_mr_mode(MrMode::ENDPOINT);
         let is_in_the_way =
             (quirks.cannot_close_on_transmit && !is_copied) || is_request || has_regions_to_close;
-        !is_in_the_way && !quirks.drops_transmits_when_full
+        let needs_plain_call =
+            quirks.writes_data_only_plainly && request.flags & sys::FI_REMOTE_CQ_DATA != 0;
+        !is_in_the_way && !needs_plain_call && !quirks.drops_transmits_when_full
     }
 }
 

@@ -67,6 +67,7 @@ pub(crate) fn with_parameters<R>(initialise: impl FnOnce() -> R) -> R {
                 tcp::parameters(version()),
                 efa::parameters(version()),
                 verbs::parameters(),
+                hardware::parameters(),
             ]
             .concat(),
         )
@@ -141,6 +142,8 @@ impl Quirks {
     fn set_software(&mut self) {
         self.takes_strings_in_place = true;
         self.survives_full_queue = true;
+        // `ofi_mr_map_insert` takes the descriptor for the address. Test: `accelerator::by_dmabuf`.
+        self.misplaces_dmabufs = true;
         self.multi_receive_fault = None;
     }
 }

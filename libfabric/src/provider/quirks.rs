@@ -150,6 +150,8 @@ pub(crate) struct Quirks {
     /// It hands a neighbour's atomic to shm, which overruns its stack on more than so many bytes,
     /// or half to compare.
     pub(crate) longest_atomic: Option<usize>,
+    /// A write with immediate data takes no other flag but `FI_INJECT`.
+    pub(crate) writes_data_only_plainly: bool,
     /// It refuses or drops an atomic's immediate data.
     pub(crate) has_no_data_on_atomics: bool,
     /// An atomic that completes on delivery, and does not fetch, frees a buffer twice; later
@@ -168,6 +170,9 @@ pub(crate) struct Quirks {
     /// Unless they have this flag, registrations of one memory share a key, which stays good after
     /// they have closed.
     pub(crate) uncached_flag: u64,
+    /// It looks for a region that was registered as a dma-buf at the wrong address, and has no use
+    /// for the descriptor.
+    pub(crate) misplaces_dmabufs: bool,
     /// A read of no bytes never completes.
     pub(crate) loses_empty_reads: bool,
     /// A transmit of no bytes that completes on delivery never does, and holds up later ones.
@@ -192,6 +197,8 @@ pub(crate) struct Quirks {
     pub(crate) waits_for_half_requests: bool,
     /// A request that an endpoint was made from is freed only by accepting or rejecting it.
     pub(crate) keeps_request_until_accepted: bool,
+    /// It says `FI_EINVAL` to an endpoint for a request whose sender has given up.
+    pub(crate) calls_stale_requests_invalid: bool,
     /// A thread of its own sends rejections, and drops those that are left when the listener
     /// closes.
     pub(crate) rejects_later: bool,

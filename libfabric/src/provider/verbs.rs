@@ -23,6 +23,8 @@ pub(super) fn parameters() -> Vec<Parameter> {
 pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     // `vrb_ep_base_ops` has no `cancel`. Test: `a_receive_that_the_provider_cannot_cancel…`.
     quirks.cannot_cancel = provider.layer.is_empty();
+    // `vrb_ep_enable`. Test: `an_attempt_ends_at_its_deadline_and_the_listener_goes_on`.
+    quirks.calls_stale_requests_invalid = true;
     if provider.has_rxm() {
         // rxm tries to connect to a dead peer for ever (`rxm_get_conn`), and a receive from one
         // stays posted. Test: `chaos`.

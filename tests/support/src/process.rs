@@ -101,6 +101,10 @@ pub fn isolated_with_network(
     variables: &[(&str, &str)],
     test: impl FnOnce() -> TestResult,
 ) {
+    // A device stays in the network that it was made in, which its script has closed already.
+    if env::var_os("TEST_NETWORK_IS_CLOSED").is_some() {
+        return isolated_under(scripts, variables, test);
+    }
     let probe = Command::new(script("with-own-network"))
         .arg("true")
         .output()

@@ -18,6 +18,8 @@ pub fn hints(provider: &str) -> Hints {
     match provider {
         "efa" => Hints::rdm().provider("efa").fabric("efa").loopback(),
         "efa-direct" => hints("efa").fabric("efa-direct").order(Order::empty()),
+        // It refuses loopback, so `scripts/test-intel` gives it a network of its own.
+        "psm3" => Hints::rdm().provider(provider),
         "verbs;ofi_rxm" => Hints::rdm().provider(provider).source(&verbs_address(), ""),
         _ => Hints::rdm().provider(provider).loopback(),
     }

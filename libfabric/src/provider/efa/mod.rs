@@ -86,8 +86,8 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     describe_shm(quirks, provider);
     // `efa_rdm_get_use_device_rdma`. Test: `efa::guards::aborts`.
     quirks.assumes_rdma_of_newer_parts = provider.since(1, 18);
-    // `efa_rdm_cq_open`. Test: `a_queue_without_a_descriptor_can_be_waited_on`.
-    quirks.has_no_descriptor = true;
+    // `efa_rdm_cq_configure_wait`. Test: `efa::devices::sleeping`.
+    quirks.has_no_descriptor = provider.before(2, 6) || uses_shm();
     // A message that the receiver fetches by RDMA ends neither side if it is longer than its
     // buffer: `efa_rdm_ope_prepare_to_post_read` gives up, and tells the sender nothing. Every
     // version; test `efa::truncation`.
