@@ -15,10 +15,13 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Built twice: with -DINJECTS=1, small messages and writes are injected, as the library does on shm. */
+/*
+ * Built twice. -DBEST=1 is the fastest C that we can write: it injects what is small, and has the
+ * provider drop every lock that it can. -DBEST=0 is C as it is ordinarily written.
+ */
 #define INLINE static inline __attribute__((always_inline))
 
-enum { STREAM = 64, WINDOW = 4, TAG = 7, NAME = 256 };
+enum { STREAM = 64, WINDOW = 4, TAG = 7, NAME = 256, PAGES = 1024, PAGE = 4096 };
 
 struct side {
   struct fid_ep *ep;
@@ -82,10 +85,17 @@ static void find(const char *provider, uint64_t caps, enum fi_threading threadin
   hints->ep_attr->type = FI_EP_RDM;
   hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
   hints->domain_attr->threading = threading;
+
   hints->fabric_attr->prov_name = strdup(provider);
   CHECK(fi_getinfo(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), is_ip ? "127.0.0.1" : NULL, NULL,
                    is_ip ? FI_SOURCE : 0, hints, &info));
-  fi_freeinfo(hints);
+    fi_freeinfo(hints);
+#if BEST
+  /* Asking for this in the hints is not enough. */
+  if (threading != FI_THREAD_SAFE)
+    info->domain_attr->control_progress = FI_PROGRESS_CONTROL_UNIFIED;
+#endif
+
 }
 
 static struct fid_domain *open_domain(void) {
@@ -136,7 +146,7 @@ static void *expose(struct fid_domain *domain, size_t len) {
 
 INLINE void message(const struct side *a, const struct side *b, uint64_t *out, uint64_t *in) {
   POST(fi_trecv(b->ep, in, 8, NULL, FI_ADDR_UNSPEC, TAG, 0, in), b, a);
-  if (INJECTS) {
+  if (BEST) {
     POST(fi_tinject(a->ep, out, 8, a->peer, TAG), a, b);
   } else {
     POST(fi_tsend(a->ep, out, 8, NULL, a->peer, TAG, out), a, b);
@@ -173,21 +183,32 @@ INLINE void streams(const struct pair *pair, bool writes) {
     for (int i = 0; i < STREAM && !writes; i++)
       POST(fi_trecv(b->ep, &in[i], 8, NULL, FI_ADDR_UNSPEC, TAG, 0, &in[i]), b, a);
     for (int i = 0; i < STREAM; i++) {
-      if (writes && INJECTS) {
+      if (writes && BEST) {
         POST(fi_inject_write(a->ep, &out[i], 8, a->peer, 8 * i, 1), a, b);
       } else if (writes) {
         POST(fi_write(a->ep, &out[i], 8, NULL, a->peer, 8 * i, 1, &out[i]), a, b);
-      } else if (INJECTS) {
+      } else if (BEST) {
         POST(fi_tinject(a->ep, &out[i], 8, a->peer, TAG), a, b);
       } else {
         POST(fi_tsend(a->ep, &out[i], 8, NULL, a->peer, TAG, &out[i]), a, b);
       }
     }
-    reap(a, b, INJECTS ? 0 : STREAM);
+    reap(a, b, BEST ? 0 : STREAM);
     if (writes)
       fi_cq_read(b->cq, NULL, 0);
     else
       reap(b, a, STREAM);
+  }
+}
+
+/* No two pages follow each other on both sides. */
+static void pages(const struct pair *pair) {
+  const struct side *a = &pair->a, *b = &pair->b;
+  static char out[PAGES][PAGE];
+  for (long done = 0; done < count; done += PAGES) {
+    for (uint64_t i = 0; i < PAGES; i++)
+      POST(fi_inject_write(a->ep, out[i], PAGE, a->peer, (PAGES - 1 - i) * PAGE, 1), a, b);
+    fi_cq_read(b->cq, NULL, 0);
   }
 }
 
@@ -207,7 +228,7 @@ static double threads(bool has_own_domain) {
 }
 
 INLINE void send_word(const struct side *own, uint64_t *word) {
-  if (INJECTS) {
+  if (BEST) {
     POST(fi_tinject(own->ep, word, 8, own->peer, TAG), own, own);
   } else {
     POST(fi_tsend(own->ep, word, 8, NULL, own->peer, TAG, word), own, own);
@@ -221,7 +242,7 @@ static void round_trips(const struct side *own, bool leads, long trips) {
     if (!leads)
       reap(own, own, 1);
     send_word(own, &out);
-    reap(own, own, leads + !INJECTS);
+    reap(own, own, leads + !BEST);
   }
 }
 
@@ -281,9 +302,10 @@ int main(int argc, char **argv) {
   count = atol(argv[4]);
   size = atol(argv[5]);
   needs_lock = strstr(mode, "shared");
-  bool is_local = !strcmp(work, "message") || !strcmp(work, "sends") || !strcmp(work, "writes");
+  bool is_pages = !strcmp(work, "pages"), has_target = is_pages || !strcmp(work, "writes");
+  bool is_local = has_target || !strcmp(work, "message") || !strcmp(work, "sends");
   bool is_threads = !strcmp(work, "threads");
-  find(argv[2], FI_TAGGED | (is_threads || (is_local && work[0] != 'w') ? 0 : FI_RMA),
+  find(argv[2], FI_TAGGED | (is_threads || (is_local && !has_target) ? 0 : FI_RMA),
        strstr(mode, "safe")         ? FI_THREAD_SAFE
        : strstr(mode, "completion") ? FI_THREAD_COMPLETION
                                     : FI_THREAD_DOMAIN);
@@ -291,11 +313,13 @@ int main(int argc, char **argv) {
   if (is_local) {
     struct fid_domain *domain = open_domain();
     struct pair pair = open_pair(domain);
-    if (work[0] == 'w')
-      expose(domain, 8 * STREAM);
+    if (has_target)
+      expose(domain, is_pages ? PAGES * PAGE : 8 * STREAM);
     double start = now();
     if (work[0] == 'm')
       messages(&pair);
+    else if (is_pages)
+      pages(&pair);
     else if (work[0] == 'w')
       streams(&pair, true);
     else

@@ -34,6 +34,7 @@
 //! | find a provider | [`Hints`], [`Info`] |
 //! | talk to many peers, or to one | [`Endpoint`]; [`Connection`], [`Listener`], [`ByteStream`] |
 //! | wait for operations | [`Op`], [`OpSet`], [`Counter`] |
+//! | repeat one operation, at the least cost | [`Persistent`] |
 //! | take messages as they come | [`Inbox`] |
 //! | reach a peer's memory | [`MemoryRegion`], [`RemoteRegion`], [`atomic`] |
 //! | register buffers once | [`Registered`], [`Pool`] |
@@ -142,6 +143,6 @@ pub use os::process::first_call;
 pub use peek::{Claim, ClaimedRecvBuilder, PeekBuilder, Preview};
 pub use sync::{Local, Shared, Threading};
 pub use transfer::{
-    AtomicBuilder, CompletionLevel, FetchBuilder, ReadBuilder, RecvBuilder, SendBuilder,
-    WriteBuilder, atomic,
+    AtomicBuilder, CompletionLevel, FetchBuilder, Persistent, ReadBuilder, RecvBuilder,
+    SendBuilder, WriteBuilder, atomic,
 };

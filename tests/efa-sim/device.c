@@ -90,6 +90,11 @@ EXPORT long efa_sim_counter(int device, const char *name)
     bool known = false;
     sim_lock();
     for (int index = 0; index < config.devices; index++) {
+        bool rings = !strcmp(name, "doorbells");
+        if ((rings || !strcmp(name, "registrations")) && (device == -1 || device == index)) {
+            sum += rings ? devices[index].doorbells : devices[index].registrations;
+            known = true;
+        }
         for (int operation = 0; operation < OP_COUNT; operation++) {
             bool named = !strcmp(name, "packets") || !strcmp(name, names[operation]);
             if (named && (device == -1 || device == index)) {

@@ -74,6 +74,7 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t 
         return refuse(EFAULT);
 
     sim_lock();
+    OWNER(pd->context->device, struct device, ibv)->registrations++;
     uint32_t key = free_key();
     if (!key) {
         sim_unlock();

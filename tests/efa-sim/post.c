@@ -66,6 +66,7 @@ static int submit(struct qp *qp, struct sends *batch, int error)
         error = ENOMEM;
     if (!error) {
         qp->free_send_slots -= count;
+        qp->device->doorbells++;
         requester_submit(batch);
     }
     sim_unlock();

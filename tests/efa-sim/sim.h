@@ -64,6 +64,7 @@ struct device {
     port_t port;
     long packets_left; /* until it fails; negative for never */
     long posted[OP_COUNT];
+    long doorbells, registrations;
 };
 
 struct pd {

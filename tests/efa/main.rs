@@ -1,5 +1,6 @@
 //! The `efa` crate and `ofi doctor`, with libfabric's real provider on the simulated device.
 
+mod costs;
 mod devices;
 mod doctor;
 mod fork;

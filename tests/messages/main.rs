@@ -14,6 +14,7 @@ mod limits;
 mod matching;
 mod operations;
 mod peers;
+mod persistent;
 mod plain;
 mod programs;
 mod scopes;

@@ -100,6 +100,7 @@ fn main() {
             ),
             0
         );
+        (*(*info).domain_attr).control_progress = fi_progress_FI_PROGRESS_CONTROL_UNIFIED;
         assert_eq!(fi_fabric((*info).fabric_attr, &mut fabric, null_mut()), 0);
         assert_eq!(fi_domain(fabric, info, &mut domain, null_mut()), 0);
         let a = Side::open(domain, info);
@@ -124,10 +125,8 @@ fn main() {
             b.repeat(&a, 0, || {
                 fi_trecv(b.ep, into, 8, null_mut(), u64::MAX, TAG, 0, into)
             });
-            a.repeat(&b, 0, || {
-                fi_tsend(a.ep, from, 8, null_mut(), to_b, TAG, from)
-            });
-            a.repeat(&b, 1, || fi_cq_read(a.cq, entry, 1));
+            a.repeat(&b, 0, || fi_tinject(a.ep, from, 8, to_b, TAG));
+
             b.repeat(&a, 1, || fi_cq_read(b.cq, entry, 1));
         }
         assert_eq!(incoming, count);

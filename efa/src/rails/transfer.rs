@@ -203,9 +203,13 @@ macro_rules! stripe {
         let (endpoint, peer) = (rails.rails[*rail].data(), peer.data(*rail));
         let (local, remote, share) = (&local.0[*rail], &remote.0[*rail], || share.clone());
         match pages {
-            Some(Pages { len, pairs }) => {
-                endpoint.$pages(peer, local.clone(), remote, *len, pairs[share()].to_vec())
-            }
+            Some(Pages { len, pairs }) => endpoint.$pages(
+                peer,
+                local.clone(),
+                remote,
+                *len,
+                pairs[share()].iter().copied(),
+            ),
             None => endpoint.$range(peer, local.slice(share())?, &remote.slice(share())?),
         }
     }};

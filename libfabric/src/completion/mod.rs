@@ -2,6 +2,7 @@
 
 mod awaiting;
 mod counter;
+mod held;
 mod op;
 mod outcome;
 mod queue;
@@ -9,6 +10,7 @@ mod scope;
 mod set;
 
 pub use counter::{Counted, Counter};
+pub(crate) use held::Held;
 pub(crate) use op::Launch;
 pub use op::Op;
 pub use outcome::{OpResult, Outcome, Received};

@@ -9,7 +9,7 @@ use crate::{
     },
     error::{Error, ErrorKind, Failed, Result},
     memory::Buffer,
-    sync::{Handle, Shared, Threading},
+    sync::{Handle, Shared, Threading, cold},
 };
 use std::{
     fmt,
@@ -24,7 +24,7 @@ use std::{
 /// after all.
 const CANCEL_GRACE: Duration = Duration::from_millis(20);
 
-const FAST_TRIES: u32 = if cfg!(loom) { 1 } else { 128 };
+pub(super) const FAST_TRIES: u32 = if cfg!(loom) { 1 } else { 128 };
 
 /// An operation under way. Waiting for it, or awaiting it, gives the buffer back.
 ///
@@ -195,28 +195,30 @@ impl<T: Outcome, M: Threading> Op<T, M> {
                 let succeeded = queue.with(
                     #[inline(always)]
                     |state| {
-                        let report = if may_poll {
-                            state.poll_for_success(*token)
-                        } else {
-                            state.take_success(*token).copied()
-                        };
                         // SAFETY: the value is initialised, and released. Only the library's own
                         // fields are written.
-                        report.map(|report| unsafe { held.assume_init_mut() }.record(News(&report)))
+                        let take =
+                            |report: &_| unsafe { held.assume_init_mut() }.record(News(report));
+                        if may_poll {
+                            state.poll_for_success(*token, false, take)
+                        } else {
+                            state.take_success(*token, false, take)
+                        }
                     },
                 );
-                if succeeded.is_none() {
-                    return false;
+                if !succeeded {
+                    return cold(false);
                 }
                 // SAFETY: the stage is forgotten next, so this is the handle's only owner.
                 let _queue = unsafe { ptr::read(queue) };
                 mem::forget(mem::replace(stage, Stage::Taken));
             }
-            _ => return false,
+            _ => return cold(false),
         }
         true
     }
 
+    #[cold]
     #[inline(never)]
     pub(super) fn wait_slow(mut self, timeout: Option<Duration>) -> OpResult<T> {
         let verdict = match &self.stage {
@@ -311,7 +313,7 @@ impl<T: Outcome, M: Threading> Op<T, M> {
 
 /// Whether polling this queue alone, at once, may end the operation.
 #[inline(always)]
-fn is_worth_spinning<M: Threading>(queue: &Queue<M>, token: Token) -> bool {
+pub(super) fn is_worth_spinning<M: Threading>(queue: &Queue<M>, token: Token) -> bool {
     queue.process.is_surely_usable()
         && queue.domain.0.drivers.has_one()
         && !queue.briefly(|state| state.is_over(token))
@@ -321,7 +323,7 @@ fn verdict_of(token: Token) -> impl FnMut(&mut State) -> Option<Verdict> {
     move |state| state.is_over(token).then(|| state.verdict(token))
 }
 
-fn wait_for_verdict<M: Threading>(
+pub(super) fn wait_for_verdict<M: Threading>(
     queue: &Queue<M>,
     token: Token,
     timeout: Option<Duration>,
@@ -382,6 +384,17 @@ pub(super) fn release<M: Threading>(queue: &Queue<M>, token: Token, patience: Op
 }
 
 impl<T, M: Threading> Op<T, M> {
+    /// # Safety
+    /// `held` is initialised, and in no use but by the operation of `token` on `queue`.
+    pub(super) unsafe fn resume(
+        held: MaybeUninit<T>,
+        queue: &Handle<Queue<M>, M>,
+        token: Option<Token>,
+    ) -> Self {
+        let stage = token.map_or(Stage::Done, |token| Stage::Pending(queue.clone(), token));
+        Self { held, stage }
+    }
+
     #[inline(always)]
     pub(crate) fn pending(&self) -> Option<(&Handle<Queue<M>, M>, Token)> {
         if let Stage::Pending(queue, token) = &self.stage {
@@ -464,7 +477,7 @@ impl<T: Outcome, M: Threading> Op<T, M> {
     }
 }
 
-fn poll_for_verdict<M: Threading>(
+pub(super) fn poll_for_verdict<M: Threading>(
     queue: &Queue<M>,
     token: Token,
     context: &Context<'_>,

@@ -25,6 +25,7 @@ pub(crate) mod sealed {
 
     pub trait Sealed {
         type Inner;
+        const IS_RECEIVED: bool = false;
         /// # Safety
         /// `record` is called before users get the result.
         unsafe fn around(buffer: Self::Inner) -> Self;
@@ -88,6 +89,7 @@ impl<B: Buffer> Outcome for Received<B> {
 
 impl<B: Buffer> sealed::Sealed for Received<B> {
     type Inner = B;
+    const IS_RECEIVED: bool = true;
 
     #[inline(always)]
     unsafe fn around(buffer: B) -> Self {

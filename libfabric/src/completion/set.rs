@@ -8,7 +8,6 @@ use crate::{
     sync::{Handle, Shared, Threading},
 };
 use std::{
-    collections::VecDeque,
     fmt,
     mem::{self, ManuallyDrop},
     task::{Context, Poll, Waker},
@@ -34,7 +33,9 @@ use std::{
 /// ```
 pub struct OpSet<T, K = (), M: Threading = Shared> {
     /// Operations that were over when they were posted.
-    finished: VecDeque<(K, T)>,
+    finished: Vec<(K, T)>,
+    /// Older ones, the oldest last. Two stacks cost less than a ring.
+    older: Vec<(K, T)>,
     /// The others. Dropped before `queues`, which must outlive every mention of their lists.
     entries: Vec<Entry<T, K, M>>,
     first_vacant: usize,
@@ -74,7 +75,8 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     /// An empty set.
     pub fn new() -> Self {
         Self {
-            finished: VecDeque::new(),
+            finished: Vec::new(),
+            older: Vec::new(),
             entries: Vec::new(),
             first_vacant: 0,
             occupied: 0,
@@ -88,7 +90,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     /// The number of operations whose results have not been taken.
     #[inline]
     pub fn len(&self) -> usize {
-        self.finished.len() + self.occupied
+        self.finished.len() + self.older.len() + self.occupied
     }
 
     /// Whether there are none.
@@ -102,7 +104,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     pub fn insert(&mut self, key: K, op: Op<T, M>) {
         // Out of reach of unwinding, which would have it kept in memory throughout.
         let op = match op.take_if_done() {
-            Ok(value) => return self.finished.push_back((key, value)),
+            Ok(value) => return self.finished.push((key, value)),
             Err(op) => ManuallyDrop::new(op),
         };
         let place = self.first_vacant;
@@ -142,6 +144,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn enlist_slow(&mut self, pending: Option<(Handle<Queue<M>, M>, Token)>, entry: u32) {
         if let Some((queue, token)) = pending.filter(|(queue, _)| queue.process.is_usable()) {
@@ -250,7 +253,7 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
 
     #[inline(always)]
     fn has_result(&self) -> bool {
-        !self.ready.is_empty() || !self.finished.is_empty()
+        !self.older.is_empty() || !self.ready.is_empty() || !self.finished.is_empty()
     }
 
     fn awaited(&self) -> impl Iterator<Item = &Membership<M>> + Clone {
@@ -263,10 +266,10 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
             if self.occupied > 0 {
                 self.collect_now_and_then();
             }
-            return self
-                .finished
-                .pop_front()
-                .map(|(key, value)| (key, Ok(value)));
+            if self.older.is_empty() {
+                self.turn_finished_over();
+            }
+            return self.older.pop().map(|(key, value)| (key, Ok(value)));
         };
         let vacated = mem::replace(
             &mut self.entries[place as usize],
@@ -281,9 +284,15 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     }
 
     #[inline(never)]
+    fn turn_finished_over(&mut self) {
+        mem::swap(&mut self.older, &mut self.finished);
+        self.older.reverse();
+    }
+
+    #[inline(never)]
     fn collect_now_and_then(&mut self) {
         const MOST_UNPOLLED: u32 = 32;
-        self.unpolled += u32::from(!self.finished.is_empty());
+        self.unpolled += u32::from(self.len() > self.occupied);
         if self.unpolled == MOST_UNPOLLED {
             self.unpolled = 0;
             self.collect(None);

@@ -131,6 +131,10 @@ impl Domain<Shared> {
         super::admit::admit(&info)?;
         let given = if info.quirks().registers_badly {
             without_cache(&info)?
+        } else if info.quirks().unifies_only_bindings
+            && info.threading() == ThreadingModel::Completion
+        {
+            unified(&info)?
         } else {
             with_senders(&info)?
         };
@@ -201,6 +205,16 @@ fn serialized(info: &Info) -> Result<Info> {
             domain.control_progress = ProgressModel::ControlUnified as _;
         }
     }
+    Ok(info.with_raw(copy))
+}
+
+/// Binding and closing take every lock of the domain, so the provider need take none for them.
+fn unified(info: &Info) -> Result<Info> {
+    let mut copy = info.duplicate()?;
+    // SAFETY: the copy is ours, and `fi_dupinfo` gives it domain attributes.
+    unsafe {
+        (*(*copy.as_mut_ptr()).domain_attr).control_progress = ProgressModel::ControlUnified as _
+    };
     Ok(info.with_raw(copy))
 }
 

@@ -23,7 +23,10 @@ use libfabric_sys as sys;
 
 pub(crate) fn keep(state: &mut State, lane: u32, early: Early) {
     state.reports_sources |= early.is_directed;
-    state.reads_closely = true;
+    state.sweeper.counts |= early.counter.is_some();
+    state.reads_closely |= state.reports_sources || state.sweeper.counts;
+    state.screens = true;
+
     state.lane(lane).early = Some(Box::new(early));
     state.sweeper.lanes.push(lane);
 }
@@ -146,6 +149,7 @@ fn report(state: &mut State, index: u32, request: &Request, header: Header) {
         .lane(lane)
         .route(header.sender)
         .unwrap_or(sys::FI_ADDR_NOTAVAIL);
+    state.detours += usize::from(state.sweeper.served.is_empty());
     state.sweeper.served.push_back((entry, source));
     state.waiters.wake_sleepers();
 }
@@ -174,7 +178,12 @@ pub(super) fn admit(state: &mut State, lane: u32, is_tagged: bool, message: Mess
 
 /// Records the receives that were served, and posts those that need be parked no longer. True if
 /// any was served.
+#[inline]
 pub(super) fn finish(state: &mut State) -> bool {
+    !state.is_clear() && finish_detours(state)
+}
+
+fn finish_detours(state: &mut State) -> bool {
     for place in 0..state.sweeper.lanes.len() {
         let lane = state.sweeper.lanes[place];
         if state.early(lane).is_detour {
@@ -188,6 +197,7 @@ pub(super) fn finish(state: &mut State) -> bool {
         let Some((entry, source)) = state.sweeper.served.pop_front() else {
             break;
         };
+        state.detours -= usize::from(state.sweeper.served.is_empty());
         let Some(index) = state.find(entry.op_context.addr()) else {
             continue;
         };

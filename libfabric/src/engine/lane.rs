@@ -10,7 +10,10 @@ use crate::{
     address::{Peer, PeerTable},
     discovery::Info,
     error::{Error, ErrorKind, Result},
-    ffi::fid::{Fid, Kept},
+    ffi::{
+        fid::{Fid, Kept},
+        request::Request,
+    },
     provider::{Liveness, places::Places, rxd::Repairs, shm::Transfers},
     sync::Extensions,
 };
@@ -50,6 +53,10 @@ pub(crate) struct Lane {
     pub(super) has_failed_receive: bool,
     /// The provider has said that it lacks `fi_cancel`.
     pub(crate) cannot_cancel: bool,
+    /// It has started a transmit that has no completion, and so no slot.
+    pub(super) has_injected: bool,
+    /// What comes before the operation that is held back; see `batch`.
+    pub(super) batch: Vec<(Token, Request)>,
     pub(super) landings: Landings,
     /// Messages that have been claimed, and for which the provider has taken no receive or discard.
     pub(crate) claimed: usize,
@@ -91,6 +98,8 @@ impl Lane {
             has_given_up: false,
             has_failed_receive: false,
             cannot_cancel: false,
+            has_injected: false,
+            batch: Vec::new(),
             landings: Landings::default(),
             claimed: 0,
 

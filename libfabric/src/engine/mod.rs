@@ -9,6 +9,7 @@
 
 mod answer;
 mod backlog;
+mod batch;
 mod closing;
 mod contexts;
 pub(crate) mod early;

@@ -12,6 +12,7 @@ use crate::{
     error::Error,
     ffi::request::Verb,
     provider::{efa, rxd},
+    sync::cold,
 };
 use libfabric_sys as sys;
 use std::mem::MaybeUninit;
@@ -22,6 +23,8 @@ const BATCH: usize = 32;
 type Entry = sys::fi_cq_data_entry;
 type Batch = MaybeUninit<[sys::fi_cq_tagged_entry; BATCH]>;
 
+type Sources = Option<*mut sys::fi_addr_t>;
+
 impl State {
     /// Gives the backlog a turn, and records a batch of completions. True if anything moved.
     #[inline]
@@ -31,7 +34,7 @@ impl State {
             false if self.is_unbound() => return false,
             false => self.advance_backlog(),
         };
-        if self.reads_closely {
+        if self.screens {
             self.read_closely() | advanced
         } else {
             self.read() | advanced
@@ -69,109 +72,144 @@ impl State {
 
     pub(super) fn read_batch(&mut self) -> bool {
         let mut entries = Batch::uninit();
-        let mut sources = [sys::FI_ADDR_NOTAVAIL; BATCH];
+        let mut sources = MaybeUninit::<[sys::fi_addr_t; BATCH]>::uninit();
+        if self.reports_sources {
+            // Not every provider fills them in.
+            sources.write([sys::FI_ADDR_NOTAVAIL; BATCH]);
+        }
+        let sources = sources.as_mut_ptr().cast();
+
         let first = entries.as_mut_ptr().cast::<Entry>();
         // SAFETY: the queue is open and serialized; both arrays have room for a batch, which the
         // provider fills.
         unsafe {
             let calls = &*(*self.cq).ops;
             let count = match self.reports_sources {
-                true => calls.readfrom.unwrap_unchecked()(
-                    self.cq,
-                    first.cast(),
-                    BATCH,
-                    sources.as_mut_ptr(),
-                ),
+                true => calls.readfrom.unwrap_unchecked()(self.cq, first.cast(), BATCH, sources),
                 false => calls.read.unwrap_unchecked()(self.cq, first.cast(), BATCH),
             };
-            if self.restores_data_flags {
-                for place in 0..count.max(0) as usize {
-                    efa::flag_data(&mut *first.byte_add(place * self.entry_size));
-                }
-            }
-            if self.notes_contacts {
-                for (place, &source) in sources.iter().enumerate().take(count.max(0) as usize) {
-                    let entry = first.byte_add(place * self.entry_size);
-                    self.note_sender((*entry).op_context.addr(), source);
-                    if !self.sweeper.lanes.is_empty() {
-                        sweep::screen(self, entry, source);
-                    }
-                }
-            }
-            self.record(first, count, self.reports_sources.then_some(&sources))
+            self.screen(first, count, self.reports_sources.then_some(sources))
         }
     }
 
-    /// `poll`, unless the operation is over, and then `take_success`. If its own completion is the
-    /// only one, that goes straight to the caller.
+    /// Looks at a batch, and records it.
+    ///
+    /// # Safety
+    /// As `record`.
+    unsafe fn screen(&mut self, first: *mut Entry, count: isize, sources: Sources) -> bool {
+        // SAFETY: the provider wrote `count` entries, and as many sources if it was asked.
+        unsafe {
+            for place in 0..count.max(0) as usize {
+                let entry = first.byte_add(place * self.entry_size);
+                let source = sources.map_or(sys::FI_ADDR_NOTAVAIL, |all| *all.add(place));
+                if self.restores_data_flags {
+                    efa::flag_data(&mut *entry);
+                }
+                if self.notes_contacts {
+                    self.note_sender((*entry).op_context.addr(), source);
+                }
+                if !self.sweeper.lanes.is_empty() {
+                    sweep::screen(self, entry, source);
+                }
+            }
+            self.record(first, count, sources)
+        }
+    }
+
+    /// `poll`, unless the operation is over; then, if it has simply succeeded, gives `take` its
+    /// report and frees its slot, unless that is to be kept. If its own completion is the only one,
+    /// that goes straight to `take`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) fn poll_for_success(&mut self, token: Token) -> Option<Report> {
-        let index = token.index();
+    pub(crate) fn poll_for_success(
+        &mut self,
+        token: Token,
+        keeps_slot: bool,
+        take: impl FnOnce(&Report),
+    ) -> bool {
         let mut entries = Batch::uninit();
         let first = entries.as_mut_ptr().cast::<Entry>();
-        let entry = self.slots.entry(index)?;
-        let slot = &*entry.slot;
-        let is_plain = slot.phase == Phase::Submitted
-            && slot.marks.is_empty()
-            && matches!(slot.waiter, Waiter::Nobody);
-        if is_plain && self.detours == 0 && !self.reads_closely {
+        let Some(own) = self.slots.entry(token.index()) else {
+            return cold(false);
+        };
+        if own.slot.is_plainly(Phase::Released) {
+            take(&own.slot.report);
+            if !keeps_slot {
+                own.free();
+            }
+            return true;
+        }
+        let is_plain =
+            own.slot.is_plainly(Phase::Submitted) && matches!(own.slot.waiter, Waiter::Nobody);
+        if is_plain && self.detours | usize::from(self.reads_closely) == 0 {
             // SAFETY: the queue is open and serialized; the array has room for a batch, which the
             // provider fills.
             unsafe {
                 let count = (*(*self.cq).ops).read.unwrap_unchecked()(self.cq, first.cast(), BATCH);
+                let slot = &*own.slot;
                 if count == 1
-                    && let Entry {
-                        op_context,
-                        len,
-                        data,
-                        flags,
-                        ..
-                    } = *first
-                    && op_context == token.as_context()
-                    && (len <= slot.report.len || !slot.verb.is_receive())
+                    && (*first).op_context == token.as_context()
+                    && ((*first).len <= slot.report.len || cold(!slot.verb.is_receive()))
                 {
-                    let report = Report {
+                    let Entry {
+                        len, data, flags, ..
+                    } = *first;
+                    take(&Report {
                         len,
                         tag: tag_of(first, slot.verb),
                         data,
                         flags,
                         source: None,
-                    };
-                    entry.free();
+                    });
+                    // A slot that is kept is that of a receive from anyone.
+                    let contact = (!keeps_slot && self.notes_contacts)
+                        .then(|| Some((slot.lane, slot.peer()?)))
+                        .flatten();
+                    if keeps_slot {
+                        own.slot.phase = Phase::Released;
+                    } else {
+                        own.free();
+                    }
+                    if let Some((lane, peer)) = contact {
+                        self.lane(lane).note_contact(peer);
+                    }
                     self.waiters.wake_sleepers();
-                    return Some(report);
+                    return true;
                 }
                 self.record_apart(first, count);
             }
-        } else if !slot.phase.is_over() {
-            self.poll();
+        } else if !own.slot.phase.is_over() {
+            cold(self.poll());
         }
-        self.take_success(token).copied()
+        self.take_success(token, keeps_slot, take)
     }
 
     /// # Safety
     /// As `record`.
+    #[cold]
     #[inline(never)]
-    unsafe fn record_apart(&mut self, first: *const Entry, count: isize) {
+    unsafe fn record_apart(&mut self, first: *mut Entry, count: isize) {
         // SAFETY: as `record`.
-        unsafe { self.record(first, count, None) };
+        let moved = unsafe {
+            match self.screens {
+                true => self.screen(first, count, None),
+                false => self.record(first, count, None),
+            }
+        };
+        if !moved && !self.sweeper.lanes.is_empty() {
+            sweep::if_due(self);
+        }
     }
 
     /// # Safety
     /// `count` is what a read of this queue into `entry` returned.
     #[inline(always)]
-    unsafe fn record(
-        &mut self,
-        mut entry: *const Entry,
-        count: isize,
-        sources: Option<&[u64; BATCH]>,
-    ) -> bool {
+    unsafe fn record(&mut self, mut entry: *const Entry, count: isize, sources: Sources) -> bool {
         if count <= 0 {
             return count != -sys::FI_EAGAIN as isize && count != 0 && self.read_error(count);
         }
         for place in 0..count as usize {
             // SAFETY: the provider wrote `count` entries of `entry_size` bytes.
-            unsafe { self.complete(entry, sources.map(|sources| sources[place])) };
+            unsafe { self.complete(entry, sources.map(|all| *all.add(place))) };
             entry = entry.wrapping_byte_add(self.entry_size);
         }
         self.waiters.wake_sleepers();
@@ -185,10 +223,11 @@ impl State {
     unsafe fn complete(&mut self, raw: *const Entry, source: Option<sys::fi_addr_t>) {
         // SAFETY: the caller's contract.
         let entry = unsafe { &*raw };
-        let token = Token(entry.op_context.addr() as u64);
-        let slot = self.slots.get_mut(token.index() as usize).filter(|slot| {
-            slot.token == token && slot.phase == Phase::Submitted && slot.marks.is_empty()
-        });
+        let context = entry.op_context;
+        let slot = self
+            .slots
+            .get_mut(Token::index_of(context) as usize)
+            .filter(|slot| slot.token.as_context() == context && slot.is_plainly(Phase::Submitted));
         let Some(slot) = slot else {
             // SAFETY: the caller's contract.
             return unsafe { self.complete_slow(raw, source) };
@@ -222,6 +261,7 @@ impl State {
 
     /// # Safety
     /// As `complete`.
+    #[cold]
     #[inline(never)]
     pub(super) unsafe fn complete_slow(
         &mut self,
@@ -337,7 +377,7 @@ impl State {
     /// The slot of an operation that the provider still owes a completion.
     pub(super) fn find(&mut self, context: usize) -> Option<u32> {
         let token = if context & 1 == 1 {
-            Token(context as u64)
+            Token::from_context(context)
         } else {
             self.contexts.owner(context)?
         };
@@ -372,12 +412,11 @@ impl State {
 /// As `State::complete`.
 #[inline(always)]
 unsafe fn tag_of(raw: *const Entry, verb: Verb) -> u64 {
-    if verb == Verb::TaggedReceive {
-        // SAFETY: a queue with tagged receives has the tagged format.
-        unsafe { (*raw.cast::<sys::fi_cq_tagged_entry>()).tag }
-    } else {
-        0
+    if verb != Verb::TaggedReceive {
+        return cold(0);
     }
+    // SAFETY: a queue with tagged receives has the tagged format.
+    unsafe { (*raw.cast::<sys::fi_cq_tagged_entry>()).tag }
 }
 
 pub(crate) fn truncation(verb: Verb, room: usize, len: Option<usize>) -> Error {

@@ -152,6 +152,7 @@ impl<M: Threading> Queue<M> {
         result
     }
 
+    #[cold]
     #[inline(never)]
     fn run_deferred(&self, mut state: Guard<'_, State, M>) {
         if state.waiters.deferred.len() == 1 {

@@ -3,6 +3,7 @@
 use super::{
     answer::Answer,
     backlog::{self, Line, LineKey},
+    batch,
     slot::{Phase, Token},
     state::State,
     waiters::Deferred,
@@ -67,13 +68,34 @@ impl State {
         self.waiters.wake_sleepers();
     }
 
+    /// Holds `request` behind the operation that is held, where the library keeps whole batches.
+    /// False if it does not.
+    pub(super) fn join_batch(&mut self, lane: u32, token: Token, request: Request) -> bool {
+        let keeps_batches = self.lane(lane).setup.info.quirks().strands_batches;
+        let Some(held) = keeps_batches
+            .then(|| self.backlog.take_held(lane))
+            .flatten()
+        else {
+            return false;
+        };
+        let joins = batch::can_follow(self, lane, &held.1, &request);
+        if joins {
+            self.lane(lane).batch.push(held);
+        }
+        self.backlog
+            .hold(lane, if joins { (token, request) } else { held });
+        joins
+    }
+
     pub(super) fn release_held(&mut self, lane: u32, is_followed: bool) {
         let Some((token, request)) = self.backlog.take_held(lane) else {
             return;
         };
         self.detours -= 1;
-        let is_batched = is_followed && !self.lane(lane).setup.info.quirks().strands_batches;
-        let flags = if is_batched {
+        if self.lane(lane).setup.info.quirks().strands_batches {
+            return batch::submit(self, lane, (token, request));
+        }
+        let flags = if is_followed {
             request.flags | sys::FI_MORE
         } else {
             request.flags

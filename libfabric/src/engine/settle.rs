@@ -171,12 +171,23 @@ impl State {
         self.phase(token) == Phase::Released
     }
 
-    /// The fast path of `conclude`: frees the slot of an operation that simply succeeded.
+    /// The fast path of `conclude`: for an operation that simply succeeded.
     #[inline(always)]
-    pub(crate) fn take_success(&mut self, token: Token) -> Option<&Report> {
-        let entry = self.slots.entry(token.index())?;
-        (entry.slot.phase == Phase::Released && entry.slot.marks.is_empty())
-            .then(|| &entry.free().report)
+    pub(crate) fn take_success(
+        &mut self,
+        token: Token,
+        keeps_slot: bool,
+        take: impl FnOnce(&Report),
+    ) -> bool {
+        let entry = self.slots.entry(token.index());
+        let Some(entry) = entry.filter(|entry| entry.slot.is_plainly(Phase::Released)) else {
+            return false;
+        };
+        take(&entry.slot.report);
+        if !keeps_slot {
+            entry.free();
+        }
+        true
     }
 
     pub(crate) fn verdict(&mut self, token: Token) -> Verdict {
@@ -229,7 +240,8 @@ impl State {
         if matches!(self.phase(token), Phase::Queued) {
             let lane = self.slot(index).lane;
             // The operation before it was promised another call.
-            if self.backlog.held(lane) == Some(token) {
+            let is_batched = self.lane(lane).batch.iter().any(|entry| entry.0 == token);
+            if is_batched || self.backlog.held(lane) == Some(token) {
                 self.release_held(lane, false);
             }
             self.lane(lane).landings.forget(token);

@@ -29,7 +29,22 @@ impl Token {
     /// Generations start far apart, so that one queue does not take another's completion for its
     /// own.
     fn first(index: u32) -> Self {
-        Self(unique_id().wrapping_mul(0x9e37_79b9) << 33 | 1 << 32 | u64::from(index) << 1 | 1)
+        Self::from_context(
+            (unique_id().wrapping_mul(0x9e37_79b9) << 33 | 1 << 32 | u64::from(index) << 1)
+                as usize,
+        )
+    }
+
+    /// It is that token only if `context` is odd.
+    #[inline(always)]
+    pub(super) fn from_context(context: usize) -> Self {
+        Self(context as u64 | 1)
+    }
+
+    /// The slot that `context` names, if it is a token.
+    #[inline(always)]
+    pub(super) fn index_of(context: *mut c_void) -> u32 {
+        context.addr() as u32 >> 1
     }
 
     #[inline(always)]
@@ -39,7 +54,7 @@ impl Token {
 
     #[inline(always)]
     pub(crate) fn index(self) -> u32 {
-        self.0 as u32 >> 1
+        Self::index_of(self.as_context())
     }
 
     #[inline(always)]
@@ -109,12 +124,14 @@ bitflags::bitflags! {
 
 /// What a receive learns from its completion.
 #[derive(Clone, Copy, Default)]
+// In the order of a completion entry, so that pairs of fields are copied together.
+#[repr(C)]
 pub(crate) struct Report {
+    pub(crate) flags: u64,
     /// Until the operation is over, the length of its buffer.
     pub(crate) len: usize,
-    pub(crate) tag: u64,
     pub(crate) data: u64,
-    pub(crate) flags: u64,
+    pub(crate) tag: u64,
     pub(crate) source: Option<Peer>,
 }
 
@@ -129,6 +146,8 @@ pub(super) enum Waiter {
     Task(Waker),
 }
 
+/// In this order, one comparison tests the phase and the marks.
+#[repr(C)]
 pub(crate) struct Slot {
     pub(crate) token: Token,
     pub(crate) phase: Phase,
@@ -159,8 +178,14 @@ impl Slot {
             report: Report::default(),
             waiter: Waiter::Nobody,
             extra: None,
-            addressee: (Token(0), FI_ADDR_UNSPEC),
+            addressee: (Token::from_context(0), FI_ADDR_UNSPEC),
         }
+    }
+
+    /// Whether it is in `phase`, and has no marks.
+    #[inline(always)]
+    pub(super) fn is_plainly(&self, phase: Phase) -> bool {
+        u16::from_le_bytes([self.phase as u8, self.marks.bits()]) == phase as u16
     }
 
     #[inline(always)]
@@ -256,7 +281,7 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    pub(crate) const SIZES: [usize; 2] = [256, 16 << 10];
+    pub(crate) const SIZES: [usize; 3] = [256, 16 << 10, 64 << 10];
 }
 
 /// How to fill the buffer from its bounce buffer.

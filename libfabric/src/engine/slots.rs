@@ -11,22 +11,27 @@ const MOST_SPARE_EXTRAS: usize = 1024;
 /// taking it.
 pub(crate) struct Slots {
     all: Vec<Slot>,
-    first_free: u32,
+    free: FreeList,
     #[expect(clippy::vec_box, reason = "the boxes themselves are reused")]
     spare_extras: Vec<Box<Extra>>,
+}
+
+struct FreeList {
+    first: u32,
+    in_use: u32,
 }
 
 /// A slot that can be freed without being looked up again.
 pub(super) struct Entry<'a> {
     pub(super) slot: &'a mut Slot,
     index: u32,
-    first_free: &'a mut u32,
+    free: &'a mut FreeList,
 }
 
-impl<'a> Entry<'a> {
-    /// For a slot with no marks, no waiter and no extra. It keeps its report.
+impl Entry<'_> {
+    /// For a slot with no marks, no waiter and no extra.
     #[inline(always)]
-    pub(super) fn free(self) -> &'a Slot {
+    pub(super) fn free(self) {
         let slot = self.slot;
         debug_assert!(slot.phase != Phase::Free, "a slot is freed once");
         debug_assert!(
@@ -34,8 +39,8 @@ impl<'a> Entry<'a> {
         );
         slot.token = slot.token.next();
         slot.phase = Phase::Free;
-        slot.link = std::mem::replace(self.first_free, self.index);
-        slot
+        slot.link = std::mem::replace(&mut self.free.first, self.index);
+        self.free.in_use -= 1;
     }
 }
 
@@ -43,7 +48,10 @@ impl Slots {
     pub(super) fn new() -> Self {
         Self {
             all: Vec::new(),
-            first_free: NONE,
+            free: FreeList {
+                first: NONE,
+                in_use: 0,
+            },
             spare_extras: Vec::new(),
         }
     }
@@ -56,21 +64,26 @@ impl Slots {
             .map_or(Phase::Free, |slot| slot.phase)
     }
 
+    pub(super) fn in_use(&self) -> usize {
+        self.free.in_use as usize
+    }
+
     /// The caller gives the slot its phase.
     pub(crate) fn take(&mut self) -> Result<u32> {
-        if self.first_free == NONE {
+        if self.free.first == NONE {
             if self.all.len() == MOST_SLOTS {
                 return Err(Error::new(
                     ErrorKind::Exhausted,
                     "too many operations are outstanding on one queue",
                 ));
             }
-            self.first_free = self.all.len() as u32;
-            self.all.push(Slot::new(self.first_free));
+            self.free.first = self.all.len() as u32;
+            self.all.push(Slot::new(self.free.first));
         }
-        let index = self.first_free;
+        let index = self.free.first;
         debug_assert_eq!(self.all[index as usize].phase, Phase::Free);
-        self.first_free = self.all[index as usize].link;
+        self.free.first = self.all[index as usize].link;
+        self.free.in_use += 1;
         Ok(index)
     }
 
@@ -81,10 +94,11 @@ impl Slots {
         &mut self,
         fill: impl FnOnce(&mut Slot) -> Result<(), isize>,
     ) -> Result<Token, isize> {
-        let slot = self.all.get_mut(self.first_free as usize).ok_or(0_isize)?;
+        let slot = self.all.get_mut(self.free.first as usize).ok_or(0_isize)?;
         debug_assert_eq!(slot.phase, Phase::Free);
         fill(slot)?;
-        self.first_free = slot.link;
+        self.free.first = slot.link;
+        self.free.in_use += 1;
         Ok(slot.token)
     }
 
@@ -93,7 +107,7 @@ impl Slots {
         Some(Entry {
             slot: self.all.get_mut(index as usize)?,
             index,
-            first_free: &mut self.first_free,
+            free: &mut self.free,
         })
     }
 

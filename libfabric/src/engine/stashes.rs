@@ -44,7 +44,9 @@ pub(super) struct Kind {
 #[derive(Default)]
 pub(crate) struct Sweeper {
     pub(crate) lanes: Vec<u32>,
-    /// The completions of receives that a stash has served, with their sources.
+    /// One of those has a counter.
+    pub(super) counts: bool,
+    /// The completions of receives that a stash has served, with their sources. Any is a detour.
     pub(super) served: VecDeque<(sys::fi_cq_tagged_entry, sys::fi_addr_t)>,
     /// The idle polls between sweeps, and those until the next.
     pub(super) interval: u32,

@@ -20,8 +20,11 @@ pub(crate) struct State {
     /// Of one completion entry, in bytes.
     pub(super) entry_size: usize,
     pub(super) reports_sources: bool,
-    /// Completions need more than recording: their sources, or a note of their peers.
+    /// A completion needs more than recording: its source, a repair or a count.
     pub(super) reads_closely: bool,
+    /// It must see each batch before that is recorded: for that, for a note of its peers, or for
+    /// the library's own receives.
+    pub(super) screens: bool,
     pub(super) notes_contacts: bool,
     pub(super) restores_data_flags: bool,
     /// How many reasons there are to leave the fast path: backlogs, open batches, lanes that
@@ -49,6 +52,7 @@ impl State {
             entry_size,
             reports_sources: false,
             reads_closely: false,
+            screens: false,
             notes_contacts: false,
             restores_data_flags: false,
             detours: 1,
@@ -71,8 +75,8 @@ impl State {
         self.notes_contacts |=
             setup.info.quirks().learns_of_peers_by_contact && setup.peers.is_some();
         self.restores_data_flags |= setup.info.quirks().unflags_early_data;
-        self.reads_closely |=
-            self.reports_sources || self.notes_contacts || self.restores_data_flags;
+        self.reads_closely |= self.reports_sources || self.restores_data_flags;
+        self.screens |= self.reads_closely || self.notes_contacts;
         self.detours -= usize::from(self.is_unbound());
         let index = self
             .lanes

@@ -55,6 +55,32 @@ impl State {
         )
     }
 
+    /// Has `submit` post a receive from anyone in the slot of a former one, which simply succeeded.
+    /// `None` if it was not asked, or has refused.
+    #[inline(always)]
+    pub(crate) fn renew(
+        &mut self,
+        former: Token,
+        len: usize,
+        submit: impl FnOnce(*mut std::ffi::c_void) -> isize,
+    ) -> Option<Token> {
+        let is_clear = self.is_clear();
+        let slot = self
+            .slots
+            .get_mut(former.index() as usize)
+            .filter(|_| is_clear)?;
+        debug_assert!(
+            slot.token == former && slot.phase == Phase::Released && slot.marks.is_empty()
+        );
+        let token = former.next();
+        (submit(token.as_context()) == 0).then(|| {
+            slot.token = token;
+            slot.phase = Phase::Submitted;
+            slot.report.len = len;
+            token
+        })
+    }
+
     /// Starts an operation; `None` if it is already over. `answer`, unless 0, is what the provider
     /// just said to it.
     ///
@@ -256,6 +282,13 @@ impl State {
         request.flags &= !sys::FI_MORE;
         if !self.is_clear() {
             let is_next = answer == 0 && !self.is_in_line(lane, &request);
+            if is_next && when_full == WhenFull::Queue && self.join_batch(lane, token, request) {
+                if !wants_more {
+                    self.release_held(lane, false);
+                }
+                return Ok(());
+            }
+
             self.release_held(lane, is_next);
         }
         if self.is_clear() || !self.is_in_line(lane, &request) {
@@ -403,7 +436,11 @@ impl State {
         let may_lose_sender =
             lane.setup.info.quirks().lost_sender_is_other_error && request.verb.is_receive();
         match -code as i32 {
-            0 if request.ends_at_once() => self.settle(index, Phase::Released, None),
+            0 if request.ends_at_once() => {
+                let lane = slot.lane;
+                self.lane(lane).has_injected = true;
+                self.settle(index, Phase::Released, None);
+            }
             0 => slot.phase = Phase::Submitted,
             sys::FI_EAGAIN => return Answer::NoRoom,
             sys::FI_ENOMEM if is_full => return Answer::NoRoom,

@@ -5,5 +5,6 @@ pub(crate) mod fid;
 pub(crate) mod logging;
 pub(crate) mod option;
 pub(crate) mod request;
+pub(crate) mod standing;
 pub(crate) mod variables;
 pub(crate) mod version;

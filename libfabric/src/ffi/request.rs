@@ -5,7 +5,7 @@ use libc::iovec;
 use libfabric_sys as sys;
 use std::{ffi::c_void, ptr};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd)]
 pub(crate) enum Verb {
     #[default]
     Receive,

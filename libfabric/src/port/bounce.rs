@@ -8,6 +8,7 @@ use super::{
     spec::{Shape, Spec},
 };
 use crate::{
+    discovery::EndpointType,
     engine::slot::{Block, Extra},
     error::{Error, Result},
     ffi::request::{Verb, section},
@@ -26,6 +27,9 @@ use std::{ffi::c_void, ptr, sync::Arc};
 const CHUNK: usize = 256 << 10;
 /// Up to here, copying costs less than registering.
 const LONGEST_COPY: usize = Block::SIZES[Block::SIZES.len() - 1];
+
+/// Each receive that may have to be cancelled holds a block of this size.
+const LANDING: usize = Block::SIZES[1];
 
 /// Memory, ready for the provider.
 #[derive(Clone, Copy)]
@@ -50,7 +54,9 @@ impl<M: Threading> PortInner<M> {
     ) -> Result<(Piece, Vec<Piece>)> {
         let verb = spec.verb;
         let count = segments.count();
-        let must_register = self.limits.needs_registration && !spec.has(sys::FI_INJECT);
+        let must_register = self.limits.needs_registration
+            && !spec.has(sys::FI_INJECT)
+            && (count > 1 || !self.is_left_to_provider(spec, segments.first.len));
         // SAFETY: the caller's contract.
         let is_unregistered = must_register
             && segments
@@ -121,13 +127,23 @@ impl<M: Threading> PortInner<M> {
         }
     }
 
+    /// Whether a message is better off unregistered, where buffers must otherwise be.
+    fn is_left_to_provider(&self, spec: &Spec, len: usize) -> bool {
+        let below = self.info.quirks().copies_messages_below;
+        let is_copied = match spec.verb.is_receive() {
+            true => below > 0 && len > LANDING,
+            false => len < below && len > LONGEST_COPY,
+        };
+        is_copied && !spec.is_remote() && self.info.endpoint_type() == EndpointType::Rdm
+    }
+
     /// Whether this is a receive that goes through a block so that it can be cancelled; see
     /// `engine::landing`.
     fn lands(&self, verb: Verb, len: usize) -> bool {
         let limits = self.limits.of_verb(verb);
         verb.is_receive()
             && self.info.cannot_cancel()
-            && limits.prefix + len.min(limits.longest) <= LONGEST_COPY
+            && limits.prefix + len.min(limits.longest) <= LANDING
     }
 
     /// Whether this is a receive with no room and no sink. rxm would read nothing of a long
@@ -200,7 +216,7 @@ impl<M: Threading> PortInner<M> {
         let (room, results) = match verb {
             Verb::FetchAtomic => (2 * section(len), section(len)),
             Verb::CompareAtomic => (3 * section(len), section(len)),
-            _ if self.lands(verb, len) => (LONGEST_COPY, prefix),
+            _ if self.lands(verb, len) => (LANDING, prefix),
             _ => (prefix + len.max(1), prefix),
         };
         let (memory, extra) = self.own_memory(self.side(verb), room, extra)?;

@@ -11,6 +11,7 @@ pub(crate) mod multi_receive;
 mod open;
 mod parts;
 mod plan;
+mod prepared;
 mod remains;
 mod scalable;
 mod shared_contexts;
@@ -30,3 +31,5 @@ pub(crate) use scalable::Scalable;
 pub(crate) use sharing::{SharedReceive, SharedTransmit};
 pub(crate) use side::Side;
 pub(crate) use start::{Manner, Started};
+
+pub(crate) use prepared::Prepared;

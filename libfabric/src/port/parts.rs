@@ -3,7 +3,7 @@
 use super::{bounce::Piece, spec::LEVELS};
 use crate::{
     error::{Error, Result},
-    ffi::request::Request,
+    ffi::request::{Request, Verb},
     memory::Window,
 };
 use libfabric_sys::{self as sys, fi_rma_iov};
@@ -17,6 +17,20 @@ pub(super) struct Stretch {
 }
 
 impl Stretch {
+    #[inline(always)]
+    pub(super) fn write(&self, peer: sys::fi_addr_t) -> Request {
+        Request {
+            verb: Verb::Write,
+            peer,
+            start: self.local.start,
+            len: self.local.len,
+            descriptor: self.local.descriptor,
+            tag_or_address: self.address,
+            ignore_or_key: self.key,
+            ..Request::EMPTY
+        }
+    }
+
     /// None of its bytes.
     pub(super) fn emptied(mut self) -> Self {
         self.local.len = 0;
@@ -82,36 +96,40 @@ pub(super) fn pages(
     if len == 0 {
         return Err(Error::invalid("a page cannot be empty"));
     }
-    let offset = |page: usize, room: usize, side: &str| match page < room / len {
-        true => Ok(page * len),
-        false => Err(Error::invalid(format!(
-            "page {page} is not among the {} pages of the {side}",
-            room / len
-        ))),
-    };
-    let mut stretches: Vec<Stretch> = Vec::with_capacity(pairs.len());
-    for &(here, there) in pairs {
-        let start = buffer
-            .start
-            .wrapping_add(offset(here, buffer.len, "buffer")?);
-        let address = window.address + offset(there, window.len, "remote region")? as u64;
-        let follows = |last: &&mut Stretch| {
-            last.local.start.wrapping_add(last.local.len) == start
-                && last.address + last.local.len as u64 == address
+    let counts = (buffer.len / len, window.len / len);
+    if let Some(&(here, there)) = pairs
+        .iter()
+        .find(|pair| pair.0 >= counts.0 || pair.1 >= counts.1)
+    {
+        let (page, count, side) = match here >= counts.0 {
+            true => (here, counts.0, "buffer"),
+            false => (there, counts.1, "remote region"),
         };
-        match stretches.last_mut().filter(follows) {
-            Some(last) => last.local.len += len,
-            None => stretches.push(Stretch {
-                local: Piece {
-                    start,
-                    len,
-                    ..buffer
-                },
-                address,
-                key: window.key,
-            }),
-        }
+        return Err(Error::invalid(format!(
+            "page {page} is not among the {count} pages of the {side}"
+        )));
     }
+    let stretch = |&(here, there): &(usize, usize)| Stretch {
+        local: Piece {
+            start: buffer.start.wrapping_add(here * len),
+            len,
+            ..buffer
+        },
+        address: window.address + (there * len) as u64,
+        key: window.key,
+    };
+    let mut stretches: Vec<_> = pairs.iter().map(stretch).collect();
+    stretches.dedup_by(|next, last| {
+        let Piece {
+            start, len: so_far, ..
+        } = last.local;
+        let follows = last.address + so_far as u64 == next.address
+            && start.wrapping_add(so_far) == next.local.start;
+        if follows {
+            last.local.len += len;
+        }
+        follows
+    });
     if stretches.is_empty() {
         stretches.push(Stretch {
             local: Piece { len: 0, ..buffer },

@@ -8,7 +8,7 @@ use super::{
     spec::{Shape, Spec},
 };
 use crate::{
-    engine::slot::Extra,
+    engine::{State, slot::Extra},
     error::Result,
     ffi::request::{Request, Verb},
     memory::Segments,
@@ -24,6 +24,8 @@ const PLAIN_DATA: u64 = sys::FI_REMOTE_CQ_DATA | sys::FI_INJECT;
 pub(super) enum Plan {
     Nothing,
     One(Request),
+    /// A write whose stretches can each be injected; see `inject_stretches`.
+    Injected(Request, Vec<parts::Stretch>),
     /// The last part, if it is apart, carries the immediate data.
     Parts(Vec<Request>, Option<Request>),
 }
@@ -33,6 +35,7 @@ impl Plan {
         match self {
             Self::Nothing => 0,
             Self::One(_) => 1,
+            Self::Injected(_, stretches) => stretches.len(),
             Self::Parts(parts, last) => parts.len() + usize::from(last.is_some()),
         }
     }
@@ -79,7 +82,15 @@ impl<M: Threading> PortInner<M> {
         request.len = local.iter().map(|piece| piece.len).sum();
         let remote = match shape {
             Some(Shape::Pages { len, pairs }) => {
-                return Ok(self.in_parts(request, parts::pages(&local, &spec.window, len, &pairs)?));
+                let stretches = parts::pages(&local, &spec.window, len, &pairs)?;
+                let may_inject = spec.verb == Verb::Write
+                    && !spec.has(!sys::FI_REMOTE_CQ_DATA)
+                    && extra.is_none()
+                    && !is_on_device;
+                return Ok(match may_inject && len < limits.inject_unasked_below {
+                    true => Plan::Injected(request, stretches),
+                    false => self.in_parts(request, stretches),
+                });
             }
             Some(Shape::Scattered(windows)) => parts::covering(&windows, request.len),
             _ => parts::covering(&[spec.window], request.len),
@@ -114,6 +125,41 @@ impl<M: Threading> PortInner<M> {
         } else {
             Plan::One(request)
         }
+    }
+
+    /// Injects what the provider takes at once, and plans the rest. The last stretch is among that,
+    /// and has the immediate data: such a provider keeps the order of injected writes.
+    ///
+    /// # Safety
+    /// As `start`; `state` is the transmit queue's, and `whole` has its peer.
+    pub(super) unsafe fn inject_stretches(
+        &self,
+        state: &mut State,
+        whole: Request,
+        mut stretches: Vec<parts::Stretch>,
+        may_begin: bool,
+    ) -> Plan {
+        let below = self.limits.of_verb(Verb::Write).inject_unasked_below;
+
+        let most = if may_begin && state.is_clear() {
+            stretches.len() - 1
+        } else {
+            0
+        };
+        let mut taken = 0;
+        for stretch in &stretches[..most] {
+            let request = stretch.write(whole.peer);
+            // SAFETY: the caller's contract, and the queue is clear.
+            if request.len >= below
+                || unsafe { self.post_fast(state, self.transmit.lane, request, true) }.is_err()
+            {
+                break;
+            }
+            taken += 1;
+        }
+
+        stretches.drain(..taken);
+        self.in_parts(whole, stretches)
     }
 
     /// Whether a write's immediate data must follow its bytes, unless it is a plain call.

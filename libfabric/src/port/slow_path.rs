@@ -11,7 +11,7 @@ use super::{
 use crate::{
     discovery::MrMode,
     engine::{
-        State,
+        State, WhenFull,
         slot::{Extra, Traits},
     },
     error::{Error, ErrorKind, Result},
@@ -24,6 +24,7 @@ use std::ptr;
 impl<M: Threading> PortInner<M> {
     /// # Safety
     /// As `start`.
+    #[cold]
     #[inline(never)]
     pub(crate) unsafe fn start_slow(
         &self,
@@ -80,7 +81,7 @@ impl<M: Threading> PortInner<M> {
         // SAFETY: the caller's contract.
         let planned = unsafe { self.plan(&spec, shape, &segments, is_on_device, &mut extra) };
         let planned = planned.and_then(|plan| match plan {
-            Plan::Parts(..) if trigger.is_some() => Err(Error::invalid(
+            Plan::Parts(..) | Plan::Injected(..) if trigger.is_some() => Err(Error::invalid(
                 "a transfer in parts cannot wait for a counter",
             )),
             Plan::One(Request { len: 0, .. }) if self.loses_if_empty(&spec) => {
@@ -233,10 +234,19 @@ impl<M: Threading> PortInner<M> {
         segments: &Segments<M>,
         manner: Manner<'_>,
     ) -> Started {
+        let plan = match plan {
+            // SAFETY: the caller's contract.
+            Plan::Injected(whole, stretches) => unsafe {
+                let may_begin = manner.counted.is_none() && manner.when_full == WhenFull::Queue;
+                self.inject_stretches(state, Request { peer, ..whole }, stretches, may_begin)
+            },
+            plan => plan,
+        };
         manner
             .counted
             .inspect(|counted| counted.parts.set(plan.calls() as u64));
         let started = match plan {
+            Plan::Injected(..) => unreachable!("it has been planned again"),
             Plan::Nothing => {
                 state.discard(self.transmit.lane, extra);
                 Ok(None)

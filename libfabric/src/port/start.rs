@@ -8,11 +8,12 @@ use super::{
     spec::{Counting, LEVELS, Shape, Spec},
 };
 use crate::{
-    engine::{WhenFull, slot::Token},
+    address::Peer,
+    engine::{State, WhenFull, slot::Token},
     error::Result,
     ffi::request::{Request, Verb},
     memory::Segments,
-    sync::Threading,
+    sync::{Threading, cold},
 };
 use libfabric_sys as sys;
 use std::{mem::ManuallyDrop, ptr};
@@ -121,19 +122,64 @@ impl<M: Threading> PortInner<M> {
         segments: &Segments<M>,
     ) -> Result<Option<Token>, isize> {
         let verb = spec.verb;
-        let limits = self.limits.of_verb(spec.verb);
-        let len = segments.first.len;
+        let limits = self.limits.of_verb(verb);
+        let below = [limits.fast_host_below, limits.fast_registered_below];
+        // SAFETY: `start`'s contract.
+        let piece =
+            unsafe { self.fast_piece(segments, verb.is_receive(), below) }.ok_or(0_isize)?;
+        if !(self.is_fast(spec, piece.len) && self.process.is_surely_usable()) {
+            return cold(Err(0));
+        }
+        let request = self.request(spec, piece);
+        let side = self.side(verb);
+        side.queue.briefly(
+            #[inline(always)]
+            |state| {
+                let may_inject = !verb.fills() && !spec.has(LEVELS);
+                // SAFETY: the queue's lock is held, and the request is within every limit.
+                unsafe {
+                    let peer = self.fast_route(state, spec.peer).ok_or(0_isize)?;
+                    let injects = spec.has(sys::FI_INJECT)
+                        || (may_inject && piece.len < limits.inject_unasked_below);
+                    self.post_fast(state, side.lane, Request { peer, ..request }, injects)
+                }
+            },
+        )
+    }
+
+    /// The first segment, if it needs nothing done and is below the length for its kind: ordinary
+    /// or registered.
+    ///
+    /// # Safety
+    /// As `start`.
+    #[inline(always)]
+    pub(super) unsafe fn fast_piece(
+        &self,
+        segments: &Segments<M>,
+        is_receive: bool,
+        [host, registered]: [usize; 2],
+    ) -> Option<Piece> {
+        let (start, len) = (segments.first.start, segments.first.len);
         // SAFETY: `start`'s contract.
         let (below, descriptor) = match unsafe { segments.first.registration() } {
-            None => (limits.fast_host_below, ptr::null_mut()),
-            Some(_) if verb.is_receive() && len == 0 => return Err(0),
-            Some(own) if own.plain_scope == self.scope => {
-                (limits.fast_registered_below, own.descriptor)
-            }
-            Some(_) => return Err(0),
+            None => (host, ptr::null_mut()),
+            Some(_) if is_receive && len == 0 => return None,
+            Some(own) if own.plain_scope == self.scope => (registered, own.descriptor),
+            Some(_) => return None,
         };
-        let is_fast = len < below
-            && !verb.is_atomic()
+        (len < below).then_some(Piece {
+            start,
+            len,
+            descriptor,
+        })
+    }
+
+    /// Whether `spec` is within every limit, with a buffer of `len` bytes.
+    #[inline(always)]
+    pub(super) fn is_fast(&self, spec: &Spec, len: usize) -> bool {
+        let verb = spec.verb;
+        let limits = self.limits.of_verb(verb);
+        !verb.is_atomic()
             && !spec.has(!FAST_FLAGS)
             && (!spec.has(sys::FI_REMOTE_CQ_DATA) || self.limits.carries(spec.data))
             && (!spec.has(sys::FI_INJECT) || (len < limits.fast_inject_below && !spec.has(LEVELS)))
@@ -144,51 +190,52 @@ impl<M: Threading> PortInner<M> {
             && (spec.tag | spec.ignore) & self.limits.reserved_tags == 0
             && ((verb != Verb::Read && !spec.has(sys::FI_DELIVERY_COMPLETE))
                 || len > limits.fast_answered_above)
-            && self.process.is_surely_usable();
-        if !is_fast {
-            return Err(0);
+    }
+
+    /// The provider's number for `peer`, if that is valid and the queue is clear.
+    ///
+    /// # Safety
+    /// `state` is that of one of this port's queues.
+    #[inline(always)]
+    pub(super) unsafe fn fast_route(
+        &self,
+        state: &State,
+        peer: Option<Peer>,
+    ) -> Option<sys::fi_addr_t> {
+        match peer {
+            _ if !state.is_clear() => cold(None),
+            // SAFETY: the queue's lock is one of the table's domain.
+            Some(peer) => unsafe { self.peers.read() }.route(peer),
+            None => Some(sys::FI_ADDR_UNSPEC),
         }
-        let mut request = self.request(
-            spec,
-            Piece {
-                start: segments.first.start,
-                len,
-                descriptor,
-            },
-        );
-        let side = self.side(verb);
-        side.queue.briefly(
-            #[inline(always)]
-            |state| {
-                if !state.is_clear() {
-                    return Err(0);
-                }
-                if let Some(peer) = spec.peer {
-                    // SAFETY: the queue's lock is one of the table's domain.
-                    request.peer = unsafe { self.peers.read() }.route(peer).ok_or(0_isize)?;
-                }
-                let may_inject = !verb.fills() && !spec.has(LEVELS);
-                // SAFETY: a clear queue has no closed lane, so the endpoint is open; the lock
-                // serializes it; the request is within every limit; and `start`'s contract covers
-                // the memory.
-                unsafe {
-                    if spec.has(sys::FI_INJECT) || (may_inject && len < limits.inject_unasked_below)
-                    {
-                        let request = Request {
-                            flags: request.flags | sys::FI_INJECT,
-                            ..request
-                        };
-                        return match request.submit(self.ep, &self.sink, ptr::null_mut()) {
-                            0 => Ok(None),
-                            code => Err(code),
-                        };
-                    }
-                    state
-                        .post_fast(side.lane, self.ep, &self.sink, &request)
-                        .map(Some)
-                }
-            },
-        )
+    }
+
+    /// The error is the provider's answer, or 0 if it was not asked.
+    ///
+    /// # Safety
+    /// As `start`; `state` is clear, and has this port's `lane`; the request is within every limit.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) unsafe fn post_fast(
+        &self,
+        state: &mut State,
+        lane: u32,
+        request: Request,
+        injects: bool,
+    ) -> Result<Option<Token>, isize> {
+        // SAFETY: a clear queue has no closed lane, so the endpoint is open, and the lock
+        // serializes it.
+        unsafe {
+            if !injects {
+                return state
+                    .post_fast(lane, self.ep, &self.sink, &request)
+                    .map(Some);
+            }
+            let flags = request.flags | sys::FI_INJECT;
+            match (Request { flags, ..request }).submit(self.ep, &self.sink, ptr::null_mut()) {
+                0 => Ok(None),
+                code => cold(Err(code)),
+            }
+        }
     }
 
     /// With no peer yet.

@@ -25,6 +25,8 @@ pub(crate) struct Quirks {
     pub(crate) has_progress_thread: bool,
     /// It drops the address vector's lock under `FI_PROGRESS_CONTROL_UNIFIED`.
     pub(crate) unifies_control_progress: bool,
+    /// Under `FI_THREAD_COMPLETION`, that drops only the locks of what is bound to what.
+    pub(crate) unifies_only_bindings: bool,
     /// Under `FI_THREAD_COMPLETION`, a reliable domain crashes on a queue that no endpoint is bound
     /// to yet.
     pub(crate) splits_completion_domains: bool,
@@ -127,6 +129,8 @@ pub(crate) struct Quirks {
     /// Operations marked `FI_MORE` never start, or are lost, if the next is refused or does not go
     /// through the device.
     pub(crate) strands_batches: bool,
+    /// It does not count its queue's room, so a batch that outgrows that is lost whole.
+    pub(crate) loses_overlong_batches: bool,
     /// It says `FI_EIO` when a peer has gone.
     pub(crate) lost_peer_is_io_error: bool,
     /// It crashes, or waits for ever, when a connection ends; see `provider::rxm`.
@@ -164,6 +168,9 @@ pub(crate) struct Quirks {
     /// Left to register buffers itself, it hangs on one that is read-only, and crashes on one that
     /// is empty.
     pub(crate) registers_badly: bool,
+    /// It copies a message below this length through packets of its own, and registers a receive's
+    /// buffer if it must.
+    pub(crate) copies_messages_below: usize,
     /// With `FI_ATOMIC` it files every region by key, and those that allow no remote access all
     /// have the same.
     pub(crate) confuses_local_regions: bool,

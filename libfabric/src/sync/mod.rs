@@ -13,3 +13,10 @@ pub(crate) use extensions::Extensions;
 pub(crate) use id::unique_id;
 pub(crate) use threading::{Handle, Shareable, WeakHandle, clone_handle};
 pub use threading::{Local, Shared, Threading};
+
+/// Gives `value`, and tells the compiler that this is seldom reached.
+#[cold]
+#[inline(always)]
+pub(crate) fn cold<T>(value: T) -> T {
+    value
+}

@@ -121,7 +121,7 @@ impl<B: RecvBuffer<M>, M: Threading> Use<B, M> for Receives {
 /// An operation that the port starts, and that has the `Use` `U` for its buffer.
 pub(crate) struct Builder<'a, B, M: Threading, U> {
     pub(super) port: &'a Port<M>,
-    buffer: B,
+    pub(super) buffer: B,
     pub(super) spec: Spec,
     pub(super) shape: Option<Shape<'a>>,
     usage: PhantomData<U>,

@@ -3,6 +3,7 @@
 use super::{
     builder::{Builder, Reads, Receives, Unposted, other_endings},
     modifiers::modifiers,
+    persistent::Persistent,
 };
 use crate::{
     address::Peer,
@@ -51,6 +52,13 @@ impl<'a, B: SendBuffer<M>, M: Threading> SendBuilder<'a, B, M> {
     {
         self.0.post(WhenFull::Queue)
     }
+    /// Makes it an operation that is [started again and again](Persistent).
+    pub fn persistent(self) -> Result<Persistent<B, M>, Failed<B::Owned>>
+    where
+        B: 'static,
+    {
+        self.0.persistent()
+    }
 }
 
 other_endings!(SendBuilder: SendBuffer -> B);
@@ -90,6 +98,13 @@ impl<'a, B: RecvBuffer<M>, M: Threading> RecvBuilder<'a, B, M> {
         B: 'static,
     {
         self.0.post(WhenFull::Queue)
+    }
+    /// Makes it an operation that is [started again and again](Persistent).
+    pub fn persistent(self) -> Result<Persistent<Received<B>, M>, Failed<B::Owned>>
+    where
+        B: 'static,
+    {
+        self.0.persistent()
     }
 }
 

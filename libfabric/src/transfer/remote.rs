@@ -3,6 +3,7 @@
 use super::{
     builder::{Builder, Fills, Reads, Unposted, other_endings},
     modifiers::modifiers,
+    persistent::Persistent,
 };
 use crate::{
     address::Peer,
@@ -53,6 +54,13 @@ impl<'a, B: SendBuffer<M>, M: Threading> WriteBuilder<'a, B, M> {
         B: 'static,
     {
         self.0.post(WhenFull::Queue)
+    }
+    /// Makes it an operation that is [started again and again](Persistent).
+    pub fn persistent(self) -> Result<Persistent<B, M>, Failed<B::Owned>>
+    where
+        B: 'static,
+    {
+        self.0.persistent()
     }
 }
 

@@ -2,7 +2,7 @@
 //! programs and runs this.
 //!
 //! `compare FOLDER instructions|all [CHART]`: `FOLDER` holds the programs. It fails if a count of
-//! instructions is over its limit; times are too noisy to fail on.
+//! instructions is over its ceiling; times are too noisy to fail on.
 #![forbid(unsafe_code)]
 
 mod chart;
@@ -10,11 +10,12 @@ mod measure;
 mod rows;
 
 use measure::{Measured, Meter};
-use rows::{Limit, Metric, Row};
+use rows::{Limit, Row};
 use std::{path::PathBuf, process::ExitCode};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+/// False if the row is above its ceiling.
 fn print_row(row: &Row, measured: &Measured) -> bool {
     let Measured {
         ours,
@@ -22,7 +23,7 @@ fn print_row(row: &Row, measured: &Measured) -> bool {
         ratio,
         quartiles,
     } = *measured;
-    let (is_met, target) = match row.limit {
+    let (is_met, target) = match row.target {
         Limit::AtMost(limit) => (ratio <= limit, format!("≤ {limit:.2}")),
         Limit::AtLeast(limit) => (ratio >= limit, format!("≥ {limit:.2}")),
         Limit::None => (true, String::new()),
@@ -36,7 +37,7 @@ fn print_row(row: &Row, measured: &Measured) -> bool {
         "| {} | {} | {ours:.digits$} | {theirs:.digits$} | {ratio:.3}{spread} | {target}{miss} |",
         row.work, row.beside
     );
-    is_met
+    row.ceiling.is_none_or(|ceiling| ratio <= ceiling)
 }
 
 fn main() -> Result<ExitCode> {
@@ -48,8 +49,7 @@ fn main() -> Result<ExitCode> {
     let mut bars = Vec::new();
     let mut status = ExitCode::SUCCESS;
     for (metric, mut rows) in rows::tables() {
-        let is_counted = matches!(metric, Metric::Instructions | Metric::OwnInstructions);
-        rows.retain(|row| selection == "all" || (is_counted && !matches!(row.limit, Limit::None)));
+        rows.retain(|row| selection == "all" || row.ceiling.is_some());
         if !rows.is_empty() {
             println!(
                 "\n| {} | Beside | Ours | Theirs | Ratio | Target |\n|---|---|--:|--:|---|---|",
@@ -58,7 +58,8 @@ fn main() -> Result<ExitCode> {
         }
         for row in rows {
             let measured = meter.compare(metric, &row.ours, &row.theirs)?;
-            if !print_row(&row, &measured) && is_counted {
+            if !print_row(&row, &measured) {
+                eprintln!("{} has risen above its ceiling", row.work);
                 status = ExitCode::FAILURE;
             }
         }

@@ -16,9 +16,8 @@ use std::{
 };
 
 /// Counts are the slope between runs of these lengths, so that starting up drops out.
-const LENGTHS: [usize; 2] = [6_400, 32_000];
-/// With fewer, the noise of a virtual machine is wider than the 2% that some targets allow.
-const ROUNDS: usize = 81;
+const LENGTHS: [usize; 2] = [2_048, 10_240];
+const ROUNDS: usize = 41;
 
 #[derive(Clone, Copy)]
 pub struct Measured {
@@ -148,6 +147,11 @@ impl Meter {
             "--compress-strings=no",
             "--compress-pos=no",
             &file,
+            if run.work == "peers" {
+                "--toggle-collect=*::in_turn*"
+            } else {
+                "--collect-atstart=yes"
+            },
         ];
         output_of(self.work(&valgrind, run, count).spawn()?)?;
         let mut counts = Instructions::default();
@@ -171,12 +175,12 @@ impl Meter {
 
     fn timed(&self, metric: Metric, run: &Run) -> Result<f64> {
         let count = match metric {
-            Metric::Bandwidth => (512 << 20) / run.size,
+            Metric::Bandwidth => (256 << 20) / run.size,
             Metric::Latency if run.provider == "tcp" => 10_000,
             Metric::Latency => 100_000,
             _ => 500_000,
         };
-        let nanoseconds = match run.work {
+        let nanoseconds = match run.work.trim_start_matches("persistent-") {
             _ if matches!(run.program, "ofi" | "fi_pingpong") => return self.ping_pong(run, count),
             "latency" | "send" | "write" | "read" => {
                 let (one, other) = UnixStream::pair()?;

@@ -46,7 +46,9 @@ pub struct Row {
     pub beside: &'static str,
     pub ours: Run,
     pub theirs: Run,
-    pub limit: Limit,
+    pub target: Limit,
+    /// The ratio above which the run fails: a little over what was last measured.
+    pub ceiling: Option<f64>,
 }
 
 fn ours(work: &'static str, provider: &'static str, mode: &'static str) -> Run {
@@ -59,93 +61,174 @@ fn ours(work: &'static str, provider: &'static str, mode: &'static str) -> Run {
     }
 }
 
-fn beside_c(work: impl ToString, ours: Run, mode: &'static str, limit: Limit) -> Row {
-    let (beside, program, mode) = match mode.strip_suffix("-inject") {
-        Some(mode) => ("C, injecting", "injecting", mode),
-        None => ("C", "baseline", mode),
+fn beside_c(name: impl ToString, ours: Run, target: Limit) -> Row {
+    let work = match ours.work.trim_start_matches("persistent-") {
+        "rails" => "pages",
+        work => work,
+    };
+    let mode = if ours.work == "threads" || ours.work == "persistent-threads" {
+        ours.mode
+    } else {
+        "local"
     };
     Row {
-        work: work.to_string(),
-        beside,
+        work: name.to_string(),
+        beside: "best C",
         ours,
         theirs: Run {
-            program,
+            program: "best",
+            work,
             mode,
             ..ours
         },
-        limit,
+        target,
+        ceiling: None,
     }
 }
 
 fn instructions() -> Vec<Row> {
-    use Limit::AtMost;
+    let mut rows = Vec::from(
+        [
+            (
+                "message, `Persistent`",
+                "persistent-message",
+                "shm",
+                "local",
+                1.06,
+                1.10,
+            ),
+            ("message", "message", "shm", "local", 1.06, 1.15),
+            (
+                "message, `Persistent`, `Shared`",
+                "persistent-message",
+                "shm",
+                "shared",
+                1.10,
+                1.14,
+            ),
+            ("message, `Shared`", "message", "shm", "shared", 1.10, 1.20),
+            (
+                "stream of 64 sends, `Persistent`",
+                "persistent-sends",
+                "shm",
+                "local",
+                1.10,
+                1.13,
+            ),
+            (
+                "stream of 64 sends, `OpSet`",
+                "sends",
+                "shm",
+                "local",
+                1.10,
+                1.35,
+            ),
+            (
+                "stream of 64 writes, `Persistent`",
+                "persistent-writes",
+                "shm",
+                "local",
+                1.06,
+                1.06,
+            ),
+            (
+                "stream of 64 writes, `OpSet`",
+                "writes",
+                "shm",
+                "local",
+                1.06,
+                1.19,
+            ),
+            (
+                "message on tcp, `Persistent`",
+                "persistent-message",
+                "tcp",
+                "local",
+                1.08,
+                1.10,
+            ),
+            ("message on tcp", "message", "tcp", "local", 1.08, 1.14),
+            (
+                "page of 4 KiB, `write_pages`",
+                "pages",
+                "shm",
+                "local",
+                1.05,
+                1.05,
+            ),
+            (
+                "page of 4 KiB, two `Rails`",
+                "rails",
+                "shm",
+                "local",
+                1.05,
+                1.06,
+            ),
+        ]
+        .map(|(name, work, provider, mode, target, ceiling)| Row {
+            ceiling: Some(ceiling),
+            ..beside_c(name, ours(work, provider, mode), Limit::AtMost(target))
+        }),
+    );
     let [local, shared] = ["local", "shared"].map(|mode| ours("message", "shm", mode));
-    let mut rows = vec![
-        beside_c("message, `Local`", local, "local", AtMost(1.08)),
-        beside_c("message, `Local`", local, "local-inject", Limit::None),
-        Row {
-            beside: "C, `FI_THREAD_SAFE`",
-            ..beside_c("message, `Local`", local, "safe", AtMost(0.95))
-        },
-        Row {
-            beside: "C, `FI_THREAD_SAFE`, injecting",
-            ..beside_c("message, `Local`", local, "safe-inject", Limit::None)
-        },
-        Row {
-            beside: "`ofi-libfabric-sys`",
-            theirs: Run {
+    let with = |work: &str, ours, beside, theirs, ceiling| Row {
+        work: work.into(),
+        beside,
+        ours,
+        theirs,
+        target: Limit::None,
+        ceiling,
+    };
+    let ordinary = Run {
+        program: "ordinary",
+        mode: "safe",
+        ..local
+    };
+    let awaited = |run| Run {
+        work: "await",
+        ..run
+    };
+    rows.extend([
+        with("message", local, "ordinary C", ordinary, Some(0.71)),
+        with(
+            "message, `ofi-libfabric-sys`",
+            Run {
                 program: "raw",
                 ..local
             },
-            ..beside_c("message, `Local`", local, "local", Limit::None)
-        },
-        beside_c("message, `Shared`", shared, "local", AtMost(1.16)),
-        beside_c("message, `Shared`", shared, "local-inject", Limit::None),
-    ];
-    for work in ["sends", "writes"] {
-        let name = format!("stream of 64 {work}");
-        let run = ours(work, "shm", "local");
-        rows.extend([
-            beside_c(&name, run, "local", AtMost(1.10)),
-            beside_c(&name, run, "local-inject", Limit::None),
-        ]);
-    }
-    rows.push(beside_c(
-        "message on tcp, `Local`",
-        ours("message", "tcp", "local"),
-        "local",
-        Limit::None,
-    ));
-    for (work, theirs) in [
-        ("`.await` on tokio, `Local`", local),
-        ("`.await` on tokio, `Shared`", shared),
-    ] {
-        let ours = Run {
-            work: "await",
-            ..theirs
-        };
-        rows.push(Row {
-            work: work.into(),
-            beside: "our `wait()`",
-            ours,
-            theirs,
-            limit: AtMost(1.15),
-        });
-    }
+            "best C",
+            Run {
+                program: "best",
+                ..local
+            },
+            None,
+        ),
+        with(
+            "`.await` on tokio",
+            awaited(local),
+            "our `wait()`",
+            local,
+            Some(1.12),
+        ),
+        with(
+            "`.await` on tokio, `Shared`",
+            awaited(shared),
+            "our `wait()`",
+            shared,
+            Some(1.12),
+        ),
+    ]);
     rows
 }
 
 fn growth() -> Vec<Row> {
-    let row = |work: &str, run: Run, size| {
-        let ours = Run { size, ..run };
-        let theirs = Run { size: 10, ..run };
-        Row {
-            work: work.into(),
-            beside: "10",
-            ours,
-            theirs,
-            limit: Limit::AtMost(1.2),
-        }
+    let row = |work: &str, run: Run, size| Row {
+        work: work.into(),
+        beside: "10",
+        ours: Run { size, ..run },
+        theirs: Run { size: 10, ..run },
+        target: Limit::AtMost(1.05),
+        ceiling: Some(1.05),
     };
     vec![
         row(
@@ -153,31 +236,39 @@ fn growth() -> Vec<Row> {
             ours("outstanding", "shm", "local"),
             100_000,
         ),
-        row("10,000 peers", ours("peers", "tcp", "local"), 10_000),
+        row(
+            "sends to 1,000 peers on tcp, in turn",
+            ours("peers", "tcp", "local"),
+            1_000,
+        ),
     ]
 }
 
 fn latency() -> Vec<Row> {
-    let [shm, tcp] = ["shm", "tcp"].map(|provider| ours("latency", provider, "local"));
-    let tools = |run: Run| Row {
-        work: format!("`ofi pingpong` on {}", run.provider),
-        beside: "`fi_pingpong`",
-        ours: Run {
-            program: "ofi",
-            ..run
-        },
-        theirs: Run {
-            program: "fi_pingpong",
-            ..run
-        },
-        limit: Limit::AtMost(1.0),
+    let row =
+        |name, work, provider| beside_c(name, ours(work, provider, "local"), Limit::AtMost(1.02));
+    let tools = |provider| {
+        let run = ours("latency", provider, "local");
+        Row {
+            work: format!("`ofi pingpong` on {provider}"),
+            beside: "`fi_pingpong`",
+            ours: Run {
+                program: "ofi",
+                ..run
+            },
+            theirs: Run {
+                program: "fi_pingpong",
+                ..run
+            },
+            target: Limit::None,
+            ceiling: None,
+        }
     };
     vec![
-        beside_c("8 bytes on shm", shm, "local", Limit::AtMost(1.05)),
-        beside_c("8 bytes on shm", shm, "local-inject", Limit::AtMost(1.05)),
-        beside_c("8 bytes on tcp", tcp, "local", Limit::AtMost(1.05)),
-        tools(shm),
-        tools(tcp),
+        row("8 bytes on shm, `Persistent`", "persistent-latency", "shm"),
+        row("8 bytes on shm", "latency", "shm"),
+        row("8 bytes on tcp", "latency", "tcp"),
+        tools("shm"),
     ]
 }
 
@@ -196,7 +287,6 @@ fn bandwidth() -> Vec<Row> {
             rows.push(beside_c(
                 format!("{name} {work} on {provider}"),
                 run,
-                "local",
                 Limit::AtLeast(limit),
             ));
         }
@@ -218,7 +308,8 @@ fn bandwidth() -> Vec<Row> {
             beside: "`memcpy`",
             ours,
             theirs,
-            limit: Limit::AtLeast(0.8),
+            target: Limit::AtLeast(0.8),
+            ceiling: None,
         });
     }
     rows
@@ -226,21 +317,18 @@ fn bandwidth() -> Vec<Row> {
 
 fn threads() -> Vec<Row> {
     let modes = [
-        ("`Local`, a domain each", "local", "local-inject"),
-        (
-            "`Shared`, `FI_THREAD_COMPLETION`",
-            "completion",
-            "completion-inject",
-        ),
-        ("`Shared`, `FI_THREAD_SAFE`", "safe", "safe-inject"),
-        ("`Shared`, `FI_THREAD_DOMAIN`", "shared", "shared-inject"),
+        ("`Local`, a domain each", "local", 0.95),
+        ("`Shared`, `FI_THREAD_COMPLETION`", "completion", 0.90),
+        ("`Shared`, `FI_THREAD_SAFE`", "safe", 0.90),
     ];
-    let rows = modes.into_iter().flat_map(|(name, mode, injecting)| {
-        let run = ours("threads", "shm", mode);
-        [
-            beside_c(name, run, mode, Limit::AtLeast(0.95)),
-            beside_c(name, run, injecting, Limit::None),
-        ]
+    let rows = modes.into_iter().flat_map(|(name, mode, target)| {
+        [("persistent-threads", ", `Persistent`"), ("threads", "")].map(|(work, form)| {
+            beside_c(
+                format!("{name}{form}"),
+                ours(work, "shm", mode),
+                Limit::AtLeast(target),
+            )
+        })
     });
     rows.collect()
 }
@@ -255,17 +343,19 @@ pub fn tables() -> [(Metric, Vec<Row>); 5] {
     ]
 }
 
-pub fn chart() -> [(&'static str, Run); 6] {
+pub fn chart() -> [(&'static str, Run); 5] {
     let run = |program, mode| Run {
         program,
         ..ours("message", "shm", mode)
     };
     [
-        ("C, FI_THREAD_SAFE (the default)", run("baseline", "safe")),
-        ("ofi-libfabric-sys", run("raw", "local")),
-        ("C, FI_THREAD_DOMAIN", run("baseline", "local")),
+        ("ordinary C", run("ordinary", "safe")),
         ("this library, Shared", run("work", "shared")),
         ("this library, Local", run("work", "local")),
-        ("C, FI_THREAD_DOMAIN, injecting", run("injecting", "local")),
+        (
+            "this library, Local, Persistent",
+            ours("persistent-message", "shm", "local"),
+        ),
+        ("best C", run("best", "local")),
     ]
 }

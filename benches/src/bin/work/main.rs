@@ -1,9 +1,11 @@
 //! The benchmark's work, through the library: `work WORK PROVIDER MODE COUNT SIZE [leader]`.
 //!
 //! It prints the nanoseconds that each of `COUNT` operations took. `MODE` is `local`, or for a
-//! `Shared` domain `shared`, `completion` or `safe`.
+//! `Shared` domain `shared`, `completion` or `safe`. A `WORK` that begins with `persistent-` uses
+//! that form.
 #![forbid(unsafe_code)]
 
+mod many_peers;
 mod one_process;
 mod two_processes;
 
@@ -20,6 +22,7 @@ struct Task {
     count: usize,
     size: usize,
     leads: bool,
+    is_persistent: bool,
 }
 
 impl Task {
@@ -33,10 +36,15 @@ impl Task {
         match self.work.as_str() {
             "message" => one_process::messages::<M>(self),
             "await" => one_process::awaited_messages::<M>(self),
+            "sends" if self.is_persistent => one_process::persistent_sends::<M>(self),
+            "writes" if self.is_persistent => one_process::persistent_writes::<M>(self),
+            "pages" => one_process::pages::<M>(self),
+            "rails" => one_process::rail_pages::<M>(self),
             "sends" => one_process::sends::<M>(self),
             "writes" => one_process::writes::<M>(self),
             "outstanding" => one_process::outstanding::<M>(self),
-            "peers" => one_process::peers::<M>(self),
+            "peers" => many_peers::send::<M>(self),
+            "peers-receive" => many_peers::receive::<M>(self),
             "copy-in" | "copy-out" | "memcpy" => one_process::copies(self),
             "latency" | "send" | "write" | "read" => two_processes::run::<M>(self),
             other => Err(format!("there is no work called {other}").into()),
@@ -49,9 +57,11 @@ fn main() -> Result<()> {
     let [work, provider, mode, count, size, rest @ ..] = &arguments[..] else {
         return Err("usage: work WORK PROVIDER MODE COUNT SIZE [leader]".into());
     };
+    let is_persistent = work.starts_with("persistent-");
+    let work = work.trim_start_matches("persistent-");
     let uses_rma = matches!(
-        work.as_str(),
-        "writes" | "latency" | "send" | "write" | "read"
+        work,
+        "writes" | "pages" | "rails" | "latency" | "send" | "write" | "read"
     );
     let caps = if uses_rma {
         Caps::TAGGED | Caps::RMA
@@ -70,13 +80,14 @@ fn main() -> Result<()> {
         .loopback()
         .first()?;
     let task = Task {
-        work: work.clone(),
+        work: work.into(),
         info,
         count: count.parse()?,
         size: size.parse()?,
         leads: !rest.is_empty(),
+        is_persistent,
     };
-    let elapsed = match (work.as_str(), mode.as_str()) {
+    let elapsed = match (work, mode.as_str()) {
         ("threads", "local") => one_process::local_threads(&task),
         ("threads", _) => one_process::shared_threads(&task),
         (_, "local") => task.run::<Local>(),

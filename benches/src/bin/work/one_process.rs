@@ -1,10 +1,13 @@
 //! Work between two endpoints of one domain, each with a queue of its own.
 
 use crate::{Result, TAG, Task};
+use efa::{RailRegion, Rails};
 use libfabric::*;
-use std::{hint::black_box, net::SocketAddr, sync::Barrier, thread, time::Instant};
+use std::{hint::black_box, sync::Barrier, thread, time::Instant};
 
 const STREAM: usize = 64;
+const PAGES: usize = 1024;
+const PAGE: usize = 4096;
 
 struct Pair<M: Threading> {
     a: Endpoint<M>,
@@ -24,13 +27,44 @@ impl<M: Threading> Pair<M> {
         })
     }
 
+    fn run(&self, task: &Task) -> Result {
+        match task.is_persistent {
+            true => self.exchange_in_place(task.count),
+            false => self.exchange(task.count),
+        }
+    }
+
+    #[inline(never)]
+    fn exchange_in_place(&self, count: usize) -> Result {
+        let start = Instant::now();
+        let mut receive = self.b.recv(vec![0u64]).tag(TAG).persistent()?;
+        let mut send = self
+            .a
+            .send(self.to_b, vec![0u64])
+            .tag(TAG)
+            .inject()
+            .persistent()?;
+        for number in 0..count as u64 {
+            receive.start()?;
+            send.wait()?[0] = number + 1;
+            send.start()?;
+            receive.wait()?;
+        }
+        assert_eq!(receive.wait()?.message(), [count as u64]);
+        Ok(start.elapsed())
+    }
+
     #[inline(never)]
     fn exchange(&self, count: usize) -> Result {
         let start = Instant::now();
         let mut incoming = vec![0u64];
-        for number in 1..=count as u64 {
+        for number in 0..count as u64 {
             let receive = self.b.recv(incoming).tag(TAG).post()?;
-            self.a.send(self.to_b, &[number]).tag(TAG).wait()?;
+            self.a
+                .send(self.to_b, &[number + 1])
+                .tag(TAG)
+                .inject()
+                .wait()?;
             incoming = receive.wait()?.into_buffer();
         }
         assert_eq!(incoming, [count as u64]);
@@ -39,7 +73,101 @@ impl<M: Threading> Pair<M> {
 }
 
 pub fn messages<M: Threading>(task: &Task) -> Result {
-    Pair::open(&task.domain::<M>()?)?.exchange(task.count)
+    Pair::open(&task.domain::<M>()?)?.run(task)
+}
+
+pub fn persistent_sends<M: Threading>(task: &Task) -> Result {
+    let Pair { a, b, to_b } = Pair::open(&task.domain::<M>()?)?;
+    let (mut receives, mut sends) = (Vec::new(), Vec::new());
+    for _ in 0..STREAM {
+        receives.push(b.recv(vec![0u64]).tag(TAG).persistent()?);
+        sends.push(a.send(to_b, vec![1u64]).tag(TAG).persistent()?);
+    }
+    let start = Instant::now();
+    for _ in 0..task.count / STREAM {
+        for receive in &mut receives {
+            receive.start()?;
+        }
+        for send in &mut sends {
+            send.start()?;
+        }
+        for (send, receive) in sends.iter_mut().zip(&mut receives) {
+            send.wait()?;
+            receive.wait()?;
+        }
+    }
+    assert_eq!(receives[STREAM - 1].wait()?.message(), [1]);
+    Ok(start.elapsed())
+}
+
+pub fn persistent_writes<M: Threading>(task: &Task) -> Result {
+    let Pair { a, b, to_b } = Pair::open(&task.domain::<M>()?)?;
+    let target = MemoryRegion::new(&b, &Memory::<u64>::zeroed(STREAM)?, Access::REMOTE_WRITE)?;
+    let mut writes = Vec::new();
+    for place in 0..STREAM {
+        writes.push(
+            a.write(to_b, vec![1u64], &target.remote().slice(place..)?)
+                .persistent()?,
+        );
+    }
+    let start = Instant::now();
+    for _ in 0..task.count / STREAM {
+        for write in &mut writes {
+            write.start()?;
+        }
+        for write in &mut writes {
+            write.wait()?;
+        }
+        b.domain().progress()?;
+    }
+    assert_eq!(target.memory().to_vec(..)?, [1; STREAM]);
+    Ok(start.elapsed())
+}
+
+/// No two pages follow each other on both sides.
+fn reversed() -> impl Iterator<Item = (usize, usize)> {
+    (0..PAGES).map(|page| (page, PAGES - 1 - page))
+}
+
+pub fn pages<M: Threading>(task: &Task) -> Result {
+    let Pair { a, b, to_b } = Pair::open(&task.domain::<M>()?)?;
+    let target = MemoryRegion::new(&b, &Memory::zeroed(PAGES * PAGE)?, Access::REMOTE_WRITE)?;
+    let source = vec![1u8; PAGES * PAGE];
+    let start = Instant::now();
+    for _ in 0..task.count / PAGES {
+        a.write_pages(to_b, &source, &target.remote(), PAGE, reversed())
+            .wait()?;
+        b.domain().progress()?;
+    }
+    assert_eq!(target.memory().to_vec(..1)?, [1]);
+    Ok(start.elapsed())
+}
+
+pub fn rail_pages<M: Threading>(task: &Task) -> Result {
+    let open = || Rails::open_as::<M>(&[task.info.clone(), task.info.clone()]);
+    let (a, b) = (open()?, open()?);
+    b.insert(&a.address()?)?;
+    let to_b = a.insert(&b.address()?)?;
+    let target = RailRegion::new(&b, &Memory::zeroed(PAGES * PAGE)?, Access::REMOTE_WRITE)?;
+    let source = RailRegion::new(
+        &a,
+        &Memory::from_vec(vec![1u8; PAGES * PAGE]),
+        Access::empty(),
+    )?;
+    let (local, remote) = (source.slice(..)?, target.remote());
+    let start = Instant::now();
+    for _ in 0..task.count / PAGES {
+        let write = a
+            .write_pages(&to_b, &local, &remote, PAGE, reversed())
+            .post()?;
+        while !write.is_done() {
+            b.progress()?;
+        }
+        write.wait()?;
+        b.progress()?;
+    }
+    assert_eq!(target.memory().to_vec(..1)?, [1]);
+    Ok(start.elapsed())
 }
 
 pub fn awaited_messages<M: Threading>(task: &Task) -> Result {
@@ -131,22 +259,6 @@ pub fn outstanding<M: Threading>(task: &Task) -> Result {
     Ok(start.elapsed())
 }
 
-/// Talks to one of `size` peers; the others are never contacted.
-pub fn peers<M: Threading>(task: &Task) -> Result {
-    let domain = task.domain::<M>()?;
-    let a = Endpoint::open(&domain)?;
-    let b = Endpoint::open(&domain)?;
-    for other in 1..task.size {
-        a.insert(&SocketAddr::from(([127, 1, (other >> 8) as u8, other as u8], 1)).into())?;
-    }
-    Pair {
-        to_b: a.insert(&b.address()?)?,
-        a,
-        b,
-    }
-    .exchange(task.count)
-}
-
 /// The time from when both threads are ready until both are done.
 fn in_two_threads<M: Threading>(
     task: &Task,
@@ -159,7 +271,7 @@ fn in_two_threads<M: Threading>(
         let elapsed = pair
             .as_ref()
             .map_err(|error| error.to_string().into())
-            .and_then(|pair| pair.exchange(task.count));
+            .and_then(|pair| pair.run(task));
         ready.wait();
         elapsed
     };

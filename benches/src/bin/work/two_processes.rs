@@ -51,7 +51,9 @@ pub fn run<M: Threading>(task: &Task) -> Result {
     };
     let timed = |total| -> Result {
         let start = Instant::now();
-        if task.work == "latency" {
+        if task.is_persistent {
+            side.round_trips_in_place(total)
+        } else if task.work == "latency" {
             side.round_trips(total)
         } else {
             side.transfers(task, total)
@@ -67,7 +69,13 @@ pub fn run<M: Threading>(task: &Task) -> Result {
 impl<M: Threading> Side<M> {
     fn round_trips(&self, trips: usize) -> libfabric::Result<()> {
         let mut incoming = vec![0u64];
-        let send = || self.endpoint.send(self.peer, &[0u64]).tag(TAG).wait();
+        let send = || {
+            self.endpoint
+                .send(self.peer, &[0u64])
+                .tag(TAG)
+                .inject()
+                .wait()
+        };
         for _ in 0..trips {
             let receive = self.endpoint.recv(incoming).tag(TAG).post()?;
             if self.leads {
@@ -77,6 +85,26 @@ impl<M: Threading> Side<M> {
             if !self.leads {
                 send()?;
             }
+        }
+        Ok(())
+    }
+
+    fn round_trips_in_place(&self, trips: usize) -> libfabric::Result<()> {
+        let mut receive = self.endpoint.recv(vec![0u64]).tag(TAG).persistent()?;
+        let mut send = self
+            .endpoint
+            .send(self.peer, vec![0u64])
+            .tag(TAG)
+            .inject()
+            .persistent()?;
+        for _ in 0..trips {
+            receive.start()?;
+            if !self.leads {
+                receive.wait()?;
+            }
+            send.start()?;
+            send.wait()?;
+            receive.wait()?;
         }
         Ok(())
     }

@@ -61,6 +61,7 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.primes_queues_once = provider.since(1, 22) && provider.before(2, 0);
     // `efa_rdm_pke_sendv`. Test: `efa::guards::batches`.
     quirks.strands_batches = true;
+    quirks.loses_overlong_batches = is_direct;
     // `efa_rdm_atomic_generic_efa`. Test: `the_immediate_data_of_an_atomic_arrives_or_is_refused`.
     quirks.has_no_data_on_atomics = true;
     // `efa_rdm_txe_construct`. Test: `efa::guards::completions`.
@@ -93,6 +94,11 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     // version; test `efa::truncation`.
     quirks.mishandles_truncation = true;
     quirks.registers_sink_itself = true;
+    // Up to 64 KiB, which the library copies itself, it would register a send, and from here the
+    // receiver reads. Its cache of registrations is no alternative: that misses
+    // memory that is unmapped without libc, and patches libc while other threads run. Test:
+    // `efa::costs`.
+    quirks.copies_messages_below = 1 << 20;
     // `efa_rdm_txe_handle_error`. Test: `efa::guards::errors`.
     quirks.errors_precede_release = true;
     // Only a packet to a peer can fail, so what waits for one from it waits for ever. Every

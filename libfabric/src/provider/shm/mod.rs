@@ -52,6 +52,7 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     quirks.unchecked_virtual_addresses = true;
     quirks.has_progress_thread = false;
     quirks.unifies_control_progress = provider.since(2, 0);
+    quirks.unifies_only_bindings = provider.since(2, 0);
     // `smr_reg_sig_handler`. Test: `process::signals`.
     quirks.takes_signals = true;
     // `smr_complete_rx`. Test: `a_source_is_the_true_sender_or_none`.
