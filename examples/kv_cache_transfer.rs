@@ -1,139 +1,126 @@
-//! Moves a request's KV cache from a prefill process to a decode process, page by page and layer by
-//! layer.
+//! A prefill server writes pages of its KV cache to decoders, which use them where they land.
 //!
-//! The decoder says which of its pages are free. The prefiller writes each layer to them with one
-//! call, and the decoder counts the immediates.
-//!
-//! `cargo run --example kv_cache_transfer [PROVIDER]`
+//! ```text
+//! cargo run --example kv_cache_transfer tcp            # prints its address
+//! cargo run --example kv_cache_transfer tcp ADDRESS    # a decoder
+//! ```
 #![forbid(unsafe_code)]
 
 use libfabric::{
-    Access, Address, Caps, Domain, Endpoint, Hints, Memory, MemoryRegion, RemoteRegion,
+    Access, Address, Caps, Domain, Endpoint, Hints, Loan, Memory, MemoryRegion, Pool, RemoteRegion,
 };
-use serde_json::{from_slice, to_vec};
-use std::{env, error::Error, process::Command, time::Duration};
+use libfabric_protocols::{Channel, ChannelOptions};
+use std::{env, thread, time::Duration};
 
-const LAYERS: usize = 4;
-const PAGES_PER_LAYER: usize = 32;
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const PAGES: usize = 64;
 /// In elements of 16 bits.
-const PAGE: usize = 16 << 10;
-const LAYER: usize = PAGES_PER_LAYER * PAGE;
+const PAGE: usize = 32 << 10;
+const PAGES_PER_REQUEST: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(30);
-/// The variable in which the prefiller finds the decoder's address.
-const DECODER: &str = "KV_CACHE_DECODER";
 
-/// Its id, the decoder's cache, and the pages of each layer that are to be filled.
-type Request = (u32, RemoteRegion<u16>, Vec<usize>);
+/// The decoder's endpoint, its buffer, and the pages that it wants there.
+type Request = (Address, RemoteRegion<u16>, Vec<usize>);
 
-/// Stands for what a model computes.
-fn contents(layer: usize, page: usize) -> Vec<u16> {
-    vec![(1 + layer * PAGES_PER_LAYER + page) as u16; PAGE]
+/// Requests go over the channel, and pages through the endpoint.
+pub(crate) fn open(provider: &str) -> Result<(Channel, Endpoint)> {
+    let hints = Hints::rdm().provider(provider).caps(Caps::MSG | Caps::RMA);
+    let domain = Domain::open(&hints.loopback().first()?)?;
+    let options = ChannelOptions::default().timeout(Duration::from_secs(3));
+    Ok((
+        Channel::open_with(&domain, options)?,
+        Endpoint::open(&domain)?,
+    ))
 }
 
-fn prefill(endpoint: &Endpoint, decoder: &Address) -> Result<(), Box<dyn Error>> {
-    let decoder = endpoint.insert(decoder)?;
-    let cache = MemoryRegion::new(
-        endpoint,
-        &Memory::zeroed_huge(LAYERS * LAYER)?,
-        Access::empty(),
-    )?;
-    endpoint
-        .send(decoder, endpoint.address()?.to_bytes())
-        .post()?
-        .wait_timeout(PATIENCE)?;
-    let message = endpoint
-        .recv(vec![0; 1024])
-        .post()?
-        .wait_timeout(PATIENCE)?;
-    let (id, remote, free_pages): Request = from_slice(message.message())?;
-
-    let mut writes = Vec::new();
-    for layer in 0..LAYERS {
-        for page in 0..free_pages.len() {
-            cache
-                .memory()
-                .write(layer * LAYER + page * PAGE, &contents(layer, page))?;
-        }
-        let range = layer * LAYER..(layer + 1) * LAYER;
-        let from = cache.slice(range.clone())?;
-        let to = remote.slice(range)?;
-        let pages = free_pages.iter().copied().enumerate();
-        writes.push(
-            endpoint
-                .write_pages(decoder, from, &to, PAGE, pages)
-                .data(id.into())
-                .delivered()
-                .post()?,
-        );
-    }
-    Ok(writes
-        .into_iter()
-        .try_for_each(|write| write.wait_timeout(PATIENCE).map(drop))?)
-}
-
-fn decode(endpoint: &Endpoint, prefiller: &mut Command) -> Result<(), Box<dyn Error>> {
-    let cache = MemoryRegion::new(
-        endpoint,
-        &Memory::zeroed_huge(LAYERS * LAYER)?,
-        Access::REMOTE_WRITE,
-    )?;
-    let _serving = endpoint.domain().progress_thread()?;
-    let mut child = prefiller
-        .env(DECODER, endpoint.address()?.to_string())
-        .spawn()?;
-    let greeting = endpoint
-        .recv(vec![0; 1024])
-        .post()?
-        .wait_timeout(PATIENCE)?;
-    let prefiller = endpoint.insert(&Address::from_bytes(greeting.message())?)?;
-
-    let request: Request = (7, cache.remote(), vec![9, 10, 11, 30, 2, 17]);
-    endpoint
-        .send(prefiller, to_vec(&request)?)
-        .post()?
-        .wait_timeout(PATIENCE)?;
-    let (id, _, free_pages) = request;
-    endpoint
-        .receive_queue()
-        .wait_immediates(id.into(), LAYERS, PATIENCE)?;
-
-    for (place, found) in cache.memory().to_vec(..)?.chunks(PAGE).enumerate() {
-        let source = free_pages
-            .iter()
-            .position(|&page| page == place % PAGES_PER_LAYER);
-        assert!(
-            found
-                == source.map_or(vec![0; PAGE], |page| contents(
-                    place / PAGES_PER_LAYER,
-                    page
-                )),
-            "page {place}"
-        );
-    }
-    assert!(child.wait()?.success());
-    println!(
-        "{} pages of {} KiB arrived in their places",
-        LAYERS * free_pages.len(),
-        PAGE * size_of::<u16>() / 1024
+fn write(endpoint: &Endpoint, cache: &MemoryRegion<u16>, request: &[u8]) -> Result<()> {
+    let (decoder, buffer, pages): Request = serde_json::from_slice(request)?;
+    let decoder = endpoint.insert(&decoder)?;
+    let write = endpoint.write_pages(
+        decoder,
+        cache.slice(..)?,
+        &buffer,
+        PAGE,
+        pages.into_iter().zip(0..),
     );
+    write.delivered().post()?.wait_timeout(PATIENCE)?;
     Ok(())
 }
 
-/// `again` starts this program once more, to be the prefiller.
-pub(crate) fn run(provider: &str, again: &mut Command) -> Result<(), Box<dyn Error>> {
-    let info = Hints::rdm()
-        .provider(provider)
-        .caps(Caps::MSG | Caps::RMA)
-        .loopback()
-        .first()?;
-    let endpoint = Endpoint::open(&Domain::open(&info)?)?;
-    match env::var(DECODER) {
-        Ok(decoder) => prefill(&endpoint, &decoder.parse()?),
-        Err(_) => decode(&endpoint, again),
+/// Serves until so many decoders have left.
+pub(crate) fn prefill(
+    (channel, endpoint): &(Channel, Endpoint),
+    mut decoders: usize,
+) -> Result<()> {
+    let cache = &MemoryRegion::new(endpoint, &Memory::zeroed(PAGES * PAGE)?, Access::empty())?;
+    for page in 0..PAGES {
+        cache
+            .memory()
+            .write(page * PAGE, &vec![page as u16; PAGE])?;
     }
+    // A thread for each request, so that a decoder that has died holds up no other.
+    thread::scope(|threads| {
+        while decoders > 0 {
+            match channel.recv(Vec::new())? {
+                (link, Ok(request)) => drop(threads.spawn(move || {
+                    let failure = write(endpoint, cache, &request)
+                        .err()
+                        .map(|error| error.to_string());
+                    let _ = channel.send(link, failure.unwrap_or_default().into());
+                })),
+                (link, Err(reason)) => {
+                    println!("{link:?} has left: {reason}");
+                    decoders -= 1;
+                }
+            }
+        }
+        Ok(())
+    })
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
-    let provider = env::args().nth(1).unwrap_or("tcp".into());
-    run(&provider, Command::new(env::current_exe()?).arg(&provider))
+/// Fetches pages for as long as `goes_on` says.
+pub(crate) fn decode(
+    (channel, endpoint): &(Channel, Endpoint),
+    server: &Address,
+    mut goes_on: impl FnMut(u64) -> bool,
+) -> Result<()> {
+    let link = channel.connect(server)?;
+    let pool = Pool::<u16>::new(endpoint, 2, PAGES_PER_REQUEST * PAGE)?;
+    for step in (0..).take_while(|&step| goes_on(step)) {
+        let pages: Vec<_> = (0..PAGES_PER_REQUEST)
+            .map(|place| (step as usize + 7 * place) % PAGES)
+            .collect();
+        let loan = Loan::new(
+            endpoint,
+            pool.take().ok_or("the pool is empty")?,
+            Access::REMOTE_WRITE,
+        )?;
+        let request: Request = (endpoint.address()?, loan.remote(), pages);
+        channel.send(link, serde_json::to_vec(&request)?)?;
+        let failure = channel.recv_timeout(Vec::new(), PATIENCE)?.1?;
+        if !failure.is_empty() {
+            return Err(String::from_utf8(failure)?.into());
+        }
+        let landed = loan.end();
+        for (found, page) in landed.chunks(PAGE).zip(request.2) {
+            assert!(found == vec![page as u16; PAGE]);
+        }
+    }
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    let ends = open(&env::args().nth(1).unwrap_or("tcp".into()))?;
+    match env::args().nth(2) {
+        Some(server) => {
+            decode(&ends, &server.parse()?, |step| step < 100)?;
+            println!("{} pages arrived", 100 * PAGES_PER_REQUEST);
+            Ok(())
+        }
+        None => {
+            println!("serving at {}", ends.0.address());
+            prefill(&ends, usize::MAX)
+        }
+    }
 }

@@ -5,7 +5,6 @@ use crate::{
     error::{Error, Result},
     ffi::fid,
     os::process::Process,
-    progress::wait::Wait,
     sync::{
         Threading,
         lock::{Exclusive, Locks},
@@ -16,7 +15,6 @@ use parking_lot::MutexGuard;
 use std::{
     fmt,
     sync::{Arc, Weak},
-    time::Duration,
 };
 
 pub use crate::provider::efa::fork::{
@@ -69,29 +67,6 @@ pub fn with_region<R, T: Pod, M: Threading>(
         theirs => Err(Error::invalid(format!(
             "the region is registered with {theirs}, not with {domain:?}"
         ))),
-    }
-}
-
-/// Keeps all of `domains` moving until `look` finds something; `None` at the deadline.
-///
-/// It spins, yields and sleeps as this crate's own waits do, and looks at least every millisecond.
-pub fn wait_until<R, M: Threading>(
-    domains: &[Domain<M>],
-    timeout: Option<Duration>,
-    mut look: impl FnMut() -> Option<R>,
-) -> Result<Option<R>> {
-    domains.iter().try_for_each(|domain| domain.0.check())?;
-    let mut wait = Wait::on_timer(timeout);
-    loop {
-        let found = look();
-        if found.is_some()
-            || !wait.idle(
-                false,
-                domains.iter().map(|domain| (&*domain.0.drivers, None)),
-            )
-        {
-            return Ok(found);
-        }
     }
 }
 

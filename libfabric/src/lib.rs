@@ -37,6 +37,7 @@
 //! | repeat one operation, at the least cost | [`Persistent`] |
 //! | take messages as they come | [`Inbox`] |
 //! | reach a peer's memory | [`MemoryRegion`], [`RemoteRegion`], [`atomic`] |
+//! | let a peer fill a plain buffer | [`Loan`] |
 //! | register buffers once | [`Registered`], [`Pool`] |
 //! | call C | [`sys`], and each handle's `as_raw`; searching for a C name here finds its counterpart |
 //!
@@ -123,7 +124,9 @@ pub use discovery::{
     MrMode, Nic, OpFlags, Order, Parameter, ParameterType, PciAddress, ProgressModel, Protocol,
     Provider, ResourceManagement, ThreadingModel, TrafficClass, parameters, providers,
 };
-pub use domain::{Domain, Fabric, PerThread, ProgressThread, Waiting, clear_thread_locals};
+pub use domain::{
+    Domain, Fabric, PerThread, ProgressThread, Waiting, clear_thread_locals, wait_until,
+};
 pub use endpoint::{Endpoint, EndpointBuilder};
 pub use endpoint::{
     ReceiveContext, ScalableEndpoint, SharedReceiveContext, SharedTransmitContext, TransmitContext,
@@ -135,8 +138,9 @@ pub use ffi::version::{Version, api_version, version};
 pub use inbox::{Inbox, InboxBuilder, Message};
 pub use libfabric_sys as sys;
 pub use memory::{
-    Accelerator, Access, Buffer, HasAtomic, HeapBuffer, Memory, MemoryRegion, Pool, PoolBuffer,
-    RecvBuffer, RegionSlice, Registered, Registrar, RemoteRegion, Segments, SendBuffer, Vectored,
+    Accelerator, Access, Buffer, HasAtomic, HeapBuffer, Loan, Memory, MemoryRegion, Pool,
+    PoolBuffer, RecvBuffer, RegionSlice, Registered, Registrar, RemoteRegion, Segments, SendBuffer,
+    Vectored,
 };
 pub use multicast::Multicast;
 pub use os::process::first_call;

@@ -93,7 +93,7 @@ fn stray_connections_do_not_break_the_job() {
     run.start_rank(0, 3, &[]);
     run.start_rank(1, 3, &[]);
     drop(stray(&run));
-    let another_jobs_rank_1 = b"H\x18\0\0\0ofi-job1-another\x01\0\0\0\x03\0\0\0";
+    let another_jobs_rank_1 = b"H\x18\0\0\0ofi-job2-another\x01\0\0\0\x03\0\0\0";
     let words = [
         &b"GET / HTTP/1.1\r\n\r\n"[..],
         b"H\x18\0\0\0ofi",

@@ -8,6 +8,7 @@ mod examples;
 mod host_memory;
 mod immediates;
 mod interrupted;
+mod loans;
 mod modes;
 mod passive;
 mod tickets;

@@ -197,3 +197,32 @@ fn a_trigger_that_cannot_work_is_refused() -> TestResult {
     });
     Ok(())
 }
+
+#[test]
+fn a_counter_can_wait_for_two_others() -> TestResult {
+    with_either_progress(|info| {
+        let domain = Domain::open(info)?;
+        let open = || Counter::open(&domain);
+        let (first, second, both) = (open()?, open()?, open()?);
+        both.add_when(1, &first, 2)?;
+        both.add_when(10, &second, 1)?;
+        assert_fails(
+            first.add_when(1, &both, 1),
+            ErrorKind::InvalidInput,
+            "already waits",
+        );
+        first.add(1)?;
+        second.add(1)?;
+        assert_eq!(both.read()?, 10);
+        both.add_when(100, &second, 1)?;
+        first.add(1)?;
+        assert_eq!(both.read()?, 111);
+        // The trigger keeps a counter whose handles have gone.
+        open()?.add_when(1, &first, 3)?;
+        Ok(first.add(1)?)
+    })?;
+    let domain = Domain::open(&info("tcp", Caps::MSG))?;
+    let refused = Counter::open(&domain)?.add_when(1, &Counter::open(&domain)?, 1);
+    assert_fails(refused, ErrorKind::Unsupported, "FI_TRIGGER");
+    Ok(())
+}

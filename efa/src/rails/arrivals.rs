@@ -6,7 +6,7 @@
 
 use super::Rails;
 use crate::invalid;
-use libfabric::{Error, ErrorKind, Event, Result, Threading, extension};
+use libfabric::{Error, ErrorKind, Event, Result, Threading};
 use std::{collections::HashMap, time::Duration};
 
 const COUNT_BITS: u32 = 8;
@@ -77,7 +77,7 @@ impl<M: Threading> Rails<M> {
                 .map(|landed| landed.then_some(()))
                 .transpose()
         };
-        extension::wait_until(&self.domains, Some(timeout), look)?.unwrap_or_else(|| {
+        libfabric::wait_until(&self.domains, Some(timeout), look)?.unwrap_or_else(|| {
             let landed = self.arrivals.lock().landed(id);
             let message =
                 format!("only {landed} of {writes} writes with id {id} landed within {timeout:?}");

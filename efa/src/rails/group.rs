@@ -4,8 +4,7 @@ use super::{MOST_RAILS, arrivals::Arrivals, check_count, on_rail, stored::Stored
 use crate::{ForkPolicy, domain::is_efa, invalid};
 use libfabric::{
     Address, Caps, Domain, Endpoint, EndpointOption, Error, ErrorKind, Info, Mode, Op, OpResult,
-    OptionValue, Outcome, Peer, Received, Result, Shared, Threading,
-    extension::{self, Setting},
+    OptionValue, Outcome, Peer, Received, Result, Shared, Threading, extension::Setting,
 };
 use parking_lot::Mutex;
 use std::{
@@ -235,7 +234,7 @@ impl<M: Threading> Rails<M> {
     /// sends only after its reads or writes have been served.
     pub fn wait_for<T: Outcome>(&self, op: Op<T, M>, timeout: Duration) -> OpResult<T> {
         // Whatever ends this wait, the operation's own says it too.
-        let _ = extension::wait_until(&self.domains, Some(timeout), || op.is_done().then_some(()));
+        let _ = libfabric::wait_until(&self.domains, Some(timeout), || op.is_done().then_some(()));
         op.wait_timeout(Duration::ZERO)
     }
 
@@ -298,6 +297,11 @@ impl RailAddress {
     /// The number of rails.
     pub fn rail_count(&self) -> usize {
         self.0.len()
+    }
+
+    /// The address of each rail's [`Rail::control`].
+    pub fn controls(&self) -> impl Iterator<Item = &Address> {
+        self.0.iter().map(|[_, control]| control)
     }
 
     /// A versioned form with checksums, which every later release reads.

@@ -2,7 +2,7 @@
 
 use super::on_rail;
 use libfabric::{
-    Domain, Error, ErrorKind, Op, RegionSlice, Result, Shared, Threading, bytemuck::Pod, extension,
+    Domain, Error, ErrorKind, Op, RegionSlice, Result, Shared, Threading, bytemuck::Pod,
 };
 use std::{
     fmt,
@@ -61,7 +61,7 @@ impl<T: Pod, M: Threading> RailOp<T, M> {
     }
 
     fn wait_until(mut self, timeout: Option<Duration>) -> Result<()> {
-        extension::wait_until(&self.domains, timeout, || self.is_done().then_some(()))?;
+        libfabric::wait_until(&self.domains, timeout, || self.is_done().then_some(()))?;
         let mut late = None;
         for (rail, op) in std::mem::take(&mut self.pending) {
             if op.is_done() {

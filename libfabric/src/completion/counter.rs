@@ -1,6 +1,7 @@
 //! Counters of completions.
 #![allow(unsafe_code)]
 
+use super::deferred::{self, Waiting};
 use crate::{
     discovery::{Caps, Info},
     domain::Domain,
@@ -81,6 +82,7 @@ pub(crate) struct CounterInner<M: Threading> {
     /// Reading a counter moves its endpoints' data, so it shares their lock.
     pub(crate) lock: Guarded<(), M>,
     pub(crate) fid: Arc<Fid>,
+    waiting: Arc<Waiting>,
     pub(crate) tether: Option<Arc<Tether>>,
     pub(crate) domain: Domain<M>,
 }
@@ -104,11 +106,14 @@ impl<M: Threading> Counter<M> {
                 |out| sys::fi_cntr_open(domain.as_raw(), &mut attributes, out, ptr::null_mut());
             domain.0.fid.open("fi_cntr_open", Locking::Exclusive, open)
         }?;
+        let waiting = Arc::<Waiting>::default();
+        fid.keep(waiting.clone());
         let lock = Guarded::new(fid.locks(), ());
         let tether = domain.0.new_tether();
         Ok(Self(Handle::new(CounterInner {
             lock,
             fid: Arc::new(fid),
+            waiting,
             tether,
             domain: domain.clone(),
         })))
@@ -154,6 +159,51 @@ impl<M: Threading> Counter<M> {
     #[doc(alias = "fi_cntr_add")]
     pub fn add(&self, value: u64) -> Result<()> {
         self.change("fi_cntr_add", sys::fi_cntr_add, value)
+    }
+
+    /// Has the provider add `value` to this counter once `trigger` has reached `threshold`. With
+    /// [`SendBuilder::when`](crate::SendBuilder::when), an operation can so wait for several
+    /// counters. This needs [`Caps::TRIGGER`]; counters cannot wait for each other in a circle.
+    #[doc(alias("FI_QUEUE_WORK", "fi_deferred_work"))]
+    pub fn add_when(&self, value: u64, trigger: &Self, threshold: u64) -> Result<()> {
+        let domain = &self.0.domain;
+        domain.0.check()?;
+        domain.0.check_owns("counter", &trigger.0.domain.0)?;
+        let provider = domain.info().provider();
+        if !domain.info().caps().contains(Caps::TRIGGER) {
+            return Err(Error::unsupported(format!(
+                "this {provider} domain needs FI_TRIGGER in the hints for `add_when`"
+            )));
+        }
+        if let Some(most) = domain
+            .0
+            .quirks()
+            .largest_threshold
+            .filter(|&most| threshold.max(value) > most)
+        {
+            return Err(Error::invalid(format!(
+                "{provider} counts to {most} at most"
+            )));
+        }
+        if !domain
+            .0
+            .fid
+            .locks()
+            .join(&[self.0.lock.group(), trigger.0.lock.group()])
+        {
+            let threading = domain.info().threading();
+            return Err(Error::invalid(format!(
+                "under {threading}, the counters cannot serve different endpoints"
+            )));
+        }
+        let [own, theirs] =
+            [self, trigger].map(|counter| (counter.0.fid.clone(), counter.0.waiting.clone()));
+        // SAFETY: the counters are this domain's, in which no other thread is.
+        let defer = |_: &mut _| unsafe {
+            deferred::add_when(domain.as_raw(), &own, value, &theirs, threshold)
+        };
+        // What has run is dropped once the locks are free, since that can close a counter.
+        domain.0.fid.exclusively(defer).map(drop)
     }
 
     /// Sets the count of successes.

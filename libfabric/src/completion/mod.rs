@@ -2,6 +2,7 @@
 
 mod awaiting;
 mod counter;
+mod deferred;
 mod held;
 mod op;
 mod outcome;

@@ -11,4 +11,4 @@ pub use fabric::Fabric;
 pub(crate) use open::DomainInner;
 pub use open::{Domain, Waiting};
 pub use per_thread::{PerThread, clear_thread_locals};
-pub use progress::ProgressThread;
+pub use progress::{ProgressThread, wait_until};

@@ -131,3 +131,27 @@ impl Drop for ProgressThread {
         }
     }
 }
+
+/// Keeps all of `domains` moving until `look` finds something; `None` at the deadline.
+///
+/// It spins, yields and sleeps as every other wait does, and looks at least every millisecond. It
+/// is for a protocol that waits for things of several kinds.
+pub fn wait_until<R, M: Threading>(
+    domains: &[Domain<M>],
+    timeout: Option<std::time::Duration>,
+    mut look: impl FnMut() -> Option<R>,
+) -> Result<Option<R>> {
+    domains.iter().try_for_each(|domain| domain.0.check())?;
+    let mut wait = Wait::on_timer(timeout);
+    loop {
+        let found = look();
+        if found.is_some()
+            || !wait.idle(
+                false,
+                domains.iter().map(|domain| (&*domain.0.drivers, None)),
+            )
+        {
+            return Ok(found);
+        }
+    }
+}

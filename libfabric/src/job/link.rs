@@ -5,7 +5,8 @@ use super::{
     wait::Wait,
 };
 use crate::Result;
-use std::os::fd::{AsFd, OwnedFd};
+use std::net::{IpAddr, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::{collections::VecDeque, io, sync::Arc, time::Duration};
 
 /// What a parser makes of the bytes so far: a message and its length on the wire, or `None` if it
@@ -60,6 +61,16 @@ impl Link {
                 }
             }
         }
+    }
+
+    pub(super) fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+
+    /// The address by which the other side knows this host.
+    pub(super) fn local_host(&self) -> Option<IpAddr> {
+        let socket = TcpStream::from(self.socket.try_clone().ok()?);
+        socket.local_addr().ok().map(|address| address.ip())
     }
 
     pub(super) fn watch(&self, read: bool) -> Watch {

@@ -7,7 +7,10 @@ use crate::{
 use nix::{
     errno::Errno,
     poll::{PollFlags, ppoll},
-    sys::socket::{self, Backlog, MsgFlags},
+    sys::{
+        epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout},
+        socket::{self, Backlog, MsgFlags},
+    },
 };
 use std::{
     io,
@@ -64,15 +67,54 @@ pub(super) fn poll(watches: &mut [Watch], timeout: Duration) -> Result<()> {
     Ok(())
 }
 
+/// Many descriptors as one, so that a wait costs the same however many there are.
+pub(super) struct ReadSet(Epoll);
+
+impl ReadSet {
+    pub(super) fn new() -> Result<Self> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC);
+        epoll
+            .map(Self)
+            .map_err(|code| Error::from_code("epoll_create", code as i32))
+    }
+
+    pub(super) fn add(&self, descriptor: BorrowedFd<'_>, key: usize) -> Result<()> {
+        let added = self
+            .0
+            .add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, key as u64));
+        added.map_err(|code| Error::from_code("epoll_ctl", code as i32))
+    }
+
+    pub(super) fn watch(&self) -> Watch {
+        Watch::new(self.0.0.as_fd(), true, false)
+    }
+
+    /// The keys of some that can be read.
+    pub(super) fn ready(&self) -> impl Iterator<Item = usize> + use<> {
+        let mut events = [EpollEvent::empty(); 256];
+        let count = self.0.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
+        events
+            .into_iter()
+            .take(count)
+            .map(|event| event.data() as usize)
+    }
+}
+
+#[cfg(test)]
+thread_local!(pub(super) static SENT: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+
 // These two ask not to block call by call: `O_NONBLOCK` would also change an inherited socket for
 // its other holders.
 
 pub(super) fn send(socket: impl AsFd, bytes: &[u8]) -> io::Result<usize> {
-    Ok(socket::send(
+    let count = socket::send(
         socket.as_fd().as_raw_fd(),
         bytes,
         MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL,
-    )?)
+    )?;
+    #[cfg(test)]
+    SENT.set(SENT.get() + count);
+    Ok(count)
 }
 
 pub(super) fn receive(socket: impl AsFd, buffer: &mut [u8]) -> io::Result<usize> {

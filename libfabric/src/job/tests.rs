@@ -102,3 +102,52 @@ fn a_job_from_another_process_leaves_the_launcher_alone() {
         "cmd=get_maxes"
     );
 }
+
+/// Runs a gather of 32 bytes from each of `size` threads. Gives the bytes that rank 0 sent.
+fn meet(size: usize) -> usize {
+    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+    let (_, most) = getrlimit(RLIMIT_NOFILE).unwrap();
+    setrlimit(RLIMIT_NOFILE, most, most).unwrap();
+    let port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
+    let master = &tcp::Master {
+        host: "127.0.0.1".into(),
+        port,
+        port_has_store: false,
+        one_host: true,
+        job: port.into(),
+    };
+    let entry = |rank: usize| rank.to_le_bytes().repeat(4);
+    let run = move |rank| {
+        let mut idle = no_progress;
+        let wait = &mut Wait::new(Duration::from_secs(120), &mut idle);
+        let mut exchange = tcp::connect(master, Place { rank, size }, wait).unwrap();
+        exchange.barrier(wait).unwrap();
+        let (before, start) = (os::SENT.get(), wait.now());
+        let table = exchange.all_gather(&entry(rank), wait).unwrap();
+        let cost = (os::SENT.get() - before, wait.now() - start);
+        assert!(
+            table.len() == size && table[size - 1] == entry(size - 1) && table[rank] == entry(rank)
+        );
+        exchange.barrier(wait).map(|()| cost).unwrap()
+    };
+    let (sent, time) = thread::scope(|threads| {
+        let root = threads.spawn(move || run(0));
+        for rank in 1..size {
+            threads.spawn(move || run(rank));
+        }
+        root.join().unwrap()
+    });
+    println!("{size} ranks: rank 0 sent {sent} bytes in {time:.0?}");
+    sent
+}
+
+#[test]
+fn rank_0_sends_in_proportion_to_the_size_of_the_job() {
+    for size in [128, 1024] {
+        assert!(meet(size) < 330 * size);
+    }
+}

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod device;
+mod loan;
 mod pool;
 mod range;
 mod region;
@@ -13,6 +14,7 @@ mod shared;
 
 pub use buffer::{Buffer, RecvBuffer, SendBuffer, Vectored};
 pub use device::Accelerator;
+pub use loan::Loan;
 pub use pool::{Pool, PoolBuffer};
 pub use region::{MemoryRegion, RegionSlice};
 pub use registered::{HeapBuffer, Registered};

@@ -48,7 +48,6 @@ pub struct MemoryRegion<T: Pod = u8, M: Threading = Shared> {
 
 struct RegionInner {
     registration: Arc<Registration>,
-    access: Access,
     /// Dropped after the registration, so that a quarantine has it by then.
     backing: Arc<Backing>,
 }
@@ -104,7 +103,6 @@ impl<T: Pod, M: Threading> MemoryRegion<T, M> {
         Ok(Self {
             inner: Handle::new(RegionInner {
                 registration,
-                access,
                 backing,
             }),
             memory: memory.clone(),
@@ -121,7 +119,7 @@ impl<T: Pod, M: Threading> MemoryRegion<T, M> {
             remote_base,
             key,
             self.inner.backing.extent,
-            self.inner.access,
+            self.inner.registration.access,
         )
     }
 
@@ -138,7 +136,7 @@ impl<T: Pod, M: Threading> MemoryRegion<T, M> {
 
     /// What peers may do.
     pub fn access(&self) -> Access {
-        self.inner.access
+        self.inner.registration.access
     }
 
     /// The C object, valid while this handle lives and, under `FI_MR_ENDPOINT`, its endpoint is

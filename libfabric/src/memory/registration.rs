@@ -109,6 +109,7 @@ pub(crate) struct Registration {
     pub(crate) scope: u64,
     pub(crate) is_on_device: bool,
     pub(super) key: u64,
+    pub(super) access: Access,
     /// What peers call the first byte.
     pub(super) remote_base: u64,
     pub(crate) domain_name: Arc<str>,
@@ -121,6 +122,7 @@ pub(crate) struct Registration {
     /// The domain, if it `cannot_close_reachable_regions`.
     needs_tombstone_in: Option<Arc<Fid>>,
     process: Process,
+    is_closed: bool,
 }
 
 // SAFETY: it is never changed, and closes under the domain's lock.
@@ -256,6 +258,8 @@ impl Registration {
                 .filter(|_| domain.quirks().cannot_close_reachable_regions)
                 .map(|_| domain.fid.clone()),
             process: domain.process,
+            is_closed: false,
+            access: exposure.access,
         })
     }
 }
@@ -443,38 +447,42 @@ fn bind(region: &Arc<Fid>, counter: Option<&Arc<Fid>>, endpoint: Option<&Arc<Fid
     Ok(())
 }
 
-impl Drop for Registration {
-    fn drop(&mut self) {
+impl Registration {
+    /// Like dropping it, and says whether the provider has let go of the memory. `is_quiet` says
+    /// that no peer has a transfer under way.
+    pub(super) fn end(mut self, is_quiet: bool) -> bool {
+        self.close(is_quiet)
+    }
+
+    fn close(&mut self, is_quiet: bool) -> bool {
+        if std::mem::replace(&mut self.is_closed, true) {
+            return true;
+        }
         if !self.process.is_usable() {
-            return std::mem::forget((
-                self.quarantined.take(),
-                self.fid.clone(),
-                self.decoy.take(),
-            ));
+            std::mem::forget((self.quarantined.take(), self.fid.clone(), self.decoy.take()));
+            return false;
         }
-        if let (Some(domain), Some((quarantine, owner))) = (&self.needs_tombstone_in, &self.quarantined)
-            && !self.is_on_device
-            // SAFETY: only efa needs tombstones, and this is a registration of host memory on that
-            // domain.
-            && unsafe { efa::key_map::entomb(domain, &self.fid) }
-        {
-            drop(self.fid.take_kept::<Owner>());
-            quarantine.hold(owner);
-            return quarantine.add_tombstone(self.fid.clone());
-        }
-        if let Some((quarantine, owner)) = &self.quarantined
-            && (self.decoy.is_some() || quarantine.keeps_keys())
-        {
-            let may_revoke = !quarantine.keeps_keys() && !self.process.is_exiting();
-            if self
-                .decoy
-                .as_ref()
-                .is_some_and(|decoy| may_revoke && revoke(&self.fid, decoy))
-            {
-                drop(self.fid.take_kept::<Owner>());
-                quarantine.hold(owner);
+        if let Some((quarantine, owner)) = &self.quarantined {
+            let is_entombed = self.needs_tombstone_in.as_ref().is_some_and(|domain| {
+                // SAFETY: only efa needs tombstones, and this is a registration of host memory on
+                // that domain.
+                !self.is_on_device && unsafe { efa::key_map::entomb(domain, &self.fid) }
+            });
+            if is_entombed || self.decoy.is_some() || quarantine.keeps_keys() {
+                let may_revoke = !quarantine.keeps_keys() && !self.process.is_exiting();
+                let revokes = |decoy| may_revoke && revoke(&self.fid, decoy);
+                let has_let_go = is_entombed || self.decoy.as_ref().is_some_and(revokes);
+                if has_let_go {
+                    drop(self.fid.take_kept::<Owner>());
+                    quarantine.hold(owner);
+                }
+                if is_entombed || (has_let_go && is_quiet) {
+                    quarantine.add_tombstone(self.fid.clone());
+                } else {
+                    quarantine.hold(&(self.fid.clone() as Kept));
+                }
+                return has_let_go;
             }
-            return quarantine.hold(&(self.fid.clone() as Kept));
         }
         let closed = self.fid.close();
         // After the close, so that every endpoint that could have begun a transfer is counted.
@@ -485,5 +493,12 @@ impl Drop for Registration {
         if let (Ok(_), Some(endpoint)) = (&closed, &self.endpoint) {
             endpoint.remove_dependent(&self.fid);
         }
+        closed.is_ok()
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.close(false);
     }
 }

@@ -178,3 +178,26 @@ pub(crate) unsafe fn copy_shared(from: *const u8, to: *mut u8, len: usize) {
         unsafe { ptr::read_volatile(&MOVE)(to.cast(), from.cast(), len) };
     }
 }
+
+/// Moves whole pages without copying them, and leaves zeroed ones in their place.
+/// False, and nothing done, if the kernel cannot: before Linux 5.7, or for some kinds of mapping.
+///
+/// # Safety
+/// Both ranges are mapped and aligned to pages, and no reference leads into either.
+pub(crate) unsafe fn move_pages(from: *mut u8, to: *mut u8, len: usize) -> bool {
+    let remap = |from: *mut u8, flag, to: *mut u8| {
+        // SAFETY: the caller's contract, and the range between the two steps is ours.
+        let moved = unsafe { libc::mremap(from.cast(), len, len, libc::MREMAP_MAYMOVE | flag, to) };
+        (moved != libc::MAP_FAILED).then_some(moved.cast::<u8>())
+    };
+    // In one step, a refusal could come after the target has been unmapped.
+    let Some(start) = remap(from, libc::MREMAP_DONTUNMAP, ptr::null_mut()) else {
+        return false;
+    };
+    if remap(start, libc::MREMAP_FIXED, to).is_none() {
+        let between = Mapping { start, len };
+        // SAFETY: both are mapped.
+        unsafe { copy_shared(between.start, to, len) };
+    }
+    true
+}

@@ -147,8 +147,8 @@ impl Meter {
             "--compress-strings=no",
             "--compress-pos=no",
             &file,
-            if run.work == "peers" {
-                "--toggle-collect=*::in_turn*"
+            if matches!(run.work, "peers" | "channel") {
+                "--toggle-collect=*::measured*"
             } else {
                 "--collect-atstart=yes"
             },
@@ -182,7 +182,7 @@ impl Meter {
         };
         let nanoseconds = match run.work.trim_start_matches("persistent-") {
             _ if matches!(run.program, "ofi" | "fi_pingpong") => return self.ping_pong(run, count),
-            "latency" | "send" | "write" | "read" => {
+            "latency" | "channel-send" | "bare-send" | "send" | "write" | "read" => {
                 let (one, other) = UnixStream::pair()?;
                 let follower = self
                     .work(&["taskset", "1"], run, count)

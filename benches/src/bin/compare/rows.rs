@@ -188,7 +188,21 @@ fn instructions() -> Vec<Row> {
         work: "await",
         ..run
     };
+    let channel = with(
+        "message on a `Channel`",
+        Run {
+            work: "channel",
+            ..shared
+        },
+        "our `Endpoint`, `Shared`",
+        shared,
+        Some(1.15),
+    );
     rows.extend([
+        Row {
+            target: Limit::AtMost(1.15),
+            ..channel
+        },
         with("message", local, "ordinary C", ordinary, Some(0.71)),
         with(
             "message, `ofi-libfabric-sys`",
@@ -290,6 +304,20 @@ fn bandwidth() -> Vec<Row> {
                 Limit::AtLeast(limit),
             ));
         }
+    }
+    for provider in ["shm", "tcp"] {
+        let run = |work| Run {
+            size: 4 << 20,
+            ..ours(work, provider, "shared")
+        };
+        rows.push(Row {
+            work: format!("4 MiB on a `Channel`, on {provider}"),
+            beside: "our `Endpoint`",
+            ours: run("channel-send"),
+            theirs: run("bare-send"),
+            target: Limit::AtLeast(0.97),
+            ceiling: None,
+        });
     }
     for (name, work) in [
         ("`Memory::write`, 4 MiB", "copy-in"),

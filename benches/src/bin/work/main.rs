@@ -5,6 +5,7 @@
 //! that form.
 #![forbid(unsafe_code)]
 
+mod channel;
 mod many_peers;
 mod one_process;
 mod two_processes;
@@ -43,6 +44,8 @@ impl Task {
             "sends" => one_process::sends::<M>(self),
             "writes" => one_process::writes::<M>(self),
             "outstanding" => one_process::outstanding::<M>(self),
+            "channel" => channel::messages(self),
+            "channel-send" | "bare-send" => channel::transfers(self),
             "peers" => many_peers::send::<M>(self),
             "peers-receive" => many_peers::receive::<M>(self),
             "copy-in" | "copy-out" | "memcpy" => one_process::copies(self),
@@ -63,7 +66,9 @@ fn main() -> Result<()> {
         work,
         "writes" | "pages" | "rails" | "latency" | "send" | "write" | "read"
     );
-    let caps = if uses_rma {
+    let caps = if work.starts_with("channel") || work == "bare-send" {
+        Caps::MSG | Caps::RMA
+    } else if uses_rma {
         Caps::TAGGED | Caps::RMA
     } else {
         Caps::TAGGED

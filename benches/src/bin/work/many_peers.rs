@@ -22,7 +22,7 @@ pub fn send<M: Threading>(task: &Task) -> Result {
     }
     greet(&endpoint, &peers)?;
     let start = Instant::now();
-    in_turn(&endpoint, &peers, task.count)?;
+    measured(&endpoint, &peers, task.count)?;
     let elapsed = start.elapsed();
     others
         .wait()?
@@ -31,7 +31,7 @@ pub fn send<M: Threading>(task: &Task) -> Result {
         .ok_or("a peer has failed".into())
 }
 
-/// How long connecting takes varies, so `compare` counts only what `in_turn` does.
+/// How long connecting takes varies, so `compare` counts only what `measured` does.
 fn greet<M: Threading>(endpoint: &Endpoint<M>, peers: &[Peer]) -> Result<()> {
     let greetings = peers
         .iter()
@@ -43,7 +43,7 @@ fn greet<M: Threading>(endpoint: &Endpoint<M>, peers: &[Peer]) -> Result<()> {
 }
 
 #[inline(never)]
-fn in_turn<M: Threading>(endpoint: &Endpoint<M>, peers: &[Peer], count: usize) -> Result<()> {
+fn measured<M: Threading>(endpoint: &Endpoint<M>, peers: &[Peer], count: usize) -> Result<()> {
     for &peer in peers.iter().cycle().take(count) {
         endpoint.send(peer, &[1u64]).tag(TAG).wait()?;
     }

@@ -18,7 +18,7 @@ struct Side<M: Threading> {
     leads: bool,
 }
 
-fn swap(link: &mut UnixStream, bytes: &[u8]) -> Result<Vec<u8>> {
+pub fn swap(link: &mut UnixStream, bytes: &[u8]) -> Result<Vec<u8>> {
     link.write_all(&[&[bytes.len() as u8], bytes].concat())?;
     let mut len = [0];
     link.read_exact(&mut len)?;

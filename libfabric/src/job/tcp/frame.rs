@@ -7,10 +7,10 @@ use crate::{
     Error, ErrorKind,
     job::{Job, link::Parsed},
 };
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 /// Opens the first frame in each direction. The last byte is the protocol's version.
-const MAGIC: &[u8; 8] = b"ofi-job1";
+const MAGIC: &[u8; 8] = b"ofi-job2";
 const HEADER_LEN: usize = 5;
 
 /// The limit on a frame's body until the other side has shown who it is.
@@ -32,12 +32,22 @@ pub(in crate::job) enum Frame {
     Greeting {
         job: u64,
     },
+    /// A greeting in another version of the protocol.
+    Foreign {
+        version: u8,
+        job: u64,
+    },
     Hello {
         job: u64,
         rank: u32,
         size: u32,
     },
-    /// A rank has reached a barrier.
+    /// From a rank, before its entry: where its children find it. From rank 0, in place of the
+    /// table: where the parent is. See `relay`.
+    Relay(SocketAddr),
+    /// A rank's parent has not given it the table.
+    Missed,
+    /// A rank has reached a barrier, or has a table that is being relayed.
     Barrier,
     /// A rank has reached an `all_gather`.
     Entry(Vec<u8>),
@@ -82,6 +92,11 @@ impl Frame {
                     &size.to_le_bytes(),
                 ],
             ),
+            Self::Foreign { version, job } => {
+                frame(b'G', &[&MAGIC[..7], &[*version], &job.to_le_bytes()])
+            }
+            Self::Relay(address) => frame(b'R', &[address.to_string().as_bytes()]),
+            Self::Missed => frame(b'M', &[]),
             Self::Barrier => frame(b'B', &[]),
             Self::Entry(bytes) => frame(b'E', &[bytes]),
             Self::Overdue { waited_ms } => frame(b'O', &[&waited_ms.to_le_bytes()]),
@@ -122,9 +137,20 @@ impl Frame {
 
     fn decode(kind: u8, body: &[u8]) -> Option<Self> {
         Some(match kind {
-            b'G' => Self::Greeting {
-                job: u64::from_le_bytes(body.strip_prefix(MAGIC)?.try_into().ok()?),
-            },
+            b'G' => {
+                let (&version, job) = body.strip_prefix(&MAGIC[..7])?.split_first()?;
+                let job = u64::from_le_bytes(job.try_into().ok()?);
+                if version == MAGIC[7] {
+                    Self::Greeting { job }
+                } else {
+                    Self::Foreign { version, job }
+                }
+            }
+            b'R' => {
+                let address: SocketAddr = std::str::from_utf8(body).ok()?.parse().ok()?;
+                (address.to_string().as_bytes() == body).then_some(Self::Relay(address))?
+            }
+            b'M' if body.is_empty() => Self::Missed,
             b'H' => {
                 let (job, rest) = body.strip_prefix(MAGIC)?.split_first_chunk()?;
                 let (rank, size) = rest.split_first_chunk()?;

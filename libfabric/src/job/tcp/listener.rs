@@ -1,7 +1,7 @@
-//! Rank 0's listening socket, and the connections that have yet to say who they are.
+//! A rank's listening socket, and the connections that have yet to say who they are.
 
 use super::{
-    Master, PATIENCE, client,
+    Master, PATIENCE, dial,
     frame::{Frame, MAX_INTRODUCTION_LEN},
 };
 use crate::{
@@ -43,16 +43,7 @@ impl Listener {
         let mut reasons = Vec::new();
         for port in master.ports() {
             match listen(master, addresses, port) {
-                Ok(listener) => {
-                    let strangers = VecDeque::new();
-                    return Ok(Self {
-                        listener,
-                        job: master.job,
-                        size: place.size,
-                        strangers,
-                        full: false,
-                    });
-                }
+                Ok(listener) => return Ok(Self::new(listener, master.job, place.size)),
                 Err(error) => {
                     if error.kind() == io::ErrorKind::AddrInUse {
                         refuse_second_rank_0(master, addresses, port, place, wait)?;
@@ -67,6 +58,23 @@ impl Listener {
             reasons.join("; ")
         );
         Err(Error::new(ErrorKind::Other, message).with_note("choose another MASTER_PORT"))
+    }
+
+    pub(super) fn on_any_port(host: IpAddr, job: u64, size: usize) -> Option<(Self, SocketAddr)> {
+        let listener = TcpListener::bind((host, 0)).ok()?;
+        listener.set_nonblocking(true).ok()?;
+        let address = listener.local_addr().ok()?;
+        Some((Self::new(listener, job, size), address))
+    }
+
+    fn new(listener: TcpListener, job: u64, size: usize) -> Self {
+        Self {
+            listener,
+            job,
+            size,
+            strangers: VecDeque::new(),
+            full: false,
+        }
     }
 
     /// The listener's, then each stranger's.
@@ -218,7 +226,7 @@ fn refuse_second_rank_0(
 ) -> Result<()> {
     let Some(mut link) = addresses
         .iter()
-        .find_map(|&address| client::dial(SocketAddr::new(address, port), wait).ok())
+        .find_map(|&address| dial::dial(SocketAddr::new(address, port), wait).ok())
     else {
         return Ok(());
     };
@@ -228,7 +236,7 @@ fn refuse_second_rank_0(
         wait.after(2 * PATIENCE),
     ) {
         Ok(Next::Message(Frame::Greeting { job })) if job == master.job => {
-            link.send(client::hello(master, place).encode());
+            link.send(dial::hello(master.job, place).encode());
             Err(duplicate(0))
         }
         _ => Ok(()),

@@ -5,8 +5,10 @@
 //! spare port.
 
 mod client;
+mod dial;
 pub(super) mod frame;
 mod listener;
+mod relay;
 mod server;
 
 use super::{
@@ -90,7 +92,7 @@ pub(super) fn connect(
         0 => Box::new(server::Server::open(
             listener::Listener::open(master, &addresses, place, wait)?,
             place.size,
-        )),
+        )?),
         _ => Box::new(client::Client::connect(master, &addresses, place, wait)?),
     })
 }
