@@ -1,20 +1,18 @@
-//! Two endpoints in one process, and a tagged message between them.
+//! A message between two processes. Start one, and then another with the address that it prints.
 #![forbid(unsafe_code)]
-use libfabric::{Caps, Domain, Endpoint, Hints};
+use libfabric::{Domain, Endpoint, Hints};
 
 fn main() -> libfabric::Result<()> {
-    let info = Hints::rdm()
-        .provider("tcp")
-        .caps(Caps::TAGGED)
-        .loopback()
-        .first()?;
-    let domain = Domain::open(&info)?;
-    let a = Endpoint::open(&domain)?;
-    let b = Endpoint::open(&domain)?;
-    let to_b = a.insert(&b.address()?)?;
+    let info = Hints::rdm().provider("tcp").loopback().first()?;
+    let endpoint = Endpoint::open(&Domain::open(&info)?)?;
 
-    let incoming = b.recv(vec![0u8; 64]).tag(7).post()?;
-    a.send(to_b, b"hello").tag(7).wait()?;
-    assert_eq!(incoming.wait()?.message(), b"hello");
+    if let Some(address) = std::env::args().nth(1) {
+        let peer = endpoint.insert(&address.parse()?)?;
+        endpoint.send(peer, b"hello").delivered().wait()?;
+    } else {
+        println!("{}", endpoint.address()?);
+        let received = endpoint.recv(vec![0u8; 64]).wait()?;
+        println!("{}", String::from_utf8_lossy(received.message()));
+    }
     Ok(())
 }

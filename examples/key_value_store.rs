@@ -74,7 +74,7 @@ impl Client {
             self.endpoint
                 .read(self.server, &mut value, &bucket.slice(VALUE)?)
                 .wait()?;
-            if before.is_multiple_of(2) && self.load(&version)? == before {
+            if before % 2 == 0 && self.load(&version)? == before {
                 return Ok((before, value));
             }
         }

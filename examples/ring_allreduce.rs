@@ -53,9 +53,14 @@ fn allreduce(
     };
     let mut addends = vec![0.0; len.div_ceil(size)];
     for step in 0..2 * (size - 1) {
-        let [leaving, arriving] = values
-            .get_disjoint_mut([piece(step), piece(step + 1)])
-            .expect("pieces are apart");
+        let (from, to) = (piece(step), piece(step + 1));
+        let (leaving, arriving) = if from.end <= to.start {
+            let (low, high) = values.split_at_mut(to.start);
+            (&low[from], &mut high[..to.len()])
+        } else {
+            let (low, high) = values.split_at_mut(from.start);
+            (&high[..from.len()], &mut low[to])
+        };
         if step < size - 1 {
             pass(endpoint, next, leaving, &mut addends[..arriving.len()])?;
             for (sum, addend) in arriving.iter_mut().zip(&addends) {

@@ -1,25 +1,19 @@
 //! `ofi info`: what libfabric offers on this machine.
 
-use crate::{Outcome, size};
+use crate::{Outcome, options::Choice, size};
 use libfabric::{Caps, EndpointType, Hints, Info};
+use std::collections::HashSet;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Only this provider, such as tcp, shm, efa or "tcp;ofi_rxm"
-    #[arg(short, long)]
-    provider: Option<String>,
+    #[command(flatten)]
+    choice: Choice,
     /// Only this type of endpoint: rdm, msg or dgram
     #[arg(short = 't', long = "type", value_name = "TYPE")]
     endpoint_type: Option<EndpointType>,
     /// Only what has these capabilities, such as tagged,rma or "FI_TAGGED|FI_RMA"
     #[arg(short, long)]
     caps: Vec<Caps>,
-    /// Only this fabric
-    #[arg(short, long)]
-    fabric: Option<String>,
-    /// Only this device or network interface
-    #[arg(short, long)]
-    domain: Option<String>,
     /// Only what stays on this host
     #[arg(long)]
     loopback: bool,
@@ -29,10 +23,14 @@ pub struct Arguments {
     /// List the environment variables that libfabric reads instead
     #[arg(short, long, conflicts_with_all = ["provider", "endpoint_type", "caps", "fabric", "domain", "loopback"])]
     env: bool,
+    /// List every variant, and not just the best for each provider, domain and type
+    #[arg(short, long, conflicts_with_all = ["list", "env"])]
+    all: bool,
     /// Show every attribute
+
     #[arg(short, long)]
     verbose: bool,
-    /// Print a JSON array, with every attribute
+    /// Print a JSON array, with every variant and every attribute
     #[arg(long)]
     json: bool,
 }
@@ -52,38 +50,36 @@ pub fn run(arguments: &Arguments) -> Outcome {
         Arguments { json: true, .. } => serde_json::to_string_pretty(&arguments.hints().query()?)?,
         Arguments { list: true, .. } => providers()?,
         Arguments { env: true, .. } => parameters()?,
-        Arguments { verbose: true, .. } => details(&arguments.hints().query()?),
-        _ => summary(&arguments.hints().query()?),
+        Arguments { verbose: true, .. } => details(&arguments.rows()?),
+        _ => summary(&arguments.rows()?),
     };
     crate::print(&text)
 }
 
 impl Arguments {
     fn hints(&self) -> Hints {
-        let mut hints = if self.loopback {
-            Hints::new().loopback()
-        } else {
-            Hints::new()
+        let mut hints = self.choice.narrow(Hints::new());
+        if self.loopback {
+            hints = hints.loopback();
+        }
+        if let Some(kind) = self.endpoint_type {
+            hints = hints.endpoint_type(kind);
+        }
+        self.caps.iter().copied().fold(hints, Hints::caps)
+    }
+
+    fn rows(&self) -> Outcome<Vec<Info>> {
+        let mut found = self.hints().query()?;
+        let mut seen = HashSet::new();
+        let kind = |info: &Info| {
+            (
+                info.provider().to_owned(),
+                info.domain_name().to_owned(),
+                info.endpoint_type(),
+            )
         };
-        hints = self
-            .provider
-            .as_deref()
-            .into_iter()
-            .fold(hints, Hints::provider);
-        hints = self
-            .endpoint_type
-            .into_iter()
-            .fold(hints, Hints::endpoint_type);
-        hints = self.caps.iter().copied().fold(hints, Hints::caps);
-        hints = self
-            .fabric
-            .as_deref()
-            .into_iter()
-            .fold(hints, Hints::fabric);
-        self.domain
-            .as_deref()
-            .into_iter()
-            .fold(hints, Hints::domain)
+        found.retain(|info| self.all || seen.insert(kind(info)));
+        Ok(found)
     }
 }
 
@@ -112,11 +108,14 @@ fn summary(found: &[Info]) -> String {
             size::show(info.max_message_size()),
             size::show(info.inject_size()),
             caps.join(",").to_lowercase(),
+            if rows.is_empty() {
+                "<- first choice"
+            } else {
+                ""
+            }
+            .into(),
         ];
-        // Providers list variants that differ only in what the table leaves out.
-        if !rows.contains(&row) {
-            rows.push(row);
-        }
+        rows.push(row);
     }
     table(
         [
@@ -127,6 +126,7 @@ fn summary(found: &[Info]) -> String {
             "MAX MESSAGE",
             "INJECT",
             "CAPABILITIES",
+            "",
         ],
         rows,
     )

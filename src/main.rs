@@ -10,10 +10,11 @@ mod pingpong;
 mod selftest;
 mod size;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use std::{
     error::Error,
     io::{self, Write},
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
@@ -43,6 +44,16 @@ enum Command {
     /// Check that a provider behaves, between two processes or pairs of a job's ranks. Fails if a
     /// check does.
     Selftest(selftest::Arguments),
+    /// Print the script that completes this tool's options in a shell.
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages of this tool and its commands into a folder.
+    Man {
+        /// Such as /usr/local/share/man/man1
+        folder: PathBuf,
+    },
 }
 
 fn print(text: &str) -> Outcome {
@@ -53,6 +64,18 @@ fn print(text: &str) -> Outcome {
     }
 }
 
+fn completions(shell: clap_complete::Shell) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "ofi", &mut script);
+    print(String::from_utf8(script)?.trim_end())
+}
+
+fn man_pages(folder: &Path) -> Outcome {
+    std::fs::create_dir_all(folder)
+        .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder))
+        .map_err(|error| format!("cannot write to {}: {error}", folder.display()).into())
+}
+
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Info(arguments) => info::run(&arguments),
@@ -60,6 +83,8 @@ fn main() -> ExitCode {
         Command::Perf(arguments) => perf::run(&arguments),
         Command::Doctor => doctor::run(),
         Command::Selftest(arguments) => selftest::run(&arguments),
+        Command::Completions { shell } => completions(shell),
+        Command::Man { folder } => man_pages(&folder),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

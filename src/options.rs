@@ -1,12 +1,15 @@
-//! The options that the measuring subcommands share.
+//! The options that subcommands share.
 
 use crate::{Outcome, size};
 use libfabric::{Hints, Info};
-use std::time::Duration;
+use std::{
+    net::{AddrParseError, IpAddr},
+    time::Duration,
+};
 
 #[derive(clap::Args)]
-pub struct Network {
-    /// The provider, such as tcp, shm, efa or "tcp;ofi_rxm" [default: libfabric's first choice]
+pub struct Choice {
+    /// The provider, such as tcp, efa or "tcp;ofi_rxm"; a list, such as efa,tcp; or all but some, such as ^sockets,udp
     #[arg(short, long)]
     provider: Option<String>,
     /// The fabric
@@ -15,32 +18,42 @@ pub struct Network {
     /// The device or network interface
     #[arg(short, long)]
     domain: Option<String>,
+}
+
+impl Choice {
+    pub fn narrow(&self, mut hints: Hints) -> Hints {
+        if let Some(names) = &self.provider {
+            hints = hints.provider(names);
+        }
+        if let Some(name) = &self.fabric {
+            hints = hints.fabric(name);
+        }
+        if let Some(name) = &self.domain {
+            hints = hints.domain(name);
+        }
+        hints
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Network {
+    #[command(flatten)]
+    pub choice: Choice,
     /// How long to wait for the other side before giving up
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
     pub timeout: Duration,
 }
 
-impl Network {
-    pub fn narrow(&self, mut hints: Hints) -> Hints {
-        hints = self
-            .provider
-            .as_deref()
-            .into_iter()
-            .fold(hints, Hints::provider);
-        hints = self
-            .fabric
-            .as_deref()
-            .into_iter()
-            .fold(hints, Hints::fabric);
-        self.domain
-            .as_deref()
-            .into_iter()
-            .fold(hints, Hints::domain)
-    }
+/// An IP address, with or without brackets.
+pub fn ip_address(text: &str) -> Result<IpAddr, AddrParseError> {
+    text.trim().trim_matches(['[', ']']).parse()
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let duration = text
+        .trim()
+        .trim_end_matches(['s', 'S'])
+        .trim_end()
         .parse()
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());

@@ -37,7 +37,7 @@ pub fn parse(text: &str) -> Result<usize, String> {
 pub fn show(bytes: usize) -> String {
     let unit = [(30, "GiB"), (20, "MiB"), (10, "KiB")]
         .into_iter()
-        .find(|(shift, _)| bytes.is_multiple_of(1 << shift));
+        .find(|(shift, _)| bytes % (1 << shift) == 0);
     match unit {
         // Providers write "no limit" as the largest number, less their header.
         _ if bytes >= usize::MAX / 4 => "unlimited".into(),

@@ -96,7 +96,7 @@ pub struct Route {
 /// A device's ring of sends or of receives, valid while its endpoint is open.
 #[doc(alias = "fi_efa_wq_attr")]
 #[repr(C)]
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct WorkRing {
     /// The first entry.
@@ -109,6 +109,18 @@ pub struct WorkRing {
     pub doorbell: *mut u32,
     /// The most entries that one ring of the doorbell may cover.
     pub max_batch: u32,
+}
+
+impl Default for WorkRing {
+    fn default() -> Self {
+        Self {
+            buffer: ptr::null_mut(),
+            entry_size: 0,
+            entries: 0,
+            doorbell: ptr::null_mut(),
+            max_batch: 0,
+        }
+    }
 }
 
 /// The rings of one endpoint.
@@ -124,7 +136,7 @@ pub struct WorkRings {
 /// A device's ring of completions, valid while its queue is open.
 #[doc(alias = "fi_efa_cq_attr")]
 #[repr(C)]
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct CompletionRing {
     /// The first entry.
@@ -133,6 +145,16 @@ pub struct CompletionRing {
     pub entry_size: u32,
     /// The number of entries.
     pub entries: u32,
+}
+
+impl Default for CompletionRing {
+    fn default() -> Self {
+        Self {
+            buffer: ptr::null_mut(),
+            entry_size: 0,
+            entries: 0,
+        }
+    }
 }
 
 fn require(what: &str, since: Version) -> Result<()> {

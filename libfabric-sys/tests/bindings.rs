@@ -249,7 +249,12 @@ fn an_inline_function_passes_its_arguments_to_the_provider() {
 #[test]
 fn inline_functions_open_and_close_real_objects() {
     let version = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION);
-    let (mut info, mut fabric, mut domain, mut queue) = Default::default();
+    let (mut info, mut fabric, mut domain, mut queue) = (
+        ptr::null_mut(),
+        ptr::null_mut(),
+        ptr::null_mut(),
+        ptr::null_mut(),
+    );
     // SAFETY: each object is checked to be open before it is used, and is closed before its parent.
     // The hints give the provider's name back before they are freed.
     unsafe {

@@ -102,6 +102,7 @@ mod os;
 mod peek;
 mod progress;
 mod sync;
+mod take;
 
 mod port;
 mod provider;

@@ -24,6 +24,7 @@ use std::{
 #[derive(clap::Args)]
 pub struct Arguments {
     /// What to measure
+    #[arg(ignore_case = true)]
     test: Test,
     #[command(flatten)]
     network: Network,
@@ -45,7 +46,7 @@ pub struct Arguments {
     #[arg(short = 'c', long, alias = "check")]
     verify: bool,
     /// What a waiting rank does [default: spin, unless ranks outnumber their cores]
-    #[arg(long, value_enum)]
+    #[arg(long, value_enum, ignore_case = true)]
     wait: Option<Wait>,
     /// Print one JSON object at the end, and no table
     #[arg(long)]
@@ -156,7 +157,7 @@ impl Arguments {
         } else {
             Caps::TAGGED | Caps::RMA
         };
-        let hints = self.network.narrow(Hints::rdm().caps(caps));
+        let hints = self.network.choice.narrow(Hints::rdm().caps(caps));
         let info = if self.loopback {
             hints.loopback()
         } else {

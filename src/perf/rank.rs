@@ -193,7 +193,7 @@ impl<'a> Rank<'a> {
 /// Microseconds for each lap, by nearest rank; zeros for a rank that only answers.
 fn percentiles(mut times: Vec<Duration>, pattern: &Pattern) -> [f64; PERCENTILES.len()] {
     if pattern.is_passive {
-        return [0.0; _];
+        return [0.0; PERCENTILES.len()];
     }
     times.sort_unstable();
     let time_at = |percent: usize| times[(times.len() * percent).div_ceil(100).saturating_sub(1)];

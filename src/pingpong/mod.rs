@@ -8,7 +8,7 @@ mod wire;
 use crate::{
     Outcome,
     child::{Child, GLANCE},
-    options::{Network, check_fits},
+    options::{Network, check_fits, ip_address},
     size,
 };
 use channel::Channel;
@@ -29,7 +29,7 @@ const FIRST_PROCESS_PORT: &str = "OFI_PINGPONG_FIRST_PROCESS_PORT";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The server's host name or IP address; without it, be the server
+    /// The server's host name or IP address, perhaps with its port; without it, be the server
     server: Option<String>,
     #[command(flatten)]
     network: Network,
@@ -51,11 +51,11 @@ pub struct Arguments {
     /// This end's control port; 0 is any [default: 47592 for a server, any for a client]
     #[arg(short = 'B', long, value_name = "PORT")]
     source_port: Option<u16>,
-    /// The server's control port
-    #[arg(short = 'P', long, default_value_t = DEFAULT_PORT)]
-    port: u16,
+    /// The server's control port [default: 47592]
+    #[arg(short = 'P', long)]
+    port: Option<u16>,
     /// This end's IP address, for the control connection and for providers that use IP
-    #[arg(short, long, value_name = "ADDRESS")]
+    #[arg(short, long, value_name = "ADDRESS", value_parser = ip_address)]
     source: Option<IpAddr>,
     /// Use IPv6 for the control connection
     #[arg(short = '6', long)]
@@ -82,7 +82,7 @@ enum Sizes {
 
 impl Sizes {
     fn parse(text: &str) -> Result<Self, String> {
-        if text.eq_ignore_ascii_case("all") {
+        if text.trim().eq_ignore_ascii_case("all") {
             Ok(Self::All)
         } else {
             size::parse(text).map(Self::One)
@@ -170,7 +170,7 @@ impl Arguments {
             Mode::Msg => Caps::MSG,
             Mode::Tagged => Caps::TAGGED,
         };
-        let mut hints = self.network.narrow(Hints::new().caps(caps));
+        let mut hints = self.network.choice.narrow(Hints::new().caps(caps));
         if self.local_ip().is_loopback() {
             hints = hints.loopback();
         }
@@ -212,11 +212,23 @@ impl Arguments {
     }
 
     fn resolve(&self, host: &str) -> Outcome<SocketAddr> {
-        let found = (host, self.port)
-            .to_socket_addrs()
-            .map_err(|error| format!("cannot find {host:?}: {error}"))?;
+        let host = host.trim();
+        let port = self.port.unwrap_or(DEFAULT_PORT);
+        if let Ok(ip) = ip_address(host) {
+            return Ok((ip, port).into());
+        }
+        let found = if host.contains(':') && !host.contains('%') {
+            host.to_socket_addrs()
+        } else {
+            (host, port).to_socket_addrs()
+        };
+        let found = found.map_err(|error| format!("cannot find {host:?}: {error}"))?;
         let best = found.min_by_key(|address| address.is_ipv6() != self.local_ip().is_ipv6());
-        best.ok_or_else(|| format!("{host:?} has no address").into())
+        let best = best.ok_or_else(|| format!("{host:?} has no address"))?;
+        if self.port.is_some_and(|port| port != best.port()) {
+            return Err(format!("{host:?} has another port than --port {port}").into());
+        }
+        Ok(best)
     }
 
     /// The C program's sizes: the protocol does not carry them, so each end must arrive at the same

@@ -106,7 +106,7 @@ fn count(bytes: &[u8]) -> Parsed {
     let Some(field) = bytes.get(..COUNT_LEN) else {
         return Ok(None);
     };
-    let count = str::from_utf8(field)
+    let count = std::str::from_utf8(field)
         .ok()
         .and_then(|text| text.trim_end_matches('\0').parse().ok());
     match count

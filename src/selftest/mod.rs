@@ -27,7 +27,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let hints = arguments.network.narrow(Hints::rdm());
+    let hints = arguments.network.choice.narrow(Hints::rdm());
     let hints = if arguments.loopback {
         hints.loopback()
     } else {

@@ -217,7 +217,7 @@ fn a_hint_that_makes_no_sense_is_refused() {
     for (hints, message) in [
         (any().provider(""), "the provider's name is empty"),
         (any().provider("tc\0p"), "contains a NUL"),
-        (any().provider("^tcp"), "is not a provider's name"),
+        (any().provider("^"), "is not a provider's name"),
         (any().provider("tcp;"), "is not a provider's name"),
         (any().provider("a;b;c;d"), "is not a provider's name"),
         (

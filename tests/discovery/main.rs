@@ -8,6 +8,7 @@ mod matches;
 mod serialized;
 mod spelling;
 mod tool;
+mod typed;
 
 use libfabric::{Error, ErrorKind};
 

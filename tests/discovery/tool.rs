@@ -3,7 +3,7 @@
 use crate::{assert_contains, child};
 use libfabric::{Hints, Version};
 use serde_json::Value;
-use std::{fs::File, io, process::Command};
+use std::{collections::HashSet, fs::File, process::Command};
 
 fn ofi_info(arguments: &str, variables: &[(&str, &str)]) -> Command {
     let mut command = child::command(env!("CARGO_BIN_EXE_ofi"), variables);
@@ -160,8 +160,49 @@ fn a_fatal_variable_is_named() {
 fn a_closed_pipe_is_no_error_but_a_full_disk_is() {
     let mut piped = ofi_info("", &[]);
     let mut full = ofi_info("", &[]);
-    piped.stdout(io::pipe().unwrap().1);
+    piped.stdout(nix::unistd::pipe2(nix::fcntl::OFlag::O_CLOEXEC).unwrap().1);
     assert_eq!(printed(piped), "");
     full.stdout(File::create("/dev/full").unwrap());
     assert_complains(full, 1, "No space left");
+}
+
+#[test]
+fn each_domain_has_one_row_and_the_first_choice_is_marked() {
+    let table = printed(ofi_info("", &[]));
+    let keys: Vec<Vec<&str>> = table
+        .lines()
+        .map(|row| row.split_whitespace().take(3).collect())
+        .collect();
+    assert_eq!(
+        keys.iter().collect::<HashSet<_>>().len(),
+        keys.len(),
+        "{table}"
+    );
+    let marked: Vec<&str> = table
+        .lines()
+        .filter(|row| row.ends_with("<- first choice"))
+        .collect();
+    assert_eq!(marked, [table.lines().nth(1).unwrap()]);
+    let all = printed(ofi_info("--all", &[]));
+    assert_eq!(all.lines().count(), 1 + json(ofi_info("--json", &[])).len());
+    assert!(all.lines().count() > keys.len(), "{all}");
+
+    let first = Hints::new().loopback().first().unwrap();
+    let table = printed(ofi_info("--loopback", &[]));
+    assert!(
+        table.lines().nth(1).unwrap().starts_with(first.provider()),
+        "{table}"
+    );
+}
+
+#[test]
+fn providers_are_chosen_as_people_type_them() {
+    let expected = printed(ofi_info("-p tcp,shm", &[]));
+    assert!(
+        expected.contains("\ntcp ") && expected.contains("\nshm ") && !expected.contains("udp"),
+        "{expected}"
+    );
+    let mut typed = ofi_info("-p", &[]);
+    typed.arg(" TCP , Shm,");
+    assert_eq!(printed(typed), expected);
 }

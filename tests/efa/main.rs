@@ -11,6 +11,7 @@ mod others;
 mod rails;
 mod regions;
 mod simulator;
+mod stored;
 mod threads;
 mod topology;
 mod truncation;

@@ -8,7 +8,7 @@ use std::{
 
 /// Lowest first. A module imports only from earlier rows.
 const ROWS: &[&[&str]] = &[
-    &["error"],
+    &["error", "take"],
     &["sync"],
     &["os"],
     &["ffi"],

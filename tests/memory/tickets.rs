@@ -2,46 +2,40 @@
 
 use crate::*;
 use ErrorKind::InvalidInput;
+use support::unhex;
 
-// Worked out from the tables in the manual. Every later release must read the two of version 1.
+// As release b056f0d writes them. Every later release must read the two of version 1.
 const TICKET: &str = "465201030001080000000010000000000000efcdab896745230118000000000000005e58dbb6";
 const ADDRESS: &str = "46410102000000020012677f000001000000000000000040fff755";
 const TICKET_OF_VERSION_2: &str =
     "465202030001080000000010000000000000efcdab89674523011800000000000000211f910f";
 
-fn bytes(hex: &str) -> Vec<u8> {
-    (0..hex.len())
-        .step_by(2)
-        .map(|place| u8::from_str_radix(&hex[place..][..2], 16).expect("it is hex"))
-        .collect()
-}
-
 #[test]
 fn version_1_is_pinned() -> TestResult {
     let ticket = RemoteRegion::<u64>::from_raw_parts(0x1000, 0x0123_4567_89ab_cdef, 3, BOTH)?;
-    assert_eq!(ticket.to_bytes(), bytes(TICKET));
-    let read = RemoteRegion::<u64>::from_bytes(&bytes(TICKET))?;
+    assert_eq!(ticket.to_bytes(), unhex(TICKET));
+    let read = RemoteRegion::<u64>::from_bytes(&unhex(TICKET))?;
     assert_eq!(
         (read.address(), read.key(), read.len(), read.access()),
         (0x1000, 0x0123_4567_89ab_cdef, 3, BOTH)
     );
     assert_fails(
-        RemoteRegion::<u64>::from_bytes(&bytes(TICKET_OF_VERSION_2)),
+        RemoteRegion::<u64>::from_bytes(&unhex(TICKET_OF_VERSION_2)),
         ErrorKind::Unsupported,
         "version 2",
     );
 
     let address: Address = "fi_sockaddr_in://127.0.0.1:4711".parse()?;
     assert_eq!(
-        (address.to_bytes(), Address::from_bytes(&bytes(ADDRESS))?),
-        (bytes(ADDRESS), address)
+        (address.to_bytes(), Address::from_bytes(&unhex(ADDRESS))?),
+        (unhex(ADDRESS), address)
     );
     Ok(())
 }
 
 #[test]
 fn any_damage_to_one_byte_and_any_other_length_is_an_error() {
-    let good = bytes(TICKET);
+    let good = unhex(TICKET);
     for place in 0..good.len() {
         for flipped in 1..=u8::MAX {
             let mut damaged = good.clone();
@@ -58,7 +52,7 @@ fn any_damage_to_one_byte_and_any_other_length_is_an_error() {
             "ticket",
         );
     }
-    for other in [[&good[..], &[0]].concat(), vec![0; 1 << 20], bytes(ADDRESS)] {
+    for other in [[&good[..], &[0]].concat(), vec![0; 1 << 20], unhex(ADDRESS)] {
         assert_fails(
             RemoteRegion::<u64>::from_bytes(&other),
             InvalidInput,
@@ -69,7 +63,7 @@ fn any_damage_to_one_byte_and_any_other_length_is_an_error() {
 
 #[test]
 fn a_ticket_keeps_its_element_type_and_bounds() -> TestResult {
-    let good = bytes(TICKET);
+    let good = unhex(TICKET);
     assert_fails(
         RemoteRegion::<f64>::from_bytes(&good),
         InvalidInput,
@@ -126,9 +120,9 @@ fn a_ticket_keeps_its_element_type_and_bounds() -> TestResult {
 
 #[test]
 fn serde_carries_the_same_bytes_and_checks_them() -> TestResult {
-    let ticket = RemoteRegion::<u64>::from_bytes(&bytes(TICKET))?;
+    let ticket = RemoteRegion::<u64>::from_bytes(&unhex(TICKET))?;
     let json = serde_json::to_string(&ticket)?;
-    assert_eq!(json, serde_json::to_string(&bytes(TICKET))?);
+    assert_eq!(json, serde_json::to_string(&unhex(TICKET))?);
     assert_eq!(serde_json::from_str::<RemoteRegion<u64>>(&json)?, ticket);
     assert_contains(
         serde_json::from_str::<RemoteRegion<f64>>(&json).unwrap_err(),

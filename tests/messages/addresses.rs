@@ -2,6 +2,7 @@
 
 use crate::fixtures::*;
 use libfabric::{ErrorKind::InvalidInput, *};
+use support::unhex;
 use support::*;
 
 /// Format version 1. Every later release must read these.
@@ -26,13 +27,6 @@ const GOLDEN: [(&str, &str); 4] = [
 const FROM_A_LATER_RELEASE: &str = "46410202000000020012677f0000010000000000000000c9efdfa0";
 const SEALED_BUT_SHORT: &str = "4641010200000002001267dc218f2f";
 
-fn bytes(hex: &str) -> Vec<u8> {
-    (0..hex.len())
-        .step_by(2)
-        .map(|place| u8::from_str_radix(&hex[place..place + 2], 16).unwrap())
-        .collect()
-}
-
 fn assert_survives_every_form(address: &Address) -> TestResult {
     assert_eq!(&Address::from_bytes(&address.to_bytes())?, address);
     assert_eq!(&address.to_string().parse::<Address>()?, address);
@@ -50,10 +44,10 @@ fn assert_survives_every_form(address: &Address) -> TestResult {
 #[test]
 fn format_version_1_is_pinned() -> TestResult {
     for (text, hex) in GOLDEN {
-        assert_eq!(text.parse::<Address>()?.to_bytes(), bytes(hex), "{text}");
-        assert_eq!(Address::from_bytes(&bytes(hex))?.to_string(), text);
+        assert_eq!(text.parse::<Address>()?.to_bytes(), unhex(hex), "{text}");
+        assert_eq!(Address::from_bytes(&unhex(hex))?.to_string(), text);
         assert_eq!(
-            serde_json::to_value(Address::from_bytes(&bytes(hex))?)?,
+            serde_json::to_value(Address::from_bytes(&unhex(hex))?)?,
             text
         );
     }
@@ -97,7 +91,7 @@ fn names_that_look_like_other_formats_stay_names() -> TestResult {
 
 #[test]
 fn any_flipped_bit_or_changed_length_is_noticed() {
-    for good in GOLDEN.map(|(_, hex)| bytes(hex)) {
+    for good in GOLDEN.map(|(_, hex)| unhex(hex)) {
         for bit in 0..8 * good.len() {
             let mut damaged = good.clone();
             damaged[bit / 8] ^= 1 << (bit % 8);
@@ -122,12 +116,12 @@ fn any_flipped_bit_or_changed_length_is_noticed() {
         "1048576 bytes are not an address",
     );
     assert_fails(
-        Address::from_bytes(&bytes(SEALED_BUT_SHORT)),
+        Address::from_bytes(&unhex(SEALED_BUT_SHORT)),
         InvalidInput,
         "wrong length",
     );
     assert_fails(
-        Address::from_bytes(&bytes(FROM_A_LATER_RELEASE)),
+        Address::from_bytes(&unhex(FROM_A_LATER_RELEASE)),
         ErrorKind::Unsupported,
         "format version 2",
     );

@@ -44,11 +44,10 @@ impl<M: Threading> World<M> {
             .map(|(message, _)| message)
             .collect();
         for (id, (_, job)) in self.oracle.jobs.clone() {
-            if let Job::Send { to, channel, .. } = job
-                && !arrived.contains(&id)
-                && self.members.contains_key(&to)
-            {
-                self.receive_plainly(to, channel);
+            if let Job::Send { to, channel, .. } = job {
+                if !arrived.contains(&id) && self.members.contains_key(&to) {
+                    self.receive_plainly(to, channel);
+                }
             }
         }
     }

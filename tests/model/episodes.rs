@@ -61,7 +61,7 @@ impl Weather {
 
     /// Sixteen episodes in a row make every combination of demands.
     fn begin(self, seed: u64, plain: &Info) -> Result<Info> {
-        let more = if seed.is_multiple_of(3) {
+        let more = if seed % 3 == 0 {
             Caps::SOURCE | Caps::MULTI_RECV
         } else {
             Caps::empty()

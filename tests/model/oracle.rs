@@ -374,21 +374,24 @@ impl Oracle {
             );
         }
         for (message, receive) in arrivals {
-            if let (from, Job::Send { to, channel, .. }) = self.jobs[&message]
-                && let (
+            if let (from, Job::Send { to, channel, .. }) = self.jobs[&message] {
+                if let (
                     _,
                     Job::Receive {
                         is_ordered: true, ..
                     },
                 ) = self.jobs[&receive]
-                && !(channel == UNTAGGED && self.unordered.contains(&to))
-                && !self.broken.contains(&(from, to))
-                && let Some(before) = latest.insert((from, to, channel), message)
-            {
-                assert!(
-                    before < message,
-                    "message {before} overtook {message}, which receive {receive} has"
-                );
+                {
+                    let is_unordered = channel == UNTAGGED && self.unordered.contains(&to);
+                    if !is_unordered && !self.broken.contains(&(from, to)) {
+                        if let Some(before) = latest.insert((from, to, channel), message) {
+                            assert!(
+                                before < message,
+                                "message {before} overtook {message}, which receive {receive} has"
+                            );
+                        }
+                    }
+                }
             }
         }
         for (&id, _) in self

@@ -265,7 +265,7 @@ impl<M: Threading> World<M> {
             ),
             5 => {
                 let builder = endpoint.atomic(peer, atomic::Max, buffer, &remote);
-                let builder = if len.is_multiple_of(2) {
+                let builder = if len % 2 == 0 {
                     builder.inject()
                 } else {
                     builder

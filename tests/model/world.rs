@@ -214,11 +214,11 @@ impl<M: Threading> World<M> {
     /// What `from` calls `to`. Each comes to know the other.
     pub fn peer(&mut self, from: Node, to: Node) -> Option<Peer> {
         for (a, b) in [(to, from), (from, to)] {
-            if let (Some(own), Some(other)) = (self.members.get(&a), self.members.get(&b))
-                && !own.peers.contains_key(&b)
-            {
-                let peer = self.tolerate(own.endpoint.insert(&other.address))?;
-                self.members.get_mut(&a)?.peers.insert(b, peer);
+            if let (Some(own), Some(other)) = (self.members.get(&a), self.members.get(&b)) {
+                if !own.peers.contains_key(&b) {
+                    let peer = self.tolerate(own.endpoint.insert(&other.address))?;
+                    self.members.get_mut(&a)?.peers.insert(b, peer);
+                }
             }
         }
         self.members[&from].peers.get(&to).copied()

@@ -32,9 +32,10 @@ fn ranks(info: &Info, size: usize, test: impl Fn(&mut Communicator) -> Result<()
     let run = |rank: usize| {
         let endpoint = Endpoint::open(&Domain::open(info)?)?;
         addresses[rank].set(endpoint.address()?).unwrap();
+        all.wait();
         let addresses: Vec<_> = addresses
             .iter()
-            .map(|address| address.wait().clone())
+            .map(|address| address.get().unwrap().clone())
             .collect();
         test(&mut join(endpoint, &addresses, rank, || _ = all.wait())?)
     };

@@ -57,6 +57,16 @@ fn assert_interoperates(options: &str, rows: usize) {
 }
 
 #[test]
+fn the_server_may_be_named_with_its_port() {
+    for host in ["127.0.0.1", "localhost", "[::ffff:127.0.0.1]"] {
+        let (server, port) = server("-p shm -S 8");
+        ofi(&format!("pingpong -p SHM -S 8 --timeout 20s {host}:{port}")).succeeds();
+        server.succeeds();
+    }
+    assert_contains(ofi("pingpong -p shm -P 2 [::1]:1").fails(), "another port");
+}
+
+#[test]
 fn tcp_reliable() {
     assert_interoperates("-p tcp -e rdm -m tagged", 6);
 }

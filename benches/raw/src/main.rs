@@ -21,7 +21,7 @@ impl Side {
             ep: null_mut(),
             cq: null_mut(),
             av: null_mut(),
-            name: [0; _],
+            name: [0; 256],
         };
         // SAFETY: the caller's contract; each object is used only after it has opened.
         unsafe {

@@ -311,10 +311,9 @@ impl RailAddress {
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        match STORED.split(bytes, Address::from_bytes)?.as_chunks() {
-            (pairs, []) => Ok(Self(pairs.to_vec())),
-            _ => Err(STORED.damaged()),
-        }
+        let parts = STORED.split(bytes, Address::from_bytes)?;
+        let pair = |pair: &[Address]| pair.to_vec().try_into().map_err(|_| STORED.damaged());
+        Ok(Self(parts.chunks(2).map(pair).collect::<Result<_>>()?))
     }
 }
 

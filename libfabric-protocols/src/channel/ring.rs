@@ -47,17 +47,17 @@ impl Ring {
         let receive = &mut self.receives[self.oldest];
         let polled = receive.try_wait();
         // After that poll, since a straggler came before its sender's later frames.
-        if !self.stragglers.is_empty()
-            && let Some(place) = self.stragglers.iter_mut().position(is_over)
-        {
-            let mut straggler = self.stragglers.remove(place);
-            return Ok(Some(take(
-                straggler
-                    .try_wait()
-                    .ok()
-                    .flatten()
-                    .map_or(&[], |frame| frame.message()),
-            )));
+        if !self.stragglers.is_empty() {
+            if let Some(place) = self.stragglers.iter_mut().position(is_over) {
+                let mut straggler = self.stragglers.remove(place);
+                return Ok(Some(take(
+                    straggler
+                        .try_wait()
+                        .ok()
+                        .flatten()
+                        .map_or(&[], |frame| frame.message()),
+                )));
+            }
         }
         let taken = match polled {
             Ok(None) => return Ok(None),

@@ -308,21 +308,23 @@ impl Links {
     fn take_frame(&mut self, bytes: &[u8], buffer: Option<&mut Vec<u8>>) -> Option<Link> {
         let (header, body) = frame::parse(bytes)?;
         let link = Link(header.link);
-        if let (Some(Body::Last(message)), Some(buffer)) = (body, buffer)
-            && let Some(state) = find_live(&mut self.all, link)
-            && (header.version, header.sequence) == (VERSION, state.received)
-            && state.partial.is_empty()
-            && state.arrivals.is_empty()
-        {
-            state.received = state.received.wrapping_add(1);
-            state.was_heard = true;
-            state.charged += charge(message.len(), self.window);
-            buffer.clear();
-            buffer.extend_from_slice(message);
-            if let Err(error) = state.free(&mut self.wire, message.len(), self.window) {
-                self.fail(link, error);
+        if let (Some(Body::Last(message)), Some(buffer)) = (body, buffer) {
+            if let Some(state) = find_live(&mut self.all, link) {
+                if (header.version, header.sequence) == (VERSION, state.received)
+                    && state.partial.is_empty()
+                    && state.arrivals.is_empty()
+                {
+                    state.received = state.received.wrapping_add(1);
+                    state.was_heard = true;
+                    state.charged += charge(message.len(), self.window);
+                    buffer.clear();
+                    buffer.extend_from_slice(message);
+                    if let Err(error) = state.free(&mut self.wire, message.len(), self.window) {
+                        self.fail(link, error);
+                    }
+                    return Some(link);
+                }
             }
-            return Some(link);
         }
         self.take_other(header, body);
         None

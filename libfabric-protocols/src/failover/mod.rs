@@ -313,9 +313,10 @@ impl<M: Threading> Failover<M> {
                 .as_ref()
                 .ok()
                 .and_then(|received| Frame::parse(received.message()))
-                && let Err(error) = self.take(rail, frame)
             {
-                log::warn!("a request on rail {rail} is left unanswered: {error}");
+                if let Err(error) = self.take(rail, frame) {
+                    log::warn!("a request on rail {rail} is left unanswered: {error}");
+                }
             }
             let buffer = received.map_or_else(|_| vec![0; LONGEST], Received::into_buffer);
             self.receives.insert(

@@ -11,6 +11,8 @@ use std::{
     time::Duration,
 };
 
+type Write<M> = Op<RegionSlice<u8, M>, M>;
+
 /// How many stripes one path has under way.
 const STRIPES_PER_PATH: usize = 4;
 /// How often a request is made again.
@@ -46,7 +48,7 @@ struct Path<M: Threading> {
     target: Option<Peer>,
     /// That of the endpoint which it last wrote to.
     epoch: u64,
-    under_way: Vec<(Stripe, Op<RegionSlice<u8, M>, M>)>,
+    under_way: Vec<(Stripe, Write<M>)>,
     /// Stripes that may still land, until the peer has replaced that endpoint.
     in_doubt: Vec<Stripe>,
     stalled_for: Duration,

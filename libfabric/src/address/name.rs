@@ -90,7 +90,7 @@ impl Address {
 
     /// With zeros to spare: providers read an address without knowing its length.
     pub(crate) fn padded(&self) -> [u64; LONGEST / 4] {
-        let mut padded = [0; _];
+        let mut padded = [0; LONGEST / 4];
         bytemuck::bytes_of_mut(&mut padded)[..self.raw.len()].copy_from_slice(&self.raw);
         padded
     }

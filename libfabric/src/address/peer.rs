@@ -5,6 +5,7 @@ use crate::{
     error::{Error, Result},
     provider::{Liveness, shm::PeerMap},
     sync::{lock::ReadMostly, unique_id},
+    take::take_all_if,
 };
 use libfabric_sys::fi_addr_t;
 use rustc_hash::FxHashMap;
@@ -194,7 +195,7 @@ impl Peers {
 
     /// Forgets whose number `raw` was. False if that has been inserted again.
     pub(super) fn retire(&mut self, raw: fi_addr_t) -> bool {
-        let was_retiring = self.retiring.extract_if(.., |other| *other == raw).count() > 0;
+        let was_retiring = !take_all_if(&mut self.retiring, |other| *other == raw).is_empty();
         if let Some(index) = was_retiring.then(|| self.by_raw.remove(&raw)).flatten() {
             self.records[index as usize]
                 .liveness

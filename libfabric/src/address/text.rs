@@ -15,6 +15,7 @@ const LONGEST: usize = 2 * Address::MAX_RAW_LEN + 32;
 
 /// Whether a name in string format can stand for itself, and not be read back as another format.
 fn is_plain_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
     name.contains("://") && !name.starts_with("fi_sockaddr") && !name.starts_with("fi_addr_")
 }
 
@@ -66,6 +67,10 @@ impl FromStr for Address {
         if is_plain_name(text) && !text.contains('\0') {
             return Self::from_raw_bytes(AddressFormat::STR, format!("{text}\0").as_bytes());
         }
+        if let Ok(address) = text.parse::<SocketAddr>() {
+            return Ok(address.into());
+        }
+        let text = text.to_ascii_lowercase();
         let (scheme, rest) = text.split_once("://").ok_or_else(malformed)?;
         match (scheme, rest.parse::<SocketAddr>()) {
             ("fi_sockaddr_in", Ok(address)) if address.is_ipv4() => Ok(address.into()),
@@ -95,9 +100,7 @@ fn parse_efa(text: &str) -> Option<[u8; EFA_LEN]> {
 }
 
 fn parse_hex(text: &str) -> Option<Vec<u8>> {
-    let (pairs, []) = text.as_bytes().as_chunks::<2>() else {
-        return None;
-    };
+    let pairs: &[[u8; 2]] = bytemuck::try_cast_slice(text.as_bytes()).ok()?;
     let digit = |byte: u8| char::from(byte).to_digit(16);
     pairs
         .iter()

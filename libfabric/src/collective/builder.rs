@@ -129,7 +129,7 @@ unsafe fn start<M: Threading>(
         )));
     }
     let parts = kind.parts(seat);
-    if !len.is_multiple_of(parts) || !(len / parts).is_multiple_of(element) {
+    if len % parts != 0 || len / parts % element.max(1) != 0 {
         let count = len / element.max(1);
         return Err(Error::invalid(format!(
             "a buffer of {count} elements does not have {parts} equal parts"

@@ -9,6 +9,7 @@ use crate::{
     },
     progress::wait::Wait,
     sync::{Handle, Local, Shared, Threading},
+    take::TakeIf,
 };
 use std::{
     any::Any,
@@ -117,7 +118,7 @@ fn awaits_transmit<M: Threading>(ops: &mut Vec<Record<M>>) -> bool {
                     && !state.is_cancelled(*token)
             })
     };
-    while ops.pop_if(|op| !is_awaited(op)).is_some() {}
+    while ops.take_next_if(|op| !is_awaited(op)).is_some() {}
     !ops.is_empty()
 }
 

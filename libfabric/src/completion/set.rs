@@ -132,16 +132,16 @@ impl<T: Outcome, K, M: Threading> OpSet<T, K, M> {
     /// Sees to it that `entry` gets into `ready`.
     #[inline(always)]
     fn enlist(&mut self, pending: Option<(&Handle<Queue<M>, M>, Token)>, entry: u32) {
-        if let Some((queue, token)) = pending
-            && let Some(member) = self.queues.first_mut()
-            && member.queue.is(queue)
-            && queue.process.is_surely_usable()
-            && queue.briefly(|state| state.join_list_fast(token, member.list, entry))
-        {
-            member.awaited += 1;
-        } else {
-            self.enlist_slow(pending.map(|(queue, token)| (queue.clone(), token)), entry);
+        if let (Some((queue, token)), Some(member)) = (pending, self.queues.first_mut()) {
+            if member.queue.is(queue)
+                && queue.process.is_surely_usable()
+                && queue.briefly(|state| state.join_list_fast(token, member.list, entry))
+            {
+                member.awaited += 1;
+                return;
+            }
         }
+        self.enlist_slow(pending.map(|(queue, token)| (queue.clone(), token)), entry);
     }
 
     #[cold]

@@ -4,6 +4,7 @@ use super::{
     EndpointType, Info, Order, catalog,
     query::{self, find},
     requirement::Requirement,
+    selection::Selection,
     spelling::nearest,
 };
 use crate::{
@@ -32,11 +33,18 @@ fn reasons(requirements: &[Requirement]) -> Result<Vec<String>> {
     asked.extend(provider.cloned().map(Requirement::Provider));
     let mut remaining = query::run(&asked)?;
     let mut reasons = Vec::new();
-    if remaining.is_empty() {
-        reasons.push(provider.map_or_else(
-            || Ok("no provider found a device".into()),
-            |name| why_absent(name),
-        )?);
+    match provider.map(|names| Selection::parse(names)).transpose()? {
+        Some(Selection::Only(names)) => {
+            for name in names {
+                let only = Selection::Only(vec![name.clone()]);
+                if !remaining.iter().any(|info| only.admits(info.provider())) {
+                    reasons.push(why_absent(&name)?);
+                }
+            }
+        }
+        _ if !remaining.is_empty() => {}
+        Some(Selection::Except(_)) => reasons.push("no other provider found a device".into()),
+        None => reasons.push("no provider found a device".into()),
     }
 
     for (step, remark) in steps(requirements) {
@@ -147,7 +155,8 @@ fn why_absent(name: &str) -> Result<String> {
         }
     }
     let absence = crate::provider::shm::why_absent(name);
-    Ok(match filter.filter(|filter| hides(filter, name)) {
+    let hides = |filter: &String| Selection::parse(filter).is_ok_and(|kept| !kept.admits(name));
+    Ok(match filter.filter(hides) {
         Some(filter) => format!("{name}: hidden by FI_PROVIDER={filter:?}"),
         None if name.contains(';') => {
             format!("{name}: these providers found no device, or cannot be layered so")
@@ -164,24 +173,6 @@ fn provider_filter() -> Option<String> {
     env::var_os("FI_PROVIDER")
         .map(|filter| filter.to_string_lossy().into_owned())
         .filter(|filter| !filter.is_empty())
-}
-
-/// Whether a value of `FI_PROVIDER`, a list to keep or after `^` to leave out, excludes the
-/// provider `name`.
-fn hides(filter: &str, name: &str) -> bool {
-    let has_layer = |stack: &str, layer: &str| {
-        stack
-            .split(';')
-            .any(|each| each.eq_ignore_ascii_case(layer))
-    };
-    let is_within =
-        |inner: &str, outer: &str| inner.split(';').all(|layer| has_layer(outer, layer));
-    match filter.strip_prefix('^') {
-        Some(list) => list.split(',').any(|entry| is_within(entry, name)),
-        None => !filter
-            .split(',')
-            .any(|entry| is_within(entry, name) || is_within(name, entry)),
-    }
 }
 
 fn distinct(infos: &[Info], describe: impl Fn(&Info) -> String) -> Vec<String> {

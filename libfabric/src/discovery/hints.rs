@@ -90,6 +90,9 @@ impl Hints {
 
     /// Requires this provider. `"tcp"` also matches those layered over it; `"tcp;ofi_rxm"` matches
     /// only that pair.
+    ///
+    /// As in `FI_PROVIDER`, `"efa,tcp"` allows either and `"^sockets,udp"` all but those. Earlier
+    /// names are preferred. Letter case and spaces do not matter.
     #[doc(alias = "prov_name")]
     pub fn provider(self, name: &str) -> Self {
         self.with(Requirement::Provider(name.into()))
@@ -97,12 +100,12 @@ impl Hints {
 
     /// Requires the fabric with exactly this name. Without it, `efa` comes before `efa-direct`.
     pub fn fabric(self, name: &str) -> Self {
-        self.with(Requirement::Fabric(name.into()))
+        self.with(Requirement::Fabric(name.trim().into()))
     }
 
     /// Requires the domain with exactly this name: a device, or a network interface.
     pub fn domain(self, name: &str) -> Self {
-        self.with(Requirement::Domain(name.into()))
+        self.with(Requirement::Domain(name.trim().into()))
     }
 
     /// Requires the device at this address.
@@ -118,23 +121,17 @@ impl Hints {
     }
 
     /// Sets the local address, to listen on or send from: a host and a port, either of which may be
-    /// empty.
+    /// empty. The host may carry the port, as in `node1:4711` or `[::1]:4711`.
     #[doc(alias = "src_addr")]
     pub fn source(self, node: &str, service: &str) -> Self {
-        self.with(Requirement::Source(Place {
-            node: node.into(),
-            service: service.into(),
-        }))
+        self.with(Requirement::Source(Place::new(node, service)))
     }
 
     /// Requires a way to this peer: a host and a port, either of which may be empty. Names are
     /// resolved by the query.
     #[doc(alias = "dest_addr")]
     pub fn destination(self, node: &str, service: &str) -> Self {
-        self.with(Requirement::Destination(Place {
-            node: node.into(),
-            service: service.into(),
-        }))
+        self.with(Requirement::Destination(Place::new(node, service)))
     }
 
     /// Requires this layout of addresses.

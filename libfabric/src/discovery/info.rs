@@ -127,7 +127,7 @@ impl Info {
 
     /// What the provider requires of memory registration.
     pub fn mr_mode(&self) -> MrMode {
-        MrMode::from_bits_retain(self.owned().domain_attr().mr_mode.cast_unsigned().into())
+        MrMode::from_bits_retain((self.owned().domain_attr().mr_mode as u32).into())
     }
 
     /// Whether each local buffer must come with a descriptor.

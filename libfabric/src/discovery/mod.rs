@@ -16,6 +16,7 @@ pub(crate) mod requirement;
 #[cfg(feature = "serde")]
 mod serialize;
 
+mod selection;
 mod spelling;
 mod values;
 

@@ -116,7 +116,7 @@ impl OwnedInfo {
             // SAFETY: each entry is a whole allocation of its own, and is unlinked before it can be
             // dropped.
             let mut entry = unsafe { Self::from_raw(next) };
-            next = mem::take(&mut entry.parts().info.next);
+            next = mem::replace(&mut entry.parts().info.next, std::ptr::null_mut());
             found.push(entry);
         }
         Ok(found)

@@ -6,6 +6,7 @@ use super::{
     owned::Blob,
     repair,
     requirement::{Place, Requirement, c_string},
+    selection::Selection,
 };
 use crate::{error::Result, provider::shm, sys};
 use std::net::{Ipv6Addr, SocketAddr};
@@ -41,8 +42,34 @@ pub(super) fn run(requirements: &[Requirement]) -> Result<Vec<Info>> {
     let mut found = Vec::new();
     for kind in [EndpointType::Rdm, EndpointType::Msg, EndpointType::Dgram] {
         if wanted.is_none_or(|&wanted| wanted == kind) {
-            found.extend(Query::new(requirements, kind).run()?);
+            found.extend(of_type(requirements, kind)?);
         }
+    }
+    Ok(found)
+}
+
+/// `fi_getinfo` takes one provider's name, or none.
+fn of_type(requirements: &[Requirement], kind: EndpointType) -> Result<Vec<Info>> {
+    let ask = |name: Option<&String>| {
+        let mut asked = requirements.to_vec();
+        asked.retain(|each| !matches!(each, Requirement::Provider(_)));
+        asked.extend(name.cloned().map(Requirement::Provider));
+        Query::new(&asked, kind).run()
+    };
+    let Some(names) = find!(requirements, Provider) else {
+        return ask(None);
+    };
+    let selection = Selection::parse(names)?;
+    let mut found: Vec<Info> = Vec::new();
+    if let Selection::Only(names) = &selection {
+        for name in names {
+            let mut more = ask(Some(name))?;
+            more.retain(|info| found.iter().all(|old| old.provider() != info.provider()));
+            found.extend(more);
+        }
+    } else {
+        found = ask(None)?;
+        found.retain(|info| selection.admits(info.provider()));
     }
     Ok(found)
 }

@@ -3,11 +3,12 @@
 use super::{
     AddressFormat, AddressVectorType, Caps, EndpointType, Info, Limit, Mode, MrMode, Order,
     OwnedInfo, PciAddress, ProgressModel, Protocol, ResourceManagement, ThreadingModel,
-    TrafficClass, owned::Blob,
+    TrafficClass, owned::Blob, selection::Selection,
 };
 use crate::{
     error::{Error, Result},
     ffi::version::{Version, require},
+    os::host,
     sys,
 };
 use std::{ffi::CString, fmt, mem};
@@ -70,7 +71,10 @@ impl Requirement {
 
     pub(super) fn validate(&self) -> Result<()> {
         match self {
-            Self::Provider(name) => check_provider(name),
+            Self::Provider(names) => {
+                check_name("the provider's name", names)?;
+                Selection::parse(names).map(drop)
+            }
             Self::Fabric(name) => check_name("the fabric's name", name),
             Self::Domain(name) => check_name("the domain's name", name),
             Self::Source(place) | Self::Destination(place) => place.validate(),
@@ -190,9 +194,29 @@ fn has_contexts(granted: Option<usize>, wanted: Option<usize>) -> bool {
 }
 
 impl Place {
+    /// `node` may carry the port.
+    pub(super) fn new(node: &str, service: &str) -> Self {
+        let (node, service) = match (host::split_port(node), service.trim()) {
+            ((host, Some(port)), "") => (host, port),
+            // Left for `validate` to refuse.
+            ((_, Some(port)), service) if port != service => (node, service),
+            ((host, _), service) => (host, service),
+        };
+        Self {
+            node: node.into(),
+            service: service.into(),
+        }
+    }
+
     fn validate(&self) -> Result<()> {
         check_text("the node", &self.node)?;
         check_text("the service", &self.service)?;
+        if host::split_port(&self.node).1.is_some() {
+            return Err(Error::invalid(format!(
+                "the node {:?} has a port, and the service {:?} is another",
+                self.node, self.service
+            )));
+        }
         if self.node.is_empty() && self.service.is_empty() {
             return Err(Error::invalid(
                 "a source or destination needs a node or a service",
@@ -233,21 +257,6 @@ fn check_name(what: &str, name: &str) -> Result<()> {
     } else {
         check_text(what, name)
     }
-}
-
-/// libfabric parses the name, and has syntax in it that is for its own use.
-fn check_provider(name: &str) -> Result<()> {
-    check_name("the provider's name", name)?;
-    if name.split(';').count() > 3
-        || name
-            .split(';')
-            .any(|layer| layer.is_empty() || layer.starts_with('^'))
-    {
-        return Err(Error::invalid(format!(
-            "{name:?} is not a provider's name, such as \"tcp\" or \"tcp;ofi_rxm\""
-        )));
-    }
-    Ok(())
 }
 
 impl fmt::Display for Requirement {

@@ -6,6 +6,7 @@ use crate::{
     error::{Error, ErrorKind, Result},
     os::process::Process,
     sync::{Local, contain},
+    take::take_all_if,
 };
 use std::{
     any::Any,
@@ -138,15 +139,7 @@ pub fn clear_thread_locals() {
 
 fn release(select: impl Fn(&Entry) -> bool) {
     // Dropped once the borrow has ended, since a value's `Drop` may use a holder.
-    drop(ENTRIES.try_with(|entries| {
-        Entries(
-            entries
-                .borrow_mut()
-                .0
-                .extract_if(.., |entry| select(entry))
-                .collect(),
-        )
-    }));
+    drop(ENTRIES.try_with(|entries| Entries(take_all_if(&mut entries.borrow_mut().0, select))));
 }
 
 impl Drop for Entries {

@@ -146,10 +146,11 @@ mod tests {
             for number in 0..300 {
                 let key = (random.u32(..2), random.u64(..3));
                 match random.u8(..40) {
-                    0 => assert_eq!(
-                        backlog.forget(key.0),
-                        expected.extract_if(.., |own, _| own.0 == key.0).count()
-                    ),
+                    0 => {
+                        let before = expected.len();
+                        expected.retain(|own, _| own.0 != key.0);
+                        assert_eq!(backlog.forget(key.0), before - expected.len());
+                    }
                     1..10 => {
                         let mut served = BTreeSet::new();
                         for _ in 0..backlog.line_count() {

@@ -52,7 +52,7 @@ impl Contexts {
             .partition_point(|&chunk| self.chunks[chunk].addr() <= address);
         let chunk = self.by_address[place.checked_sub(1)?];
         let offset = address - self.chunks[chunk].addr();
-        let is_context = offset < SIZE * PER_CHUNK && offset.is_multiple_of(SIZE);
+        let is_context = offset < SIZE * PER_CHUNK && offset % SIZE == 0;
         is_context.then(|| self.owners[chunk * PER_CHUNK + offset / SIZE])?
     }
 

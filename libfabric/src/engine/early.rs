@@ -221,10 +221,10 @@ fn unpark(state: &mut State, lane: u32, is_tagged: bool) {
     // That one was posted after all of these.
     state.release_held(lane, false);
     for (token, request) in std::mem::take(&mut state.early(lane).kind(is_tagged).parked) {
-        if state.phase(token) == Phase::Queued
-            && let Err(error) = state.launch(token.index(), request, WhenFull::Queue, 0)
-        {
-            state.settle(token.index(), Phase::Released, Some(error));
+        if state.phase(token) == Phase::Queued {
+            if let Err(error) = state.launch(token.index(), request, WhenFull::Queue, 0) {
+                state.settle(token.index(), Phase::Released, Some(error));
+            }
         }
     }
 }

@@ -136,11 +136,9 @@ impl Watchers {
                 immediates,
                 id: u64::MAX,
             };
-            self.due.extend(
-                self.waiting
-                    .extract_if(satisfied, |_, _| true)
-                    .map(|(_, waker)| waker),
-            );
+            while let Some((&interest, _)) = self.waiting.range(satisfied.clone()).next() {
+                self.due.extend(self.waiting.remove(&interest));
+            }
         }
     }
 

@@ -21,6 +21,7 @@ use crate::{
     error::{Error, ErrorKind},
     ffi::request::Request,
     os::pages::copy_shared,
+    take::TakeIf,
 };
 use libfabric_sys as sys;
 
@@ -223,7 +224,7 @@ impl Feature for LongReceive {
         let (lane, len) = (slot.lane, slot.report.len);
         let start = slot.extra().copy_back.from.cast_mut();
         let kept = &mut state.lane(lane).landings.kept;
-        let Some((first, bytes)) = kept.pop_front_if(|_| report.len <= len) else {
+        let Some((first, bytes)) = kept.take_next_if(|_| report.len <= len) else {
             return state.finish_receive(index, report);
         };
         let own = Landed {

@@ -9,6 +9,7 @@ use super::{
     waiters::Deferred,
 };
 use crate::ffi::request::Request;
+use crate::take::TakeIf;
 use libfabric_sys as sys;
 use std::time::{Duration, Instant};
 
@@ -49,7 +50,7 @@ impl State {
     pub(crate) fn may_try(&mut self, lane: u32, most: usize) -> bool {
         let mut tried = std::mem::take(&mut self.lane(lane).tried);
         let is_unfinished = |token: &Token| self.phase(*token) == Phase::Submitted;
-        while tried.pop_front_if(|token| !is_unfinished(token)).is_some() {}
+        while tried.take_next_if(|token| !is_unfinished(token)).is_some() {}
         if tried.len() >= most {
             tried.retain(is_unfinished);
         }

@@ -62,10 +62,10 @@ impl State {
         if marks.contains(Marks::PART) {
             return self.settle_part(index, phase, error);
         }
-        if let Some(owner) = self.slot(index).owner()
-            && owner.feature.settled(self, index, before, error.as_ref())
-        {
-            return;
+        if let Some(owner) = self.slot(index).owner() {
+            if owner.feature.settled(self, index, before, error.as_ref()) {
+                return;
+            }
         }
         self.waiters.notify(&mut self.slots[index as usize].waiter);
         self.waiters.wake_sleepers();
@@ -138,11 +138,10 @@ impl State {
     }
 
     pub(super) fn release_part_of(&mut self, whole: u32) {
-        if self.whole(whole).unreleased == 1
-            && self.slot(whole).extra().error.is_none()
-            && let Some(last) = self.whole(whole).last.take()
-        {
-            self.add_part(whole, last);
+        if self.whole(whole).unreleased == 1 && self.slot(whole).extra().error.is_none() {
+            if let Some(last) = self.whole(whole).last.take() {
+                self.add_part(whole, last);
+            }
         }
         self.whole(whole).unreleased -= 1;
         if self.whole(whole).unreleased == 0 {

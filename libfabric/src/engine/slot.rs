@@ -285,12 +285,21 @@ impl Block {
 }
 
 /// How to fill the buffer from its bounce buffer.
-#[derive(Default)]
 pub(crate) struct CopyBack {
     pub(crate) from: *const u8,
     pub(crate) to: Vec<iovec>,
     /// The bytes of a received length that are the provider's prefix.
     pub(crate) prefix: usize,
+}
+
+impl Default for CopyBack {
+    fn default() -> Self {
+        Self {
+            from: std::ptr::null(),
+            to: Vec::new(),
+            prefix: 0,
+        }
+    }
 }
 
 /// A transfer that goes in parts.

@@ -366,17 +366,16 @@ impl State {
         if let Some(answer) = self.hindrance(index, request) {
             return answer;
         }
-        if request.verb.is_receive()
-            && let Some(answer) = early::receive(self, index, request)
-        {
-            return answer;
+        if request.verb.is_receive() {
+            if let Some(answer) = early::receive(self, index, request) {
+                return answer;
+            }
         }
         let lane = self.slot(index).lane;
-        if request.verb.is_receive()
-            && self.lane(lane).setup.info.cannot_cancel()
-            && let Some(answer) = landing::await_landing(self, index, request)
-        {
-            return answer;
+        if request.verb.is_receive() && self.lane(lane).setup.info.cannot_cancel() {
+            if let Some(answer) = landing::await_landing(self, index, request) {
+                return answer;
+            }
         }
         let has_room = request.verb.is_receive()
             || (self.take_place(index, request) && self.take_ration(index));

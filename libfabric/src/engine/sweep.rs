@@ -339,11 +339,10 @@ pub(super) unsafe fn screen(
         ..
     } = unsafe { *raw };
     if !is_own(op_context.addr()) {
-        if state.sweeper.counts
-            && flags & sys::FI_RECV != 0
-            && let Some(index) = state.find(op_context.addr())
-        {
-            early::count_receive(state, index, true);
+        if state.sweeper.counts && flags & sys::FI_RECV != 0 {
+            if let Some(index) = state.find(op_context.addr()) {
+                early::count_receive(state, index, true);
+            }
         }
         return;
     }

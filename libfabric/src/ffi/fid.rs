@@ -8,6 +8,7 @@ use crate::{
         contain,
         lock::{Exclusive, Locks},
     },
+    take::take_all_if,
 };
 use libfabric_sys as sys;
 use parking_lot::{Mutex, MutexGuard};
@@ -162,10 +163,7 @@ impl Fid {
 
     /// Gives up what it keeps of type `T`, though it stays open.
     pub(crate) fn take_kept<T: Any>(&self) -> Vec<Kept> {
-        self.kept
-            .lock()
-            .extract_if(.., |kept| kept.is::<T>())
-            .collect()
+        take_all_if(&mut self.kept.lock(), |kept| kept.is::<T>())
     }
 
     /// Call it exclusively. `dependent` has the same locks, and does not keep this object.

@@ -1,7 +1,7 @@
 //! Recognises the launcher from the variables that it sets.
 
 use super::{Place, digest, tcp::Master};
-use crate::{Error, Result};
+use crate::{Error, Result, os::host};
 use std::{os::fd::RawFd, str::FromStr, time::Duration};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ impl Environment<'_> {
         let Some(text) = self.text(NAME) else {
             return Ok(None);
         };
-        match text.parse::<f64>() {
+        match text.trim_end_matches(['s', 'S']).trim_end().parse::<f64>() {
             Ok(seconds) if seconds > 0.0 => Ok(Some(
                 Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
             )),
@@ -87,10 +87,19 @@ impl Environment<'_> {
     }
 
     fn master(&self, place: Place) -> Result<Master> {
-        let host = self
+        let address = self
             .text("MASTER_ADDR")
             .ok_or_else(|| unset("MASTER_ADDR"))?;
-        let port: usize = self.required("MASTER_PORT")?;
+        let (host, own_port) = host::split_port(&address);
+        let own_port = own_port.map(|digits| digits.parse().unwrap_or(usize::MAX));
+        let port = match (own_port, self.number::<usize>("MASTER_PORT")?) {
+            (Some(own), Some(port)) if own != port => {
+                return Err(Error::invalid(format!(
+                    "MASTER_ADDR is {address:?}, but MASTER_PORT is {port}"
+                )));
+            }
+            (own, port) => own.or(port).ok_or_else(|| unset("MASTER_PORT"))?,
+        };
         let port = u16::try_from(port)
             .ok()
             .filter(|&port| port != 0)
@@ -99,14 +108,11 @@ impl Environment<'_> {
             })?;
         let run = self.text("TORCHELASTIC_RUN_ID").unwrap_or_default();
         Ok(Master {
-            host: host
-                .trim_start_matches('[')
-                .trim_end_matches(']')
-                .to_owned(),
+            host: host.to_owned(),
             port,
             port_has_store: self
                 .text("TORCHELASTIC_USE_AGENT_STORE")
-                .is_some_and(|value| value == "True"),
+                .is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true")),
             one_host: self.number("LOCAL_WORLD_SIZE")? == Some(place.size),
             job: digest(format!("{port} {run}").as_bytes()),
         })
@@ -201,6 +207,45 @@ mod tests {
             Some(Launcher::Tcp { .. })
         ));
         assert_eq!(launcher("SLURM_NTASKS=8 SLURM_PROCID=0 RANK="), None);
+    }
+
+    #[test]
+    fn the_master_is_read_as_people_write_it() {
+        for (variables, host) in [
+            ("MASTER_ADDR=node1 MASTER_PORT=80", "node1"),
+            ("MASTER_ADDR=node1:80", "node1"),
+            ("MASTER_ADDR=\tnode1:80\r MASTER_PORT=080\r", "node1"),
+            ("MASTER_ADDR=::1 MASTER_PORT=80", "::1"),
+            ("MASTER_ADDR=[::1] MASTER_PORT=80", "::1"),
+            ("MASTER_ADDR=[::1]:80", "::1"),
+        ] {
+            let found = launcher(&format!("RANK=0 WORLD_SIZE=2 {variables}"));
+            let Some(Launcher::Tcp {
+                master: Some(master),
+                ..
+            }) = found
+            else {
+                panic!("{found:?}")
+            };
+            assert_eq!((&*master.host, master.port), (host, 80));
+        }
+        let two_ports = |name: &str| {
+            Some(
+                if name == "MASTER_ADDR" {
+                    "node1:80"
+                } else {
+                    "81"
+                }
+                .into(),
+            )
+        };
+        let error = Environment(&two_ports)
+            .master(Place::new(0, 2).unwrap())
+            .unwrap_err();
+        assert!(
+            error.to_string().contains("but MASTER_PORT is 81"),
+            "{error}"
+        );
     }
 
     #[test]

@@ -46,11 +46,11 @@ pub fn tcp_frame(bytes: &[u8]) {
 
 /// The table of every rank's entry, after one byte for the number of ranks.
 pub fn gathered_table(bytes: &[u8]) {
-    if let Some((&size, packed)) = bytes.split_first()
-        && let Ok(entries) = table::unpack(packed, size.into())
-    {
-        assert_eq!(entries.len(), size.into());
-        assert_eq!(table::pack(&entries), packed);
+    if let Some((&size, packed)) = bytes.split_first() {
+        if let Ok(entries) = table::unpack(packed, size.into()) {
+            assert_eq!(entries.len(), size.into());
+            assert_eq!(table::pack(&entries), packed);
+        }
     }
 }
 

@@ -328,12 +328,12 @@ impl Drop for Job {
         const FAREWELL: Duration = Duration::from_secs(5);
         // A rank that fails says no farewell, so that the launcher ends the others and does not
         // leave them waiting.
-        if let Ok(exchange) = self.exchange.get_mut()
-            && process::id() == self.process
-            && !thread::panicking()
-            && let Err(error) = exchange.finish(&mut Wait::new(FAREWELL, &mut no_progress))
-        {
-            log::warn!("leaving the job: {error}");
+        if let Ok(exchange) = self.exchange.get_mut() {
+            if process::id() == self.process && !thread::panicking() {
+                if let Err(error) = exchange.finish(&mut Wait::new(FAREWELL, &mut no_progress)) {
+                    log::warn!("leaving the job: {error}");
+                }
+            }
         }
     }
 }

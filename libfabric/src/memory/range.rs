@@ -57,7 +57,7 @@ pub(super) fn byte_len<T>(len: usize) -> Result<usize> {
 
 /// How many `U` there are in `bytes` bytes at `address`.
 pub(super) fn recount<U>(address: usize, bytes: usize) -> Result<usize> {
-    if address.is_multiple_of(align_of::<U>()) && bytes.is_multiple_of(element_size::<U>()) {
+    if address % align_of::<U>() == 0 && bytes % element_size::<U>() == 0 {
         return Ok(bytes / element_size::<U>());
     }
     Err(Error::invalid(format!(

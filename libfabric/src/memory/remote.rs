@@ -160,7 +160,7 @@ impl<T: Pod> RemoteRegion<T> {
         let malformed = || Error::invalid("the ticket is malformed");
         let (&[access, skew, kind], body) = body.split_first_chunk().ok_or_else(malformed)?;
         let (&size, body) = body.split_first_chunk().ok_or_else(malformed)?;
-        let (&[address, key, len], []) = body.as_chunks() else {
+        let Ok(&[address, key, len]) = bytemuck::try_cast_slice::<u8, [u8; 8]>(body) else {
             return Err(malformed());
         };
         let access = Access::from_bits(u64::from(access) << ACCESS_SHIFT).ok_or_else(malformed)?;

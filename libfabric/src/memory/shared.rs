@@ -288,13 +288,15 @@ impl<T: Pod> Memory<T> {
         let start = self.host_range(0, self.len())?;
         let size = size_of::<T>();
         let lent = &self.backing.atomic_size;
-        if lent.load(Ordering::Relaxed) != size
-            && let Err(other) = lent.compare_exchange(0, size, Ordering::Relaxed, Ordering::Relaxed)
-            && other != size
-        {
-            return Err(Error::invalid(format!(
-                "this memory is used as atomics of {other} bytes, so not of {size}"
-            )));
+        if lent.load(Ordering::Relaxed) != size {
+            if let Err(other) = lent.compare_exchange(0, size, Ordering::Relaxed, Ordering::Relaxed)
+            {
+                if other != size {
+                    return Err(Error::invalid(format!(
+                        "this memory is used as atomics of {other} bytes, so not of {size}"
+                    )));
+                }
+            }
         }
         // SAFETY: an atomic has its integer's size and alignment on 64-bit targets, and allows
         // shared writes.

@@ -2,6 +2,7 @@
 
 pub(crate) mod descriptors;
 pub(crate) mod exit_files;
+pub(crate) mod host;
 pub(crate) mod pages;
 pub(crate) mod process;
 pub(crate) mod shortage;

@@ -19,6 +19,7 @@ use crate::{
     ffi::request::Verb,
     progress::wait::Wait,
     sync::{Handle, Threading, debug},
+    take::TakeIf,
 };
 use std::{
     any::Any,
@@ -87,7 +88,7 @@ impl<M: Threading> Port<M> {
 
 fn all_over(state: &State, left: &mut Vec<Token>) -> Option<()> {
     while left
-        .pop_if(|token| !matches!(state.phase(*token), Phase::Queued | Phase::Submitted))
+        .take_next_if(|token| !matches!(state.phase(*token), Phase::Queued | Phase::Submitted))
         .is_some()
     {}
     left.is_empty().then_some(())

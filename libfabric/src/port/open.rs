@@ -173,12 +173,13 @@ impl<M: Threading> Port<M> {
             limits.defer_to(transfers, &info);
         }
         let has_port = info.quirks().trusts_connections && bindings.sharing.part == Part::Endpoint;
-        if let Some(vector) = bindings.vector.as_ref().filter(|_| has_port)
+        if let Some(vector) = bindings.vector.as_ref().filter(|_| has_port) {
             // SAFETY: `exclusively` finds the endpoint open, and serializes it.
-            && let Some(name) = fid.exclusively(|_| unsafe { name_of(&fid, &info) })?.socket_address()
-        {
-            // SAFETY: the endpoint is enabled, and nothing else can close it yet.
-            unsafe { sockets::guard_endpoint(&fid, name, vector.0.roster.clone()) };
+            let name = fid.exclusively(|_| unsafe { name_of(&fid, &info) })?;
+            if let Some(name) = name.socket_address() {
+                // SAFETY: the endpoint is enabled, and nothing else can close it yet.
+                unsafe { sockets::guard_endpoint(&fid, name, vector.0.roster.clone()) };
+            }
         }
         let own_places = info
             .quirks()

@@ -13,6 +13,7 @@ use crate::{
     ffi::request::{Request, Verb},
     memory::Segments,
     sync::Threading,
+    take::TakeIf,
 };
 use libc::iovec;
 use libfabric_sys as sys;
@@ -149,8 +150,8 @@ impl<M: Threading> PortInner<M> {
         let mut taken = 0;
         for stretch in &stretches[..most] {
             let request = stretch.write(whole.peer);
-            // SAFETY: the caller's contract, and the queue is clear.
             if request.len >= below
+                // SAFETY: the caller's contract, and the queue is clear.
                 || unsafe { self.post_fast(state, self.transmit.lane, request, true) }.is_err()
             {
                 break;
@@ -186,7 +187,7 @@ impl<M: Threading> PortInner<M> {
         match parts[..] {
             [only] => self.one(only),
             _ => {
-                let last = parts.pop_if(|last| last.flags & sys::FI_REMOTE_CQ_DATA != 0);
+                let last = parts.take_next_if(|last| last.flags & sys::FI_REMOTE_CQ_DATA != 0);
                 Plan::Parts(parts, last)
             }
         }

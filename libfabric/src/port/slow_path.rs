@@ -334,9 +334,7 @@ fn check_remote(spec: &Spec, shape: Option<&Shape<'_>>, len: usize) -> Result<()
         _ => {}
     }
     let size = usize::from(spec.arithmetic.size);
-    if spec.verb.is_atomic()
-        && !(spec.window.alignment_bits().is_multiple_of(size) && len.is_multiple_of(size))
-    {
+    if spec.verb.is_atomic() && !(spec.window.alignment_bits() % size == 0 && len % size == 0) {
         return Err(Error::invalid(format!(
             "an atomic needs whole elements, aligned to their size of {size} bytes"
         )));

@@ -120,11 +120,10 @@ pub(super) unsafe fn after_enabling<M: Threading>(
         if quirks.primes_queues_once && is_reliable {
             efa::priming::prime(domain.as_raw(), fid.raw())?;
         }
-        if quirks.waits_for_half_requests
-            && is_reliable
-            && let Some(address) = name_of(fid, info)?.socket_address()
-        {
-            half_requests::limit_wait(address);
+        if quirks.waits_for_half_requests && is_reliable {
+            if let Some(address) = name_of(fid, info)?.socket_address() {
+                half_requests::limit_wait(address);
+            }
         }
         if quirks.cannot_close_reachable_regions
             && efa::emulation::emulates_remote_access(fid.raw(), caps.contains(Caps::ATOMIC))

@@ -25,10 +25,10 @@ impl AsyncSleep {
     /// wait for that.
     pub(super) fn begin(&mut self, sleep: Sleep, longest: Duration, waker: &Waker) -> bool {
         #[cfg(feature = "async-io")]
-        if super::host::Host::current(true).is_none()
-            && let Ok(registered) = registered::Registered::new(&sleep, longest)
-        {
-            return self.registered.insert(registered).is_pending(waker);
+        if super::host::Host::current(true).is_none() {
+            if let Ok(registered) = registered::Registered::new(&sleep, longest) {
+                return self.registered.insert(registered).is_pending(waker);
+            }
         }
         self.watcher = self.watcher.take().or_else(Watcher::start);
         self.watcher

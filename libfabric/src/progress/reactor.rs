@@ -6,6 +6,7 @@
 
 use super::host::RuntimeId;
 use crate::sync::{contain, unique_id};
+use crate::take::take_all_if;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::task::Waker;
@@ -96,12 +97,7 @@ impl Reactor {
     }
 
     pub(super) fn leave(&self, id: u64) {
-        let seat = self
-            .0
-            .lock()
-            .seats
-            .extract_if(.., |seat| seat.id == id)
-            .next();
+        let seat = take_all_if(&mut self.0.lock().seats, |seat| seat.id == id);
         drop(seat);
         self.wake_pollers();
     }

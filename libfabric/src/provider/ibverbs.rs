@@ -180,7 +180,7 @@ pub(super) fn shortest_queue() -> Option<usize> {
     let query =
         function!(c"ibv_query_device": unsafe extern "C" fn(Object, *mut [u64; 29]) -> c_int)?;
     let limit = |(_, context)| {
-        let mut attributes = [0; _];
+        let mut attributes = [0; 29];
         // SAFETY: the device is open until the last call, and the array has room for its
         // attributes.
         let code = unsafe {

@@ -36,7 +36,7 @@ pub(super) fn words(start: usize, count: usize) -> Vec<usize> {
 pub(super) fn beneath_hooks<T>(mut object: *mut T) -> *mut T {
     const _: () = assert!(std::mem::offset_of!(sys::fid, fclass) == 0);
     while let Some(inner) = word(object.addr() + size_of::<T>())
-        && word(inner).is_some_and(|class| Some(class) == word(object.addr()))
+        .filter(|&inner| word(inner).is_some_and(|class| Some(class) == word(object.addr())))
     {
         object = ptr::with_exposed_provenance_mut(inner);
     }

@@ -203,13 +203,13 @@ impl Probe for TcpProbe {
         if self.kept.is_some() || self.listens_here() {
             return Presence::Present;
         }
-        if self.attempt.is_none()
-            && let Some(counted) = self.pace.ask()
-        {
-            match self.connect() {
-                Ok(stream) => self.attempt = Some((stream, counted)),
-                Err(Errno::ECONNREFUSED) => return self.pace.record(Presence::Absent),
-                Err(_) => {}
+        if self.attempt.is_none() {
+            if let Some(counted) = self.pace.ask() {
+                match self.connect() {
+                    Ok(stream) => self.attempt = Some((stream, counted)),
+                    Err(Errno::ECONNREFUSED) => return self.pace.record(Presence::Absent),
+                    Err(_) => {}
+                }
             }
         }
         let answer = self.read_answer();

@@ -65,6 +65,7 @@ pub(crate) struct WeakHandle<T: 'static, M: Threading>(M::Weak<T>);
 /// In `Shared` mode any thread may use and drop the value. So it keeps its mutable state, and its
 /// calls into the provider, under locks, and holds no users' value but buffers, whose traits let
 /// any thread drop them.
+#[allow(dead_code, reason = "Rust 1.85 overlooks the impls below")]
 pub(crate) unsafe trait Shareable {}
 
 // SAFETY: in `Shared` mode the count is atomic, and `Shareable` covers the value.

@@ -54,3 +54,9 @@ pub fn assert_fails<T>(result: Result<T, impl Into<Error>>, kind: ErrorKind, par
     assert_eq!(error.kind(), kind, "{error}");
     assert_contains(error, part);
 }
+
+/// The bytes that these hexadecimal digits stand for.
+pub fn unhex(digits: &str) -> Vec<u8> {
+    let byte = |place| u8::from_str_radix(&digits[place..][..2], 16).unwrap();
+    (0..digits.len()).step_by(2).map(byte).collect()
+}

@@ -181,7 +181,10 @@ fn serve(info: &Info) -> TestResult {
     link.set_timeout(LIFETIME);
     thread::spawn(move || {
         while let Ok(command) = link.receive() {
-            let ([len, tag], _) = command.as_chunks() else {
+            let Some((len, tag)) = command
+                .split_first_chunk()
+                .and_then(|(len, rest)| Some((len, rest.first_chunk()?)))
+            else {
                 return;
             };
             let _ = sender.send((u64::from_ne_bytes(*len) as usize, u64::from_ne_bytes(*tag)));

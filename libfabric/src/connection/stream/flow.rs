@@ -11,6 +11,7 @@ use crate::{
     error::{Error, ErrorKind, Result},
     memory::{Pool, PoolBuffer},
     sync::Threading,
+    take::TakeIf,
 };
 use std::{collections::VecDeque, io, task::Waker};
 
@@ -180,7 +181,7 @@ impl<M: Threading> Flow<M> {
     fn advance(&mut self) -> Result<()> {
         self.connection.domain().0.check()?;
         // The window bounds this, since a frame that brings nothing is an error.
-        while let Some(receive) = self.receives.pop_front_if(|receive| receive.is_done()) {
+        while let Some(receive) = self.receives.take_next_if(|receive| receive.is_done()) {
             let absorbed = receive
                 .wait()
                 .map_err(|failed| Fault::of_receive(failed.into()))
@@ -197,7 +198,7 @@ impl<M: Threading> Flow<M> {
                 }
             }
         }
-        while let Some((kind, send)) = self.sends.pop_front_if(|(_, send)| send.is_done()) {
+        while let Some((kind, send)) = self.sends.take_next_if(|(_, send)| send.is_done()) {
             if let Some(failed) = send.wait().err() {
                 self.lose(kind, failed.into());
             }

@@ -78,9 +78,7 @@ pub(in crate::job) fn decode_piece(
         [b'e', digits @ ..] => (false, digits),
         _ => return Err(foreign()),
     };
-    let (pairs, []) = digits.as_chunks::<2>() else {
-        return Err(foreign());
-    };
+    let pairs: &[[u8; 2]] = bytemuck::try_cast_slice(digits).map_err(|_| foreign())?;
     if bytes.len() + pairs.len() > limit {
         return Err(malformed(&format!("a value of over {limit} bytes")));
     }

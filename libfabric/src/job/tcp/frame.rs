@@ -66,7 +66,8 @@ pub(in crate::job) enum Frame {
 impl Frame {
     pub(super) fn failure(error: &Error) -> Self {
         let mut message = error.to_string();
-        message.truncate(message.floor_char_boundary(MAX_FAILURE_LEN - 1));
+        let end = (0..MAX_FAILURE_LEN).rfind(|&end| message.is_char_boundary(end));
+        message.truncate(end.unwrap_or(0));
         Self::Failure {
             kind: error.kind(),
             message,
@@ -172,7 +173,7 @@ impl Frame {
                 let (&code, message) = body.split_first()?;
                 Self::Failure {
                     kind: *FAILURE_KINDS.get(usize::from(code))?,
-                    message: str::from_utf8(message).ok()?.into(),
+                    message: std::str::from_utf8(message).ok()?.into(),
                 }
             }
             _ => return None,

@@ -12,6 +12,7 @@ use crate::{
         os::{self, Watch},
         wait::Wait,
     },
+    take::TakeIf,
 };
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::time::{Duration, Instant};
@@ -170,7 +171,7 @@ impl Listener {
     fn make_room(&mut self) -> bool {
         self.full = self
             .strangers
-            .pop_front_if(|(_, since)| since.elapsed() >= INTRODUCTION_TIME)
+            .take_next_if(|(_, since)| since.elapsed() >= INTRODUCTION_TIME)
             .is_none();
         !self.full
     }

@@ -155,10 +155,10 @@ impl Server {
         while round.arrived < self.size {
             let expired = wait.expired();
             self.listen(&mut round, wait)?;
-            if let Some(timeout) = round.overdue.or(expired.then_some(wait.deadline()))
-                && round.arrived < self.size
-            {
-                return Err(timed_out(&round.missing(), timeout));
+            if let Some(timeout) = round.overdue.or(expired.then_some(wait.deadline())) {
+                if round.arrived < self.size {
+                    return Err(timed_out(&round.missing(), timeout));
+                }
             }
         }
         Ok(round)

@@ -53,7 +53,7 @@ pub(crate) unsafe fn guard_close(ep: &Fid) {
             table,
             close: own,
             field,
-            copy: UnsafeCell::new([0; _]),
+            copy: UnsafeCell::new(std::array::from_fn(|_| 0)),
         });
         (*inner).ops = Arc::as_ptr(&guard).cast_mut().cast();
         ep.keep(guard);

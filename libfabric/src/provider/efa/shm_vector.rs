@@ -180,6 +180,6 @@ fn find_field(vector: usize) -> Option<usize> {
         .map(|distance| vector - distance);
     let mut words = fields.map_while(|field| Some((field, inspect::read::<usize>(field)?)));
     words
-        .find(|&(_, word)| word != 0 && word.is_multiple_of(WORD) && is_shm_vector(word))
+        .find(|&(_, word)| word != 0 && word % WORD == 0 && is_shm_vector(word))
         .map(|(field, _)| field)
 }

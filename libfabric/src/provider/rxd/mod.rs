@@ -13,7 +13,7 @@ use super::{Identity, Quirks, ip_probe};
 /// A request to send in version 0 of the protocol, which `rxd_handle_rts` turns down without an
 /// answer. It is as short as any packet, so answering with it amplifies nothing.
 const IGNORED_RTS: [u8; size_of::<mirror::Header>()] = {
-    let mut packet = [0; _];
+    let mut packet = [0; size_of::<mirror::Header>()];
     packet[1] = mirror::kind::RTS;
     packet
 };

@@ -140,13 +140,15 @@ impl Repairs {
             // first.
             let window = peer().map(|peer| (peer, std::mem::take(&mut (*peer).transmit_window)));
             let code = self.around_transmit(address, post);
-            if let Some(peer) = peer().filter(|_| code == 0)
-                && let Some(fetch) =
+            if let Some(peer) = peer().filter(|_| code == 0) {
+                if let Some(fetch) =
                     Link::last::<Transfer>(&raw mut (*peer).transmits, offset_of!(Transfer, link))
-                && !(*fetch).unsent.is_null()
-            {
-                (*fetch).segments = 1;
-                (*(*(*fetch).unsent).header.cast::<EmptyWrite>()).segments = 1;
+                {
+                    if !(*fetch).unsent.is_null() {
+                        (*fetch).segments = 1;
+                        (*(*(*fetch).unsent).header.cast::<EmptyWrite>()).segments = 1;
+                    }
+                }
             }
             if let Some((peer, window)) = window {
                 (*peer).transmit_window = window;
@@ -167,23 +169,27 @@ impl Repairs {
         // SAFETY: the caller's contract; a peer that awaits an answer to its RTS has that packet.
         unsafe {
             let mut window = None;
-            if let Some(peer) = address.and_then(|address| self.sessions.lock().peer_at(address))
-                && let Some(last) =
+            if let Some(peer) = address.and_then(|address| self.sessions.lock().peer_at(address)) {
+                if let Some(last) =
                     Link::last::<Transfer>(&raw mut (*peer).transmits, offset_of!(Transfer, link))
-                && (!(*last).unsent.is_null() || (*last).done < (*last).completion.len)
-                && (*peer).is_active
-            {
-                // It would overtake one that waits.
-                window = Some((peer, std::mem::take(&mut (*peer).transmit_window)));
+                {
+                    if (!(*last).unsent.is_null() || (*last).done < (*last).completion.len)
+                        && (*peer).is_active
+                    {
+                        // It would overtake one that waits.
+                        window = Some((peer, std::mem::take(&mut (*peer).transmit_window)));
+                    }
+                }
             }
             let last_greeted = || Link::last::<Peer>(&raw mut (*self.endpoint).greeted_peers, 0);
             let before = last_greeted();
             let code = post();
-            if let Some(peer) = last_greeted().filter(|&peer| Some(peer) != before)
-                && let Some((rts, address)) =
+            if let Some(peer) = last_greeted().filter(|&peer| Some(peer) != before) {
+                if let Some((rts, address)) =
                     Link::last::<Packet>(&raw mut (*peer).unacknowledged, 0).zip(address)
-            {
-                self.sessions.lock().record((*rts).peer, address);
+                {
+                    self.sessions.lock().record((*rts).peer, address);
+                }
             }
             if let Some((peer, window)) = window {
                 (*peer).transmit_window = window;

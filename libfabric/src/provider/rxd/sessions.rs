@@ -119,11 +119,12 @@ impl Sessions {
                 (VERSION, kind::RTS) if len == RTS_LEN => {
                     // A peer repeats its RTS only until it is answered, and sends nothing else
                     // before.
-                    if let Some(peer) = established
-                        && (((*peer).next_received, (*peer).acknowledged[0]) != (0, 0)
-                            || (*peer).our_number != (*packet.cast::<Handshake>()).number)
-                    {
-                        self.end(source);
+                    if let Some(peer) = established {
+                        if ((*peer).next_received, (*peer).acknowledged[0]) != (0, 0)
+                            || (*peer).our_number != (*packet.cast::<Handshake>()).number
+                        {
+                            self.end(source);
+                        }
                     }
                     self.caller = Some(source);
                     Verdict::Admit

@@ -289,7 +289,7 @@ impl State {
         let pieces = [Piece {
             len: header.len,
             ..Piece::default()
-        }; _];
+        }; 4];
         let rendezvous = Rendezvous {
             header: Header {
                 kind: kind::RENDEZVOUS,

@@ -291,12 +291,11 @@ impl State {
                             .cast::<u8>()
                             .write_bytes(0, len.saturating_sub(code as usize));
                     }
-                    if code > 0
-                        && *event == sys::FI_CONNECTED
-                        && let Some(link) = self.links.get_mut(&key((*(*entry).fid).context))
-                    {
-                        link.is_up = true;
-                        link.is_kept = true;
+                    if code > 0 && *event == sys::FI_CONNECTED {
+                        if let Some(link) = self.links.get_mut(&key((*(*entry).fid).context)) {
+                            link.is_up = true;
+                            link.is_kept = true;
+                        }
                     }
                     return code;
                 }

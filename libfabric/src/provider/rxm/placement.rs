@@ -122,7 +122,7 @@ unsafe extern "C" fn place_in_packet(
 struct Excess(UnsafeCell<[u8; 64 << 10]>);
 // SAFETY: only C code writes it, and nothing reads it.
 unsafe impl Sync for Excess {}
-static EXCESS: Excess = Excess(UnsafeCell::new([0; _]));
+static EXCESS: Excess = Excess(UnsafeCell::new([0; 64 << 10]));
 
 /// # Safety
 /// It is part of a call by rxm, under the lock of its endpoint, and its pointers are that call's or

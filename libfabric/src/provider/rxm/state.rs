@@ -4,6 +4,7 @@
 
 use super::{domain::CoreDomain, guard::Guard, incoming::Buffer, links::Link, outgoing::Request};
 use crate::provider::table::call;
+use crate::take::TakeIf;
 use libfabric_sys as sys;
 use rustc_hash::FxHashMap;
 use std::{
@@ -159,9 +160,7 @@ impl State {
             }
         }
         let mut count = 0;
-        while count < most
-            && let Some(&Completion::Success(entry)) = self.ready.front()
-        {
+        while let Some(&Completion::Success(entry)) = self.ready.front().filter(|_| count < most) {
             // SAFETY: the caller has room for `most` entries.
             unsafe { entries.add(count).write(entry) };
             self.ready.pop_front();
@@ -177,7 +176,7 @@ impl State {
     pub(super) fn take_failure(&mut self) -> Option<sys::fi_cq_err_entry> {
         match self
             .ready
-            .pop_front_if(|next| matches!(next, Completion::Failure(_)))?
+            .take_next_if(|next| matches!(next, Completion::Failure(_)))?
         {
             Completion::Failure(entry) => Some(entry),
             Completion::Success(_) => None,

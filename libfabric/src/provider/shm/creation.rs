@@ -60,11 +60,10 @@ impl Creation {
 
     /// Removes the file of this name, if the endpoint that made it has gone.
     fn clear(&self, name: &[u8]) {
-        if let Ok(Some(file)) = EndpointFile::open(name)
-            && file.bears(name)
-            && file.is_abandoned()
-        {
-            space::remove(name, &file);
+        if let Ok(Some(file)) = EndpointFile::open(name) {
+            if file.bears(name) && file.is_abandoned() {
+                space::remove(name, &file);
+            }
         }
     }
 

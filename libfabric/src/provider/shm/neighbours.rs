@@ -13,6 +13,7 @@ use crate::{
         exit_files::ExitFile,
         process::{self, PerProcess, Process},
     },
+    take::take_all_if,
 };
 use nix::sys::pthread::{Pthread, pthread_self};
 use parking_lot::Mutex;
@@ -220,10 +221,10 @@ fn sweep() {
     } else {
         registry.active_vectors()
     };
-    let is_due = |parked: &mut Parked| {
+    let is_due = |parked: &Parked| {
         !active.contains(&parked.member.vector) && !parked.member.is_another_threads()
     };
-    let due: Vec<_> = registry.parked.extract_if(.., is_due).collect();
+    let due: Vec<_> = take_all_if(&mut registry.parked, is_due);
     if !due
         .iter()
         .filter_map(|parked| parked.member.final_poll.as_ref())

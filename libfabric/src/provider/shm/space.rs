@@ -11,6 +11,7 @@ use crate::{
     error::{Error, ErrorKind, Result},
     os::pages::Mapping,
 };
+use nix::fcntl::{Flock, FlockArg};
 use nix::{
     errno::Errno,
     fcntl::{FallocateFlags, fallocate},
@@ -20,7 +21,7 @@ use nix::{
     },
 };
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{self, File},
     os::{
         fd::AsRawFd,
         unix::{ffi::OsStrExt, fs::MetadataExt},
@@ -64,14 +65,14 @@ impl Size {
 
     /// Fails where making the file would crash the provider, or end the process by a signal.
     pub(super) fn check(self) -> Result<()> {
-        if let Ok((most, _)) = getrlimit(Resource::RLIMIT_FSIZE)
-            && most < self.total as u64
-        {
-            let total = self.total;
-            let message = format!(
-                "an shm endpoint is a file of {total} bytes, and `ulimit -f` allows {most}"
-            );
-            return Err(Error::new(ErrorKind::Exhausted, message));
+        if let Ok((most, _)) = getrlimit(Resource::RLIMIT_FSIZE) {
+            if most < self.total as u64 {
+                let total = self.total;
+                let message = format!(
+                    "an shm endpoint is a file of {total} bytes, and `ulimit -f` allows {most}"
+                );
+                return Err(Error::new(ErrorKind::Exhausted, message));
+            }
         }
         // The provider's mapping and the library's, and the provider's pools.
         Mapping::unreserved(3 * self.total)
@@ -84,24 +85,20 @@ impl Size {
 /// Keeps other processes of this library from taking the room that one has counted on, and from
 /// removing its file.
 pub(super) fn take_turn() -> Option<Turn> {
-    let folder = File::open(FOLDER).ok()?;
+    let mut folder = File::open(FOLDER).ok()?;
     let start = Instant::now();
-    while matches!(folder.try_lock(), Err(TryLockError::WouldBlock))
-        && start.elapsed() < TURN_PATIENCE
-    {
+    loop {
+        match Flock::lock(folder, FlockArg::LockExclusiveNonblock) {
+            Ok(lock) => return Some(lock),
+            Err((back, Errno::EWOULDBLOCK)) if start.elapsed() < TURN_PATIENCE => folder = back,
+            Err(_) => return None,
+        }
         std::thread::sleep(Duration::from_micros(200));
     }
-    Some(Turn(folder))
 }
 
-pub(super) struct Turn(File);
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        // Closing would not do: a child of `fork` may have the descriptor too.
-        let _ = self.0.unlock();
-    }
-}
+/// It unlocks as it drops. Closing would not do: a child of `fork` may have the descriptor too.
+pub(super) type Turn = Flock<File>;
 
 /// Gives the file all the pages that it can ever use, unless there is no fear of their running out.
 pub(super) fn reserve(file: &File, len: usize) -> Result<()> {
@@ -208,13 +205,12 @@ fn make_room(wanted: usize) {
         // Opening a file that is not even named as an endpoint's could disturb its users.
         let is_candidate =
             name.as_bytes().contains(&b':') && entry.file_type().is_ok_and(|kind| kind.is_file());
-        if is_candidate
-            && let Ok(Some(file)) = EndpointFile::open(name.as_bytes())
-            && file.bears(name.as_bytes())
-            && file.is_abandoned()
-            && is_unused(&file.file)
-        {
-            remove(name.as_bytes(), &file);
+        if is_candidate {
+            if let Ok(Some(file)) = EndpointFile::open(name.as_bytes()) {
+                if file.bears(name.as_bytes()) && file.is_abandoned() && is_unused(&file.file) {
+                    remove(name.as_bytes(), &file);
+                }
+            }
         }
     }
 }

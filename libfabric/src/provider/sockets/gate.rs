@@ -87,9 +87,10 @@ pub(crate) unsafe fn guard_listener(fid: &Fid, source: &[u8]) {
     unsafe {
         if sys::fi_setname(fid.raw(), source.as_ptr().cast_mut().cast(), source.len()) == 0
             && sys::fi_getname(fid.raw(), name.as_mut_ptr().cast(), &mut len) == 0
-            && let Some(address) = socket_address::parse(bytemuck::bytes_of(&name))
         {
-            log_outcome(address, guard(fid, Owner::Listener, address, None));
+            if let Some(address) = socket_address::parse(bytemuck::bytes_of(&name)) {
+                log_outcome(address, guard(fid, Owner::Listener, address, None));
+            }
         }
     }
 }

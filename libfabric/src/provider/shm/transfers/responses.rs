@@ -175,12 +175,12 @@ impl Responses {
                 continue;
             }
             // Before 1.22 it takes a command first, and handles it before it unlocks.
-            if pending.is_untouched()
-                && !is_deferred(pending.transfer)
-                && let Some(_held) = target.lock().try_lock()
-                && pending.is_untouched()
-            {
-                pending.refuse(provider.endpoint.region, target);
+            if pending.is_untouched() && !is_deferred(pending.transfer) {
+                if let Some(_held) = target.lock().try_lock() {
+                    if pending.is_untouched() {
+                        pending.refuse(provider.endpoint.region, target);
+                    }
+                }
             }
         }
     }

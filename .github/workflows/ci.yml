@@ -1,0 +1,36 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    name: ${{ matrix.name }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    # Debian 12 has libfabric 1.17. The tests make network namespaces, and the shm provider needs room.
+    container:
+      image: rust:1.95-bookworm
+      options: --privileged --init --shm-size 8g
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - name: Everything
+            command: .ci/run
+          - name: The oldest Rust
+            command: scripts/with-oldest-rust scripts/test
+          - name: The API of the last release
+            command: scripts/install && scripts/api --since-release
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: mamba-org/setup-micromamba@v2
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE" && rustup component add clippy rustfmt
+      - run: ${{ matrix.command }}
