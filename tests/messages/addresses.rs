@@ -174,7 +174,7 @@ fn raw_bytes_that_a_provider_would_read_past_are_refused() -> TestResult {
 fn bad_text_is_quoted_in_its_error() {
     let malformed = [
         "",
-        "127.0.0.1:4711",
+        "127.0.0.1",
         "fi_sockaddr_in://localhost:4711",
         "fi_sockaddr_in://127.0.0.1:65536",
         "fi_sockaddr_in://[::1]:1",

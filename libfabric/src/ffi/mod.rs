@@ -2,6 +2,7 @@
 
 pub(crate) mod c_text;
 pub(crate) mod fid;
+pub(crate) mod interposer;
 pub(crate) mod logging;
 pub(crate) mod option;
 pub(crate) mod request;

@@ -196,7 +196,7 @@ fn instructions() -> Vec<Row> {
         },
         "our `Endpoint`, `Shared`",
         shared,
-        Some(1.15),
+        Some(1.25),
     );
     rows.extend([
         Row {

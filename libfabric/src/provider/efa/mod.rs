@@ -18,6 +18,7 @@ pub(crate) use shm_vector::{ShmVector, check_is_no_neighbour, check_needs_no_shm
 
 use super::{Identity, Quirks, ibverbs, parameters::Parameter};
 use crate::ffi::{
+    interposer::is_interposed,
     variables::integer,
     version::{Version, api_version},
 };
@@ -98,7 +99,11 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     // receiver reads. Its cache of registrations is no alternative: that misses
     // memory that is unmapped without libc, and patches libc while other threads run. Test:
     // `efa::costs`.
-    quirks.copies_messages_below = 1 << 20;
+    // `FI_MR_LOCAL` calls for descriptors, so only the versions that are known to do without get none,
+    // and a library that stands in between always has them.
+    if provider.before(2, 7) && !is_interposed() {
+        quirks.copies_messages_below = 1 << 20;
+    }
     // `efa_rdm_txe_handle_error`. Test: `efa::guards::errors`.
     quirks.errors_precede_release = true;
     // Only a packet to a peer can fail, so what waits for one from it waits for ever. Every
