@@ -15,7 +15,7 @@ list_tests() {
         # What names its own providers would only repeat the ordinary run, as it would on EFA. The examples ask for
         # loopback, which these devices lack.
         "$program" --list | sed -n "s|\(.*\): test$|$suite/\1|p" |
-            grep -vFf <(grep -vE '^(#|$|connections/)' tests/efa-suite/not-on-efa.txt) -e memory/examples:: |
+            grep -vFf <(grep -vE '^(#|$|connections/)' tests/efa-suite/not-on-efa.txt) -e /examples:: |
             grep -vFf <(grep -vE '^(#|$)' tests/verbs/not-on-verbs.txt) |
             sed "s|^$suite/|$program --exact |"
     done

@@ -144,6 +144,8 @@ impl Meter {
             "valgrind",
             "--quiet",
             "--tool=callgrind",
+            // Otherwise a thread that spins can starve the others.
+            "--fair-sched=yes",
             "--compress-strings=no",
             "--compress-pos=no",
             &file,
