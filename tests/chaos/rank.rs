@@ -129,7 +129,7 @@ impl Rank {
         self.endpoint.info().caps().contains(caps)
     }
 
-    /// efa does not say whose message a receive from anyone has begun to take; see docs/efa.md.
+    /// efa does not say whose message a receive from anyone has begun to take; see docs/providers.md.
     fn may_never_end(&self, job: &Job) -> bool {
         let is_directed =
             || self.has(Caps::DIRECTED_RECV) && message(*job, job.other, self.own).is_directed;

@@ -110,7 +110,7 @@ fn a_slow_rank_within_the_deadline_is_no_error() {
     assert_succeeds(3, &["[[0], [1], [2]]"; 3]);
 }
 
-/// With `--nocapture`, prints the figures in `docs/launchers.md`.
+/// With `--nocapture`, prints the figures in `docs/performance.md`.
 #[test]
 fn sixty_four_ranks_start_and_swap_addresses() {
     const SIZE: usize = 64;

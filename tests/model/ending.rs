@@ -25,7 +25,7 @@ pub fn can_linger(info: &Info) -> bool {
         || info.provider().ends_with("ofi_rxm")
 }
 
-/// Whether one transmit that the provider never took costs its endpoint, as docs/efa.md says; or
+/// Whether one transmit that the provider never took costs its endpoint, as docs/safety.md says; or
 /// the layer can keep the library from receiving the unread messages that closing would crash on,
 /// as docs/safety.md does.
 fn can_leak(info: &Info, has_layer: bool) -> bool {

@@ -32,7 +32,7 @@ fn each_thread_talks_through_contexts_of_its_own() -> TestResult {
     let to_a = b.insert(&a.address()?)?;
     let to_b = a.insert(&b.address()?)?;
     // Without this, a message may overtake the greeting of another context, and have no source; see
-    // docs/contexts.md.
+    // docs/providers.md.
     let greeting = b.receive_contexts()[0].recv(vec![0u8; 8]).post()?;
     a.transmit_contexts()[0]
         .send(to_b, b"hello")

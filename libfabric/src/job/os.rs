@@ -103,6 +103,9 @@ impl ReadSet {
 #[cfg(test)]
 thread_local!(pub(super) static SENT: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
 
+#[cfg(test)]
+thread_local!(pub(super) static IS_BEHIND_FIREWALL: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+
 // These two ask not to block call by call: `O_NONBLOCK` would also change an inherited socket for
 // its other holders.
 

@@ -103,25 +103,30 @@ fn a_job_from_another_process_leaves_the_launcher_alone() {
     );
 }
 
-/// Runs a gather of 32 bytes from each of `size` threads. Gives the bytes that rank 0 sent.
-fn meet(size: usize) -> usize {
-    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
-    let (_, most) = getrlimit(RLIMIT_NOFILE).unwrap();
-    setrlimit(RLIMIT_NOFILE, most, most).unwrap();
-    let port = std::net::TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port();
-    let master = &tcp::Master {
+fn master_and_listener() -> (tcp::Master, std::net::TcpListener) {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let master = tcp::Master {
         host: "127.0.0.1".into(),
         port,
         port_has_store: false,
         one_host: true,
         job: port.into(),
     };
+    (master, listener)
+}
+
+/// Runs a gather of 32 bytes from each of `size` threads. Gives the bytes that rank 0 sent.
+fn meet(size: usize, is_behind_firewall: fn(usize) -> bool) -> usize {
+    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+    let (_, most) = getrlimit(RLIMIT_NOFILE).unwrap();
+    setrlimit(RLIMIT_NOFILE, most, most).unwrap();
+    let (master, listener) = master_and_listener();
+    drop(listener);
+    let master = &master;
     let entry = |rank: usize| rank.to_le_bytes().repeat(4);
     let run = move |rank| {
+        os::IS_BEHIND_FIREWALL.set(is_behind_firewall(rank));
         let mut idle = no_progress;
         let wait = &mut Wait::new(Duration::from_secs(120), &mut idle);
         let mut exchange = tcp::connect(master, Place { rank, size }, wait).unwrap();
@@ -148,6 +153,32 @@ fn meet(size: usize) -> usize {
 #[test]
 fn rank_0_sends_in_proportion_to_the_size_of_the_job() {
     for size in [128, 1024] {
-        assert!(meet(size) < 330 * size);
+        assert!(meet(size, |_| false) < 330 * size);
     }
+}
+
+#[test]
+fn a_rank_that_cannot_reach_its_parent_asks_rank_0() {
+    let table = 128 * 32;
+    assert!(meet(128, |rank| rank % 2 == 0) > 59 * table);
+}
+
+#[test]
+fn another_version_of_the_rendezvous_is_named() {
+    let (master, listener) = master_and_listener();
+    let greeting = [&b"G\x10\0\0\0ofi-job1"[..], &master.job.to_le_bytes()].concat();
+    let root = thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        stream.write_all(&greeting).map(|()| stream)
+    });
+    let mut idle = no_progress;
+    let wait = &mut Wait::new(Duration::from_secs(20), &mut idle);
+    let error = tcp::connect(&master, Place { rank: 1, size: 2 }, wait)
+        .err()
+        .unwrap();
+    assert!(
+        error.to_string().contains("version 1 of the protocol"),
+        "{error}"
+    );
+    root.join().unwrap().unwrap();
 }

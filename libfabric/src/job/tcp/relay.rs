@@ -111,6 +111,10 @@ pub(super) struct Uplink {
 
 impl Uplink {
     pub(super) fn dial(parent: SocketAddr, wait: &Wait<'_>) -> Option<Self> {
+        #[cfg(test)]
+        if crate::job::os::IS_BEHIND_FIREWALL.get() {
+            return None;
+        }
         let link = dial::dial(parent, wait).ok()?;
         Some(Self {
             link,
