@@ -8,10 +8,12 @@ in_both_modes! {
     #[caps(Caps::MSG | Caps::TAGGED)]
     fn each_start_takes_the_buffer_as_it_is_then<M>(info: &Info) -> TestResult {
         let Pair { a, b, to_b, .. } = Pair::open_as::<M>(info)?;
+                let can_ignore = info.provider() != "shm" || version() >= Version::new(1, 22);
+        let (wanted, ignored) = if can_ignore { (8, 1) } else { (9, 0) };
         for tag in [None, Some(9)] {
             let (send, receive) = (a.send(to_b, Vec::<u8>::new()).data(5), b.recv(vec![0u8; 200_000]));
             let (mut send, mut receive) = match tag {
-                Some(tag) => (send.tag(tag).persistent()?, receive.tag(8).ignore(1).persistent()?),
+                Some(tag) => (send.tag(tag).persistent()?, receive.tag(wanted).ignore(ignored).persistent()?),
                 None => (send.persistent()?, receive.persistent()?),
             };
             assert_eq!(receive.wait()?.byte_len(), 0);
