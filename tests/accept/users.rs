@@ -62,7 +62,9 @@ impl Server {
 fn halo<M: Threading>(ep: &Endpoint<M>, l: Peer, r: Peer, grid: &mut Vec<f64>) -> Result<(), BoxError> {
     for _ in 0..10 {
         let n = grid.len();
-        let [gl, el, inner, er, gr] = grid.get_disjoint_mut([0..8, 8..16, 16..n - 16, n - 16..n - 8, n - 8..n])?;
+        let (left, rest) = grid.split_at_mut(16);
+        let (inner, right) = rest.split_at_mut(n - 32);
+        let ((gl, el), (er, gr)) = (left.split_at_mut(8), right.split_at_mut(8));
         scope(|s| -> Result<(), BoxError> {
             let rx = [ep.recv(gl).tag(0).post_in(s)?, ep.recv(gr).tag(1).post_in(s)?];
             let tx = [ep.send(l, &*el).tag(1).post_in(s)?, ep.send(r, &*er).tag(0).post_in(s)?];

@@ -32,9 +32,10 @@ fn a_slow_reader_gets_every_byte_of_a_writer_that_finishes_and_goes() {
                     stream(Connection::connect(&domain, &address, &[]).wait_timeout(LONG)?)?;
                 let mut rest = &bytes[..];
                 for len in [1, 7, 32 << 10, 100_000, 0, 4093].into_iter().cycle() {
-                    let Some(piece) = rest.split_off(..len) else {
+                    let Some((piece, after)) = rest.split_at_checked(len) else {
                         break;
                     };
+                    rest = after;
                     client.write_all(piece)?;
                 }
                 client.write_all(rest)?;

@@ -5,6 +5,6 @@ fn misuse(e: Endpoint) {
     let mut b = [0u8; 8];
     scope(|s| {
         std::mem::forget(e.recv(&mut b).post_in(s));
-        b[0] = 1;
+        b = [1; 8];
     });
 }

@@ -7,6 +7,7 @@ use super::{
     place::Place,
 };
 use crate::error::{Error, Result};
+use crate::os::pages::Mapping;
 use nix::{
     sys::{
         mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap},
@@ -65,6 +66,9 @@ impl Region {
     /// The mapping lasts until `unmap`, or until the provider unmaps it.
     pub(super) fn map(file: &EndpointFile) -> Result<Self> {
         let len = NonZeroUsize::new(file.len()).unwrap_or(NonZeroUsize::MIN);
+        // With the last addresses gone, the next allocation would abort the process.
+        Mapping::unreserved(len.get() + (1 << 20))
+            .map_err(|error| error.context("see `ulimit -v`"))?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, &file.file, 0) }
