@@ -25,6 +25,11 @@ jobs:
             command: .ci/run
           - name: The oldest Rust
             command: scripts/with-oldest-rust scripts/test
+          - name: AddressSanitizer, built on libfabric 1.17 and run on 2.6
+            command: >-
+              scripts/install tests && scripts/with-libfabric 2.6 --run-only scripts/test-asan
+              --test=connections --test=efa --test=memory --test=messages
+              --test=model --test=process --test=receiving --test=tasks
           - name: The API of the last release
             command: scripts/install && scripts/api --since-release
     steps:
