@@ -178,3 +178,18 @@ fn a_rank_that_dies_fails_the_others_with_its_number() {
         Ok(())
     });
 }
+
+#[test]
+fn a_rank_that_panicked_midway_does_not_go_on() {
+    ranks(&info("tcp", CAPS), 2, |ranks| {
+        let panicking = std::panic::AssertUnwindSafe(|| {
+            ranks.all_reduce(&mut [1u8], |_, _| panic!("on purpose"))
+        });
+        assert!(std::panic::catch_unwind(panicking).is_err());
+        assert_contains(
+            ranks.barrier().unwrap_err().to_string(),
+            "panicked in an earlier collective",
+        );
+        Ok(())
+    });
+}

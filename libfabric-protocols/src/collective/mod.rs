@@ -41,6 +41,8 @@ pub struct Communicator<M: Threading = Shared> {
     rank: usize,
     size: usize,
     scratch: Vec<u128>,
+    /// Still set if `combine` panicked, which leaves this rank out of step with the others.
+    is_midway: bool,
 }
 
 impl<M: Threading> Communicator<M> {
@@ -65,6 +67,7 @@ impl<M: Threading> Communicator<M> {
             rank,
             size,
             scratch: Vec::new(),
+            is_midway: false,
         };
         match communicator.run(|mut ranks| ranks.barrier(VERSION))? {
             Some(theirs) => Err(other_version("collective", theirs, VERSION)),
@@ -146,12 +149,18 @@ impl<M: Threading> Communicator<M> {
     #[inline]
     fn run<R>(&mut self, collective: impl FnOnce(Ranks<'_, M>) -> Result<R>) -> Result<R> {
         let exchanger = self.exchanger.as_mut().map_err(|error| error.clone())?;
-        let result = collective(Ranks {
-            exchanger,
-            rank: self.rank,
-            size: self.size,
-            scratch: &mut self.scratch,
-        });
+        let result = if std::mem::replace(&mut self.is_midway, true) {
+            let message = format!("rank {} panicked in an earlier collective", self.rank);
+            Err(Error::new(ErrorKind::Other, message))
+        } else {
+            collective(Ranks {
+                exchanger,
+                rank: self.rank,
+                size: self.size,
+                scratch: &mut self.scratch,
+            })
+        };
+        self.is_midway = false;
         let result = result.map_err(|error| exchanger.give_notice(error));
         result.inspect_err(|error| self.exchanger = Err(error.clone()))
     }
