@@ -155,7 +155,7 @@ fn why_absent(name: &str) -> Result<String> {
         }
     }
     let absence = crate::provider::shm::why_absent(name);
-    let hides = |filter: &String| Selection::parse(filter).is_ok_and(|kept| !kept.admits(name));
+    let hides = |filter: &String| !Selection::as_libfabric_reads(filter).admits(name);
     Ok(match filter.filter(hides) {
         Some(filter) => format!("{name}: hidden by FI_PROVIDER={filter:?}"),
         None if name.contains(';') => {

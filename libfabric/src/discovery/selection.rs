@@ -39,6 +39,15 @@ impl Selection {
         })
     }
 
+    /// `FI_PROVIDER` itself, in which a space is part of a name.
+    pub(super) fn as_libfabric_reads(filter: &str) -> Self {
+        let names = |list: &str| list.split(',').map(str::to_ascii_lowercase).collect();
+        match filter.strip_prefix('^') {
+            Some(list) => Self::Except(names(list)),
+            None => Self::Only(names(filter)),
+        }
+    }
+
     pub(super) fn admits(&self, provider: &str) -> bool {
         let is_within = |inner: &str, outer: &str| {
             inner.split(';').all(|layer| {
