@@ -2,8 +2,26 @@
 
 use crate::{fixtures::*, lost_peers::free_port};
 use libfabric::*;
-use std::{net::UdpSocket, time::Duration};
+use std::{
+    net::UdpSocket,
+    time::{Duration, Instant},
+};
 use support::*;
+
+fn open_at(provider: &str, port: &str) -> Result<Endpoint> {
+    let hints = hints(provider).caps(Caps::TAGGED).source("127.0.0.1", port);
+    Endpoint::open(&Domain::open(&hints.first()?)?)
+}
+
+/// Leaves a message of 1 MiB halfway, and returns its sender.
+fn begin_a_message(sender: Endpoint, to: &Endpoint, tag: u64) -> Result<Endpoint> {
+    let peer = sender.insert(&to.address()?)?;
+    drop(sender.send(peer, pattern(1 << 20, 0)).tag(tag).post()?);
+    for turn in [to, &sender, to, &sender, to] {
+        turn.domain().progress()?;
+    }
+    Ok(sender)
+}
 
 cases! {
     #[on(rxd)]
@@ -69,12 +87,7 @@ cases! {
     fn a_message_that_is_cut_short_fails_its_receive(provider: &str) -> TestResult {
         let us = open(provider, Caps::empty())?;
         let receive = |tag| us.recv(vec![0u8; 1 << 20]).tag(tag).post();
-        let begin = |tag| -> Result<Endpoint> {
-            let sender = open(provider, Caps::empty())?;
-            drop(sender.send(sender.insert(&us.address()?)?, pattern(1 << 20, 0)).tag(tag).post()?);
-            (0..2).try_for_each(|_| us.domain().progress().and(sender.domain().progress()).map(drop))?;
-            us.domain().progress().map(|_| sender)
-        };
+        let begin = |tag| begin_a_message(open_at(provider, &free_port())?, &us, tag);
         let before = receive(1)?;
         let senders = [begin(1)?, begin(2)?, begin(3)?];
         let meanwhile = receive(2)?;
@@ -82,10 +95,42 @@ cases! {
         for cut in [before, meanwhile] {
             assert_fails(cut.wait_timeout(Duration::from_secs(5)), ErrorKind::Unreachable, "");
         }
-        // What nothing had asked for is as if it had never been sent.
+        // What nothing had asked for is as if it had never been sent, once its own sender is missed.
+        let start = Instant::now();
+        while us.peek(3).try_wait()?.is_some() {
+            assert!(start.elapsed() < LONG, "the start of the message stays");
+            poll(&us, SOON)?;
+        }
         let other = open(provider, Caps::empty())?;
         let _moving = other.domain().progress_thread()?;
         exchange(&other, other.insert(&us.address()?)?, &us, 8, 3)
+    }
+
+    /// A probe finds the port open, and its new owner has nothing to say to us.
+    #[on(rxd)]
+    fn a_message_fails_if_its_sender_is_replaced_halfway(provider: &str) -> TestResult {
+        let us = open(provider, Caps::empty())?;
+        let port = free_port();
+        let cut = us.recv(vec![0u8; 1 << 20]).tag(1).post()?;
+        drop(begin_a_message(open_at(provider, &port)?, &us, 1)?);
+        // An acknowledgement that reached the successor would be answered.
+        poll(&us, Duration::from_millis(50))?;
+        let successor = open_at(provider, &port)?;
+        let _moving = successor.domain().progress_thread()?;
+        assert_fails(cut.wait_timeout(Duration::from_secs(10)), ErrorKind::Unreachable, "");
+        exchange(&successor, successor.insert(&us.address()?)?, &us, 8, 2)
+    }
+
+    /// The receiver has asked meanwhile whether the sender still knows it.
+    #[on(rxd)]
+    fn a_message_may_pause_halfway(provider: &str) -> TestResult {
+        let us = open(provider, Caps::empty())?;
+        let incoming = us.recv(vec![0u8; 1 << 20]).tag(1).post()?;
+        let sender = begin_a_message(open(provider, Caps::empty())?, &us, 1)?;
+        poll(&us, Duration::from_secs(1))?;
+        let _moving = sender.domain().progress_thread()?;
+        assert!(incoming.wait_timeout(LONG)?.message() == pattern(1 << 20, 0), "the bytes are wrong");
+        Ok(())
     }
 
     #[on(rxd, sockets)]

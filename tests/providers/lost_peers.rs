@@ -28,7 +28,10 @@ pub fn free_port() -> String {
             + (std::process::id() * 16 + NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
                 % 20_000
     };
-    let is_free = |&port: &u32| TcpListener::bind(("127.0.0.1", port as u16)).is_ok();
+    let is_free = |&port: &u32| {
+        let address = ("127.0.0.1", port as u16);
+        TcpListener::bind(address).is_ok() && std::net::UdpSocket::bind(address).is_ok()
+    };
     std::iter::repeat_with(candidate)
         .take(100)
         .find(is_free)

@@ -12,11 +12,17 @@ use super::{Identity, Quirks, ip_probe};
 
 /// A request to send in version 0 of the protocol, which `rxd_handle_rts` turns down without an
 /// answer. It is as short as any packet, so answering with it amplifies nothing.
-const IGNORED_RTS: [u8; size_of::<mirror::Header>()] = {
-    let mut packet = [0; size_of::<mirror::Header>()];
+const IGNORED_RTS: [u8; size_of::<mirror::Header>()] = ignored_rts();
+
+/// The same but longer, and from an endpoint's own port. It asks whether the other side has a
+/// session with that port, and one that has none answers with `IGNORED_RTS`.
+const INQUIRY: [u8; IGNORED_RTS.len() + 1] = ignored_rts();
+
+const fn ignored_rts<const LEN: usize>() -> [u8; LEN] {
+    let mut packet = [0; LEN];
     packet[1] = mirror::kind::RTS;
     packet
-};
+}
 
 pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     if provider.core == "udp" {
@@ -62,7 +68,8 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     //   Test: `chaos`.
     // - `rxd_handle_rts` keeps the session of a peer that has restarted. Test:
     //   `a_restarted_peer_starts_afresh`.
-    // - `rxd_peer_timeout` never ends a receive. Test:
-    //   `a_message_that_is_cut_short_fails_its_receive`.
+    // - `rxd_peer_timeout` never ends a receive. Tests:
+    //   `a_message_that_is_cut_short_fails_its_receive`,
+    //   `a_message_fails_if_its_sender_is_replaced_halfway`.
     quirks.needs_repairs = provider.core == "udp" && provider.before(2, 7);
 }

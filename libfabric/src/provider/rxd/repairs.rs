@@ -7,7 +7,7 @@
 #![allow(unsafe_code)]
 
 use super::{
-    IGNORED_RTS,
+    IGNORED_RTS, INQUIRY,
     mirror::{EmptyWrite, Endpoint, Packet, Peer, Transfer, kind, locate},
     peers::Peers,
     sessions::{Sessions, Verdict},
@@ -209,7 +209,7 @@ impl Repairs {
         }
         if self.last_patrol.lock().elapsed() > BETWEEN_PATROLS {
             *self.last_patrol.lock() = Instant::now();
-            sessions.patrol();
+            sessions.patrol(|address| self.tell(&address.into(), &INQUIRY));
         }
         let broken = std::mem::take(&mut sessions.peers.broken);
         drop(sessions);
@@ -217,6 +217,11 @@ impl Repairs {
             // SAFETY: the caller's contract.
             unsafe { sys::fi_cancel(self.ep.cast(), context) };
         }
+    }
+
+    /// Sends a datagram of our own, which may be lost like any other.
+    fn tell(&self, address: &SockaddrStorage, datagram: &[u8]) {
+        let _ = sendto(self.socket, datagram, address, MsgFlags::MSG_DONTWAIT);
     }
 
     /// Fills the oldest posted buffer with the next datagram that rxd may see.
@@ -247,12 +252,7 @@ impl Repairs {
                         });
                     }
                     Verdict::Ignore => {}
-                    Verdict::Disown => drop(sendto(
-                        self.socket,
-                        &IGNORED_RTS,
-                        &source,
-                        MsgFlags::MSG_DONTWAIT,
-                    )),
+                    Verdict::Disown => self.tell(&source, &IGNORED_RTS),
                 }
             }
             None

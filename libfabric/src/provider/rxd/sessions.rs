@@ -7,7 +7,7 @@
 #![allow(unsafe_code)]
 
 use super::{
-    IGNORED_RTS,
+    IGNORED_RTS, INQUIRY,
     mirror::{Extended, Handshake, Header, MOST_RETRIES, NOBODY, Peer, RTS_LEN, VERSION, kind},
     peers::Peers,
     refusals::{skip_if_withdrawn, withdraw},
@@ -21,6 +21,8 @@ use std::{collections::HashMap, net::SocketAddr};
 
 /// rxd waits 2 to the power of its count of retries, in milliseconds.
 const RETRIES_WHILE_PRESENT: i32 = 7;
+/// About 2 s.
+const PATROLS_BETWEEN_INQUIRIES: u8 = 10;
 
 pub(super) enum Verdict {
     Admit,
@@ -43,6 +45,8 @@ struct Session {
     progress: Option<[u64; 2]>,
     probe: Option<Box<dyn Probe>>,
     is_absent: bool,
+    /// Patrols since it was last sent `INQUIRY`.
+    uninquired: u8,
 }
 
 impl Sessions {
@@ -63,6 +67,7 @@ impl Sessions {
                 progress: None,
                 probe: None,
                 is_absent: false,
+                uninquired: 0,
             },
         );
         self.numbers.insert(address, number);
@@ -111,11 +116,19 @@ impl Sessions {
             let header = *packet;
             let known = self.peer_at(source);
             let established = known.filter(|&peer| (*peer).our_number != NOBODY);
+            let disown_unless_known = || match known {
+                // A handshake that is under way will tell it.
+                Some(peer) if (*peer).is_active || (*peer).unacknowledged_count > 0 => {
+                    Verdict::Ignore
+                }
+                _ => Verdict::Disown,
+            };
             match (header.version, header.kind) {
                 (0, kind::RTS) if established.is_some() && len == IGNORED_RTS.len() => {
                     self.end(source);
                     Verdict::Ignore
                 }
+                (0, kind::RTS) if len == INQUIRY.len() => disown_unless_known(),
                 (VERSION, kind::RTS) if len == RTS_LEN => {
                     // A peer repeats its RTS only until it is answered, and sends nothing else
                     // before.
@@ -151,15 +164,7 @@ impl Sessions {
                         .get(header.peer.into())
                         .filter(|&peer| is_own && (*peer).is_active);
                     let Some(peer) = peer else {
-                        // A handshake that is under way will tell it.
-                        let will_learn = known.is_some_and(|peer| {
-                            (*peer).is_active || (*peer).unacknowledged_count > 0
-                        });
-                        return if will_learn {
-                            Verdict::Ignore
-                        } else {
-                            Verdict::Disown
-                        };
+                        return disown_unless_known();
                     };
                     let is_whole = header.kind < kind::ACK || len >= size_of::<Extended>();
                     match header.kind {
@@ -178,7 +183,9 @@ impl Sessions {
 
     /// Ends the sessions that are stuck on a peer that has gone. No operation need name that peer:
     /// it may have been halfway through a message for a receive from anyone.
-    pub(super) fn patrol(&mut self) {
+    ///
+    /// A probe cannot tell a peer from the next owner of its port, so `inquire` sends `INQUIRY`.
+    pub(super) fn patrol(&mut self, inquire: impl Fn(SocketAddr)) {
         for (&number, session) in &mut self.by_number {
             let progress = self.peers.progress(number);
             let stands = std::mem::replace(&mut session.progress, progress) == progress
@@ -186,8 +193,13 @@ impl Sessions {
             let Some(peer) = self.peers.get(number).filter(|_| stands) else {
                 session.probe = None;
                 session.is_absent = false;
+                session.uninquired = 0;
                 continue;
             };
+            if session.uninquired == 0 {
+                inquire(session.address);
+            }
+            session.uninquired = (session.uninquired + 1) % PATROLS_BETWEEN_INQUIRIES;
             let presence = session
                 .probe
                 .get_or_insert_with(|| ip_probe::udp_at(session.address, &IGNORED_RTS))
