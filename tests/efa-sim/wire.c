@@ -1,9 +1,10 @@
-/* Carries packets between processes, over one Unix datagram socket each. A thread stands in for
+/* Carries packets between processes, over Unix datagram sockets. A thread stands in for
  * the hardware, so that a process is served whether or not it polls. */
 #include "sim.h"
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -16,7 +17,7 @@ struct held_reply {
 };
 
 static TAILQ_HEAD(, held_reply) held_replies = TAILQ_HEAD_INITIALIZER(held_replies);
-static int socket_fd = -1, wake_fd = -1;
+static int socket_fd = -1, outlet_fd = -1, wake_fd = -1;
 static bool thread_is_idle;
 
 static struct sockaddr_un address_of(pid_t process)
@@ -36,12 +37,39 @@ static size_t size_of(const struct packet *packet)
     return offsetof(struct packet, payload) + (has_payload ? header->length : 0);
 }
 
-static enum delivery send_bytes(pid_t receiver, const void *bytes, size_t length)
+static int new_socket(void)
+{
+    return socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+/* What a stopped process leaves unread counts against the socket that sent it, and would silence
+ * that towards everyone. So a full one is replaced; what it has sent still arrives. */
+static bool renew_outlet(void)
+{
+    int used = 0, room = 0;
+    ioctl(outlet_fd, TIOCOUTQ, &used);
+    getsockopt(outlet_fd, SOL_SOCKET, SO_SNDBUF, &room, &(socklen_t){sizeof room});
+    if (used < room)
+        return false;
+    close(outlet_fd);
+    outlet_fd = new_socket();
+    if (outlet_fd < 0)
+        die("socket", strerror(errno));
+    return true;
+}
+
+static enum delivery try_send(pid_t receiver, const void *bytes, size_t length)
 {
     struct sockaddr_un address = address_of(receiver);
-    if (sendto(socket_fd, bytes, length, 0, (struct sockaddr *)&address, sizeof address) >= 0)
+    if (sendto(outlet_fd, bytes, length, 0, (struct sockaddr *)&address, sizeof address) >= 0)
         return DELIVERED;
     return errno == EAGAIN || errno == ENOBUFS ? PEER_FULL : PEER_GONE;
+}
+
+static enum delivery send_bytes(pid_t receiver, const void *bytes, size_t length)
+{
+    enum delivery delivery = try_send(receiver, bytes, length);
+    return delivery == PEER_FULL && renew_outlet() ? try_send(receiver, bytes, length) : delivery;
 }
 
 enum delivery wire_send(pid_t receiver, const struct packet *packet)
@@ -150,9 +178,10 @@ int wire_open(void)
         return 0;
     struct sockaddr_un address = address_of(getpid());
     unlink(address.sun_path); /* left by an earlier process with this id */
-    socket_fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    socket_fd = new_socket();
+    outlet_fd = new_socket();
     wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    bool bound = socket_fd >= 0 && wake_fd >= 0 &&
+    bool bound = socket_fd >= 0 && outlet_fd >= 0 && wake_fd >= 0 &&
                  bind(socket_fd, (struct sockaddr *)&address, sizeof address) == 0;
     int error = bound ? start_thread() : errno;
     if (error)
@@ -164,9 +193,11 @@ void wire_forget(void)
 {
     if (socket_fd >= 0)
         close(socket_fd);
+    if (outlet_fd >= 0)
+        close(outlet_fd);
     if (wake_fd >= 0)
         close(wake_fd);
-    socket_fd = wake_fd = -1;
+    socket_fd = outlet_fd = wake_fd = -1;
     thread_is_idle = false;
     for (struct held_reply *held; (held = TAILQ_FIRST(&held_replies)); free(held))
         TAILQ_REMOVE(&held_replies, held, link);

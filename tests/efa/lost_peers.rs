@@ -22,7 +22,10 @@ fn killed() {
 
 #[test]
 fn stopped() {
-    simulated(|| case(&[], a_peer_that_does_not_poll_is_not_failed));
+    simulated(|| {
+        case(&[], a_peer_that_does_not_poll_is_not_failed);
+        case(&[], a_stopped_peer_holds_up_nobody);
+    });
 }
 
 fn open() -> libfabric::Result<Endpoint> {
@@ -117,4 +120,16 @@ fn a_peer_that_does_not_poll_is_not_failed() -> TestResult {
     );
     assert!(slow.receive_queue().try_event().is_none());
     Ok(())
+}
+
+/// More is on its way to it than one of the simulator's sockets holds.
+fn a_stopped_peer_holds_up_nobody() -> TestResult {
+    let us = open()?;
+    let (healthy, stopped) = (Other::start(&us)?, Other::start(&us)?);
+    let remote = stopped.region.clone().ok_or("it has RMA")?;
+    stopped.call(&us, 8)?;
+    stopped.stop()?;
+    let write = |_| us.write(stopped.peer, vec![0u8; 100_000], &remote).post();
+    let _writes = (0..16).map(write).collect::<Result<Vec<_>, _>>()?;
+    healthy.call(&us, 8)
 }

@@ -106,6 +106,14 @@ impl Other {
         Ok(())
     }
 
+    /// Returns once it has stopped, and the simulator's thread with it.
+    pub fn stop(&self) -> TestResult {
+        let process = self.process.ok_or("it has been killed")?;
+        kill(process, Signal::SIGSTOP)?;
+        waitpid(process, Some(nix::sys::wait::WaitPidFlag::WUNTRACED))?;
+        Ok(())
+    }
+
     pub fn kill(&mut self) {
         if let Some(process) = self.process.take() {
             kill(process, Signal::SIGKILL)
