@@ -5,6 +5,7 @@ use libfabric::*;
 use std::{
     alloc::{GlobalAlloc, Layout, System},
     cell::Cell,
+    time::Instant,
 };
 use support::*;
 
@@ -35,15 +36,20 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 /// Tables grow at moments that depend on timing, and then stay: so some run of rounds must allocate
-/// nothing.
+/// nothing. Only on a machine so busy that patrols fall into every run may a round allocate, once
+/// for each of them.
 #[track_caller]
 fn assert_settles(rounds: usize, mut round: impl FnMut() -> Result<()>) {
-    let mut run = || {
+    const BETWEEN_PATROLS_MS: u128 = 200;
+    let mut allocates = || {
         let before = ALLOCATIONS.get();
-        for _ in 0..rounds {
-            round().unwrap();
-        }
-        ALLOCATIONS.get() - before
+        round().unwrap();
+        ALLOCATIONS.get() > before
+    };
+    let mut run = || {
+        let start = Instant::now();
+        let count = (0..rounds).filter(|_| allocates()).count() as u128;
+        count.saturating_sub(start.elapsed().as_millis() / BETWEEN_PATROLS_MS)
     };
     let counts: Vec<_> = (0..8)
         .map(|_| run())
@@ -51,7 +57,7 @@ fn assert_settles(rounds: usize, mut round: impl FnMut() -> Result<()>) {
         .collect();
     assert!(
         counts.len() < 8,
-        "allocations in each {rounds} rounds: {counts:?}"
+        "of each {rounds} rounds, so many allocated: {counts:?}"
     );
 }
 
