@@ -80,6 +80,31 @@ fn serve_many(
 }
 
 cases! {
+    /// Nor does it leave a mapping behind, whichever of them closes first.
+    #[on(shm)]
+    fn a_neighbour_is_not_mapped_again(provider: &str) -> TestResult {
+        let mappings = |address: &Address| {
+            let maps = fs::read_to_string("/proc/self/maps").expect("Linux has it");
+            maps.split_whitespace().filter(|word| file_of(address).as_os_str() == *word).count()
+        };
+        for closes_first in 0..2 {
+            let mut both = vec![open(provider, Caps::empty())?, open(provider, Caps::empty())?];
+            let addresses = [both[0].address()?, both[1].address()?];
+            let alone = addresses.each_ref().map(mappings);
+            let receive = both[1].recv(vec![0u8; 8]).tag(1).post()?;
+            let moving = both[1].domain().progress_thread()?;
+            both[0].send(both[0].insert(&addresses[1])?, pattern(8, 1)).tag(1).wait()?;
+            assert_eq!(receive.wait_timeout(LONG)?.message(), pattern(8, 1));
+            assert_eq!(addresses.each_ref().map(mappings), alone);
+            drop(moving);
+            drop(both.remove(closes_first));
+            poll(&both[0], SOON)?;
+            drop(both);
+            assert_eq!(addresses.each_ref().map(mappings), [0, 0]);
+        }
+        Ok(())
+    }
+
     #[on(shm)]
     fn client_after_client(provider: &str) -> TestResult {
         let server = |us: &Endpoint, address: &Address, number| {

@@ -56,10 +56,18 @@ pub(super) unsafe fn create_file<M: Threading>(
     // SAFETY: the caller's contract.
     unsafe { creation.avoid_namesakes(endpoint, name()?.as_raw_bytes()) }?;
     enable()?;
-    creation.finish(endpoint, name()?.as_raw_bytes())?;
-    vector
-        .and_then(|vector| vector.0.slots.as_ref())
-        .map_or(Ok(()), |slots| slots.check_endpoints())
+    let slots = vector.and_then(|vector| vector.0.slots.as_ref());
+    let uses_accelerators = info.caps().contains(Caps::HMEM);
+    // SAFETY: the caller's contract, and only the provider's own vector has slots.
+    unsafe {
+        creation.finish(
+            endpoint,
+            name()?.as_raw_bytes(),
+            slots.is_some(),
+            uses_accelerators,
+        )
+    }?;
+    slots.map_or(Ok(()), |slots| slots.check_endpoints())
 }
 
 /// `has_one_driver` says that the endpoint has one queue and no counter.

@@ -3,6 +3,8 @@
 
 use super::{
     file::{self, EndpointFile},
+    layout::Protocol,
+    lending::{self, OwnFile},
     names::{self, file_of},
     neighbours,
     region::Region,
@@ -11,7 +13,6 @@ use super::{
 use crate::{
     error::{Error, Result, check},
     ffi::fid::Fid,
-    os::process::Process,
 };
 use libfabric_sys as sys;
 use std::{fs::File, sync::Arc};
@@ -21,11 +22,9 @@ pub(crate) struct Creation {
     _turn: Option<Turn>,
 }
 
-/// Kept by an endpoint until it has closed. Its mapping keeps the file locked, and needs no
-/// descriptor for that.
+/// Kept by an endpoint until it has closed.
 struct Claim {
-    region: Region,
-    process: Process,
+    file: Arc<OwnFile>,
     is_fixed: bool,
 }
 
@@ -94,7 +93,16 @@ impl Creation {
     }
 
     /// Call it once `endpoint` is enabled, and has made the file `name`.
-    pub(crate) fn finish(self, endpoint: &Fid, name: &[u8]) -> Result<()> {
+    ///
+    /// # Safety
+    /// If `is_known`, the endpoint is the provider's own, with no wrapper, and is serialized.
+    pub(crate) unsafe fn finish(
+        self,
+        endpoint: &Fid,
+        name: &[u8],
+        is_known: bool,
+        uses_accelerators: bool,
+    ) -> Result<()> {
         let os_error = |error: std::io::Error| {
             Error::from_code("open", error.raw_os_error().unwrap_or(libc::EIO))
         };
@@ -112,6 +120,7 @@ impl Creation {
             return Ok(());
         };
         space::reserve(&file.file, file.used_len())?;
+        // This mapping keeps the file locked, and needs no descriptor for that.
         let region = Region::map(&file)?;
         region.keep_from_children();
         file::lock(&file.file);
@@ -120,9 +129,18 @@ impl Creation {
         if !region.is_attachable() {
             region.set_uses_cma(false);
         }
+        // From 1.22, closing also unregisters the mapping from accelerators, by its address.
+        let may_lend = is_known && (!uses_accelerators || file.layout.protocol == Protocol::V4);
+        // SAFETY: the caller's contract, and `region` is given to just one of the two.
+        let file = unsafe {
+            let lent = may_lend
+                .then(|| lending::offer(endpoint, &file, name, region))
+                .flatten();
+            lent.unwrap_or_else(|| OwnFile::new(region, &file, name, endpoint.process()))
+        };
         endpoint.keep(Arc::new(Claim {
-            region,
-            process: endpoint.process(),
+            file,
+
             is_fixed: names::is_fixed(name),
         }));
         Ok(())
@@ -131,13 +149,8 @@ impl Creation {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if !self.process.is_current() {
-            return;
+        if self.is_fixed && self.file.process.is_current() {
+            self.file.region.refuse_commands();
         }
-        if self.is_fixed {
-            self.region.refuse_commands();
-        }
-        // SAFETY: the mapping is this value's alone.
-        unsafe { self.region.unmap() };
     }
 }

@@ -26,7 +26,7 @@ pub(super) struct EndpointFile {
 }
 
 /// Tells apart the endpoints that have had one name.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Owner {
     pub(super) inode: u64,
     pub(super) pid: i32,

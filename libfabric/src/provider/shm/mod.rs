@@ -20,6 +20,7 @@ mod endpoint;
 mod file;
 pub(crate) mod keys;
 mod layout;
+mod lending;
 mod name_probe;
 pub(crate) mod names;
 pub(crate) mod neighbours;

@@ -4,6 +4,7 @@
 use super::{
     file::{EndpointFile, Owner},
     layout::{Protocol, SLOTS},
+    lending::{self, OwnFile},
     names::file_of,
     provider_map::ProviderMap,
     region::{Region, SlotField},
@@ -12,7 +13,10 @@ use crate::{
     error::{Error, ErrorKind, Result},
     os::process,
 };
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 /// The search for peers that have gone may take one part of the time in so many.
 const SEARCH_SHARE: u32 = 10;
@@ -35,8 +39,8 @@ pub(super) struct Occupant {
     pub(super) region: Region,
     /// The slot that its messages are said to come from.
     source: usize,
-    /// The provider is given this endpoint's own mapping, and so leaves `region` mapped.
-    is_sibling: bool,
+    /// Whose `region` is, unless it was mapped for this slot.
+    lender: Option<Arc<OwnFile>>,
     /// The address vector has given the slot out as a `Peer`.
     pub(super) is_held: bool,
     /// How often a probe must still call it absent, because transmits to its predecessor are
@@ -143,7 +147,10 @@ impl Slots {
             Some(slot) if !must_move => slot,
             _ => self.vacancy().ok_or_else(full)?,
         };
-        let region = Region::map(file)?;
+        let lender = lending::borrow(file.owner);
+        let region = lender
+            .as_ref()
+            .map_or_else(|| Region::map(file), |lender| Ok(lender.region))?;
         if let Some(predecessor) = namesake.and_then(|slot| self.occupant(slot)) {
             predecessor.name = Box::default();
         }
@@ -174,7 +181,7 @@ impl Slots {
                 owner,
                 region,
                 source: slot,
-                is_sibling: false,
+                lender,
                 is_held,
                 absences_owed,
             },
@@ -208,44 +215,23 @@ impl Slots {
         })
     }
 
-    fn occupy(&mut self, slot: usize, mut occupant: Occupant) {
-        let sibling = self.sibling(occupant.owner);
-        occupant.is_sibling = sibling.is_some();
-        // By its own name, the provider would take a neighbour's file for the mapping that it
-        // lends, and keep it.
+    fn occupy(&mut self, slot: usize, occupant: Occupant) {
         let pid = occupant.owner.pid as u32;
         let is_neighbour =
             pid == std::process::id() || process::ancestors().any(|ancestor| ancestor == pid);
-        let name = [
-            if is_neighbour && !occupant.is_sibling {
-                &b"/"[..]
-            } else {
-                b""
-            },
-            &occupant.name,
-        ]
-        .concat();
-        self.map.assign(
-            slot,
-            &name,
-            sibling.unwrap_or(occupant.region),
-            occupant.source,
-        );
-        if let Some(each) = sibling {
-            Region::agree_on_cma_with_itself(each);
+        let name = match &occupant.lender {
+            Some(lender) => lender.name.to_vec(),
+            // By its own name, the provider would take the mapping for one that is lent, and keep it.
+            None if is_neighbour => [b"/", &*occupant.name].concat(),
+            None => occupant.name.to_vec(),
+        };
+        self.map
+            .assign(slot, &name, occupant.region, occupant.source);
+        if occupant.lender.is_some() && self.map.layout.protocol == Protocol::V4 {
+            occupant.region.agree_on_cma_with_itself();
         }
         self.occupants[slot] = Some(occupant);
         self.count();
-    }
-
-    /// The provider's own mapping of an endpoint of this vector. Before 1.22, one that sends to
-    /// itself knows that by the address, and would otherwise wait for its own lock
-    /// (`smr_progress_resp_entry`). `neighbours` keeps it open.
-    fn sibling(&self, owner: Owner) -> Option<Region> {
-        let is_needed =
-            self.map.layout.protocol == Protocol::V4 && owner.pid as u32 == std::process::id();
-        let mut regions = self.map.endpoints().map(|endpoint| endpoint.region);
-        regions.find(|region| is_needed && region.start.address() == owner.base_address)
     }
 
     fn count(&self) {
@@ -349,21 +335,9 @@ impl Slots {
         self.map.unassign(slot);
         self.has_freed = true;
         self.count();
-        // SAFETY: the provider reaches the mapping only through the slot, and the callers found
-        // nothing that names it.
-        unsafe { occupant.region.unmap() };
-    }
-}
-
-impl Drop for Slots {
-    fn drop(&mut self) {
-        for occupant in self
-            .occupants
-            .iter()
-            .flatten()
-            .filter(|occupant| occupant.is_sibling)
-        {
-            // SAFETY: the vector has closed, and the provider never had this mapping.
+        if occupant.lender.is_none() {
+            // SAFETY: the provider reaches the mapping only through the slot, and the callers found
+            // nothing that names it.
             unsafe { occupant.region.unmap() };
         }
     }
