@@ -2,6 +2,7 @@
 
 use crate::{CAPS, child::*, exchange};
 use libfabric::*;
+use libfabric_protocols::Channel;
 use std::{
     io::{Read, Write},
     os::unix::net::UnixStream,
@@ -355,6 +356,42 @@ fn inherited_connections_fail_and_stay_connected() {
             client.send(b"parent").post()?.wait_timeout(LONG)?;
             assert_eq!(incoming.wait_timeout(LONG)?.message(), b"parent");
         }
+        Ok(())
+    });
+}
+
+/// The message is in the channel by then, and stays the parent's.
+#[test]
+fn a_child_cannot_use_a_channel() {
+    isolated(|| {
+        let domain = Domain::open(&info("tcp", Caps::MSG | Caps::RMA))?;
+        let (server, client) = (Channel::open(&domain)?, Channel::open(&domain)?);
+        let link = client.connect(server.address())?;
+        client.send(link, pattern(100_000, 1))?;
+        for _ in 0..20 {
+            in_child(|| {
+                assert_fails(server.recv(Vec::new()), ErrorKind::Forked, "forked");
+                assert_fails(
+                    server.recv_timeout(Vec::new(), LONG),
+                    ErrorKind::Forked,
+                    "forked",
+                );
+                assert_fails(
+                    smol::block_on(server.recv_async(Vec::new())),
+                    ErrorKind::Forked,
+                    "forked",
+                );
+                assert_fails(client.send(link, vec![1]), ErrorKind::Forked, "forked");
+                assert_fails(
+                    client.connect(server.address()),
+                    ErrorKind::Forked,
+                    "forked",
+                );
+                client.close(link);
+                Ok(())
+            });
+        }
+        assert!(server.recv_timeout(Vec::new(), LONG)?.1? == pattern(100_000, 1));
         Ok(())
     });
 }

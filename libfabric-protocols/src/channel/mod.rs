@@ -15,6 +15,7 @@ use link::LEAST_WINDOW;
 use parking_lot::Mutex;
 use state::{Sending, State, TICK};
 use std::{
+    convert::identity,
     fmt,
     future::poll_fn,
     mem, slice,
@@ -91,19 +92,20 @@ pub struct Channel {
 struct Shared {
     state: Mutex<State>,
     domain: Domain,
-    process: u32,
 }
 
 impl Shared {
+    /// Fails in a child of `fork`, which has no thread of the channel, and perhaps a lock that it held.
     #[inline]
-    fn with<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
+    fn with<R>(&self, work: impl FnOnce(&mut State) -> R) -> Result<R> {
+        self.domain.check_process()?;
         let mut state = self.state.lock();
         let result = work(&mut state);
         if let Some(wakers) = state.take_wakers() {
             drop(state);
             wakers.into_iter().for_each(Waker::wake);
         }
-        result
+        Ok(result)
     }
 
     /// Tries `step` until it gives something; `None` at the deadline.
@@ -113,7 +115,7 @@ impl Shared {
         mut step: impl FnMut(&mut State) -> Result<Option<R>>,
     ) -> Result<Option<R>> {
         wait_until(slice::from_ref(&self.domain), timeout, || {
-            self.with(&mut step).transpose()
+            self.with(&mut step).and_then(identity).transpose()
         })?
         .transpose()
     }
@@ -187,7 +189,6 @@ impl Channel {
         let shared = Arc::new(Shared {
             state,
             domain: domain.clone(),
-            process: std::process::id(),
         });
         let own = shared.clone();
         let run = move || {
@@ -217,7 +218,7 @@ impl Channel {
     /// Begins a link to the channel at `address`, and does not wait for the answer. That channel
     /// accepts by itself, and its program learns of the link with the first message.
     pub fn connect(&self, address: &Address) -> Result<Link> {
-        self.shared.with(|state| state.connect(address))
+        self.shared.with(|state| state.connect(address))?
     }
 
     /// Sends `message`, and gives its buffer back. It blocks while the receiver is full.
@@ -228,7 +229,7 @@ impl Channel {
     pub fn send(&self, link: Link, message: Vec<u8>) -> Result<Vec<u8>> {
         let mut sending = Sending::Unsent(message);
         self.shared
-            .with(|state| state.try_send(link, &mut sending))
+            .with(|state| state.try_send(link, &mut sending))?
             .unwrap_or_else(|| {
                 let sent = self
                     .shared
@@ -256,7 +257,7 @@ impl Channel {
     /// another version.
     #[inline]
     pub fn recv(&self, mut buffer: Vec<u8>) -> Result<(Link, Result<Vec<u8>>)> {
-        match self.shared.with(|state| state.try_recv(&mut buffer))? {
+        match self.shared.with(|state| state.try_recv(&mut buffer))?? {
             Some(next) => Ok(next),
             None => self.recv_timeout(buffer, Duration::MAX),
         }
@@ -286,7 +287,7 @@ impl Channel {
 
     /// Ends a link, after the messages whose `send` has returned.
     pub fn close(&self, link: Link) {
-        self.shared.with(|state| state.close(link));
+        let _ = self.shared.with(|state| state.close(link));
     }
 
     fn poll<R>(
@@ -305,7 +306,7 @@ impl Channel {
                 state.wakers.push(context.waker().clone());
             }
             found
-        });
+        })?;
         found.map_or_else(
             || {
                 self.thread
@@ -321,16 +322,15 @@ impl Channel {
 impl Drop for Channel {
     fn drop(&mut self) {
         let thread = self.thread.take();
-        // A child of `fork` has no such thread, and perhaps a lock that it held.
-        if self.shared.process != std::process::id() {
+        let close_all =
+            |state: &mut State| state.live().into_iter().for_each(|link| state.close(link));
+        if self.shared.with(close_all).is_err() {
             return mem::forget(thread);
         }
-        self.shared
-            .with(|state| state.live().into_iter().for_each(|link| state.close(link)));
         let _ = self.shared.wait(Some(FAREWELL), |state| {
             state.poll().map(|_| state.live().is_empty().then_some(()))
         });
-        self.shared.with(|state| state.is_dropped = true);
+        let _ = self.shared.with(|state| state.is_dropped = true);
         // A waker may drop the last handle on that very thread.
         if let Some(thread) = thread.filter(|own| own.thread().id() != thread::current().id()) {
             thread.thread().unpark();

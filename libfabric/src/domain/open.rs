@@ -256,6 +256,13 @@ impl<M: Threading> Domain<M> {
         self.0.drivers.set_spins(waiting == Waiting::Spin);
     }
 
+    /// Fails as every other call would in a child of `fork`, for the cost of one comparison. Call it
+    /// before taking a lock of your own, which a thread that the child lacks may hold.
+    #[inline]
+    pub fn check_process(&self) -> Result<()> {
+        self.0.check()
+    }
+
     /// Polls every queue once, for a process that is only the target of others.
     pub fn progress(&self) -> Result<()> {
         self.0.check()?;
