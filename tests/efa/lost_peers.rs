@@ -17,6 +17,11 @@ fn killed() {
         case(&[], operations_with_a_killed_peer_fail);
         case(&[EMULATED], operations_with_a_killed_peer_fail);
         case(&[], a_peer_that_ends_before_first_contact_is_unreachable);
+        case(&[], packets_that_fail_one_by_one_spoil_no_other_message);
+        case(
+            &[EMULATED],
+            packets_that_fail_one_by_one_spoil_no_other_message,
+        );
     });
 }
 
@@ -132,4 +137,26 @@ fn a_stopped_peer_holds_up_nobody() -> TestResult {
     let write = |_| us.write(stopped.peer, vec![0u8; 100_000], &remote).post();
     let _writes = (0..16).map(write).collect::<Result<Vec<_>, _>>()?;
     healthy.call(&us, 8)
+}
+
+/// Each peer dies once it has asked for the rest of a long message. The packets that had left fail
+/// later than those that had not.
+fn packets_that_fail_one_by_one_spoil_no_other_message() -> TestResult {
+    let us = open()?;
+    let healthy = Other::start(&us)?;
+    for _ in 0..3 {
+        let mut doomed = Other::start(&us)?;
+        doomed.call(&us, 8)?;
+        let lost = us.send(doomed.peer, vec![0u8; 900_000]).tag(1).post()?;
+        std::thread::sleep(Duration::from_millis(100));
+        doomed.stop()?;
+        assert!(!lost.done_within(support::SHORT));
+        doomed.kill();
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_millis(300) {
+            healthy.call(&us, 900_000)?;
+        }
+        assert_fails(lost.wait_timeout(PROMISED), ErrorKind::Unreachable, "");
+    }
+    Ok(())
 }

@@ -125,6 +125,9 @@ pub(super) unsafe fn after_enabling<M: Threading>(
         if quirks.frees_early_packets_twice && is_reliable {
             efa::early_packet::guard(fid);
         }
+        if quirks.leaves_stale_links && is_reliable {
+            efa::failed_packets::guard(fid);
+        }
         if quirks.primes_queues_once && is_reliable {
             efa::priming::prime(domain.as_raw(), fid.raw())?;
         }

@@ -194,6 +194,8 @@ pub(crate) struct Quirks {
     pub(crate) unflags_early_data: bool,
     /// See `efa::early_packet`.
     pub(crate) frees_early_packets_twice: bool,
+    /// See `efa::failed_packets`.
+    pub(crate) leaves_stale_links: bool,
     /// The usual reason why a peer cannot be reached.
     pub(crate) unreachable_hint: Option<&'static str>,
     /// Its collectives are libfabric's own, made of tagged messages; see `collective::steps`.

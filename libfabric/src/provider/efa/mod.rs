@@ -3,6 +3,7 @@
 pub(crate) mod borrowing;
 pub(crate) mod early_packet;
 pub(crate) mod emulation;
+pub(crate) mod failed_packets;
 pub(crate) mod fatal_variables;
 pub(crate) mod fork;
 pub(crate) mod inner_endpoint;
@@ -127,6 +128,9 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     // `efa_rdm_srx_start`, from 1.19 to 2.0; test `chaos`.
     quirks.frees_early_packets_twice = provider.since(1, 19) && provider.before(2, 1);
     if provider.before(2, 6) {
+        // Test: `efa::lost_peers`.
+        quirks.leaves_stale_links = true;
+
         // `efa_rdm_ep_close` frees the record of a failed receive after the pool that it points
         // into. Test `chaos`.
         quirks.cannot_close_on_failed_receive = provider.since(1, 19);
