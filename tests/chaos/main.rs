@@ -37,13 +37,6 @@ cases! {
 
 #[test]
 fn survivors_finish_with_each_other_on_efa() {
-    if libfabric::version() < libfabric::Version::new(2, 6)
-        && std::env::var_os("CHAOS_ROUNDS").is_none()
-    {
-        return support::skip(
-            "before 2.6 about one death in a hundred stalls efa; set CHAOS_ROUNDS to run it",
-        );
-    }
     isolated_under(&["with-efa-sim"], &[], || run_jobs("efa"));
 }
 

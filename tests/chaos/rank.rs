@@ -403,7 +403,12 @@ impl Rank {
         let Err(error) = result else { return Ok(()) };
         let is_cancelled =
             matches!(job.kind, Kind::Receive(_)) && error.kind() == ErrorKind::Cancelled;
-        let is_expected = error.kind() == ErrorKind::Unreachable || is_cancelled;
+        // efa's device answers for a dropped endpoint that cannot close, and its region has gone.
+        let is_refused = self.endpoint.info().provider() == "efa"
+            && Round::new(job.seed).fate == Fate::DropsEndpoint
+            && matches!(job.kind, Kind::Read | Kind::Write)
+            && error.kind() == ErrorKind::AccessDenied;
+        let is_expected = error.kind() == ErrorKind::Unreachable || is_cancelled || is_refused;
         if is_lost(job.seed, job.other) && is_expected {
             Ok(())
         } else {

@@ -272,6 +272,8 @@ fn teardown() {
         );
         case(&[], a_neighbour_can_close_under_a_message);
         case(&[], closing_does_not_wait_to_answer_a_peer_that_never_polls);
+        case(&[EMULATED], closing_leaves_no_answer_behind);
+        hooked_case(&[EMULATED], closing_leaves_no_answer_behind);
         case(&[], closing_reads_no_freed_memory);
         hooked_case(&[], closing_reads_no_freed_memory);
     });
@@ -542,5 +544,38 @@ fn a_local_domain_refuses_only_a_peer_with_which_a_query_would_disturb_it() -> T
             "FI_EFA_ENABLE_SHM_TRANSFER=0",
         ),
     }
+    Ok(())
+}
+
+/// The reader has had the first part of a long answer, and does not ask for the next.
+fn closing_leaves_no_answer_behind() -> TestResult {
+    let info = info(Caps::TAGGED | Caps::RMA);
+    let Pair { a, b, to_b, .. } = Pair::open(&info)?;
+    let reader = Endpoint::open(&Domain::open(&info)?)?;
+    let target = Endpoint::open(a.domain())?;
+    let region = MemoryRegion::new(
+        &target,
+        &Memory::<u8>::zeroed(4 << 20)?,
+        Access::REMOTE_READ,
+    )?;
+    let to_target = reader.insert(&target.address()?)?;
+    let read = |len| {
+        reader
+            .read(to_target, vec![0u8; len], &region.remote())
+            .post()
+    };
+    let turn = || reader.domain().progress().and(a.domain().progress());
+    let short = read(8)?;
+    assert!((0..10_000).any(|_| turn().is_ok() && short.is_done()));
+    let _long = read(4 << 20)?;
+    (0..100).try_for_each(|_| a.domain().progress())?;
+    drop((region, target));
+
+    let incoming = b.recv(vec![0u8; 900_000]).tag(1).post()?;
+    a.send(to_b, pattern(900_000, 1))
+        .tag(1)
+        .post()?
+        .wait_timeout(LONG)?;
+    assert!(incoming.wait_timeout(LONG)?.message() == pattern(900_000, 1));
     Ok(())
 }

@@ -126,7 +126,7 @@ pub(super) unsafe fn after_enabling<M: Threading>(
             efa::early_packet::guard(fid);
         }
         if quirks.leaves_stale_links && is_reliable {
-            efa::failed_packets::guard(fid);
+            efa::stale_links::guard(fid);
         }
         if quirks.primes_queues_once && is_reliable {
             efa::priming::prime(domain.as_raw(), fid.raw())?;

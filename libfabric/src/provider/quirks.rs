@@ -194,7 +194,7 @@ pub(crate) struct Quirks {
     pub(crate) unflags_early_data: bool,
     /// See `efa::early_packet`.
     pub(crate) frees_early_packets_twice: bool,
-    /// See `efa::failed_packets`.
+    /// See `efa::stale_links`.
     pub(crate) leaves_stale_links: bool,
     /// The usual reason why a peer cannot be reached.
     pub(crate) unreachable_hint: Option<&'static str>,

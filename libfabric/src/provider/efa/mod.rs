@@ -3,7 +3,7 @@
 pub(crate) mod borrowing;
 pub(crate) mod early_packet;
 pub(crate) mod emulation;
-pub(crate) mod failed_packets;
+
 pub(crate) mod fatal_variables;
 pub(crate) mod fork;
 pub(crate) mod inner_endpoint;
@@ -13,6 +13,7 @@ mod probe;
 mod queue_pair;
 pub(crate) mod shm_file;
 mod shm_vector;
+pub(crate) mod stale_links;
 
 pub(crate) use probe::liveness;
 pub(crate) use shm_vector::{ShmVector, check_is_no_neighbour, check_needs_no_shm};
@@ -128,7 +129,7 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     // `efa_rdm_srx_start`, from 1.19 to 2.0; test `chaos`.
     quirks.frees_early_packets_twice = provider.since(1, 19) && provider.before(2, 1);
     if provider.before(2, 6) {
-        // Test: `efa::lost_peers`.
+        // Tests: `efa::lost_peers`, `efa::guards::teardown`.
         quirks.leaves_stale_links = true;
 
         // `efa_rdm_ep_close` frees the record of a failed receive after the pool that it points

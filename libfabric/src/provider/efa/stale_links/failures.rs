@@ -6,11 +6,12 @@
 //! provider stops polling the device after each failure, so the links are reset right there.
 #![allow(unsafe_code)]
 
+use super::{Layout, closing, is_linked};
 use crate::{
-    ffi::{fid::Fid, interposer::file_of, version::version},
+    ffi::interposer::file_of,
     provider::{dlist::Link, ibverbs, inspect},
 };
-use libfabric_sys as sys;
+
 use std::{mem::offset_of, ptr, sync::OnceLock};
 
 /// The device's code for a receiver that is not ready. That packet is queued, and sent again.
@@ -21,36 +22,6 @@ const SENDING: u32 = 2;
 const READ: u32 = 3;
 const READS_TRANSFER: usize = 16;
 const READS_LINK: usize = 304;
-
-/// Offsets in bytes.
-struct Layout {
-    /// In a packet.
-    transfer: usize,
-    /// The rest are in a transfer, which is an `efa_rdm_ope` or an `rxr_op_entry`.
-    state: usize,
-    sending: usize,
-    queued: &'static [usize],
-    queued_packets: usize,
-    /// Those that it keeps until it is freed, by which the layout is checked.
-    lasting: [usize; 2],
-}
-
-const OF_1_17: Layout = Layout {
-    transfer: 16,
-    state: 232,
-    sending: 560,
-    queued: &[592, 608],
-    queued_packets: 624,
-    lasting: [576, 640],
-};
-const OF_1_22: Layout = Layout {
-    transfer: 24,
-    state: 280,
-    sending: 624,
-    queued: &[656],
-    queued_packets: 672,
-    lasting: [640, 688],
-};
 
 type EndPoll = unsafe extern "C" fn(*mut Queue);
 
@@ -72,49 +43,33 @@ struct Queue {
 /// The driver has one such function for all of its queues.
 static ORIGINAL: OnceLock<(EndPoll, &Layout)> = OnceLock::new();
 
-/// Does nothing unless the layout is known, and the device's queue is found.
+/// Does nothing unless `candidate` is the address of one of the device's queues.
 ///
 /// # Safety
-/// `ep` is a reliable endpoint of efa that has just been enabled, and no other thread is inside its
-/// domain.
-pub(crate) unsafe fn guard(ep: &Fid) {
-    let layout = match (version().major(), version().minor()) {
-        (1, 17) => &OF_1_17,
-        (1, 22) => &OF_1_22,
-        _ => return,
-    };
-    // The endpoint has the device's queue in 1.17, and later its completion queues do.
-    let pointers = |start, count| {
-        let words = inspect::words(start, count).into_iter();
-        words.filter(|&word| word != 0 && word % inspect::WORD == 0)
-    };
-    let own: Vec<_> =
-        pointers(inspect::beneath_hooks(ep.raw::<sys::fid_ep>()).addr(), 384).collect();
-    let queues = own
-        .iter()
-        .filter(|&&word| inspect::word(word) == Some(sys::FI_CLASS_CQ));
-    let candidates = queues
-        .flat_map(|&queue| pointers(queue, 48))
-        .chain(own.iter().copied());
-    for queue in candidates.filter(|&word| is_untouched_queue(word)) {
-        // SAFETY: it has been seen to be the driver's queue, which nothing polls meanwhile.
-        unsafe {
-            let field = &raw mut (*ptr::with_exposed_provenance_mut::<Queue>(queue)).end_poll;
-            if ptr::fn_addr_eq(ORIGINAL.get_or_init(|| (*field, layout)).0, *field) {
-                *field = end_poll;
-            }
+/// Nothing polls such a queue meanwhile, and its provider has `layout`.
+pub(super) unsafe fn guard(candidate: usize, layout: &'static Layout) {
+    if !is_untouched_queue(candidate) {
+        return;
+    }
+    // SAFETY: the caller's contract, and it has been seen to be a queue.
+    unsafe {
+        let field = &raw mut (*ptr::with_exposed_provenance_mut::<Queue>(candidate)).end_poll;
+        if ptr::fn_addr_eq(ORIGINAL.get_or_init(|| (*field, layout)).0, *field) {
+            *field = end_poll;
         }
     }
 }
 
 /// Whether each of its functions is the driver's.
 fn is_untouched_queue(address: usize) -> bool {
-    let functions = inspect::read::<[usize; 5]>(address + offset_of!(Queue, start_and_next_poll));
-    let driver = file_of(ibverbs::symbol(c"efadv_query_device"));
-    let is_drivers = |function| file_of(ptr::without_provenance(function)) == driver;
-    driver.is_some()
-        && functions.is_some_and(|all| all.into_iter().all(is_drivers))
-        && inspect::word(address).is_some_and(|context| inspect::word(context).is_some())
+    let first = address.wrapping_add(offset_of!(Queue, start_and_next_poll));
+    inspect::read::<[usize; 5]>(first).is_some_and(|functions| {
+        let driver = file_of(ibverbs::symbol(c"efadv_query_device"));
+        driver.is_some()
+            && functions
+                .into_iter()
+                .all(|function| file_of(ptr::without_provenance(function)) == driver)
+    })
 }
 
 /// # Safety
@@ -127,6 +82,7 @@ unsafe extern "C" fn end_poll(queue: *mut Queue) {
         if (*queue).status != 0 && ((*queue).read_vendor_err)(queue) != NOT_READY {
             reset_links((*queue).packet, layout);
         }
+        closing::unlist();
         original(queue);
     }
 }
@@ -169,11 +125,4 @@ unsafe fn reset_links(packet: usize, layout: &Layout) -> Option<()> {
         Link::clear(link(transfer + layout.queued_packets));
     }
     Some(())
-}
-
-/// Whether both of a link's neighbours point back to it.
-fn is_linked(link: usize) -> bool {
-    inspect::read::<[usize; 2]>(link).is_some_and(|[next, previous]| {
-        [next.wrapping_add(inspect::WORD), previous].map(inspect::word) == [Some(link); 2]
-    })
 }
