@@ -272,6 +272,7 @@ fn teardown() {
         );
         case(&[], a_neighbour_can_close_under_a_message);
         case(&[], closing_does_not_wait_to_answer_a_peer_that_never_polls);
+        case(&[], closing_does_not_wait_to_greet_a_full_peer);
         case(&[EMULATED], closing_leaves_no_answer_behind);
         hooked_case(&[EMULATED], closing_leaves_no_answer_behind);
         case(&[], closing_reads_no_freed_memory);
@@ -577,5 +578,28 @@ fn closing_leaves_no_answer_behind() -> TestResult {
         .post()?
         .wait_timeout(LONG)?;
     assert!(incoming.wait_timeout(LONG)?.message() == pattern(900_000, 1));
+    Ok(())
+}
+
+/// The send waits for a handshake, and the device finds no buffer for the greeting.
+fn closing_does_not_wait_to_greet_a_full_peer() -> TestResult {
+    let info = info(Caps::MSG);
+    let open = || Endpoint::open(&Domain::open(&info)?);
+    let (full, flooder, late) = (open()?, open()?, open()?);
+    let peer = flooder.insert(&full.address()?)?;
+    let stalls = |_| {
+        flooder
+            .send(peer, vec![0u8])
+            .post()
+            .is_ok_and(|send| !send.done_within(support::SHORT))
+    };
+    assert!((0..50_000).any(stalls), "it takes every message");
+    let send = late
+        .send(late.insert(&full.address()?)?, vec![0u8])
+        .delivered()
+        .post()?;
+    poll_briefly(late.domain());
+    drop(late);
+    assert_fails(send.wait_timeout(LONG), ErrorKind::Closed, "closed");
     Ok(())
 }

@@ -17,6 +17,8 @@ fn killed() {
         case(&[], operations_with_a_killed_peer_fail);
         case(&[EMULATED], operations_with_a_killed_peer_fail);
         case(&[], a_peer_that_ends_before_first_contact_is_unreachable);
+        case(&[], a_borrowed_send_ends_though_another_was_given_up);
+        case(&[], a_borrowed_receive_ends_with_its_sender);
         case(&[], packets_that_fail_one_by_one_spoil_no_other_message);
         case(
             &[EMULATED],
@@ -158,5 +160,43 @@ fn packets_that_fail_one_by_one_spoil_no_other_message() -> TestResult {
         }
         assert_fails(lost.wait_timeout(PROMISED), ErrorKind::Unreachable, "");
     }
+    Ok(())
+}
+
+/// Only closing the endpoint releases the buffer.
+fn a_borrowed_send_ends_though_another_was_given_up() -> TestResult {
+    let us = open()?;
+    let mut doomed = Other::start(&us)?;
+    doomed.call(&us, 8)?;
+    let mut stranger = Other::start(&us)?;
+    stranger.kill();
+    let first = us
+        .send(stranger.peer, vec![0u8; 8])
+        .tag(1)
+        .delivered()
+        .post()?;
+    assert_fails(first.wait_timeout(PROMISED), ErrorKind::Unreachable, "");
+    doomed.kill();
+    assert_fails(
+        us.send(doomed.peer, &pattern(900_000, 0)).tag(1).wait(),
+        ErrorKind::Unreachable,
+        "",
+    );
+    Ok(())
+}
+
+/// The first part of the peer's answer has come.
+fn a_borrowed_receive_ends_with_its_sender() -> TestResult {
+    let us = open()?;
+    let mut doomed = Other::start(&us)?;
+    us.send(doomed.peer, vec![0u8; 900_000]).tag(1).wait()?;
+    us.peek(2).wait_timeout(LONG)?;
+    doomed.kill();
+    let mut buffer = vec![0u8; 900_000];
+    assert_fails(
+        us.recv(&mut buffer).tag(2).source(doomed.peer).wait(),
+        ErrorKind::Unreachable,
+        "",
+    );
     Ok(())
 }

@@ -167,9 +167,19 @@ fn on_efa() {
 #[test]
 fn on_efa_each_rail_is_used_and_can_fail() {
     simulated(|| {
-        case(&[DEVICE_RDMA], || {
-            rails_take_turns_and_one_fails(&on_each_device(efa::hints()))
-        });
+        // These versions otherwise refuse an endpoint's immediate data to itself.
+        let unsolicited = if since(2, 1) && !since(2, 4) {
+            "0"
+        } else {
+            "1"
+        };
+        case(
+            &[
+                DEVICE_RDMA,
+                ("FI_EFA_USE_UNSOLICITED_WRITE_RECV", unsolicited),
+            ],
+            || rails_take_turns_and_one_fails(&on_each_device(efa::hints())),
+        );
         if since(2, 4) {
             let direct = || on_each_device(efa::direct_hints());
             case(&[], || rails_take_turns_and_one_fails(&direct()));

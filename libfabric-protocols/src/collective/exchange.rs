@@ -6,7 +6,7 @@
 
 use libfabric::{
     Endpoint, Error, ErrorKind, Op, OpSet, Outcome, Peer, Received, RecvBuffer, RecvBuilder,
-    Result, Threading, Version, scope, version, wait_until,
+    Result, Threading, scope, wait_until,
 };
 use std::{
     mem, slice,
@@ -33,7 +33,6 @@ pub(super) struct Exchanger<M: Threading> {
     peers: Vec<Peer>,
     rank: usize,
     longest: usize,
-    may_borrow: bool,
 
     pub(super) timeout: Duration,
     outgoing: Vec<u8>,
@@ -75,8 +74,7 @@ impl<M: Threading> Exchanger<M> {
         Ok(Self {
             notice: Some(endpoint.recv(vec![0; NOTICE_LEN]).tag(NOTICE).post()?),
             longest: endpoint.info().max_message_size().min(1 << 30),
-            // An older efa may never let go of a buffer whose peer has died, and a borrowed one is waited for.
-            may_borrow: endpoint.info().provider() != "efa" || version() >= Version::new(2, 6),
+
             endpoint,
             peers,
             rank,
@@ -109,11 +107,7 @@ impl<M: Threading> Exchanger<M> {
             let recv = recv
                 .as_mut()
                 .and_then(|(from, bytes)| part(bytes.len()).map(|part| (*from, &mut bytes[part])));
-            if self.may_borrow {
-                self.exchange_in_place(send, recv)?;
-            } else {
-                self.exchange_copies(send, recv)?;
-            }
+            self.exchange_in_place(send, recv)?;
         }
         Ok(())
     }

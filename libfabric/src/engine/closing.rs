@@ -60,9 +60,10 @@ impl State {
     pub(crate) fn must_leak(&mut self, lane: u32) -> bool {
         let lane = self.lane(lane);
         let quirks = lane.setup.info.quirks();
-        (lane.has_given_up && quirks.closes_after_every_packet)
+        let has_failed = (lane.has_given_up && quirks.closes_after_every_packet)
+            || (lane.has_failed_receive && quirks.cannot_close_on_failed_receive);
+        (has_failed && !lane.setup.closes_after_failures)
             || (lane.claimed > 0 && quirks.cannot_close_on_claim)
-            || (lane.has_failed_receive && quirks.cannot_close_on_failed_receive)
     }
 
     /// Whether an operation has failed whose buffer only a real close releases.

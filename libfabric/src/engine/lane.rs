@@ -38,6 +38,8 @@ pub(crate) struct LaneSetup {
     pub(crate) transfers: Option<Arc<Transfers>>,
     pub(crate) places: Option<Arc<Places>>,
     pub(crate) repairs: Option<Arc<Repairs>>,
+    /// A guard lets it close after `has_given_up` and `has_failed_receive`.
+    pub(crate) closes_after_failures: bool,
 }
 
 pub(crate) struct Lane {

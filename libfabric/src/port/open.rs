@@ -108,6 +108,7 @@ impl<M: Threading> Port<M> {
         fid.keep(Arc::new(domain.0.quarantine.reach()));
 
         let mut transfers = None;
+        let mut closes_after_failures = false;
         // SAFETY: the endpoint is new, `join` checked the domain of the rest, and this runs
         // exclusively.
         let set_up = || unsafe {
@@ -145,6 +146,7 @@ impl<M: Threading> Port<M> {
             transfers =
                 workarounds::attach_file(&fid, &info, bindings.vector.as_ref(), has_one_driver)?;
             workarounds::after_enabling(&fid, &info, caps, &queues[1])?;
+            closes_after_failures = workarounds::guard_links(&fid, &info);
             let name = domain
                 .0
                 .tether
@@ -226,6 +228,7 @@ impl<M: Threading> Port<M> {
                 needs_real_contexts: limits.needs_real_contexts,
                 immediates_use_receives: info.mode().contains(Mode::RX_CQ_DATA),
                 event_queue,
+                closes_after_failures,
                 transfers,
                 places: places.clone(),
                 repairs: repairs.clone(),

@@ -125,9 +125,7 @@ pub(super) unsafe fn after_enabling<M: Threading>(
         if quirks.frees_early_packets_twice && is_reliable {
             efa::early_packet::guard(fid);
         }
-        if quirks.leaves_stale_links && is_reliable {
-            efa::stale_links::guard(fid);
-        }
+
         if quirks.primes_queues_once && is_reliable {
             efa::priming::prime(domain.as_raw(), fid.raw())?;
         }
@@ -158,4 +156,14 @@ pub(super) fn count_sharer<M: Threading>(domain: &Domain<M>, info: &Info) {
             );
         });
     }
+}
+
+/// See `LaneSetup::closes_after_failures`.
+///
+/// # Safety
+/// As `after_enabling`.
+pub(super) unsafe fn guard_links(fid: &Fid, info: &Info) -> bool {
+    let is_needed = info.quirks().leaves_stale_links && info.endpoint_type() == EndpointType::Rdm;
+    // SAFETY: the caller's contract, and only efa has that quirk.
+    is_needed && unsafe { efa::stale_links::guard(fid) }
 }

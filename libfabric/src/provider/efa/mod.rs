@@ -134,9 +134,9 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
 
         // `efa_rdm_ep_close` frees the record of a failed receive after the pool that it points
         // into. Test `chaos`.
-        quirks.cannot_close_on_failed_receive = provider.since(1, 19);
+        quirks.cannot_close_on_failed_receive = provider.since(1, 19) && provider.before(2, 1);
         // `efa_rdm_ep_wait_send`. Test: `efa::guards::teardown`.
-        quirks.closes_after_every_packet = true;
+        quirks.closes_after_every_packet = provider.before(2, 3);
         quirks.cannot_close_on_transmit = true;
         quirks.cannot_close_on_inject = true;
         quirks.cannot_close_on_receive |= provider.since(1, 22);

@@ -1,25 +1,37 @@
-//! Takes a closing endpoint's transfers out of its domain's list of those with data to send.
+//! Lets an endpoint close over transfers that will never end.
 //!
-//! `efa_rdm_ep_destroy_buffer_pools` frees them and leaves them there, so the next poll of any queue
-//! crashes. The answer to a peer's read is such a transfer, and one may even begin during the close.
+//! `efa_rdm_ep_close` frees them while they are in its domain's list of those with data to send,
+//! frees a receive's entry after its pool, and waits for ever for a peer that has no room for a
+//! packet. It polls meanwhile, so a transfer may even begin during the close.
 #![allow(unsafe_code)]
 
-use super::{OF_1_22, is_linked};
+use super::{Layout, is_linked};
 use crate::{
     ffi::fid::Fid,
-    provider::{dlist::Link, inspect::WORD},
+    provider::{
+        dlist::{Link, are_empty_lists},
+        inspect::{self, WORD},
+    },
 };
 use libfabric_sys as sys;
-use std::{cell::Cell, ffi::c_int, ops::Range, ptr, sync::Arc};
+use std::{
+    cell::Cell,
+    ffi::c_int,
+    ptr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-/// Where an `efa_domain` may have its four lists, of which `ope_longcts_send_list` is the second.
-const LISTS: Range<usize> = 512..1024;
-/// `efa_rdm_ope::ep`.
-const ENDPOINT: usize = 8;
+/// How many words into an endpoint its lists may lie.
+const FURTHEST: usize = 512;
+/// `TXE_SEND`, the state of a transfer that has data to send.
+const SENDING: u32 = 2;
+/// How long packets that their peer has no room for are sent again.
+const PATIENCE: Duration = Duration::from_millis(100);
 
 thread_local! {
-    /// The endpoint that this thread is closing, and its domain's list.
-    static CLOSING: Cell<Option<(usize, usize)>> = const { Cell::new(None) };
+    /// The endpoint that this thread is closing, and since when.
+    static CLOSING: Cell<Option<(*const Guard, Instant)>> = const { Cell::new(None) };
 }
 
 /// Stands for the endpoint's table of functions.
@@ -27,58 +39,92 @@ thread_local! {
 struct Guard {
     table: sys::fi_ops,
     close: unsafe extern "C" fn(*mut sys::fid) -> c_int,
-    list: usize,
+    /// The addresses of its lists of incoming and of outgoing transfers.
+    lists: [usize; 2],
+    layout: &'static Layout,
 }
 
-/// Does nothing if the list is not found.
+/// False if the endpoint's lists are not found.
 ///
 /// # Safety
-/// `endpoint` is the provider's own behind `ep`, in `domain`, inside which no other thread is.
-pub(super) unsafe fn guard(ep: &Fid, endpoint: *mut sys::fid_ep, domain: usize) {
-    let lists = |first: usize| [0, 1, 2, 3].map(|index| domain + first + index * size_of::<Link>());
-    let Some([_, list, ..]) = LISTS
-        .step_by(WORD)
-        .map(lists)
-        .find(|lists| lists.iter().copied().all(is_linked))
-    else {
-        return;
+/// `endpoint` is the provider's own behind `ep`, has `layout`, and has not been used.
+pub(super) unsafe fn guard(ep: &Fid, endpoint: *mut sys::fid_ep, layout: &'static Layout) -> bool {
+    let Some(lists) = find_lists(endpoint.addr()) else {
+        return false;
     };
     // SAFETY: the caller's contract, and the endpoint keeps the guard until it has closed.
     unsafe {
         let table = *(*endpoint).fid.ops;
-        let Some(own) = table.close else { return };
+        let Some(own) = table.close else { return false };
         let guard = Arc::new(Guard {
             table: sys::fi_ops {
                 close: Some(close),
                 ..table
             },
             close: own,
-            list,
+            lists,
+            layout,
         });
         (*endpoint).fid.ops = Arc::as_ptr(&guard).cast_mut().cast();
         ep.keep(guard);
     }
+    true
 }
 
+/// They end the first row of three empty lists or more.
+fn find_lists(endpoint: usize) -> Option<[usize; 2]> {
+    let words = inspect::words(endpoint, FURTHEST);
+    let address = |index| endpoint + index * WORD;
+    let are_lists = |index: usize, count: usize| {
+        words
+            .get(index..index + 2 * count)
+            .is_some_and(|row| are_empty_lists(row, address(index)))
+    };
+    let first = (0..FURTHEST).find(|&index| are_lists(index, 3))?;
+    let end = (first..FURTHEST)
+        .step_by(2)
+        .find(|&index| !are_lists(index, 1))?;
+    Some([end - 4, end - 2].map(address))
+}
+
+/// Takes a closing endpoint's transfers out of what outlives them, or would hold up the close.
+///
 /// # Safety
 /// The provider has just polled the device, or is about to close an endpoint.
-pub(super) unsafe fn unlist() {
-    let Some((endpoint, list)) = CLOSING.get() else {
+pub(super) unsafe fn detach_transfers() {
+    let Some((guard, start)) = CLOSING.get() else {
         return;
     };
-    let list = ptr::with_exposed_provenance_mut(list);
-    // SAFETY: a close has all of the domain's locks, and each member is a live transfer.
+    // SAFETY: a close has all of the domain's locks and keeps its guard. Each member of the lists
+    // is a live transfer, whose layout is checked.
     unsafe {
-        let is_own = |transfer: &*mut usize| *transfer.byte_add(ENDPOINT) == endpoint;
-        let own: Vec<_> = Link::members(list, OF_1_22.sending)
-            .filter(is_own)
-            .collect();
-        for link in own
+        let Guard { lists, layout, .. } = *guard;
+        let unlink = |address: usize| {
+            let link = ptr::with_exposed_provenance_mut(address);
+            if is_linked(address) {
+                Link::remove(link);
+                Link::clear(link);
+            }
+        };
+        let members =
+            |list| Link::members::<u8>(ptr::with_exposed_provenance_mut(list), layout.in_endpoint);
+        for transfer in lists
             .into_iter()
-            .map(|transfer| transfer.byte_add(OF_1_22.sending).cast())
+            .flat_map(members)
+            .filter(|transfer| layout.fits(transfer.addr()))
         {
-            Link::remove(link);
-            Link::clear(link);
+            if *transfer.add(layout.state).cast::<u32>() == SENDING {
+                unlink(transfer.addr() + layout.sending);
+            }
+            if start.elapsed() > PATIENCE {
+                layout
+                    .queued
+                    .iter()
+                    .for_each(|offset| unlink(transfer.addr() + offset));
+            }
+            layout
+                .receive
+                .inspect(|&offset| transfer.add(offset).cast::<usize>().write(0));
         }
     }
 }
@@ -88,10 +134,10 @@ pub(super) unsafe fn unlist() {
 unsafe extern "C" fn close(endpoint: *mut sys::fid) -> c_int {
     // SAFETY: the table that led here begins a `Guard`.
     unsafe {
-        let guard = &*(*endpoint).ops.cast::<Guard>();
-        CLOSING.set(Some((endpoint.addr(), guard.list)));
-        unlist();
-        let code = (guard.close)(endpoint);
+        let guard = (*endpoint).ops.cast::<Guard>();
+        CLOSING.set(Some((guard, Instant::now())));
+        detach_transfers();
+        let code = ((*guard).close)(endpoint);
         CLOSING.set(None);
         code
     }

@@ -16,8 +16,7 @@ use std::{mem::offset_of, ptr, sync::OnceLock};
 
 /// The device's code for a receiver that is not ready. That packet is queued, and sent again.
 const NOT_READY: u32 = 10;
-/// `TXE_SEND`, the state of a transfer that is in the list of those with data to send.
-const SENDING: u32 = 2;
+
 /// The kind of an `rxr_read_entry`, and where that has its transfer and its link.
 const READ: u32 = 3;
 const READS_TRANSFER: usize = 16;
@@ -42,33 +41,34 @@ struct Queue {
 
 /// The driver has one such function for all of its queues.
 static ORIGINAL: OnceLock<(EndPoll, &Layout)> = OnceLock::new();
+/// A function may have several addresses, and this is one of them.
+static OWN: EndPoll = end_poll;
 
-/// Does nothing unless `candidate` is the address of one of the device's queues.
+/// False unless `candidate` is the address of one of the device's queues.
 ///
 /// # Safety
 /// Nothing polls such a queue meanwhile, and its provider has `layout`.
-pub(super) unsafe fn guard(candidate: usize, layout: &'static Layout) {
-    if !is_untouched_queue(candidate) {
-        return;
+pub(super) unsafe fn guard(candidate: usize, layout: &'static Layout) -> bool {
+    if !is_queue(candidate) {
+        return false;
     }
     // SAFETY: the caller's contract, and it has been seen to be a queue.
     unsafe {
         let field = &raw mut (*ptr::with_exposed_provenance_mut::<Queue>(candidate)).end_poll;
         if ptr::fn_addr_eq(ORIGINAL.get_or_init(|| (*field, layout)).0, *field) {
-            *field = end_poll;
+            *field = OWN;
         }
+        ptr::fn_addr_eq(*field, OWN)
     }
 }
 
-/// Whether each of its functions is the driver's.
-fn is_untouched_queue(address: usize) -> bool {
+/// Whether its functions are the driver's, but for the one that may have been replaced.
+fn is_queue(address: usize) -> bool {
     let first = address.wrapping_add(offset_of!(Queue, start_and_next_poll));
-    inspect::read::<[usize; 5]>(first).is_some_and(|functions| {
+    inspect::read::<[usize; 5]>(first).is_some_and(|[start, next, _, opcode, code]| {
         let driver = file_of(ibverbs::symbol(c"efadv_query_device"));
-        driver.is_some()
-            && functions
-                .into_iter()
-                .all(|function| file_of(ptr::without_provenance(function)) == driver)
+        let is_drivers = |function| file_of(ptr::without_provenance(function)) == driver;
+        driver.is_some() && [start, next, opcode, code].into_iter().all(is_drivers)
     })
 }
 
@@ -82,7 +82,7 @@ unsafe extern "C" fn end_poll(queue: *mut Queue) {
         if (*queue).status != 0 && ((*queue).read_vendor_err)(queue) != NOT_READY {
             reset_links((*queue).packet, layout);
         }
-        closing::unlist();
+        closing::detach_transfers();
         original(queue);
     }
 }
@@ -100,25 +100,17 @@ unsafe fn reset_links(packet: usize, layout: &Layout) -> Option<()> {
         record
     };
     // That of a handshake has been freed, and the packet of a receive has none.
-    if !layout
-        .lasting
-        .iter()
-        .all(|offset| is_linked(transfer + offset))
-    {
+    if !layout.fits(transfer) {
         return None;
     }
-    let sending = transfer + layout.sending;
+
     let queued = layout.queued.iter().map(|offset| transfer + offset);
     let links = queued
-        .chain([sending])
+        .chain([transfer + layout.sending])
         .chain(is_read.then_some(record + READS_LINK));
     // SAFETY: the caller's contract, and the layout has just been checked. A link that points to
     // itself can be removed again and again.
     unsafe {
-        // The answer to a peer's read is left there, and would stay once it is freed.
-        if inspect::read(transfer + layout.state) == Some(SENDING) && is_linked(sending) {
-            Link::remove(link(sending));
-        }
         links
             .filter(|&address| !is_linked(address))
             .for_each(|stale| Link::clear(link(stale)));

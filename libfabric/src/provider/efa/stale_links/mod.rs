@@ -1,5 +1,7 @@
-//! Keeps the provider's lists of transfers whole, in 1.17 and 1.22. 2.6 does that itself, and the
-//! structures of other versions have not been read.
+//! Keeps the provider's lists of transfers whole when packets fail, and as an endpoint closes.
+//!
+//! That takes its layout, which has been read for 1.17, and for 1.22 to 2.2. From 2.3.1 the
+//! provider does this itself.
 #![allow(unsafe_code)]
 
 mod closing;
@@ -17,13 +19,15 @@ struct Layout {
     transfer: usize,
     /// The rest are in a transfer, which is an `efa_rdm_ope` or an `rxr_op_entry`.
     state: usize,
+    /// Its links in the list of those with data to send, and of those that wait to send a packet.
     sending: usize,
     queued: &'static [usize],
     queued_packets: usize,
-    /// Those that it keeps until it is freed, by which the layout is checked.
-    lasting: [usize; 2],
-    /// Otherwise they go with the endpoint.
-    has_lists_in_domain: bool,
+    /// It keeps these two links until it is freed, so the layout is checked by them.
+    in_endpoint: usize,
+    in_peer: usize,
+    /// `peer_rxe`, where closing frees that after its pool.
+    receive: Option<usize>,
 }
 
 const OF_1_17: Layout = Layout {
@@ -32,51 +36,68 @@ const OF_1_17: Layout = Layout {
     sending: 560,
     queued: &[592, 608],
     queued_packets: 624,
-    lasting: [576, 640],
-    has_lists_in_domain: false,
+    in_endpoint: 576,
+    in_peer: 640,
+    receive: None,
 };
-
 const OF_1_22: Layout = Layout {
     transfer: 24,
     state: 280,
     sending: 624,
     queued: &[656],
     queued_packets: 672,
-    lasting: [640, 688],
-    has_lists_in_domain: true,
+    in_endpoint: 640,
+    in_peer: 688,
+    receive: Some(872),
+};
+const OF_2_0: Layout = Layout {
+    sending: 592,
+    queued: &[624],
+    queued_packets: 640,
+    in_endpoint: 608,
+    in_peer: 656,
+    receive: Some(816),
+    ..OF_1_22
+};
+const OF_2_1: Layout = Layout {
+    receive: None,
+    ..OF_2_0
 };
 
-/// Does nothing unless the layout is known.
+impl Layout {
+    fn fits(&self, transfer: usize) -> bool {
+        [self.in_endpoint, self.in_peer]
+            .into_iter()
+            .all(|offset| is_linked(transfer.wrapping_add(offset)))
+    }
+}
+
+/// True if the endpoint can now be closed whatever has failed, which needs a known layout.
 ///
 /// # Safety
 /// `ep` is a reliable endpoint of efa that has just been enabled, and no other thread is inside its
 /// domain.
-pub(crate) unsafe fn guard(ep: &Fid) {
+pub(crate) unsafe fn guard(ep: &Fid) -> bool {
     let layout = match (version().major(), version().minor()) {
         (1, 17) => &OF_1_17,
         (1, 22) => &OF_1_22,
-        _ => return,
+        (2, 0) => &OF_2_0,
+        (2, 1 | 2) => &OF_2_1,
+        _ => return false,
     };
     let endpoint = inspect::beneath_hooks(ep.raw::<sys::fid_ep>());
     let own = pointers_in(endpoint.addr(), 384);
-    let of_class = |class| {
-        own.iter()
-            .copied()
-            .filter(move |&word| inspect::word(word) == Some(class))
-    };
     // The endpoint has the device's queue in 1.17, and later its completion queues do.
-    let of_queues = of_class(sys::FI_CLASS_CQ).flat_map(|queue| pointers_in(queue, 48));
+    let queues = own
+        .iter()
+        .filter(|&&word| inspect::word(word) == Some(sys::FI_CLASS_CQ));
+    let candidates = queues
+        .flat_map(|&queue| pointers_in(queue, 48))
+        .chain(own.iter().copied());
     // SAFETY: the caller's contract.
     unsafe {
-        for candidate in of_queues.chain(own.iter().copied()) {
-            failures::guard(candidate, layout);
-        }
-        if let Some(domain) = of_class(sys::FI_CLASS_DOMAIN)
-            .next()
-            .filter(|_| layout.has_lists_in_domain)
-        {
-            closing::guard(ep, endpoint, domain);
-        }
+        let guarded = candidates.filter(|&candidate| failures::guard(candidate, layout));
+        guarded.count() > 0 && closing::guard(ep, endpoint, layout)
     }
 }
 
