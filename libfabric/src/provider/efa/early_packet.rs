@@ -41,8 +41,10 @@ static TABLES: OnceLock<[Calls; 2]> = OnceLock::new();
 /// `ep` is a reliable endpoint of efa, from libfabric 1.19 to 2.0, that has just been enabled and
 /// is serialized.
 pub(crate) unsafe fn guard(ep: &Fid) {
-    let is_context =
-        |&address: &usize| address != 0 && inspect::word(address) == Some(sys::FI_CLASS_SRX_CTX);
+    // It is its own context, unlike the copy that 2.0 has for shm.
+    let is_context = |&address: &usize| {
+        address != 0 && inspect::read(address) == Some([sys::FI_CLASS_SRX_CTX, address])
+    };
     let start = inspect::beneath_hooks(ep.raw::<sys::fid_ep>()).addr();
     let Some(context) = inspect::words(start, ENDPOINT_WORDS)
         .into_iter()
