@@ -90,7 +90,7 @@ impl<M: Threading> Port<M> {
         // SAFETY: the caller's contract.
         let open = || unsafe {
             domain.0.fid.open(call, Locking::Exclusive, |out| {
-                create(copy.as_mut_ptr(), out)
+                workarounds::create_endpoint(info, copy.as_mut_ptr(), |raw| create(raw, out))
             })
         };
         // SAFETY: this opens one endpoint, whose `fid` keeps the guard.

@@ -36,6 +36,27 @@ pub(super) fn begin_file(info: &Info) -> Result<Option<Creation>> {
     has_hidden_file.then(Creation::begin_hidden).transpose()
 }
 
+/// Runs `create` on `raw`, with the capabilities that the provider needs for its own sake.
+///
+/// # Safety
+/// `raw` is a copy of `info`, which nothing else uses.
+pub(super) unsafe fn create_endpoint(
+    info: &Info,
+    raw: *mut sys::fi_info,
+    create: impl FnOnce(*mut sys::fi_info) -> i32,
+) -> i32 {
+    // SAFETY: the caller's contract; the provider takes a copy of its own.
+    unsafe {
+        let caps = (*raw).caps;
+        if info.quirks().must_note_senders && info.caps().intersects(Caps::MSG | Caps::TAGGED) {
+            (*raw).caps |= Caps::DIRECTED_RECV.bits();
+        }
+        let code = create(raw);
+        (*raw).caps = caps;
+        code
+    }
+}
+
 /// Runs `enable`, in which the provider makes the file.
 ///
 /// # Safety
@@ -57,16 +78,9 @@ pub(super) unsafe fn create_file<M: Threading>(
     unsafe { creation.avoid_namesakes(endpoint, name()?.as_raw_bytes()) }?;
     enable()?;
     let slots = vector.and_then(|vector| vector.0.slots.as_ref());
-    let uses_accelerators = info.caps().contains(Caps::HMEM);
-    // SAFETY: the caller's contract, and only the provider's own vector has slots.
-    unsafe {
-        creation.finish(
-            endpoint,
-            name()?.as_raw_bytes(),
-            slots.is_some(),
-            uses_accelerators,
-        )
-    }?;
+
+    // SAFETY: the caller's contract, and a vector has slots only without wrappers and accelerators.
+    unsafe { creation.finish(endpoint, name()?.as_raw_bytes(), slots.is_some()) }?;
     slots.map_or(Ok(()), |slots| slots.check_endpoints())
 }
 

@@ -174,6 +174,9 @@ pub(crate) struct Quirks {
     /// With `FI_ATOMIC` it files every region by key, and those that allow no remote access all
     /// have the same.
     pub(crate) confuses_local_regions: bool,
+    /// Inserting a peer crashes on an early message whose sender it has not noted, and it notes that
+    /// only with `FI_DIRECTED_RECV`.
+    pub(crate) must_note_senders: bool,
     /// Unless they have this flag, registrations of one memory share a key, which stays good after
     /// they have closed.
     pub(crate) uncached_flag: u64,

@@ -3,7 +3,6 @@
 
 use super::{
     file::{self, EndpointFile},
-    layout::Protocol,
     lending::{self, OwnFile},
     names::{self, file_of},
     neighbours,
@@ -95,14 +94,9 @@ impl Creation {
     /// Call it once `endpoint` is enabled, and has made the file `name`.
     ///
     /// # Safety
-    /// If `is_known`, the endpoint is the provider's own, with no wrapper, and is serialized.
-    pub(crate) unsafe fn finish(
-        self,
-        endpoint: &Fid,
-        name: &[u8],
-        is_known: bool,
-        uses_accelerators: bool,
-    ) -> Result<()> {
+    /// If `may_lend`, the endpoint is serialized, has no wrapper, and uses no accelerator, from which
+    /// closing would unregister the mapping by its address.
+    pub(crate) unsafe fn finish(self, endpoint: &Fid, name: &[u8], may_lend: bool) -> Result<()> {
         let os_error = |error: std::io::Error| {
             Error::from_code("open", error.raw_os_error().unwrap_or(libc::EIO))
         };
@@ -129,8 +123,7 @@ impl Creation {
         if !region.is_attachable() {
             region.set_uses_cma(false);
         }
-        // From 1.22, closing also unregisters the mapping from accelerators, by its address.
-        let may_lend = is_known && (!uses_accelerators || file.layout.protocol == Protocol::V4);
+
         // SAFETY: the caller's contract, and `region` is given to just one of the two.
         let file = unsafe {
             let lent = may_lend

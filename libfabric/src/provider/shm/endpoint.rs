@@ -54,19 +54,16 @@ impl Endpoint {
     /// Those of the messages that await a receive, and of the transfers that are arriving in
     /// segments.
     pub(super) fn kept_commands(self) -> Vec<Place> {
-        /// In `smr_cmd_ctx`: the command itself, or from 2.x a pointer to it.
-        const COMMAND: usize = 32;
-        const COMMAND_POINTER: usize = 40;
         const SEGMENTED_COMMAND: usize = 16;
         let unread = match self.layout.protocol {
             Protocol::V4 => self.anchor.follow(24).map(taken_from_stack),
-            Protocol::V7 => self.anchor.follow(16).map(taken_from_pool),
+            Protocol::V7 | Protocol::V8 => self.anchor.follow(16).map(taken_from_pool),
             Protocol::V10 => {
                 return self
                     .anchor
                     .at(96)
                     .ring()
-                    .filter_map(|link| link.follow(COMMAND_POINTER))
+                    .filter_map(|link| link.follow(self.layout.kept_command))
                     .collect();
             }
         };
@@ -78,7 +75,7 @@ impl Endpoint {
         unread
             .into_iter()
             .flatten()
-            .map(|record| record.at(COMMAND))
+            .map(|record| record.at(self.layout.kept_command))
             .chain(segmented)
             .collect()
     }

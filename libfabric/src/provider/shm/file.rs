@@ -92,7 +92,7 @@ impl EndpointFile {
         self.word(self.layout.total_size)
     }
 
-    /// How much of the file the provider uses. Before 2.x, the rest pads it to a power of two.
+    /// How much of the file the provider uses. Before 2.5, the rest pads it to a power of two.
     pub(super) fn used_len(&self) -> usize {
         const NAMES: usize = 512;
         self.len().min(self.word(self.layout.name) + NAMES)
@@ -136,7 +136,7 @@ pub(super) fn refusal(layout: &Layout, commands: usize) -> (usize, u64) {
     const FAR_AHEAD: u64 = 1 << 62;
     match layout.protocol {
         Protocol::V4 => (FREE_COMMANDS, 0),
-        Protocol::V7 | Protocol::V10 => (commands, FAR_AHEAD),
+        _ => (commands, FAR_AHEAD),
     }
 }
 

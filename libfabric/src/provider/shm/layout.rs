@@ -4,7 +4,7 @@
 //! offsets into the provider's heap are private, so `provider_map` and `endpoint` check them
 //! against what a new object must hold.
 
-use crate::ffi::version::{Version, version};
+use crate::ffi::version::version;
 
 /// How many peers an address vector has room for, whether they were inserted or greeted it.
 pub(super) const SLOTS: usize = 256;
@@ -20,7 +20,7 @@ pub(super) struct Layout {
     pub(super) total_size: usize,
     pub(super) segments_per_peer: usize,
     pub(super) commands: usize,
-    /// The queue of responses, or from 2.x the stack of commands.
+    /// The queue of responses, or from 2.5 the stack of commands.
     pub(super) transmits: usize,
     pub(super) peer_data: usize,
     pub(super) name: usize,
@@ -36,6 +36,9 @@ pub(super) struct Layout {
     pub(super) senders_slot: usize,
     pub(super) senders_pid: usize,
 
+    /// Where an `smr_cmd_ctx` has its command, or from 2.5 a pointer to that.
+    pub(super) kept_command: usize,
+
     // `smr_map`.
     pub(super) peer_count: usize,
     pub(super) tree: usize,
@@ -47,6 +50,7 @@ pub(super) struct Layout {
 pub(super) enum Protocol {
     V4 = 4,
     V7 = 7,
+    V8 = 8,
     V10 = 10,
 }
 
@@ -66,6 +70,7 @@ const OF_1_17: Layout = Layout {
     receivers_slot: 8,
     senders_slot: 8,
     senders_pid: 40,
+    kept_command: 32,
     peer_count: 16,
     tree: 24,
     entry_size: 280,
@@ -81,6 +86,17 @@ const OF_1_22: Layout = Layout {
     name: 120,
     peer_data_size: 296,
     ..OF_1_17
+};
+
+const OF_2_0: Layout = Layout {
+    protocol: Protocol::V8,
+    entry_size: 288,
+    ..OF_1_22
+};
+
+const OF_2_2: Layout = Layout {
+    kept_command: 16,
+    ..OF_2_0
 };
 
 const OF_2_6: Layout = Layout {
@@ -99,6 +115,7 @@ const OF_2_6: Layout = Layout {
     receivers_slot: 12,
     senders_slot: 14,
     senders_pid: 24,
+    kept_command: 40,
     peer_count: 8,
     tree: 16,
     entry_size: 288,
@@ -109,17 +126,22 @@ const IS_PORTABLE: bool = cfg!(all(target_endian = "little", target_pointer_widt
 impl Layout {
     /// That of the library in use, if it is known.
     pub(super) fn current() -> Option<&'static Self> {
-        let known = [(1, 17, &OF_1_17), (1, 22, &OF_1_22), (2, 6, &OF_2_6)];
-        let found = known
-            .into_iter()
-            .find(|&(major, minor, _)| version() == Version::new(major, minor));
-        found.map(|(.., layout)| layout).filter(|_| IS_PORTABLE)
+        match (version().major(), version().minor()) {
+            _ if !IS_PORTABLE => None,
+            (1, 17) => Some(&OF_1_17),
+            (1, 22) => Some(&OF_1_22),
+            (2, 0 | 1) => Some(&OF_2_0),
+            (2, 2..=4) => Some(&OF_2_2),
+            (2, 6) => Some(&OF_2_6),
+            _ => None,
+        }
     }
 
     /// That of a file that begins with this byte, if it is known.
     pub(super) fn of_file(protocol: u8) -> Option<&'static Self> {
-        [&OF_1_17, &OF_1_22, &OF_2_6]
+        Self::current()
             .into_iter()
+            .chain([&OF_1_17, &OF_1_22, &OF_2_0, &OF_2_6])
             .find(|layout| IS_PORTABLE && layout.protocol as u8 == protocol)
     }
 }

@@ -5,7 +5,7 @@
 //! |---|---|---|---|
 //! | `SIGBUS` or `SIGXFSZ` under a limit | `smr_create` makes a sparse file | all | `limits` |
 //! | A leftover file makes an endpoint fail | `smr_retry_map` trusts a pid | all | `files_of_the_killed_…` |
-//! | A crash on the greeting of a peer that has closed | `smr_progress_connreq` uses no mapping | before 2.x | `a_peer_that_goes_during_first_contact_…` |
+//! | A crash on the greeting of a peer that has closed | `smr_progress_connreq` uses no mapping | before 2.0 | `a_peer_that_goes_during_first_contact_…` |
 //! | A crash or deadlock when a peer restarts | it also uses the one it has unmapped, or locks twice | all | `a_server_that_restarts_…` |
 //! | The 257th greeter takes another's place | `smr_map_add` only asserts | all | `clients_that_were_never_inserted_…` |
 //! | A number cannot be reused | `smr_av_remove` leaves the handshake, and unread messages, behind | all | `client_after_client` |

@@ -66,7 +66,7 @@ impl ProviderMap {
     /// `vector` is a new one of shm. It stays open while the value is used.
     pub(super) unsafe fn find(vector: *mut sys::fid_av) -> Option<Self> {
         let layout = Layout::current()?;
-        let is_embedded = layout.protocol == Protocol::V10;
+        let is_embedded = matches!(layout.protocol, Protocol::V8 | Protocol::V10);
         // What precedes the table depends on the platform.
         let fields = (128..384).step_by(8);
         let field = fields.clone().find(|offset| {

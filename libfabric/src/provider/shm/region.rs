@@ -181,10 +181,10 @@ impl Region {
 
     fn queue_entry(self, position: usize) -> Place {
         let queue = self.part(self.layout.commands);
-        let entry_size = if self.layout.protocol == Protocol::V7 {
-            576
-        } else {
+        let entry_size = if self.layout.protocol == Protocol::V10 {
             384
+        } else {
+            576
         };
         queue.at(QUEUE_ENTRIES + position % queue.get::<u32>(QUEUE_SIZE) as usize * entry_size)
     }
@@ -289,7 +289,7 @@ impl Region {
         }
     }
 
-    /// Before 2.x, an endpoint decides apart about what it sends to itself.
+    /// Before 2.5, an endpoint decides apart about what it sends to itself.
     pub(super) fn agree_on_cma_with_itself(self) {
         const DECISION: usize = 9;
         if self.start.get::<u8>(DECISION) == 0 {
@@ -363,7 +363,7 @@ impl Command {
         matches!(self.operation(), 2 | 4 | 6..=8)
     }
 
-    /// From 2.x, an entry may only point to a command that stays in its sender's file.
+    /// From 2.5, an entry may only point to a command that stays in its sender's file.
     fn resolved(self) -> Self {
         const FLAGS: usize = 10;
         const IS_RETURNED: u8 = 8;

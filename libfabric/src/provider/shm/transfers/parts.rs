@@ -47,12 +47,12 @@ impl Region {
         })
     }
 
-    /// Before 2.x.
+    /// Before 2.5.
     pub(super) fn responses(self) -> Ring {
         Ring(self.part(self.layout.transmits))
     }
 
-    /// From 2.x: the commands that peers read in place, and the queue in which they hand those
+    /// From 2.5: the commands that peers read in place, and the queue in which they hand those
     /// back.
     pub(super) fn command_pool(self) -> Pool {
         Pool(self.part(self.layout.transmits))
@@ -90,7 +90,7 @@ impl Region {
     pub(super) fn by_protocol<T: Copy>(self, [v4, v7, v10]: [T; 3]) -> T {
         match self.layout.protocol {
             Protocol::V4 => v4,
-            Protocol::V7 => v7,
+            Protocol::V7 | Protocol::V8 => v7,
             Protocol::V10 => v10,
         }
     }
@@ -243,7 +243,7 @@ impl Pool {
     }
 }
 
-/// An `smr_cmd` from before 2.x, or the record of a transmit, which begins with one.
+/// An `smr_cmd` from before 2.5, or the record of a transmit, which begins with one.
 #[derive(Clone, Copy)]
 pub(super) struct Transfer(pub(super) Place);
 

@@ -40,7 +40,7 @@ pub(super) fn reclaim(provider: &Provider, mut progress: impl FnMut()) {
         None => own.command_ring().read() == own.command_ring().written(),
     };
     let is_settled = |region: Region| region.transmits().is_empty();
-    // From 2.x, a buffer that awaits an answer is in its sender's own file.
+    // From 2.5, a buffer that awaits an answer is in its sender's own file.
     let are_settled = || match protocol {
         Protocol::V10 => is_settled(own),
         _ => provider

@@ -1,4 +1,4 @@
-//! Before 2.x: completing transmits in the order that they are answered.
+//! Before 2.5: completing transmits in the order that they are answered.
 //!
 //! Each has an entry in a ring, which its peer writes the answer to, and the provider reads only
 //! the oldest. So once the ring stands still, its entries are kept track of here. The provider is

@@ -1,4 +1,4 @@
-//! From 2.x: a transmit that needs an answer is a command in its sender's file, which the target
+//! From 2.5: a transmit that needs an answer is a command in its sender's file, which the target
 //! hands back.
 //!
 //! A target that admits an access replaces each range's offset by its own address. That is the only
