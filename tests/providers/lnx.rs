@@ -6,8 +6,8 @@ use support::*;
 #[test]
 fn its_domain_is_refused_with_what_to_use_instead() {
     isolated_under(&[], &[("FI_LNX_PROV_LINKS", "shm")], || {
-        if version() < Version::new(2, 0) {
-            skip("lnx came with libfabric 2.0");
+        if version() < Version::new(2, 3) {
+            skip("lnx links a single provider only in later versions");
             return Ok(());
         }
         let info = Hints::rdm().provider("lnx").caps(Caps::TAGGED).first()?;

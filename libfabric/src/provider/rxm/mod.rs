@@ -54,7 +54,7 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     // `rxm_mr_add_map_entry`. Test: `memory::modes`.
     quirks.confuses_local_regions = provider.is_tcp() && provider.since(2, 0);
     // `rxm_get_addr`. Test: `episodes::careless_use_breaks_nothing`.
-    quirks.must_note_senders = provider.since(2, 1) && provider.before(2, 5);
+    quirks.must_note_senders = provider.since(2, 0) && provider.before(2, 5);
     // `coll_join_collective`. Test: `receiving::collectives`.
     quirks.has_software_collectives = true;
     // `rxm_handle_eager`. Test: `an_overlong_message_is_one_error_and_harms_no_other`.

@@ -4,7 +4,7 @@
 //! offsets into the provider's heap are private, so `provider_map` and `endpoint` check them
 //! against what a new object must hold.
 
-use crate::ffi::version::version;
+use crate::ffi::version::{release, version};
 
 /// How many peers an address vector has room for, whether they were inserted or greeted it.
 pub(super) const SLOTS: usize = 256;
@@ -12,6 +12,9 @@ pub(super) const SLOTS: usize = 256;
 /// The offsets of one version, in bytes.
 pub(super) struct Layout {
     pub(super) protocol: Protocol,
+    /// 2.5.1, whose protocol has the number of 2.6's. Each entry of its queue points to its command, a
+    /// failure is a code, and a file has no lock, since its buffers are its owner's alone.
+    pub(super) is_early_v10: bool,
 
     // In `smr_region`, the header of a file. From `commands` on, the field holds an offset into the
     // file.
@@ -31,6 +34,8 @@ pub(super) struct Layout {
     pub(super) has_greeted: usize,
 
     // In `smr_cmd`.
+    /// From 2.5 a byte, after which comes its method.
+    pub(super) operation: usize,
     pub(super) receivers_slot: usize,
     /// Of a greeting, as is `senders_pid`.
     pub(super) senders_slot: usize,
@@ -56,6 +61,7 @@ pub(super) enum Protocol {
 
 const OF_1_17: Layout = Layout {
     protocol: Protocol::V4,
+    is_early_v10: false,
     pid: 4,
     base_address: 16,
     total_size: 40,
@@ -67,6 +73,7 @@ const OF_1_17: Layout = Layout {
     peer_data_size: 272,
     remote_slot: 256,
     has_greeted: 268,
+    operation: 16,
     receivers_slot: 8,
     senders_slot: 8,
     senders_pid: 40,
@@ -101,6 +108,7 @@ const OF_2_2: Layout = Layout {
 
 const OF_2_6: Layout = Layout {
     protocol: Protocol::V10,
+    is_early_v10: false,
     pid: 40,
     base_address: 48,
     total_size: 56,
@@ -112,6 +120,7 @@ const OF_2_6: Layout = Layout {
     peer_data_size: 64,
     remote_slot: 0,
     has_greeted: 12,
+    operation: 8,
     receivers_slot: 12,
     senders_slot: 14,
     senders_pid: 24,
@@ -119,6 +128,16 @@ const OF_2_6: Layout = Layout {
     peer_count: 8,
     tree: 16,
     entry_size: 288,
+};
+
+const OF_2_5_1: Layout = Layout {
+    is_early_v10: true,
+    transmits: 136,
+    operation: 60,
+    receivers_slot: 56,
+    senders_slot: 58,
+    senders_pid: 40,
+    ..OF_2_6
 };
 
 const IS_PORTABLE: bool = cfg!(all(target_endian = "little", target_pointer_width = "64"));
@@ -132,6 +151,7 @@ impl Layout {
             (1, 22) => Some(&OF_1_22),
             (2, 0 | 1) => Some(&OF_2_0),
             (2, 2..=4) => Some(&OF_2_2),
+            (2, 5) if release().starts_with("2.5.1") => Some(&OF_2_5_1),
             (2, 6) => Some(&OF_2_6),
             _ => None,
         }

@@ -30,7 +30,7 @@ static OFFERED: PerProcess<Mutex<HashMap<Owner, Weak<OwnFile>>>> = PerProcess::n
 /// A mapping of the file of one of this process's endpoints, which the provider will not unmap.
 pub(super) struct OwnFile {
     pub(super) region: Region,
-    /// A vector leaves alone the mapping of a peer that has this name.
+    /// `fi_av_remove`, called through the raw handle, leaves alone the mapping of a peer of this name.
     pub(super) name: Box<[u8]>,
     owner: Owner,
     pub(super) process: Process,

@@ -44,6 +44,15 @@ struct SlotProbe {
     slot: usize,
 }
 
+/// Dropped just before the vector closes, which is after its endpoints have.
+struct Closer(Arc<PeerMap>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.0.slots.lock().free_all();
+    }
+}
+
 impl PeerMap {
     /// `None` if the provider must keep its table, because its layout is not known.
     ///
@@ -68,6 +77,7 @@ impl PeerMap {
             has_warned: false.into(),
         });
         vector.keep(own.clone());
+        vector.drop_before_closing(Box::new(Closer(own.clone())));
         // SAFETY: the vector is still new, and keeps the chooser.
         vector.exclusively(|_| unsafe {
             own.slots
@@ -265,7 +275,7 @@ impl Chooser for PeerMap {
         let Some(endpoint) = greeted else {
             return insert_raw(&mut slots, name.to_bytes());
         };
-        let greeting = endpoint.region.current_command();
+        let greeting = endpoint.region.current_greeting();
         let welcomed = self.welcome(&mut slots, name.to_bytes(), greeting);
         if let Ok(Some(slot)) = welcomed {
             self.has_warned.store(false, Relaxed);

@@ -167,8 +167,8 @@ impl Region {
         self.start.set(offset, value);
     }
 
-    /// The command that the provider is in the middle of.
-    pub(super) fn current_command(self) -> Command {
+    /// The greeting that the provider is in the middle of.
+    pub(super) fn current_greeting(self) -> Command {
         let queue = self.part(self.layout.commands);
         let start = match self.layout.protocol {
             Protocol::V4 => ring_entry(queue, queue.get(RING_READ), COMMAND_SIZE),
@@ -176,7 +176,11 @@ impl Region {
                 .queue_entry(queue.get::<usize>(QUEUE_READ).wrapping_sub(1))
                 .at(ENTRY_COMMAND),
         };
-        Command::new(start, self.layout)
+        // It is in the entry, where 2.5.1 has a pointer first.
+        Command::new(
+            start.at(if self.layout.is_early_v10 { 8 } else { 0 }),
+            self.layout,
+        )
     }
 
     fn queue_entry(self, position: usize) -> Place {
@@ -343,9 +347,9 @@ impl Command {
 
     fn operation(self) -> u32 {
         if self.layout.protocol == Protocol::V10 {
-            self.start.get::<u8>(8).into()
+            self.start.get::<u8>(self.layout.operation).into()
         } else {
-            self.start.get(16)
+            self.start.get(self.layout.operation)
         }
     }
 
@@ -367,8 +371,9 @@ impl Command {
     fn resolved(self) -> Self {
         const FLAGS: usize = 10;
         const IS_RETURNED: u8 = 8;
-        let is_elsewhere =
-            self.layout.protocol == Protocol::V10 && self.start.get::<u8>(FLAGS) & IS_RETURNED != 0;
+        let is_elsewhere = self.layout.is_early_v10
+            || (self.layout.protocol == Protocol::V10
+                && self.start.get::<u8>(FLAGS) & IS_RETURNED != 0);
         let start = if is_elsewhere {
             self.start.follow(0).unwrap_or(self.start)
         } else {

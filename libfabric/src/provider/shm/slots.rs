@@ -328,6 +328,15 @@ impl Slots {
         regions.any(|region| region.has_greeted(slot) || region.remote_slot(slot).is_some())
     }
 
+    /// For a vector that is about to close. 2.0 would unmap what is lent, and keep the rest.
+    pub(super) fn free_all(&mut self) {
+        for slot in 0..SLOTS {
+            if self.occupant(slot).is_some() {
+                self.free(slot);
+            }
+        }
+    }
+
     fn free(&mut self, slot: usize) {
         let Some(occupant) = self.occupants[slot].take() else {
             return;

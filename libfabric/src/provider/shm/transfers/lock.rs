@@ -2,7 +2,10 @@
 #![allow(unsafe_code)]
 
 use crate::provider::shm::{place::Place, region::Region};
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::{
+    AtomicI32,
+    Ordering::{AcqRel, Acquire},
+};
 
 /// glibc on x86 counts down from 1, once for each thread that comes. Elsewhere the lock is 0, or
 /// else a small number.
@@ -18,7 +21,13 @@ pub(super) struct Guard(Lock);
 impl Region {
     /// It covers the pools, and before 1.22 everything else too.
     pub(super) fn lock(self) -> Lock {
-        Lock(self.start.at(self.by_protocol([24, 56, 64])))
+        static NEVER_HELD: AtomicI32 = AtomicI32::new(FREE);
+        Lock(if self.layout.is_early_v10 {
+            // SAFETY: it is a static, and is used as the one field that it is.
+            unsafe { Place::new(NEVER_HELD.as_ptr().cast()) }
+        } else {
+            self.start.at(self.by_protocol([24, 56, 64]))
+        })
     }
 }
 

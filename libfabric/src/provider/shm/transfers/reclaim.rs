@@ -16,6 +16,9 @@ fn is_low(pool: Pool) -> bool {
 
 pub(super) fn reclaim(provider: &Provider, mut progress: impl FnMut()) {
     let own = provider.endpoint.region;
+    if own.layout.is_early_v10 {
+        return;
+    }
     let protocol = provider.protocol();
     let lacks_credit = protocol == Protocol::V4
         && own.start.get::<usize>(COMMAND_CREDIT) <= own.command_ring().capacity() / 2;

@@ -5,20 +5,13 @@
 //! sign of a refusal.
 
 use super::Provider;
-use crate::provider::shm::place::Place;
+use crate::provider::shm::{layout::Layout, place::Place};
 use rustc_hash::FxHashMap;
 use std::fs;
 
 // `smr_cmd`.
-const METHOD: usize = 9;
-const FLAGS: usize = 10;
-const SLOT: usize = 14;
-const RECORD: usize = 48;
-const RANGE_COUNT: usize = 264;
-const RANGES: usize = 272;
 const RANGE_SIZE: usize = 24;
 const SEGMENTED: u8 = 3;
-const HAS_FAILED: u8 = 4;
 
 /// In `smr_ep`, from its field `region`: the commands that wait for room in their peers' queues.
 const OVERFLOW: usize = 48;
@@ -50,6 +43,7 @@ impl Returns {
         address: u64,
         call: impl FnOnce() -> isize,
     ) -> isize {
+        let layout = provider.endpoint.region.layout;
         let pool = provider.endpoint.region.command_pool();
         let Some(index) = pool.top() else {
             return call();
@@ -64,10 +58,11 @@ impl Returns {
         }
         let code = call();
         if code == 0 && context != 0 && pool.top() != Some(index) {
-            let range = command
-                .at(RANGES + command.get::<usize>(RANGE_COUNT).saturating_sub(1) * RANGE_SIZE);
+            let count = command.at(if layout.is_early_v10 { 256 } else { 264 });
+            let range =
+                count.at(size_of::<usize>() + count.get::<usize>(0).saturating_sub(1) * RANGE_SIZE);
             let context = context as u64;
-            let slot = command.get::<u16>(SLOT).into();
+            let slot = command.get::<u16>(layout.senders_slot).into();
             self.accesses.insert(
                 key,
                 Access {
@@ -99,18 +94,20 @@ impl Returns {
         let Some(queue) = own.return_queue() else {
             return;
         };
+        let slot = own.layout.senders_slot;
+        let record = if own.layout.is_early_v10 { 8 } else { 48 };
         let out = || {
             let commands = own
                 .transmits()
                 .into_iter()
-                .map(|field| field.0.container(SLOT));
+                .map(|field| field.0.container(slot));
             commands
-                .map(|command| (command, command.get(RECORD)))
+                .map(|command| (command, command.get(record)))
                 .collect::<Vec<_>>()
         };
         let mut lost = std::mem::replace(&mut self.standing, out());
         let mut has_ended = provider.peers.census();
-        lost.retain(|old| self.standing.contains(old) && has_ended(old.0.get::<u16>(SLOT).into()));
+        lost.retain(|old| self.standing.contains(old) && has_ended(old.0.get::<u16>(slot).into()));
         if lost.is_empty() {
             return;
         }
@@ -121,11 +118,22 @@ impl Returns {
             .into_iter()
             .filter(|old| out.contains(old) && !returned.contains(&old.0.address()))
         {
-            if !(may_wait_for_room && command.get::<u8>(METHOD) == SEGMENTED) {
-                command.set(FLAGS, command.get::<u8>(FLAGS) | HAS_FAILED);
+            if !(may_wait_for_room && command.get::<u8>(own.layout.operation + 1) == SEGMENTED) {
+                mark_as_failed(command, own.layout);
                 queue.push(command.address());
             }
         }
+    }
+}
+
+fn mark_as_failed(command: Place, layout: &Layout) {
+    const STATUS: usize = 32;
+    const FLAGS: usize = 10;
+    const HAS_FAILED: u8 = 4;
+    if layout.is_early_v10 {
+        command.set(STATUS, -i64::from(libc::EIO));
+    } else {
+        command.set(FLAGS, command.get::<u8>(FLAGS) | HAS_FAILED);
     }
 }
 
