@@ -186,6 +186,9 @@ fn sm2_is_refused_where_it_exists() {
 
 #[test]
 fn neighbours_close_in_any_order_over_unread_messages() {
+    if version() == Version::new(2, 5) {
+        return skip("in this version such a send ends only once it has been received");
+    }
     isolated(|| {
         for is_sender_first in [true, false] {
             let domain = Domain::open(&info("shm", Caps::MSG | Caps::TAGGED))?;

@@ -6,8 +6,8 @@ use support::*;
 #[test]
 fn its_domain_is_refused_with_what_to_use_instead() {
     isolated_under(&[], &[("FI_LNX_PROV_LINKS", "shm")], || {
-        if version() < Version::new(2, 3) {
-            skip("lnx links a single provider only in later versions");
+        if version() < Version::new(2, 2) {
+            skip("before 2.2, lnx is absent or finds no device for this link");
             return Ok(());
         }
         let info = Hints::rdm().provider("lnx").caps(Caps::TAGGED).first()?;

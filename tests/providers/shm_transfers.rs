@@ -87,7 +87,13 @@ cases! {
         let [a, b] = endpoints(provider, Caps::RMA)?;
         let (to_b, gone) = (a.insert(&b.address()?)?, dropped_region(&b, 4000)?);
         for _ in 0..2500 {
-            a.write(to_b, pattern(4000, 0), &gone).post()?.wait_timeout(LONG)?;
+            let write = a.write(to_b, pattern(4000, 0), &gone).post()?.wait_timeout(LONG);
+            // Only there may a write that is not `delivered` hear of its refusal.
+            if version() == Version::new(2, 5) && write.is_err() {
+                assert_fails(write, ErrorKind::AccessDenied, "");
+            } else {
+                write?;
+            }
         }
         (0..1500).try_for_each(|tag| exchange(&a, to_b, &b, 4000, tag))
     }

@@ -58,6 +58,13 @@ impl Endpoint {
         let unread = match self.layout.protocol {
             Protocol::V4 => self.anchor.follow(24).map(taken_from_stack),
             Protocol::V7 | Protocol::V8 => self.anchor.follow(16).map(taken_from_pool),
+            // Its list of them keeps those that it has freed.
+            Protocol::V10 if self.layout.is_early_v10 => {
+                let records = self.anchor.follow(24).into_iter().flat_map(taken_from_pool);
+                return records
+                    .filter_map(|record| record.follow(self.layout.kept_command))
+                    .collect();
+            }
             Protocol::V10 => {
                 return self
                     .anchor
