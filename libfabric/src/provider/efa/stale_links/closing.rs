@@ -22,8 +22,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// How many words into an endpoint its lists may lie.
-const FURTHEST: usize = 512;
+/// How many words from their usual place an endpoint's lists may end.
+const LEEWAY: usize = 24;
 /// `TXE_SEND`, the state of a transfer that has data to send.
 const SENDING: u32 = 2;
 /// How long packets that their peer has no room for are sent again.
@@ -49,7 +49,7 @@ struct Guard {
 /// # Safety
 /// `endpoint` is the provider's own behind `ep`, has `layout`, and has not been used.
 pub(super) unsafe fn guard(ep: &Fid, endpoint: *mut sys::fid_ep, layout: &'static Layout) -> bool {
-    let Some(lists) = find_lists(endpoint.addr()) else {
+    let Some(lists) = find_lists(endpoint.addr() + layout.lists) else {
         return false;
     };
     // SAFETY: the caller's contract, and the endpoint keeps the guard until it has closed.
@@ -71,20 +71,15 @@ pub(super) unsafe fn guard(ep: &Fid, endpoint: *mut sys::fid_ep, layout: &'stati
     true
 }
 
-/// They end the first row of three empty lists or more.
-fn find_lists(endpoint: usize) -> Option<[usize; 2]> {
-    let words = inspect::words(endpoint, FURTHEST);
-    let address = |index| endpoint + index * WORD;
-    let are_lists = |index: usize, count: usize| {
-        words
-            .get(index..index + 2 * count)
-            .is_some_and(|row| are_empty_lists(row, address(index)))
-    };
-    let first = (0..FURTHEST).find(|&index| are_lists(index, 3))?;
-    let end = (first..FURTHEST)
-        .step_by(2)
-        .find(|&index| !are_lists(index, 1))?;
-    Some([end - 4, end - 2].map(address))
+/// They are the last two empty lists from `usual` on.
+fn find_lists(usual: usize) -> Option<[usize; 2]> {
+    let words = inspect::words(usual, LEEWAY);
+    let address = |index| usual + index * WORD;
+    let index = words
+        .windows(4)
+        .enumerate()
+        .rposition(|(index, pair)| are_empty_lists(pair, address(index)))?;
+    Some([index, index + 2].map(address))
 }
 
 /// Takes a closing endpoint's transfers out of what outlives them, or would hold up the close.

@@ -15,6 +15,9 @@ use libfabric_sys as sys;
 
 /// Offsets in bytes.
 struct Layout {
+    /// In an endpoint: its list of incoming transfers, which that of the outgoing ones follows. It is
+    /// a little further on where locks are larger.
+    lists: usize,
     /// In a packet.
     transfer: usize,
     /// The rest are in a transfer, which is an `efa_rdm_ope` or an `rxr_op_entry`.
@@ -31,6 +34,7 @@ struct Layout {
 }
 
 const OF_1_17: Layout = Layout {
+    lists: 2992,
     transfer: 16,
     state: 232,
     sending: 560,
@@ -41,6 +45,7 @@ const OF_1_17: Layout = Layout {
     receive: None,
 };
 const OF_1_22: Layout = Layout {
+    lists: 2992,
     transfer: 24,
     state: 280,
     sending: 624,
@@ -51,6 +56,7 @@ const OF_1_22: Layout = Layout {
     receive: Some(872),
 };
 const OF_2_0: Layout = Layout {
+    lists: 832,
     sending: 592,
     queued: &[624],
     queued_packets: 640,
@@ -86,13 +92,13 @@ pub(crate) unsafe fn guard(ep: &Fid) -> bool {
         _ => return false,
     };
     let endpoint = inspect::beneath_hooks(ep.raw::<sys::fid_ep>());
-    let own = pointers_in(endpoint.addr(), 384);
+    let own = pointers_in(endpoint.addr(), layout.lists / WORD);
     // The endpoint has the device's queue in 1.17, and later its completion queues do.
     let queues = own
         .iter()
         .filter(|&&word| inspect::word(word) == Some(sys::FI_CLASS_CQ));
     let candidates = queues
-        .flat_map(|&queue| pointers_in(queue, 48))
+        .flat_map(|&queue| pointers_in(queue, 42))
         .chain(own.iter().copied());
     // SAFETY: the caller's contract.
     unsafe {
