@@ -70,7 +70,7 @@ pub fn write(out: &mut Vec<u8>, header: Header, body: Body<'_>) {
 }
 
 /// `None` if it is no frame. The body is `None` if this version does not know it.
-#[inline]
+#[inline(always)]
 pub fn parse(bytes: &[u8]) -> Option<(Header, Option<Body<'_>>)> {
     let (&[m0, m1, version, kind, s0, s1, s2, s3, link @ ..], rest) =
         bytes.split_first_chunk::<HEADER_LEN>()?;

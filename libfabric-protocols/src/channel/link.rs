@@ -154,9 +154,15 @@ impl LinkState {
     /// Sends a message that is short enough to be copied. False if it is not.
     #[inline]
     pub(super) fn send_copy(&mut self, wire: &mut Wire, message: &[u8]) -> Result<bool> {
-        if message.len() > LONGEST_COPY {
-            return Ok(false);
+        match message.len() {
+            0..=PART_LEN => self.transmit(wire, Body::Last(message)).map(|()| true),
+            len if len <= LONGEST_COPY => self.send_parts(wire, message).map(|()| true),
+            _ => Ok(false),
         }
+    }
+
+    #[inline(never)]
+    fn send_parts(&mut self, wire: &mut Wire, message: &[u8]) -> Result<()> {
         let mut rest = message;
         while let Some((part, after)) = rest
             .split_at_checked(PART_LEN)
@@ -165,7 +171,7 @@ impl LinkState {
             self.control(wire, Body::Part(part))?;
             rest = after;
         }
-        self.transmit(wire, Body::Last(rest)).map(|()| true)
+        self.control(wire, Body::Last(rest))
     }
 
     pub(super) fn offer(&mut self, wire: &mut Wire, message: Vec<u8>) -> Result<Returned> {
@@ -183,7 +189,7 @@ impl LinkState {
     }
 
     /// Frees the room of a message that the program has taken.
-    #[inline]
+    #[inline(always)]
     pub(super) fn free(&mut self, wire: &mut Wire, len: usize, window: u64) -> Result<()> {
         self.freed += charge(len, window);
         // With less than a quarter untold, any message fits once the rest has been taken.

@@ -15,7 +15,6 @@ use link::LEAST_WINDOW;
 use parking_lot::Mutex;
 use state::{Sending, State, TICK};
 use std::{
-    convert::identity,
     fmt,
     future::poll_fn,
     mem, slice,
@@ -95,17 +94,17 @@ struct Shared {
 }
 
 impl Shared {
-    /// Fails in a child of `fork`, which has no thread of the channel, and perhaps a lock that it held.
+    /// Call `Domain::check_process` first: a child of `fork` has no thread of the channel, and perhaps
+    /// a lock that it held.
     #[inline]
-    fn with<R>(&self, work: impl FnOnce(&mut State) -> R) -> Result<R> {
-        self.domain.check_process()?;
+    fn with<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();
         let result = work(&mut state);
         if let Some(wakers) = state.take_wakers() {
             drop(state);
             wakers.into_iter().for_each(Waker::wake);
         }
-        Ok(result)
+        result
     }
 
     /// Tries `step` until it gives something; `None` at the deadline.
@@ -114,8 +113,9 @@ impl Shared {
         timeout: Option<Duration>,
         mut step: impl FnMut(&mut State) -> Result<Option<R>>,
     ) -> Result<Option<R>> {
+        self.domain.check_process()?;
         wait_until(slice::from_ref(&self.domain), timeout, || {
-            self.with(&mut step).and_then(identity).transpose()
+            self.with(&mut step).transpose()
         })?
         .transpose()
     }
@@ -218,7 +218,8 @@ impl Channel {
     /// Begins a link to the channel at `address`, and does not wait for the answer. That channel
     /// accepts by itself, and its program learns of the link with the first message.
     pub fn connect(&self, address: &Address) -> Result<Link> {
-        self.shared.with(|state| state.connect(address))?
+        self.shared.domain.check_process()?;
+        self.shared.with(|state| state.connect(address))
     }
 
     /// Sends `message`, and gives its buffer back. It blocks while the receiver is full.
@@ -227,9 +228,10 @@ impl Channel {
     /// Why the link has ended, as for [`recv`](Self::recv). Earlier messages may then be lost too.
     #[inline]
     pub fn send(&self, link: Link, message: Vec<u8>) -> Result<Vec<u8>> {
+        self.shared.domain.check_process()?;
         let mut sending = Sending::Unsent(message);
         self.shared
-            .with(|state| state.try_send(link, &mut sending))?
+            .with(|state| state.try_send(link, &mut sending))
             .unwrap_or_else(|| {
                 let sent = self
                     .shared
@@ -257,7 +259,8 @@ impl Channel {
     /// another version.
     #[inline]
     pub fn recv(&self, mut buffer: Vec<u8>) -> Result<(Link, Result<Vec<u8>>)> {
-        match self.shared.with(|state| state.try_recv(&mut buffer))?? {
+        self.shared.domain.check_process()?;
+        match self.shared.with(|state| state.try_recv(&mut buffer))? {
             Some(next) => Ok(next),
             None => self.recv_timeout(buffer, Duration::MAX),
         }
@@ -287,7 +290,9 @@ impl Channel {
 
     /// Ends a link, after the messages whose `send` has returned.
     pub fn close(&self, link: Link) {
-        let _ = self.shared.with(|state| state.close(link));
+        if self.shared.domain.check_process().is_ok() {
+            self.shared.with(|state| state.close(link));
+        }
     }
 
     fn poll<R>(
@@ -295,6 +300,7 @@ impl Channel {
         context: &Context<'_>,
         step: impl FnOnce(&mut State) -> Result<Option<R>>,
     ) -> Poll<Result<R>> {
+        self.shared.domain.check_process()?;
         let found = self.shared.with(|state| {
             let found = step(state).transpose();
             if found.is_none()
@@ -306,7 +312,7 @@ impl Channel {
                 state.wakers.push(context.waker().clone());
             }
             found
-        })?;
+        });
         found.map_or_else(
             || {
                 self.thread
@@ -322,15 +328,15 @@ impl Channel {
 impl Drop for Channel {
     fn drop(&mut self) {
         let thread = self.thread.take();
-        let close_all =
-            |state: &mut State| state.live().into_iter().for_each(|link| state.close(link));
-        if self.shared.with(close_all).is_err() {
+        if self.shared.domain.check_process().is_err() {
             return mem::forget(thread);
         }
+        self.shared
+            .with(|state| state.live().into_iter().for_each(|link| state.close(link)));
         let _ = self.shared.wait(Some(FAREWELL), |state| {
             state.poll().map(|_| state.live().is_empty().then_some(()))
         });
-        let _ = self.shared.with(|state| state.is_dropped = true);
+        self.shared.with(|state| state.is_dropped = true);
         // A waker may drop the last handle on that very thread.
         if let Some(thread) = thread.filter(|own| own.thread().id() != thread::current().id()) {
             thread.thread().unpark();

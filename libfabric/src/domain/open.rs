@@ -298,6 +298,16 @@ impl DomainInner {
     /// Fails in a child of `fork`. Call it before taking any lock.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
+        // The origin is put together only for a closer look.
+        if self.process.is_surely_usable() {
+            Ok(())
+        } else {
+            self.check_closely()
+        }
+    }
+
+    #[cold]
+    fn check_closely(&self) -> Result<()> {
         self.process.check(self.origin())
     }
 
