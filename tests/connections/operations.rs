@@ -136,3 +136,18 @@ fn a_failure_at_any_step_of_accepting_tells_the_peer_and_leaks_nothing() {
         Ok(())
     });
 }
+
+#[test]
+fn a_failure_that_is_done_has_seen_is_the_result_of_the_wait() {
+    with_layer(|layer| {
+        each_connected(Caps::MSG, |info| {
+            let listener = Listener::open(&Domain::open(info)?)?;
+            let attempt = Connection::connect(&Domain::open(info)?, &listener.address()?, b"");
+            layer.set("fail.fi_eq_read", libc::EIO.into());
+            assert!(attempt.is_done());
+            assert_fails(attempt.wait_timeout(SHORT), ErrorKind::Other, "fi_eq_read");
+            Ok(())
+        });
+        Ok(())
+    });
+}

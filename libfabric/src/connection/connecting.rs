@@ -21,13 +21,18 @@ use libfabric_sys as sys;
 use std::{
     fmt,
     pin::Pin,
+    sync::OnceLock,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
 /// A connection being made, by either side. Wait for it, or await it; dropping it gives up.
 #[must_use = "dropping it gives up the connection"]
-pub struct Connecting<M: Threading = Shared>(Result<(Connection<M>, Watch)>);
+pub struct Connecting<M: Threading = Shared> {
+    begun: Result<(Connection<M>, Watch)>,
+    /// What `is_done` has met, which another look may not meet again.
+    failure: OnceLock<Error>,
+}
 
 impl<M: Threading> Unpin for Connecting<M> {}
 
@@ -76,10 +81,14 @@ impl<M: Threading> EndpointBuilder<M> {
 
 impl<M: Threading> Connecting<M> {
     pub(super) fn new(begun: Result<Connection<M>>) -> Self {
-        Self(begun.map(|connection| {
+        let begun = begun.map(|connection| {
             let watch = connection.watch();
             (connection, watch)
-        }))
+        });
+        Self {
+            begun,
+            failure: OnceLock::new(),
+        }
     }
 
     /// Blocks until the connection is made or has failed, keeping the domain moving meanwhile.
@@ -90,7 +99,7 @@ impl<M: Threading> Connecting<M> {
 
     /// Like [`wait`](Self::wait), but gives up at the deadline.
     pub fn wait_timeout(self, timeout: Duration) -> Result<Connection<M>, ConnectError> {
-        let (connection, watch) = self.0?;
+        let (connection, watch) = self.failure.into_inner().map_or(self.begun, Err)?;
         let outcome = watch.block(&connection.domain().0, Some(timeout), || {
             connection.handshake()
         })?;
@@ -105,13 +114,14 @@ impl<M: Threading> Connecting<M> {
 
     /// Polls once, and says whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        let Ok((connection, _)) = &self.0 else {
+        let (Ok((connection, _)), None) = (&self.begun, self.failure.get()) else {
             return true;
         };
-        !matches!(
-            try_once(&connection.domain().0, || connection.handshake()),
-            Ok(None)
-        )
+        let found = try_once(&connection.domain().0, || connection.handshake());
+        if let Err(error) = &found {
+            let _ = self.failure.set(error.clone());
+        }
+        !matches!(found, Ok(None))
     }
 }
 
@@ -119,14 +129,17 @@ impl<M: Threading> Future for Connecting<M> {
     type Output = Result<Connection<M>, ConnectError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let outcome = match &self.0 {
+        if let Some(error) = self.failure.take() {
+            self.begun = Err(error);
+        }
+        let outcome = match &self.begun {
             Ok((connection, watch)) => {
                 ready!(watch.poll(&connection.domain().0, context, || connection.handshake()))
             }
             Err(error) => Err(error.clone()),
         };
         let begun = std::mem::replace(
-            &mut self.0,
+            &mut self.begun,
             Err(Error::invalid("the connection has been taken already")),
         );
         outcome??;
@@ -139,7 +152,7 @@ impl<M: Threading> fmt::Debug for Connecting<M> {
         f.debug_tuple("Connecting")
             .field(
                 &self
-                    .0
+                    .begun
                     .as_ref()
                     .map(|(connection, _)| connection.peer_address()),
             )
