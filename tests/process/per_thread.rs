@@ -34,7 +34,14 @@ fn logging(log: &Log, name: &'static str) -> PerThread<OnDrop> {
 fn each_thread_of_a_pool_has_one_domain_and_closes_it() {
     with_layer(|layer| {
         let domains = PerThread::domain(&info("shm", Caps::MSG));
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build()?;
+        let mut workers = Vec::new();
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(3)
+            .spawn_handler(|worker| {
+                workers.push(thread::spawn(|| worker.run()));
+                Ok(())
+            })
+            .build()?;
         assert_eq!(layer.get("open.domain"), 0);
         for _ in 0..2 {
             pool.broadcast(|_| {
@@ -60,7 +67,11 @@ fn each_thread_of_a_pool_has_one_domain_and_closes_it() {
         pool.broadcast(|_| drop(domains.get().unwrap()));
         assert_eq!(layer.get("open.domain"), 3);
         drop(pool);
-        until(|| layer.get("open") == 0);
+        // The pool does not wait for them, and a child forked during a close may open nothing.
+        for worker in workers {
+            worker.join().unwrap();
+        }
+        assert_eq!(layer.get("open"), 0);
 
         let inherited = domains.get()?;
         in_child(|| {
