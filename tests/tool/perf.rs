@@ -136,10 +136,12 @@ fn alltoall_finds_the_rank_that_is_slow() {
     let port = free_port();
     let arguments = "perf alltoall --loopback -p tcp -s 8 -n 2 --json --wait sleep";
     let mut slow = Command::new(script("with-test-layer"));
-    slow.arg(OFI).env("TEST_LAYER", "linger_us=4000");
+    // Several time slices, since on a busy machine any pair waits for one or two.
+    slow.arg(OFI).env("TEST_LAYER", "linger_us=25000");
     let [first, second, third] = [(0, Command::new(OFI)), (1, Command::new(OFI)), (2, slow)]
         .map(|(number, command)| rank(number, 3, port, command, arguments));
-    assert_eq!(results(first, 3, &[8])[0]["slowest_pair"]["ranks"][1], 2);
+    let row = &results(first, 3, &[8])[0];
+    assert_eq!(row["slowest_pair"]["ranks"][1], 2, "{row}");
     assert_eq!(
         [second.succeeds(), third.succeeds()],
         ["", ""],

@@ -70,15 +70,18 @@ static inline fi_addr_t insert(struct side *side, const char *name) {
     return peer;
 }
 
-/* Polls for the next completion, and keeps `other` moving if there is one. False after `seconds`. */
+/* Polls for the next completion, and keeps `other` moving if there is one. False if a poll finds none after
+ * `seconds`, so a process that was not scheduled in time misses nothing. */
 static inline int next(struct side *side, struct side *other, double seconds, struct fi_cq_err_entry *entry) {
-    for (double end = now() + seconds; now() < end; usleep(50)) {
+    for (double end = now() + seconds;; usleep(50)) {
+        int is_last = now() >= end;
         *entry = (struct fi_cq_err_entry){0};
         ssize_t count = fi_cq_read(side->cq, entry, 1);
         if (count == 1 || (count == -FI_EAVAIL && fi_cq_readerr(side->cq, entry, 0) == 1))
             return 1;
         if (other)
             fi_cq_read(other->cq, NULL, 0);
+        if (is_last)
+            return 0;
     }
-    return 0;
 }

@@ -25,13 +25,13 @@ int main(void)
     CHECK(sender);
     struct side side = open_side("efa", FI_TAGGED);
     void *descriptor = registered(&side, bytes);
+    /* The first poll gives the device buffers. A packet that came earlier would have to be sent again. */
+    next(&side, NULL, 0, &entry);
     if (sender == 0) {
         char name[sizeof side.name];
         CHECK(read(names[0], name, sizeof name));
         fi_addr_t peer = insert(&side, name);
         memset(bytes, 1, LENGTH); /* NOLINT */
-        /* This gives the device buffers, so that the receiver's answer is taken. */
-        next(&side, NULL, 0.05, &entry);
         for (int tries = 0; fi_tsend(side.ep, bytes, LENGTH, descriptor, peer, 1, &context) != 0; tries++)
             CHECK(tries < 1000 ? next(&side, NULL, 0.01, &entry) : -FI_ETIMEDOUT);
         /* It stops once the first packet has left. */
