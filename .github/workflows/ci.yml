@@ -30,10 +30,11 @@ jobs:
               scripts/install tests && scripts/with-libfabric 2.6 --run-only scripts/test-asan
               --test=connections --test=efa --test=memory --test=messages
               --test=model --test=process --test=receiving --test=tasks
-          - name: Built on libfabric 1.17, and run on 2.1, 2.3, 2.4 and 2.5
+          - name: Built on libfabric 1.17, and run on 2.1 to 2.5
             command: >-
-              for version in 2.1 2.3 2.4 2.5; do
-              scripts/with-libfabric "$version" --run-only scripts/test --tests; done
+              for version in 2.1 2.2 2.3 2.4 2.5; do
+              scripts/with-libfabric "$version" --run-only scripts/test --tests;
+              scripts/with-libfabric "$version" --run-only scripts/test-efa; done
           - name: The API of the last release
             command: scripts/install && scripts/api --since-release
     steps:

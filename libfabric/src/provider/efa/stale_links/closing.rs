@@ -5,7 +5,7 @@
 //! packet. It polls meanwhile, so a transfer may even begin during the close.
 #![allow(unsafe_code)]
 
-use super::{Layout, is_linked};
+use super::{Layout, is_linked, peers::Peers};
 use crate::{
     ffi::fid::Fid,
     provider::{
@@ -15,7 +15,7 @@ use crate::{
 };
 use libfabric_sys as sys;
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     ffi::c_int,
     ptr,
     sync::Arc,
@@ -30,8 +30,14 @@ const SENDING: u32 = 2;
 const PATIENCE: Duration = Duration::from_millis(100);
 
 thread_local! {
-    /// The endpoint that this thread is closing, and since when.
-    static CLOSING: Cell<Option<(*const Guard, Instant)>> = const { Cell::new(None) };
+    /// The close that this thread is in, or null.
+    static CLOSING: Cell<*const Closing> = const { Cell::new(ptr::null()) };
+}
+
+struct Closing {
+    guard: *const Guard,
+    start: Instant,
+    peers: Option<RefCell<Peers>>,
 }
 
 /// Stands for the endpoint's table of functions.
@@ -82,18 +88,23 @@ fn find_lists(usual: usize) -> Option<[usize; 2]> {
     Some([index, index + 2].map(address))
 }
 
-/// Takes a closing endpoint's transfers out of what outlives them, or would hold up the close.
+/// Takes a closing endpoint's transfers out of what outlives them, or would hold up the close, and
+/// notes its peers.
 ///
 /// # Safety
 /// The provider has just polled the device, or is about to close an endpoint.
 pub(super) unsafe fn detach_transfers() {
-    let Some((guard, start)) = CLOSING.get() else {
+    // SAFETY: `close` takes the pointer back before its `Closing` goes.
+    let Some(closing) = (unsafe { CLOSING.get().as_ref() }) else {
         return;
     };
+    if let Some(peers) = &closing.peers {
+        peers.borrow_mut().gather();
+    }
     // SAFETY: a close has all of the domain's locks and keeps its guard. Each member of the lists
     // is a live transfer, whose layout is checked.
     unsafe {
-        let Guard { lists, layout, .. } = *guard;
+        let Guard { lists, layout, .. } = *closing.guard;
         let unlink = |address: usize| {
             let link = ptr::with_exposed_provenance_mut(address);
             if is_linked(address) {
@@ -111,7 +122,7 @@ pub(super) unsafe fn detach_transfers() {
             if *transfer.add(layout.state).cast::<u32>() == SENDING {
                 unlink(transfer.addr() + layout.sending);
             }
-            if start.elapsed() > PATIENCE {
+            if closing.start.elapsed() > PATIENCE {
                 layout
                     .queued
                     .iter()
@@ -127,13 +138,24 @@ pub(super) unsafe fn detach_transfers() {
 /// # Safety
 /// It is called as the function that it replaces would be.
 unsafe extern "C" fn close(endpoint: *mut sys::fid) -> c_int {
-    // SAFETY: the table that led here begins a `Guard`.
+    // SAFETY: the table that led here begins a `Guard`. The library removes no peer from a vector
+    // of efa, which outlives its endpoints.
     unsafe {
         let guard = (*endpoint).ops.cast::<Guard>();
-        CLOSING.set(Some((guard, Instant::now())));
+        let Guard { lists, layout, .. } = *guard;
+        let peers = Peers::new(endpoint.addr(), lists[0]);
+        let closing = Closing {
+            guard,
+            start: Instant::now(),
+            peers: layout.leaks_peers.then(|| peers.into()),
+        };
+        CLOSING.set(&closing);
         detach_transfers();
         let code = ((*guard).close)(endpoint);
-        CLOSING.set(None);
+        CLOSING.set(ptr::null());
+        if let (0, Some(peers)) = (code, closing.peers) {
+            peers.into_inner().free();
+        }
         code
     }
 }

@@ -6,6 +6,7 @@
 
 mod closing;
 mod failures;
+mod peers;
 
 use crate::{
     ffi::{fid::Fid, version::version},
@@ -31,6 +32,8 @@ struct Layout {
     in_peer: usize,
     /// `peer_rxe`, where closing frees that after its pool.
     receive: Option<usize>,
+    /// See `peers`.
+    leaks_peers: bool,
 }
 
 const OF_1_17: Layout = Layout {
@@ -43,6 +46,7 @@ const OF_1_17: Layout = Layout {
     in_endpoint: 576,
     in_peer: 640,
     receive: None,
+    leaks_peers: false,
 };
 const OF_1_22: Layout = Layout {
     lists: 2992,
@@ -54,6 +58,7 @@ const OF_1_22: Layout = Layout {
     in_endpoint: 640,
     in_peer: 688,
     receive: Some(872),
+    leaks_peers: false,
 };
 const OF_2_0: Layout = Layout {
     lists: 832,
@@ -68,6 +73,10 @@ const OF_2_0: Layout = Layout {
 const OF_2_1: Layout = Layout {
     receive: None,
     ..OF_2_0
+};
+const OF_2_2: Layout = Layout {
+    leaks_peers: true,
+    ..OF_2_1
 };
 
 impl Layout {
@@ -88,7 +97,8 @@ pub(crate) unsafe fn guard(ep: &Fid) -> bool {
         (1, 17) => &OF_1_17,
         (1, 22) => &OF_1_22,
         (2, 0) => &OF_2_0,
-        (2, 1 | 2) => &OF_2_1,
+        (2, 1) => &OF_2_1,
+        (2, 2) => &OF_2_2,
         _ => return false,
     };
     let endpoint = inspect::beneath_hooks(ep.raw::<sys::fid_ep>());
