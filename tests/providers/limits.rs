@@ -169,14 +169,19 @@ cases! {
     fn no_locked_memory_and_no_threads(provider: &str) -> TestResult {
         isolated(|| {
             work(provider)?;
-            // Neither limit binds root.
-            if nix::unistd::geteuid().is_root() && nix::unistd::setuid(65534.into()).is_err() {
+            // Neither limit binds root. Threads are counted for each user, so other tests must not
+            // share this one, if there are users enough.
+            let users = [100_000 + std::process::id(), 65534];
+            let leave_root = || users.iter().any(|&user| nix::unistd::setuid(user.into()).is_ok());
+            if nix::unistd::geteuid().is_root() && !leave_root() {
                 skip("this process cannot stop being root");
                 return Ok(());
             }
             assert_eq!(raise_until_enough(provider, Resource::RLIMIT_MEMLOCK, [0].into_iter(), "")?, 0);
             let limits = (0..20).chain([getrlimit(Resource::RLIMIT_NPROC)?.0]);
-            raise_until_enough(provider, Resource::RLIMIT_NPROC, limits, "thread")?;
+            // sockets must be refused before it tries, since it overlooks one such failure.
+            let named = if provider == "sockets" { "cannot start the provider's threads" } else { "thread" };
+            raise_until_enough(provider, Resource::RLIMIT_NPROC, limits, named)?;
             Ok(())
         });
         Ok(())

@@ -4,6 +4,7 @@ use crate::{
     discovery::{EndpointType, Info, Nic},
     error::{Error, Result},
     ffi::version::{Version, api_version},
+    os::shortage,
     provider::{efa::fork, ibverbs},
 };
 
@@ -17,6 +18,9 @@ pub(super) fn admit(info: &Info) -> Result<()> {
             "{} has no RDMA, on which the provider aborts unless the program is built with the headers of 1.18 or later",
             info.domain_name()
         )));
+    }
+    if info.quirks().overlooks_failed_threads {
+        shortage::check_threads()?;
     }
     if info.quirks().handles_fork {
         fork::admit_domain()?;

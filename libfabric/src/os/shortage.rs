@@ -2,15 +2,23 @@
 //! not at all.
 
 use super::pages::Mapping;
-use crate::error::{Error, ErrorKind};
-use parking_lot::Mutex;
-use std::{fs::File, thread};
+use crate::error::{Error, ErrorKind, Result};
+use nix::unistd::gettid;
+use std::{
+    fs::File,
+    path::Path,
+    sync::Mutex,
+    thread,
+    time::{Duration, Instant},
+};
 
 /// About the most that a provider takes for one object. A call that fails gives back what it had
 /// got.
 const DESCRIPTORS: usize = 16;
 const BYTES: usize = 128 << 20;
 const THREADS: usize = 4;
+/// How long threads that have ended are waited for, which a debugger may keep.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The error of a call that opens something, with its likely cause if the process is near a limit.
 pub(crate) fn explain(error: Error) -> Error {
@@ -27,6 +35,18 @@ pub(crate) fn explain(error: Error) -> Error {
         Some(cause) => error.with_kind(ErrorKind::Exhausted).with_note(cause),
         None => error,
     }
+}
+
+/// Fails unless a provider could start its threads now.
+pub(crate) fn check_threads() -> Result<()> {
+    of_threads().map_or(Ok(()), |cause| {
+        // Their stacks may be what does not fit.
+        let cause = of_memory(BYTES).unwrap_or(cause);
+        Err(Error::new(
+            ErrorKind::Exhausted,
+            format!("cannot start the provider's threads: {cause}"),
+        ))
+    })
 }
 
 /// Why operations stand still, if the provider cannot make a connection or grow a pool.
@@ -53,14 +73,24 @@ fn of_memory(bytes: usize) -> Option<&'static str> {
 
 fn of_threads() -> Option<&'static str> {
     let gate = Mutex::new(());
-    let is_short = thread::scope(|scope| {
+    let wait = || {
+        drop(gate.lock());
+        gettid()
+    };
+    let ended: Vec<_> = thread::scope(|scope| {
         // All of them exist at once.
-        let _closed = gate.lock();
-        (0..THREADS).any(|_| {
-            thread::Builder::new()
-                .spawn_scoped(scope, || drop(gate.lock()))
-                .is_err()
-        })
+        let closed = gate.lock();
+        let started: Vec<_> = (0..THREADS)
+            .map_while(|_| thread::Builder::new().spawn_scoped(scope, wait).ok())
+            .collect();
+        drop(closed);
+        started.into_iter().flat_map(|each| each.join()).collect()
     });
-    is_short.then_some("the process can start too few threads; see `ulimit -u`")
+    // The kernel counts a thread for a moment after it has been joined.
+    let is_counted = |id| Path::new(&format!("/proc/self/task/{id}")).exists();
+    let start = Instant::now();
+    while ended.iter().any(is_counted) && start.elapsed() < PATIENCE {
+        thread::sleep(Duration::from_micros(50));
+    }
+    (ended.len() < THREADS).then_some("the process can start too few threads; see `ulimit -u`")
 }

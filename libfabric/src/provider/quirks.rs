@@ -199,6 +199,8 @@ pub(crate) struct Quirks {
     pub(crate) frees_early_packets_twice: bool,
     /// See `efa::stale_links`.
     pub(crate) leaves_stale_links: bool,
+    /// A domain may open although one of its threads has not started, and then never closes.
+    pub(crate) overlooks_failed_threads: bool,
     /// The usual reason why a peer cannot be reached.
     pub(crate) unreachable_hint: Option<&'static str>,
     /// Its collectives are libfabric's own, made of tagged messages; see `collective::steps`.

@@ -40,6 +40,9 @@ pub(super) fn describe(quirks: &mut Quirks, provider: Identity<'_>) {
     // (`sock_conn_map_insert`), so the probe makes only one. All versions; `lost_peers::*`.
     quirks.probe = Some(ip_probe::tcp_with_one_connection);
     quirks.learns_of_peers_by_contact = true;
+    // `sock_conn_start_listener_thread` takes only a negative result of `pthread_create` for a
+    // failure. Test: `no_locked_memory_and_no_threads`.
+    quirks.overlooks_failed_threads = true;
     // `sock_ep_get_conn`, in 1.17 to 2.6. Test: `a_client_may_start_before_its_server`.
     quirks.fails_before_server = true;
     // `sock_pe_progress_tx_entry`. Test: `providers::lost_peers`.
